@@ -141,7 +141,7 @@ components:
       additionalProperties: false
       properties:
         dryRun: { type: boolean, description: "Say what would happen, and store nothing." }
-        powerOff: { type: boolean, description: Power the VM off if it runs and its kubelet is silent. }
+        powerOff: { type: boolean, description: Power the VM off if its kubelet is silent and its Node NotReady. }
         detachOrphans: { type: boolean, description: Detach unused disks from the running VM. }
         confirmFenced:
           type: string

@@ -2,7 +2,7 @@
 import { Cluster, type Guard } from "../cluster/cluster.ts";
 import { type NodeInfo, NODES, type RawNode } from "../cluster/objects.ts";
 import { NODE_VMS, type RawRecord, slimRecord } from "../cluster/record.ts";
-import { isShielded, ownTaint, SHIELD } from "../cluster/taints.ts";
+import { hasOwnKey, ownTaint, withoutOurs } from "../cluster/taints.ts";
 import { ClusterView } from "../cluster/view.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { isKubeError } from "../kube/errors.ts";
@@ -81,8 +81,7 @@ export class Leftovers {
     const failures = await eachOf(nodes, async (name) => {
       const node = cluster.view.nodes.get(name);
       if (!node || !isMarked(node)) return;
-      const taints = node.taints.filter((taint) => taint !== ownTaint(node) && taint.key !== SHIELD);
-      await cluster.setTaints(node, { taints }, guard);
+      await cluster.setTaints(node, withoutOurs(node), guard);
     });
     if (failures.length > 0) return failures;
     return eachOf(nodeVms, async (name) => {
@@ -100,7 +99,7 @@ export class Leftovers {
 }
 
 function isMarked(node: NodeInfo): boolean {
-  return node.taintMark !== undefined || node.taintOwner !== undefined || isShielded(node);
+  return node.taintMark !== undefined || node.taintOwner !== undefined || node.taints.some(hasOwnKey);
 }
 
 /** A write that was outrun has refreshed the view, so it is simply tried again. */

@@ -1,6 +1,6 @@
 /** `nodebridge recover`: look, ask, file the request, and see it through. */
 import type { Bridge } from "../bridge.ts";
-import { ownTaint } from "../cluster/taints.ts";
+import { ownTaint, returningTaint } from "../cluster/taints.ts";
 import { LONGEST_REASON } from "../http/body.ts";
 import type { Journal } from "../recovery/journal.ts";
 import type { Policy } from "../recovery/policy.ts";
@@ -115,7 +115,11 @@ function planOf(
   { powerOff, detachOrphans }: RecoverFlags,
   policy: Policy,
 ): string {
-  if (taint === "ours" && kubelet === "beating") return "The node is back: lift our out-of-service taint.";
+  const admit = "Let new pods onto it once its CSI node plugin has had time to clean up.";
+  if (taint === "ours" && kubelet === "beating") return `The node is back: lift our out-of-service taint. ${admit}`;
+  if (next.step === "wait" ? next.reason === because.nodeReturning.reason : next.step === "admitPods") {
+    return `The node is back. ${admit}`;
+  }
   if (next.step === "wait" && next.stance === "settled") return "Nothing is left to do.";
   const recovery = "Taint the node, detach its disks, release their attachments and force-delete its pods.";
   if (vm.reason === "ConfirmedFenced") {
@@ -151,6 +155,9 @@ function conclude(
       styled("green", "Done:"),
       ending.reason === "VmRunning" ? `${node} is alive, and nothing more is due.` : ending.message,
     );
+  if (ledBy === "command" && returningTaint(nodes.get(node))) {
+    terminal.field(styled("bold", "Taint:"), `New pods stay off ${node} until you run: nodebridge recover ${node}`);
+  }
   if (!tainted) return;
   const lifter =
     ledBy === "controller"

@@ -75,7 +75,7 @@ function row(report: NodeReport): Span[] {
 }
 
 function nextOf({ next, phase }: NodeReport): Span {
-  if (next.step !== "wait") return styled("red", next.step === "lift" ? "Lift taint" : "Recover");
+  if (next.step !== "wait") return styled("red", ["lift", "admitPods"].includes(next.step) ? "Lift taint" : "Recover");
   if (phase === "Healthy") return "-";
   return styled(phase === "Waiting" ? "yellow" : undefined, next.reason);
 }

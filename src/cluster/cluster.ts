@@ -27,7 +27,7 @@ import {
 } from "./objects.ts";
 import { NODE_VMS, type NodeRecord, type NodeStatus, type RawRecord, type Request, slimRecord } from "./record.ts";
 import type { Selector } from "../kube/selector.ts";
-import { TAINT_MARK, TAINT_OWNER, type Tainted } from "./taints.ts";
+import { PLUGINS_MARK, TAINT_MARK, TAINT_OWNER, type Tainted } from "./taints.ts";
 import type { ClusterView } from "./view.ts";
 
 /** The calls that the loop makes. The simulation answers them from its model. */
@@ -85,8 +85,12 @@ export class Cluster {
     return pods.map(slimPod);
   }
 
-  async setTaints(node: NodeInfo, { taints, taintMark, taintOwner }: Tainted, guard: Guard): Promise<void> {
-    const annotations = { [TAINT_MARK]: taintMark ?? null, [TAINT_OWNER]: taintOwner ?? null };
+  async setTaints(node: NodeInfo, { taints, ...marks }: Tainted, guard: Guard): Promise<void> {
+    const annotations = {
+      [TAINT_MARK]: marks.taintMark ?? null,
+      [TAINT_OWNER]: marks.taintOwner ?? null,
+      [PLUGINS_MARK]: marks.pluginsMark ?? null,
+    };
     await this.#patchNode(node, undefined, { metadata: { ...exactly(node), annotations }, spec: { taints } }, guard);
   }
 

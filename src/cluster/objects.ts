@@ -5,7 +5,15 @@ import type { Versioned } from "../kube/store.ts";
 import type { Volume } from "../provider.ts";
 import { clip } from "../support/text.ts";
 import type { Selector } from "../kube/selector.ts";
-import { type Taint, TAINT_MARK, TAINT_OWNER, type Tainted, type Toleration, toleratesOutOfService } from "./taints.ts";
+import {
+  PLUGINS_MARK,
+  type Taint,
+  TAINT_MARK,
+  TAINT_OWNER,
+  type Tainted,
+  type Toleration,
+  toleratesOutOfService,
+} from "./taints.ts";
 
 export const NODES = { apiVersion: "v1", plural: "nodes" };
 export const PODS = { apiVersion: "v1", plural: "pods" };
@@ -61,6 +69,7 @@ export function slimNode({ metadata, spec, status }: RawNode, selector: Selector
     taints: spec?.taints ?? NONE,
     taintMark: annotations[TAINT_MARK],
     taintOwner: annotations[TAINT_OWNER],
+    pluginsMark: annotations[PLUGINS_MARK],
     volumesInUse: status?.volumesInUse ?? NONE,
   };
 }
@@ -138,6 +147,8 @@ export interface Attachment extends Versioned {
   /** The CSI node id of the VM that it was made for. */
   nodeId: string | undefined;
   attached: boolean;
+  /** The last attach call failed. Beside `attached`, the attacher has found the disk missing and called again. */
+  attachFailed: boolean;
   deleting: boolean;
   /** The attacher has tried a detach since the deletion, so no attach of its own is still running. */
   detachTried: boolean;
@@ -159,6 +170,7 @@ export function slimAttachment({ metadata, spec, status }: RawAttachment): Attac
     inline: volumeOf(spec.source.inlineVolumeSpec),
     nodeId: metadata.annotations?.["csi.alpha.kubernetes.io/node-id"],
     attached: status?.attached === true,
+    attachFailed: Boolean(status?.attachError),
     deleting: deletionTimestamp !== undefined,
     detachTried: Date.parse(status?.detachError?.time ?? "") >= Date.parse(deletionTimestamp ?? ""),
     error: error === undefined ? undefined : clip(error, 300),
@@ -189,17 +201,18 @@ export function slimCsiNode({ metadata, spec }: RawCsiNode): CsiNodeInfo {
 }
 
 export interface RawPod extends KubeObject {
-  metadata: KubeObject["metadata"] & { deletionGracePeriodSeconds?: number };
+  metadata: KubeObject["metadata"] & { deletionGracePeriodSeconds?: number; ownerReferences?: { kind: string }[] };
   spec: {
     tolerations?: Toleration[];
     volumes?: {
       name: string;
       persistentVolumeClaim?: { claimName: string };
       ephemeral?: unknown;
+      hostPath?: { path: string };
       vsphereVolume?: { volumePath?: string };
     }[];
   };
-  status?: { phase?: string };
+  status?: { phase?: string; containerStatuses?: { ready?: boolean; state?: { running?: { startedAt?: string } } }[] };
 }
 
 export interface PodInfo {
@@ -210,6 +223,10 @@ export interface PodInfo {
   claims: readonly string[];
   inlineHandles: readonly string[];
   mirror: boolean;
+  /** A DaemonSet's pod that registers a plugin with the kubelet, and has no volume to move. */
+  csiPlugin: boolean;
+  /** When its first container started, by the node's clock. Undefined unless all are ready. */
+  runningSince: string | undefined;
   finished: boolean;
   terminating: boolean;
   /** Force-deleted already; only someone's finalizer keeps the object. */
@@ -224,6 +241,7 @@ export function slimPod({ metadata, spec, status }: RawPod): PodInfo {
   const claims = volumes.flatMap((each) =>
     each.ephemeral ? [`${name}-${each.name}`] : (each.persistentVolumeClaim?.claimName ?? []),
   );
+  const starts = status?.containerStatuses?.map(({ ready, state }) => (ready && state?.running?.startedAt) || "");
   return {
     namespace,
     name,
@@ -231,6 +249,11 @@ export function slimPod({ metadata, spec, status }: RawPod): PodInfo {
     claims: claims.map((claim) => `${namespace}/${claim}`),
     inlineHandles: volumes.flatMap((each) => each.vsphereVolume?.volumePath ?? []),
     mirror: metadata.annotations?.["kubernetes.io/config.mirror"] !== undefined,
+    csiPlugin:
+      claims.length === 0 &&
+      (metadata.ownerReferences ?? []).some(({ kind }) => kind === "DaemonSet") &&
+      volumes.some(({ hostPath }) => hostPath?.path.includes("plugins_registry")),
+    runningSince: starts?.toSorted()[0] || undefined,
     finished: status?.phase === "Succeeded" || status?.phase === "Failed",
     terminating: metadata.deletionTimestamp !== undefined,
     evicted: metadata.deletionGracePeriodSeconds === 0,

@@ -2,10 +2,11 @@
 import type { Guard } from "../cluster/cluster.ts";
 import type { NodeInfo } from "../cluster/objects.ts";
 import { type NodeStatus, type Request, sameValue, type StepName } from "../cluster/record.ts";
-import { type Effect, withOwnTaint, withShield } from "../cluster/taints.ts";
+import { ownedBy, RETURNING, SHIELD, type Tainted, withKey, withOwnTaint } from "../cluster/taints.ts";
 import type { Cause, Provider, VmRef, WriteGrounds } from "../provider.ts";
 import { kubeTime } from "../support/clock.ts";
 import { messageOf, StaleError } from "../support/errors.ts";
+import { lastPluginStart } from "./decide-return.ts";
 import { hasAttacherFinalizer } from "./judgements.ts";
 import { type Action, type Observation, type Release, subject, type VmSight } from "./observation.ts";
 import { hasNewAttachment, type World } from "./observe.ts";
@@ -90,25 +91,32 @@ export class Actor {
   };
 
   async #plain(step: Exclude<Action["do"], "detach" | "release" | "evict">): Promise<void> {
-    const { cluster, clock, policy, owner } = this.#world;
-    const { name, vm, request, status } = this.#observation;
+    const { cluster, clock, policy } = this.#world;
+    const { name, vm, request, status, pods } = this.#observation;
     const now = clock.wall();
     switch (step) {
       case "record":
         return this.#store(withRecovery(this.#observation, policy, now));
-      case "taint":
-        return this.#taint("NoSchedule", "tainted");
+      case "taint": {
+        const tainted = withOwnTaint(withKey(this.#node, RETURNING, false), "NoSchedule", kubeTime(now));
+        return this.#setTaints({ ...tainted, pluginsMark: lastPluginStart(pods) }, "tainted");
+      }
       case "noExecute":
-        return this.#taint("NoExecute", "noExecute");
+        return this.#setTaints(withOwnTaint(this.#node, "NoExecute", kubeTime(now)), "noExecute");
       case "lift":
-        return this.#taint(undefined, "lifted");
+      case "keepPodsOff": {
+        const lifted = withOwnTaint(this.#node, undefined, kubeTime(now));
+        return this.#setTaints(withKey(lifted, RETURNING, true, kubeTime(now)), "lifted");
+      }
+      case "admitPods":
+        return this.#setTaints(withKey(this.#node, RETURNING, false));
       case "clearInUse":
         return cluster.clearVolumesInUse(this.#node, this.#guard);
       case "finish":
         return this.#store(withStep(status, "finished", now, { outcome: "Recovered" }));
       case "shield":
       case "unshield":
-        return cluster.setTaints(this.#node, withShield(this.#node, step === "shield", owner), this.#guard);
+        return this.#setTaints(withKey(this.#node, SHIELD, step === "shield"));
       case "recordFence": {
         const { incarnation } = vm.inspection;
         const caller = request?.caller ?? "controller";
@@ -190,10 +198,10 @@ export class Actor {
     this.#session.attempted(key, this.#world.clock.now(), outcome);
   }
 
-  async #taint(effect: Effect | undefined, step: StepName): Promise<void> {
-    const { cluster, clock, owner } = this.#world;
-    await cluster.setTaints(this.#node, withOwnTaint(this.#node, effect, owner, kubeTime(clock.wall())), this.#guard);
-    this.#stamp(step);
+  async #setTaints(tainted: Tainted, step?: StepName): Promise<void> {
+    const { cluster, owner } = this.#world;
+    await cluster.setTaints(this.#node, ownedBy(tainted, owner), this.#guard);
+    if (step) this.#stamp(step);
   }
 
   /** The later steps rest on what is stored, so the session keeps the status only if the write went through. */

@@ -4,6 +4,7 @@ import { openRecovery, type Recovery } from "../cluster/record.ts";
 import { isOutOfService, ownTaint } from "../cluster/taints.ts";
 import type { Cause } from "../provider.ts";
 import {
+  attachEndsInMs,
   findingOn,
   hasAttacherFinalizer,
   isDue,
@@ -111,7 +112,7 @@ function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[]
   );
   if (pods.length > 0) return { do: "evict", pods };
 
-  const untilNoExecute = node && ownTaint(node) && !isOutOfService(node, "NoExecute");
+  const untilNoExecute = node && ownTaint(node) && !isOutOfService(node, "NoExecute") && !sparesPlugin(observation);
   if (untilNoExecute && remaining.length === 0 && ages.emptied >= CACHE_CATCH_UP_MS) {
     return whenDue(observation, { do: "noExecute" });
   }
@@ -122,7 +123,7 @@ function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[]
     nextRetryInMs(observation),
     policy.stuckAfter - ages.recovery,
     untilNoExecute && remaining.length === 0 ? CACHE_CATCH_UP_MS - ages.emptied : undefined,
-    ...moving.map((sight) => (sight.attachment?.deleting ? policy.stuckAfter - (sight.oddForMs ?? 0) : undefined)),
+    ...moving.map((sight) => (sight.attachment?.deleting ? attachEndsInMs(sight, policy) : undefined)),
     moving.length > 0 ? policy.stuckAfter : undefined,
   );
   const stuck = findings.find((finding) => finding.reason !== because.podStays([]).reason);
@@ -130,6 +131,14 @@ function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[]
     stuck ?? (moving.length > 0 ? because.awaitingDetach(moving.map(volumeName)) : because.awaitingNoExecute);
   const { reason, message, remedy } = cause;
   return { ...waiting("pending", { reason, message, remedy }, recheckInMs), phase: "Recovering" };
+}
+
+/** NoExecute would evict a CSI node plugin, and is needed for no other pod. */
+function sparesPlugin({ pods, node }: Observation): boolean {
+  return (
+    pods.some((pod) => pod.csiPlugin && !pod.toleratesNoExecute && isStaying(pod, node)) &&
+    pods.every((pod) => pod.evicted || isStaying(pod, node) || isEvictable(pod, node))
+  );
 }
 
 function conclude(observation: Observation, policy: Policy): Step {
@@ -175,7 +184,9 @@ export function decideSilentGuest(observation: Observation, policy: Policy): Ste
     const hold = pauseHold(observation) ?? (begun ? undefined : massFailureHold(observation, policy));
     if (hold) return hold;
   }
-  if (!vm.identity?.confirmed && node?.ready) return waiting("pending", because.unconfirmedMatch);
+  // R1: a healthy kubelet whose connection is black-holed is silent for 45 s, and its Node stays Ready.
+  if (node?.ready)
+    return waiting("pending", vm.identity?.confirmed ? because.awaitingNotReady : because.unconfirmedMatch);
   const recorded = begun && status.fence?.restartedAt === undefined;
   return whenDue(observation, { do: recorded ? "powerOff" : "recordFence" });
 }

@@ -106,7 +106,8 @@ function rule(sight: VolumeSight, observation: Observation, policy: Policy): Rul
   if (place === "unidentified" || place === "unreadable") return ruling(because.cannotPlace(place));
   if (attachment.deleting) {
     if (!hasAttacherFinalizer(attachment)) return ruling(because.foreignFinalizer(attachment.finalizers));
-    return ruling(because.staleAttachment(attachment.error), "release");
+    const settled = noAttachUnderWay(sight, policy);
+    return ruling(settled ? because.staleAttachment(attachment.error) : because.attachMayBeUnderWay, "release");
   }
   if (wasDetachedByUs(sight, observation)) return { ...ruling(because.diskMissing, "delete"), atOnce: true };
   if (!wanted || (sight.inherited && place === "free")) return ruling(because.unwanted(attachment.error), "delete");

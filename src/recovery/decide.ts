@@ -2,6 +2,7 @@
 import { openRecovery } from "../cluster/record.ts";
 import { isShielded, ownTaint } from "../cluster/taints.ts";
 import { decideDeath, decideSilentGuest } from "./decide-death.ts";
+import { decideLift, decideReturning, whileReturning } from "./decide-return.ts";
 import { decideSettling } from "./decide-settling.ts";
 import { findingOn, isDown, soonest, waiting, whenDue } from "./judgements.ts";
 import type { Decision, Observation, Step, Wait } from "./observation.ts";
@@ -13,12 +14,13 @@ import { isLive } from "./request.ts";
 const SILENT_RECHECK_MS = 5000;
 /** With no Node and no attachment, nobody is waiting. */
 const ABSENT_RECHECK_MS = 10 * 60_000;
-const LIFT_RECHECK_MS = 1000;
 
 export function decide(seen: Observation, policy: Policy): Decision {
   const observation = seen.request && !isLive(seen.request, seen.wallMs) ? { ...seen, request: undefined } : seen;
   const { node, kubelet, status } = observation;
   if (ownTaint(node) && kubelet.state === "beating") return only(decideLift(observation, policy));
+  const returning = decideReturning(observation);
+  if (returning && returning.do !== "wait") return only(returning);
 
   const decision = decideByState(observation, policy);
   if (decision.step.do !== "wait") return decision;
@@ -30,7 +32,7 @@ export function decide(seen: Observation, policy: Policy): Decision {
     : -Infinity;
   if (absentForMs >= policy.retention && status.absentSince) return only(whenDue(observation, { do: "forget" }));
 
-  const step = { ...decision.step };
+  const step = returning ? whileReturning(decision.step, returning) : { ...decision.step };
   const nobodyWaits = isAbsent(observation) && step.stance !== "pending";
   step.recheckInMs = soonest(
     step.recheckInMs,
@@ -50,20 +52,6 @@ export function isAbsent({ node, volumes, otherAttachments }: Observation): bool
 }
 
 const only = (step: Step): Decision => ({ step, findings: [] });
-
-/** R7: this asks no provider and heeds no hold. */
-function decideLift(observation: Observation, policy: Policy): Step {
-  if (observation.depth === "cached") return { do: "look", depth: "cluster" };
-  // Under the taint, Kubernetes drops such an attachment at once; without it, only when the kubelet agrees.
-  const leftOver = [
-    ...observation.volumes.map(({ attachment, pods }) => ({ attachment, wanted: pods.length > 0 })),
-    ...observation.otherAttachments,
-  ].filter(({ attachment, wanted }) => attachment && !attachment.deleting && !wanted);
-  if (leftOver.length > 0 && observation.ages.returned < policy.stuckAfter) {
-    return { ...waiting("pending", because.attachmentsLeft, LIFT_RECHECK_MS), phase: "Recovering" };
-  }
-  return whenDue(observation, { do: "lift" });
-}
 
 function decideByState(observation: Observation, policy: Policy): Decision {
   const { exclusion, node, kubelet, vm, depth } = observation;

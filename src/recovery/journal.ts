@@ -47,6 +47,8 @@ const PLAIN_STEPS = {
   noExecute: "make the taint NoExecute",
   finish: "mark the recovery finished",
   lift: "lift the out-of-service taint",
+  keepPodsOff: "keep new pods off the node that is back",
+  admitPods: "let new pods onto the node that is back",
   shield: "keep new pods off the node",
   unshield: "let pods onto the node again",
   recordFence: "record the power-off",

@@ -3,7 +3,7 @@ import { type Attachment, attacherFinalizer, type NodeInfo, type PodInfo } from 
 import { isOutOfService } from "../cluster/taints.ts";
 import type { Cause } from "../provider.ts";
 import type { Action, Finding, Observation, VmSight, VolumeSight, Wait } from "./observation.ts";
-import type { Policy } from "./policy.ts";
+import { LONGEST_ATTACH_MS, type Policy } from "./policy.ts";
 import { because } from "./reasons.ts";
 
 export function isDown({ inspection }: VmSight): boolean {
@@ -13,7 +13,8 @@ export function isDown({ inspection }: VmSight): boolean {
 /** The pod is to stay on the dead node, and its volumes with it. */
 export function isStaying(pod: PodInfo, node: NodeInfo | undefined): boolean {
   // With the Node gone, or the pod terminating, Kubernetes would remove it whatever it tolerates.
-  return pod.mirror || (pod.toleratesNoExecute && node !== undefined && !pod.terminating);
+  // A CSI node plugin must start with the node, while our taint still keeps new pods off.
+  return pod.mirror || ((pod.toleratesNoExecute || pod.csiPlugin) && node !== undefined && !pod.terminating);
 }
 
 export function isEvictable(pod: PodInfo, node: NodeInfo | undefined): boolean {
@@ -26,10 +27,17 @@ export function hasAttacherFinalizer(attachment: Attachment): boolean {
   return attachment.finalizers.includes(attacherFinalizer(attachment.driver));
 }
 
-/** No attach can still be running inside the driver, so a disk seen free will stay free. */
-export function noAttachUnderWay({ attachment, oddForMs = 0 }: VolumeSight, policy: Policy): boolean {
+/** Nothing shows that an attach may still be running inside the driver, so a disk seen free will stay free. */
+export function noAttachUnderWay(sight: VolumeSight, policy: Policy): boolean {
+  const { attachment } = sight;
   if (!attachment) return false;
-  return attachment.attached || (attachment.deleting && (attachment.detachTried || oddForMs >= policy.stuckAfter));
+  if (attachment.attached && !attachment.attachFailed) return true;
+  return attachment.deleting && (attachment.detachTried || attachEndsInMs(sight, policy) <= 0);
+}
+
+/** By then a live attacher has ended its call and tried a detach, so one that has not is dead. */
+export function attachEndsInMs({ oddForMs = 0 }: VolumeSight, policy: Policy): number {
+  return LONGEST_ATTACH_MS + policy.stuckAfter - oddForMs;
 }
 
 export function isDue(observation: Observation, subject: string): boolean {

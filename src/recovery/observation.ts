@@ -85,6 +85,10 @@ export interface Observation {
     shield: number;
     /** The kubelet has been heard again under our taint. */
     returned: number;
+    /** The node has had the taint that follows ours. */
+    returning: number;
+    /** Under that taint, each of its CSI node plugins has been running in this boot. */
+    csiPlugins: number;
   };
   attempts: ReadonlyMap<string, Attempt>;
 }
@@ -118,6 +122,8 @@ type PlainAction =
   | "noExecute"
   | "finish"
   | "lift"
+  | "keepPodsOff"
+  | "admitPods"
   | "shield"
   | "unshield"
   | "recordFence"

@@ -2,11 +2,12 @@ import type { Cluster } from "../cluster/cluster.ts";
 import { type Attachment, attachmentName, type PodInfo } from "../cluster/objects.ts";
 import type { Pause } from "../cluster/pause.ts";
 import { type Identity, type NodeStatus, openRecovery, type Request, sameValue } from "../cluster/record.ts";
-import { isShielded, ownTaint } from "../cluster/taints.ts";
+import { isShielded, ownTaint, returningTaint } from "../cluster/taints.ts";
 import type { ClusterView } from "../cluster/view.ts";
 import type { Provider, Volume } from "../provider.ts";
 import type { Clock } from "../support/clock.ts";
 import { StaleError } from "../support/errors.ts";
+import { pluginsRun } from "./decide-return.ts";
 import { identify } from "./identify.ts";
 import { isEvictable } from "./judgements.ts";
 import type { Depth, Observation, VmSight, VolumeSight } from "./observation.ts";
@@ -121,12 +122,21 @@ export async function observe(world: World, name: string, session: Session, look
   const state = `${vm.identity?.id}/${vm.inspection.incarnation}/${vm.inspection.state}`;
   const recovery = openRecovery(session.status);
   const emptied = recovery !== undefined && depth !== "cached" && !pods.some((pod) => isEvictable(pod, node));
+  const returning = returningTaint(node);
   const ages = {
     state: stopwatch.age(state),
     recovery: stopwatch.age(`${recovery?.id}/${state}`, recovery !== undefined),
     emptied: stopwatch.age("emptied", emptied),
     shield: stopwatch.age("shield", isShielded(node)),
     returned: stopwatch.age("returned", kubelet.state === "beating" && ownTaint(node) !== undefined),
+    // The taint's own time bounds the wait across changes of leader.
+    returning: returning
+      ? Math.max(stopwatch.age(`returning/${returning.timeAdded}`), wallMs - Date.parse(returning.timeAdded ?? "") || 0)
+      : 0,
+    csiPlugins: stopwatch.age(
+      `csiPlugins/${returning?.timeAdded}`,
+      returning !== undefined && depth !== "cached" && pluginsRun(pods, node),
+    ),
   };
   session.starts = stopwatch.starts;
   session.strangeHandles = vm.inspection.disks

@@ -35,4 +35,6 @@ export const LATE_HEARTBEAT_MS = 5000;
 export const REQUEST_LIFE_MS = 15 * 60_000;
 /** After we have restarted a VM, no request powers it off again for this long. */
 export const BOOT_ALLOWANCE_MS = 5 * 60_000;
+/** The longest that an attacher waits for its driver's attach, as shipped: 3 minutes on KubeVirt, 5 on vSphere. */
+export const LONGEST_ATTACH_MS = 5 * 60_000;
 export const RECOVERIES_KEPT = 5;

@@ -101,6 +101,11 @@ export const because = {
       `The VM is powered off once its kubelet has been silent for ${formatDuration(afterMs)}.`,
       POWER_OFF,
     ),
+  awaitingNotReady: cause(
+    "AwaitingNotReady",
+    "The kubelet is silent, but may have lost only a connection. The VM is not powered off while the Node is Ready.",
+    "Nothing: Kubernetes marks a silent Node NotReady within about a minute.",
+  ),
 
   paused: ({ until, by }: Pause): Cause =>
     cause(
@@ -141,10 +146,15 @@ export const because = {
     "The node is back, and Kubernetes has yet to drop an old attachment.",
     BY_ITSELF,
   ),
+  nodeReturning: cause(
+    "NodeReturning",
+    "The node is back. New pods stay off until its CSI node plugin has had time to clean up the old mounts.",
+    "Nothing: this takes two minutes at most.",
+  ),
   attachMayBeUnderWay: cause(
     "AttachMayBeUnderWay",
-    "The attachment never completed, so an attach may still be running inside the CSI driver.",
-    "Nothing: it is released once the driver has tried a detach, or after policy.stuckAfter.",
+    "The last attach call never completed, so it may still be running inside the CSI driver.",
+    "Nothing: it is released once the driver has tried a detach, or 5 minutes after policy.stuckAfter.",
   ),
   podStays: (pods: readonly string[]): Cause =>
     cause(

@@ -110,7 +110,7 @@ function followUp(observation: Observation): NodeStatus {
   const { kubelet, node, vm, volumes, wallMs } = observation;
   let status = { ...observation.status };
   const recovery = openRecovery(status);
-  const back = kubelet.state === "beating" && !ownTaint(node);
+  const back = kubelet.state === "beating" && node !== undefined && !ownTaint(node);
   if (recovery?.outcome === "Observed" && !recovery.steps.releasedByKubernetes) {
     const uids = recovery.volumes.flatMap((each) => each.attachmentUid ?? []);
     const released = uids.length > 0 && !volumes.some((sight) => uids.includes(sight.attachment?.uid ?? ""));

@@ -1,7 +1,7 @@
 /** One node's turn: observe, decide and act, until there is a reason to wait. */
 import type { Guard } from "../cluster/cluster.ts";
 import { type NodeStatus, openRecovery, type Request, sameValue } from "../cluster/record.ts";
-import { isShielded, ownTaint } from "../cluster/taints.ts";
+import { isShielded, ownTaint, returningTaint } from "../cluster/taints.ts";
 import { kubeTime } from "../support/clock.ts";
 import { Actor, storeRecord } from "./act.ts";
 import { decide } from "./decide.ts";
@@ -100,7 +100,7 @@ export async function takeTurn(turn: Turn): Promise<Rest | undefined> {
 
 /** R7 outranks the mode: a taint that this installation set while it was recovering still comes off. */
 function isTakenWhileObserving(action: Action, { node }: Observation, world: World): boolean {
-  if (action.do === "lift" || action.do === "unshield") return !world.dryRun && node?.taintOwner === world.owner;
+  if (["lift", "admitPods", "unshield"].includes(action.do)) return !world.dryRun && node?.taintOwner === world.owner;
   return action.do === "record" || action.do === "forget";
 }
 
@@ -108,7 +108,7 @@ function isTakenWhileObserving(action: Action, { node }: Observation, world: Wor
 function firstDepth({ world, name, session }: Turn): Depth {
   const { view } = world.cluster;
   const [node, { state }] = [view.nodes.get(name), view.heartbeats.of(name)];
-  if (state === "beating" && ownTaint(node)) return "cluster";
+  if (state === "beating" && (ownTaint(node) ?? returningTaint(node))) return "cluster";
   return state === "silent" || wasDown(session) || (isShielded(node) && session.status.findings) ? "fresh" : "cached";
 }
 

@@ -19,6 +19,8 @@ export const tainted = (effect = "NoSchedule", over = {}) =>
 export const taintedByOthers = () => aNode({ taints: [outOfService("NoExecute")] });
 export const shielded = () => aNode({ taints: [{ key: "nodebridge.io/detaching", effect: "NoSchedule" }] });
 
+export const returning = () => aNode({ taints: [{ key: "nodebridge.io/returning", effect: "NoSchedule" }] });
+
 export const aVm = (state, identity = {}, inspection = {}) => ({
   identity: { provider: "p", id: "vm-id", name: "vm", csiNodeIds: [], confirmed: true, ...identity },
   inspection: {
@@ -100,7 +102,7 @@ export function anObservation({ ages = {}, attempts = {}, ...over }): any {
     pods: [],
     status: {},
     census: { unhealthy: 1, total: 10 },
-    ages: { state: 0, recovery: 0, emptied: 0, shield: 0, returned: 0, ...ages },
+    ages: { state: 0, recovery: 0, emptied: 0, shield: 0, returned: 0, returning: 0, csiPlugins: 0, ...ages },
     attempts: new Map(Object.entries(attempts)),
     ...over,
   };

@@ -12,6 +12,7 @@ import {
   free,
   heldBy,
   kubelet,
+  returning,
   shielded,
   tainted,
   taintedByOthers,
@@ -85,7 +86,10 @@ describe("during a recovery", () => {
   const status = { recoveries: [aRecovery()] };
   const failed = { count: 1, dueInMs: 500, failure: { reason: "DetachRefused" } };
   const stuck = { volumes: [heldBy(stopped, { pods: [pod] })], pods: [pod], attempts: { "disk/vm-id/d": failed } };
-  const unattached = (over) => ({ volumes: [free({ attachment: anAttachment({ attached: false, ...over }) })] });
+  const unattached = (over, oddForMs = 0) => ({
+    volumes: [free({ attachment: anAttachment({ attached: false, ...over }), oddForMs })],
+  });
+  const csiPlugin = aPod({ uid: "plugin", csiPlugin: true });
   const finished = {
     status: { recoveries: [aRecovery({ finished: new Date(WALL - LONG).toISOString() })] },
     node: tainted("NoExecute"),
@@ -106,6 +110,13 @@ describe("during a recovery", () => {
     ["the attach never finished", unattached({}), "release without its finalizer"],
     ["and may still be running", unattached({ deleting: true }), "AttachMayBeUnderWay"],
     ["but the driver has tried a detach since", unattached({ deleting: true, detachTried: true }), "release"],
+    ["a driver's call may take minutes", unattached({ deleting: true }, 300_000), "AttachMayBeUnderWay"],
+    ["but the attacher has given it up by now", unattached({ deleting: true }, 330_000), "release"],
+    [
+      "an attached volume was published again, and that call failed",
+      { volumes: [free({ attachment: anAttachment({ attachFailed: true }) })] },
+      "release without its finalizer",
+    ],
     ["a pod waits for its stuck disk", stuck, "DetachRefused"],
     ["but not for ever", { ...stuck, ages: { recovery: 30_000 } }, "evict"],
     ["nor does another pod", { ...stuck, pods: [pod, aPod({ uid: "other" })] }, "evict"],
@@ -117,6 +128,13 @@ describe("during a recovery", () => {
     ["it is a mirror pod", { pods: [aPod({ mirror: true })] }, "AwaitingNoExecute"],
     ["the pods have only just gone", { ages: { emptied: 100 } }, "AwaitingNoExecute"],
     ["they went a moment ago", { ages: { emptied: 2000 } }, "noExecute"],
+    ["NoExecute would take the CSI node plugin away", { pods: [csiPlugin], ages: { emptied: 2000 } }, "finish"],
+    [
+      "but another pod goes only under NoExecute",
+      { pods: [csiPlugin, aPod({ toleratesNoSchedule: true })], ages: { emptied: 2000 } },
+      "noExecute",
+    ],
+    ["the plugin goes with its Node", { node: undefined, pods: [csiPlugin] }, "evict"],
     ["a foreign taint is not ours to change", { node: taintedByOthers(), ages: { emptied: 2000 } }, "finish"],
     ["a pause begins", { volumes: [heldBy(stopped)], pause }, "Paused"],
     ["the VM comes back", { vm: running, volumes: [heldBy(running)], pods: [pod] }, "VmReturned"],
@@ -156,14 +174,43 @@ describe("when the kubelet is heard again", () => {
   ]);
 });
 
+describe("while a node that is back cleans up its old mounts", () => {
+  const after = (sinceReturn, sincePlugins) => ({ ages: { returning: sinceReturn, csiPlugins: sincePlugins } });
+  const recovered = (over = {}) => ({
+    node: aNode(),
+    status: { recoveries: [{ ...aRecovery(), vm: "vm", state: "stopped", ...over }] },
+  });
+  table({ vm: running, kubelet: kubelet("beating"), node: returning(), depth: "cluster" }, [
+    ["only a fresh list of pods shows its CSI node plugin", { depth: "cached" }, "look"],
+    ["the plugin has not started", after(119_000, 0), "NodeReturning"],
+    ["it has only just started", after(25_000, 19_000), "NodeReturning"],
+    ["it has had its time", after(26_000, 20_000), "admitPods"],
+    ["a late plugin needs as long again", after(65_000, 30_000), "NodeReturning"],
+    ["and has had that", after(75_000, 40_000), "admitPods"],
+    ["two minutes are the most", after(120_000, 0), "admitPods"],
+    ["whatever the provider says", { ...after(120_000, 0), vm: aVm("unknown") }, "admitPods"],
+    ["in a pause", { ...after(120_000, 0), pause }, "admitPods"],
+    ["outside the selector", { ...after(120_000, 0), exclusion: "NotSelected" }, "admitPods"],
+    ["a second death is recovered meanwhile", { vm: stopped, kubelet: kubelet("silent"), depth: "fresh" }, "record"],
+    ["its Node was deleted with our taint, and is registered anew", recovered(), "keepPodsOff"],
+    ["but only once", recovered({ steps: { lifted: "T" } }), "VmRunning"],
+    ["not for another VM of that name", recovered({ state: "gone" }), "VmRunning"],
+    ["nor if we only observed", recovered({ outcome: "Observed" }), "VmRunning"],
+  ]);
+});
+
 describe("with a silent kubelet on a running VM", () => {
   const auto = { powerOffAfter: 60_000 };
+  const notReady = (over = {}) => aNode({ ready: false, ...over });
   const fence = { vmId: "vm-id", incarnation: "boot" };
   const restarted = (agoMs) => ({
     request: aRequest({ powerOff: true }),
     status: { fence: { ...fence, incarnation: "before", restartedAt: new Date(WALL - agoMs).toISOString() } },
   });
-  table({ vm: running, kubelet: kubelet("silent", LONG), ages: { state: LONG } }, [
+  table({ vm: running, kubelet: kubelet("silent", LONG), ages: { state: LONG }, node: notReady() }, [
+    ["a Ready Node may have lost only a connection", { node: aNode() }, "AwaitingNotReady", auto],
+    ["so a request waits too", { node: aNode(), request: aRequest({ powerOff: true }) }, "AwaitingNotReady"],
+    ["and so does a power-off on record", { node: aNode(), status: { fence } }, "AwaitingNotReady", auto],
     ["nothing is powered off by default", { status: { fence } }, "VmRunning"],
     ["powerOffAfter has not passed", { kubelet: kubelet("silent", 30_000) }, "AwaitingPowerOff", auto],
     ["the VM has only just booted", { ages: { state: 1000 } }, "AwaitingPowerOff", auto],
@@ -177,7 +224,7 @@ describe("with a silent kubelet on a running VM", () => {
     ["most nodes are silent", { census: mostAreDown }, "TooManyUnhealthy", auto],
     [
       "a request overrides those",
-      { node: aNode({ controlPlane: true }), census: mostAreDown, request: aRequest({ powerOff: true }) },
+      { node: notReady({ controlPlane: true }), census: mostAreDown, request: aRequest({ powerOff: true }) },
       "recordFence",
     ],
     ["a repeated request spares the boot that it led to", restarted(1000), "VmReturned"],
