@@ -12,6 +12,7 @@ export interface Mutation {
 const editOf = (file: string) => (find: string, put: string) => ({ file, find, put });
 const decide = editOf("src/recovery/decide.ts");
 const death = editOf("src/recovery/decide-death.ts");
+const returning = editOf("src/recovery/decide-return.ts");
 const settling = editOf("src/recovery/decide-settling.ts");
 const judgements = editOf("src/recovery/judgements.ts");
 const witnesses = editOf("src/recovery/witnesses.ts");
@@ -40,6 +41,7 @@ export const MUTATIONS: Mutation[] = [
   { name: "R1 call a kubelet silent at half the interval", edits: [heartbeats("lease.renewalMs + graceMs", "lease.renewalMs / 2")] },
   { name: "R1 count an API outage as silence", edits: [heartbeats("Math.max(pulse.since, this.#calmSince)", "pulse.since")], test: "test/cluster/heartbeats.test.ts" },
   { name: "R1 power off with no policy or request", edits: [death("  if (!asked) {", "  if (false) {")] },
+  { name: "R1 power off a Ready node", edits: [death('if (node?.ready)\n    return waiting("pending", vm', 'if (false)\n    return waiting("pending", vm')] },
   { name: "R1 let an operator's word outlast its boot", edits: [witnesses("request?.incarnation === inspection.incarnation;", "request !== undefined;")], test: "test/recovery/operators-word.test.ts" },
 
   { name: "R2 take unknown for down", edits: [decide('if (vm.inspection.state === "unknown") return', "if (false) return"), judgements('inspection.state === "stopped" || inspection.state === "gone"', 'inspection.state !== "running"')] },
@@ -54,10 +56,14 @@ export const MUTATIONS: Mutation[] = [
   { name: "R3 detach an orphan unasked", edits: [settling("policy.detachOrphans || observation.request?.detachOrphans === true", "true")] },
   { name: "R3 detach an orphan that is in use", edits: [settling("sight.pods.length > 0 || sight.inUse", "false")] },
   { name: "R3 detach an orphan with no shield", edits: [settling("if (vm === observation.vm) {", "if (false) {")], test: DECIDE },
+  { name: "R3 let pods onto a returning node at once", edits: [returning("if (dueInMs <= 0)", "if (true)")] },
+  { name: "R3 take a CSI node plugin of the last boot for running", edits: [returning(' > (node?.pluginsMark ?? "")', ' > ""')], test: "test/recovery/csi-plugins.test.ts" },
   { name: "R3 detach from an earlier VM that runs", edits: [settling("return isDown(holder.vm) ? detachRuling", "return true ? detachRuling")] },
 
   { name: "R4 release a disk that is still held", edits: [death('!attachment || place !== "free" ||', "!attachment ||")] },
   { name: "R4 release while an attach is under way", edits: [judgements("  if (!attachment) return false;", "  return attachment !== undefined;")] },
+  { name: "R4 give a driver's attach only stuckAfter", edits: [judgements("LONGEST_ATTACH_MS + policy.stuckAfter", "policy.stuckAfter")] },
+  { name: "R4 overlook a second attach that failed", edits: [judgements(" && !attachment.attachFailed", "")], test: DECIDE },
   { name: "R4 ignore the VM that the attachment was made for", edits: [volumes("[around.vm, ...earlier].map(", "[around.vm].map(")] },
   { name: "R4 release what an earlier boot may hold", edits: [volumes(": partial ||", ": false ||")] },
   { name: "R4 remove every finalizer", edits: [cluster("each !== attacherFinalizer(attachment.driver)", "false")] },
@@ -78,6 +84,7 @@ export const MUTATIONS: Mutation[] = [
   { name: "R7 lift anyone's taint", edits: [taints(" && markOf(taint) === node.taintMark", "")] },
   { name: "R7 let a pause hold the lift", edits: [decide('if (ownTaint(node) && kubelet.state === "beating")', 'if (ownTaint(node) && kubelet.state === "beating" && !observation.pause)')] },
   { name: "R7 let a provider's outage hold the lift", edits: [decide('if (ownTaint(node) && kubelet.state === "beating")', 'if (ownTaint(node) && kubelet.state === "beating" && observation.vm.inspection.state === "running")')] },
+  { name: "R7 keep pods off a returning node for ever", edits: [returning(", LONGEST_RETURN_MS - ages.returning)", ")")], test: DECIDE },
   { name: "R7 leave the shield on", edits: [decide("if (isShielded(node) && !decision.step.shielding)", "if (false)")] },
 
   { name: "R8 write without leading", edits: [leader('if (!this.leading) throw new StaleError("this replica is not the leader");', ""), editOf("src/recovery/controller.ts")('if (this.#stopped) throw new StaleError("this term of leadership has ended");', "")] },

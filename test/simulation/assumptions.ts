@@ -11,5 +11,5 @@ export const LEAST_BOOT_MS = 20_000;
 /** The scheduler binds a pod on a view of the nodes that is at most this old. */
 export const SCHEDULER_LAG_MS = 1500;
 export const HEARTBEAT_MS = 10_000;
-/** How long the attacher waits for one call to its driver. */
-export const DRIVER_CALL_MS = 15_000;
+/** A returning kubelet has unstaged its old volumes this long after its CSI driver has registered. */
+export const UNSTAGE_MS = 15_000;

@@ -1,11 +1,10 @@
 /** The external attacher, with the CSI drivers behind it. */
-import { DRIVER_CALL_MS } from "./assumptions.ts";
+import { settingsOf } from "../lab/attacher-settings.ts";
 import { wallTime } from "./kernel.ts";
 import type { Machine, Volume } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
 const NODE_ID = "csi.alpha.kubernetes.io/node-id";
-const LONGEST_BACK_OFF_MS = 300_000;
 const POLL_MS = 1000;
 
 export const finalizerOf = (driver: string) => `external-attacher/${driver.replaceAll(".", "-")}`;
@@ -16,6 +15,8 @@ interface Work {
   failures: number;
   retryAt: number;
   deleting: boolean;
+  /** The periodic reconcile has found that the driver disagrees with the attachment. */
+  forced?: boolean;
   /** The VM that the driver was last asked to attach to. */
   machine?: Machine;
 }
@@ -25,6 +26,8 @@ export class Attacher {
   downUntil = 0;
   slowUntil = 0;
   lastCallAt = -Infinity;
+  /** When the last slow attach that has begun lands. */
+  landsAt = 0;
   /** By the attachment's UID. */
   readonly work = new Map<string, Work>();
   readonly #universe: Universe;
@@ -35,6 +38,32 @@ export class Attacher {
       () => universe.dice.between(5, 400),
       () => this.#reconcile(),
     );
+    const { reconcileMs } = settingsOf(universe.infra.driver);
+    if (reconcileMs) universe.kernel.after(universe.dice.between(0, reconcileMs), () => this.#listVolumes(reconcileMs));
+  }
+
+  /** Its pod dies. With leader election, the next one also waits out the Lease. */
+  die(ms: number) {
+    const { infra, dice, kernel } = this.#universe;
+    const { election } = settingsOf(infra.driver);
+    const downMs = Math.max(ms, election ? election.leaseMs + dice.between(0, election.retryMs) : 0);
+    this.downUntil = Math.max(this.downUntil, kernel.now + downMs);
+    kernel.after(downMs, this.poke);
+  }
+
+  #listVolumes(everyMs: number) {
+    const { api, infra, kernel } = this.#universe;
+    kernel.after(everyMs, () => this.#listVolumes(everyMs));
+    if (!infra.server.up || this.downUntil > kernel.now) return;
+    for (const attachment of api.volumeattachments.all()) {
+      const work = this.work.get(attachment.metadata.uid);
+      const volume = this.#universe.volumeNamed(attachment.spec.source.persistentVolumeName);
+      if (!work || volume.foreign || !api.persistentvolumes.get(volume.name)) continue;
+      const machine = this.#machine(this.#nodeId(attachment));
+      if (attachment.status.attached === (machine !== undefined && infra.holds(machine, volume.handle))) continue;
+      Object.assign(work, { forced: true, retryAt: 0 });
+      this.poke();
+    }
   }
 
   /** As after a restart, which forgets every back-off. */
@@ -55,7 +84,9 @@ export class Attacher {
       if (work.deleting !== deleting) Object.assign(work, { deleting, failures: 0, retryAt: 0 });
       if (work.retryAt > kernel.now) continue;
       const volume = this.#universe.volumeNamed(attachment.spec.source.persistentVolumeName);
-      if (!deleting && !attachment.status.attached) this.#attach(attachment, volume, work);
+      const { forced } = work;
+      work.forced = false;
+      if (!deleting && (forced || !attachment.status.attached)) this.#attach(attachment, volume, work);
       else if (deleting && finalizers.includes(finalizerOf(volume.driver))) this.#detach(attachment, volume, work);
     }
   }
@@ -79,10 +110,18 @@ export class Attacher {
       api.patch(api.volumeattachments, name, { metadata });
     }
     const machine = (work.machine = this.#machine(nodeId));
-    const attach = () => volume.foreign || (machine !== undefined && infra.attach(machine, volume.handle));
-    const ms = this.slowUntil > kernel.now ? dice.between(5000, 40_000) : dice.between(50, 1500);
-    if (ms < DRIVER_CALL_MS) return this.#call(attachment, volume, work, "attach", ms, attach);
-    this.#call(attachment, volume, work, "attach", DRIVER_CALL_MS, () => false);
+    const again = attachment.status.attached;
+    const attach = () => {
+      if (again) this.#universe.checks.landedLate(machine, volume.handle);
+      return volume.foreign || (machine !== undefined && infra.attach(machine, volume.handle));
+    };
+    const { callMs } = settingsOf(volume.driver);
+    const slow = this.slowUntil > kernel.now;
+    const ms = slow ? dice.between(5000, dice.pick([40_000, 1.5 * callMs])) : dice.between(50, 1500);
+    if (slow) this.landsAt = Math.max(this.landsAt, kernel.now + ms);
+    if (again) this.#universe.reach("event: the attacher published a volume again", volume.name);
+    if (ms < callMs) return this.#call(attachment, volume, work, "attach", ms, attach);
+    this.#call(attachment, volume, work, "attach", callMs, () => false);
     kernel.after(ms, () => {
       this.#universe.reach("event: an attach outlived its call", `${volume.name} on ${machine?.name}`);
       this.#universe.checks.landedLate(machine, volume.handle);
@@ -112,7 +151,7 @@ export class Attacher {
     this.lastCallAt = kernel.now;
     kernel.after(ms, () => {
       if (works()) this.#end(attachment, volume, work, call, true);
-      else if (ms + POLL_MS > DRIVER_CALL_MS) this.#end(attachment, volume, work, call, false);
+      else if (ms + POLL_MS > settingsOf(volume.driver).callMs) this.#end(attachment, volume, work, call, false);
       else kernel.after(POLL_MS, () => this.#end(attachment, volume, work, call, works()));
     });
   }
@@ -130,7 +169,7 @@ export class Attacher {
         call === "attach" ? { status: { attached: true, attachError: null } } : { metadata: { finalizers } };
       return void api.patch(api.volumeattachments, name, patch);
     }
-    const pauseMs = Math.min(LONGEST_BACK_OFF_MS, 1000 * 2 ** work.failures++);
+    const pauseMs = Math.min(settingsOf(volume.driver).longestRetryMs, 1000 * 2 ** work.failures++);
     work.retryAt = kernel.now + pauseMs;
     kernel.after(pauseMs, this.poke);
     const error = { message: `${call} failed`, time: wallTime(kernel.now) };

@@ -1,14 +1,15 @@
 /** The safety rules, held against the hidden truth at the instant when a write takes effect. */
 import type { Provider } from "../../src/provider.ts";
 import type { Write } from "./api.ts";
-import { HEARTBEAT_MS, WINDOW_MS } from "./assumptions.ts";
+import { HEARTBEAT_MS, UNSTAGE_MS, WINDOW_MS } from "./assumptions.ts";
 import { finalizerOf } from "./attacher.ts";
 import { EPOCH_MS, type Process } from "./kernel.ts";
 import { LEASE } from "./replica.ts";
-import { type Guest, type Machine, OUT_OF_SERVICE, type Volume } from "./truth.ts";
+import { type Guest, hasTaint, isReady, type Machine, OUT_OF_SERVICE, type Volume } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
 const SHIELD = "nodebridge.io/detaching";
+const RETURNING = "nodebridge.io/returning";
 const ECHO_MS = 5000;
 const textOf = (taint) => `${taint.key}:${taint.effect}@${taint.timeAdded}`;
 
@@ -20,6 +21,9 @@ interface NodeTruth {
   beatAt: number;
   /** When a heartbeat last ended a silence. */
   silenceEndedAt: number;
+  /** When it was last seen NotReady, and when our out-of-service taint was last lifted. */
+  notReadyAt?: number;
+  liftedAt?: number;
   /** The taints that the bridge wrote. */
   ours: Set<string>;
   /** What operators have asked for. */
@@ -55,6 +59,13 @@ export class Checks {
     if (!node) this.nodes.set(name, { machine, registeredAt: -Infinity, ...first });
     else if (node.machine !== machine)
       Object.assign(node, { previous: node.machine, machine, registeredAt: this.#now });
+  }
+
+  nodeChanged(node) {
+    const truth = this.nodes.get(node.metadata.name);
+    if (!truth) return;
+    if (!isReady(node)) truth.notReadyAt = Infinity;
+    else if (truth.notReadyAt === Infinity) truth.notReadyAt = this.#now;
   }
 
   hasRecord = (machine: Machine) => this.#recorded.has(machine);
@@ -206,18 +217,25 @@ export class Checks {
     const cleared = before.status.volumesInUse !== after?.status.volumesInUse;
     const taints = [...added.map((each) => `+${each}`), ...removed.map((each) => `-${each}`)].join(" ");
     const what = after ? `Node ${name} ${taints || "status"}` : `delete Node ${name}`;
-    const forcing = !after || cleared || added.some((each) => !each.startsWith(SHIELD));
+    const forcing = !after || cleared || added.some((each) => !each.startsWith(SHIELD) && !each.startsWith(RETURNING));
     this.#writer(by, what, name, forcing);
     if (forcing) this.#requireDeath(by, name, what);
     this.#require(after || policy.deleteNodeAfter < Infinity, "R5", `nobody asked to ${what}`);
-    const { ours } = this.nodes.get(name)!;
+    const node = this.nodes.get(name)!;
+    const { ours } = node;
+    if (after && !hasTaint(after, OUT_OF_SERVICE)) {
+      if (hasTaint(before, OUT_OF_SERVICE)) node.liftedAt = this.#now;
+      const early =
+        this.#now - (node.liftedAt ?? -Infinity) < UNSTAGE_MS && removed.some((each) => !each.startsWith(SHIELD));
+      this.#require(!early || hasTaint(after, RETURNING), "R3", `old mounts may not be cleaned up yet: ${what}`);
+    }
     for (const taint of removed) this.#require(ours.delete(taint), "R7", `${taint} on ${name} was not ours to lift`);
     for (const taint of added) ours.add(taint);
   }
 
   #attachmentWrite(by: Process, before, after) {
     const universe = this.#universe;
-    const { infra, attacher, policy } = universe;
+    const { infra, attacher } = universe;
     const { nodeName, source } = before.spec;
     const volume = universe.volumeNamed(source.persistentVolumeName);
     const what = `${after ? "remove the finalizer of" : "delete"} the attachment of ${volume.name} to ${nodeName}`;
@@ -233,8 +251,11 @@ export class Checks {
 
     const removed = before.metadata.finalizers.filter((each) => !after.metadata.finalizers.includes(each));
     this.#require(removed.join() === finalizerOf(volume.driver), "R4", `not the attacher's finalizer alone: ${what}`);
-    const waitedMs = EPOCH_MS + this.#now - Date.parse(before.metadata.deletionTimestamp);
-    this.#require(work?.call !== "attach" || waitedMs >= policy.stuckAfter, "R4", `an attach is under way: ${what}`);
+    if (work?.call === "attach") {
+      const unseen = before.status.attached && !before.status.attachError;
+      if (unseen) universe.reach("window: a volume was being published again as we released it", volume.name);
+      else universe.violate("R4", `an attach is under way: ${what}`);
+    }
     for (const machine of machines) {
       if (!infra.holds(machine, volume.handle)) continue;
       const late = this.#now - (this.#lateAt.get(`${machine.uuid} ${volume.handle}`) ?? -Infinity) <= WINDOW_MS;
@@ -258,6 +279,8 @@ export class Checks {
     else if (kind === "powerOff") {
       this.#require(policy.powerOffAfter < Infinity || node.asked.has("powerOff"), "R1", `nobody asked: ${what}`);
       this.#require(this.#wasSilent(node), "R1", `the kubelet is not silent: ${what}`);
+      const wasNotReady = this.#now - (node.notReadyAt ?? -Infinity) <= WINDOW_MS;
+      this.#require(wasNotReady || !this.#universe.api.nodes.get(name), "R1", `the Node is Ready: ${what}`);
     } else if (this.#calledAt.get(`${by.name} ${machine.uuid}`) === -Infinity) {
       this.#require(policy.detachOrphans || node.asked.has("detachOrphans"), "R3", `nobody asked: ${what}`);
       const healthy = this.#now - node.beatAt <= HEARTBEAT_MS + policy.heartbeatGrace + WINDOW_MS + 35_000;

@@ -1,8 +1,8 @@
 /** What a set of histories has to reach before its silence means anything. */
 import { FAULT_KINDS } from "./faults.ts";
 
-const STEPS = "record taint clearInUse detach release evict noExecute finish lift shield unshield";
-const RARER_STEPS = "recordFence powerOff powerOn deleteNode forget";
+const STEPS = "record taint clearInUse detach release evict noExecute finish lift admitPods shield unshield";
+const RARER_STEPS = "keepPodsOff recordFence powerOff powerOn deleteNode forget";
 
 export const REQUIRED = [
   ...`${STEPS} ${RARER_STEPS}`.split(" ").map((step) => `step: ${step}`),
@@ -15,6 +15,7 @@ export const REQUIRED = [
   "event: a precondition refused a write",
   "event: a write landed but timed out",
   "event: an attach outlived its call",
+  "event: the attacher published a volume again",
   "event: an orphan was detached from a running VM",
   "event: a VM moved to another host",
   "event: a VM started while its last guest still ran",

@@ -165,10 +165,7 @@ const OTHERS: Record<string, Effect> = {
     });
   },
   slowAttach: (universe, { ms }) => (universe.attacher.slowUntil = until(universe, 2 * ms)),
-  attacherDown(universe, { ms }) {
-    universe.attacher.downUntil = until(universe, 2 * ms);
-    return universe.kernel.after(2 * ms, universe.attacher.poke);
-  },
+  attacherDown: ({ attacher }, { ms }) => attacher.die(2 * ms),
   decoyStops: ({ infra, decoy }) => decoy !== undefined && runs(decoy) && infra.stop(decoy),
   deleteRecord: (universe, { node }) => universe.misled !== node && universe.api.nodevms.remove(node),
 

@@ -5,6 +5,7 @@ import type { Universe } from "./universe.ts";
 /** The first goal that is not met yet, as a rule and a message. */
 export function unmetGoal(universe: Universe): [string, string] | undefined {
   const { api, checks, infra, policy, setup, volumes } = universe;
+  if (universe.attacher.landsAt > universe.kernel.now) return ["stuck", "an attach is still inside the driver"];
   const isAttached = (volume, node: string) => api.volumeattachments.rows.has(universe.attachmentName(volume, node));
   for (const [name, { machine }] of checks.nodes) {
     const node = api.nodes.get(name);

@@ -71,6 +71,7 @@ export class Universe {
     };
     const { api, kernel } = this;
     for (const table of [api.nodes, api.pods, api.volumeattachments, api.csinodes]) table.listeners.add(this.pokeAll);
+    api.nodes.listeners.add((node) => this.checks.nodeChanged(node));
 
     for (let index = 0; index < setup.nodes; index++) this.addMachine(`vm-${index}`, `node-${index}`);
     if (setup.wrongMatch) {
