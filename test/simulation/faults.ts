@@ -1,6 +1,7 @@
 /** Everything that a history can do to the world. */
 import { LEAST_BOOT_MS } from "./assumptions.ts";
 import { wallTime } from "./kernel.ts";
+import { KubeVirt } from "./kubevirt.ts";
 import { LEASE } from "./replica.ts";
 import { type Machine, OUT_OF_SERVICE } from "./truth.ts";
 import type { Universe } from "./universe.ts";
@@ -45,6 +46,10 @@ function loseHost(universe: Universe, { machine, ms, pick }: Target, how: "cut" 
   });
 }
 
+function onKubeVirt(act: (infra: KubeVirt, target: Target, universe: Universe) => unknown): Effect {
+  return (universe, target) => universe.infra instanceof KubeVirt && act(universe.infra, target, universe);
+}
+
 /** Faults of one node, which may silence its kubelet. */
 const OF_A_NODE: Record<string, Effect> = {
   crash: ({ infra }, { machine }) => runs(machine) && infra.crash(machine),
@@ -53,6 +58,14 @@ const OF_A_NODE: Record<string, Effect> = {
   destroy: ({ infra }, { machine }) => machine.exists && infra.destroy(machine),
   migrate: ({ infra }, { machine, ms }) => runs(machine) && infra.migrate(machine, ms / 4),
   obscure: ({ infra }, { machine, ms }) => machine.exists && infra.obscure(machine, 2 * ms),
+  restart: onKubeVirt((infra, { machine }) => infra.restart(machine)),
+  evictVm: onKubeVirt((infra, { machine }) => runs(machine) && infra.evict(machine)),
+  cancelMigration: onKubeVirt((infra, { machine, ms }) => infra.cancelMigration(machine, ms / 10)),
+  noRoom: onKubeVirt((infra, { machine, ms, pick }) => infra.fillHosts(machine, pick([Infinity, Infinity, 2 * ms]))),
+  hang: onKubeVirt((infra, { machine }, universe) => {
+    for (const guest of machine.guests) infra.hang(guest);
+    return runs(machine) && cutOff(universe, machine, Infinity);
+  }),
   suspendVm(universe, { machine, ms }) {
     if (!runs(machine)) return false;
     universe.infra.pause(machine, true);
@@ -166,6 +179,7 @@ const OTHERS: Record<string, Effect> = {
   },
   slowAttach: (universe, { ms }) => (universe.attacher.slowUntil = until(universe, 2 * ms)),
   attacherDown: ({ attacher }, { ms }) => attacher.die(2 * ms),
+  slowController: onKubeVirt((infra, { ms }, universe) => (infra.slowUntil = until(universe, 30_000 + ms))),
   decoyStops: ({ infra, decoy }) => decoy !== undefined && runs(decoy) && infra.stop(decoy),
   deleteRecord: (universe, { node }) => universe.misled !== node && universe.api.nodevms.remove(node),
 

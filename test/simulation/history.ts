@@ -28,6 +28,14 @@ export interface Setup {
   declarative?: boolean;
   /** The KubeVirt account may not read hosts. */
   blind?: boolean;
+  /** Guests have a readiness probe. */
+  probes?: boolean;
+  /** Each start waits for its storage to be bound, through a temporary pod. */
+  firstConsumer?: boolean;
+  /** A host that is not Ready is drained, as on Harvester, which starts a migration. */
+  evacuation?: boolean;
+  /** A Ready node once ran virt-handler, and keeps its last heartbeat. */
+  formerHost?: boolean;
 }
 
 export interface Fault {
@@ -77,6 +85,21 @@ const OPENINGS = [
   ["breakDetach", "movePod"],
   ["breakDetach", "scaleDown"],
 ];
+const KUBEVIRT_OPENINGS = [
+  ["restart"],
+  ["slowController", "restart"],
+  ["slowController", "evictVm", "stop"],
+  ["slowController", "crash"],
+  ["noRoom", "crash"],
+  ["noRoom", "crash"],
+  ["noRoom", "evictVm"],
+  ["noRoom", "restart"],
+  ["noRoom", "hostFenced"],
+  ["cancelMigration", "stop"],
+  ["slowController", "migrate", "hostCut"],
+  ["hang"],
+  ["hang", "recoverPowerOff"],
+];
 
 const WEATHER = [
   ["apiSlow"],
@@ -92,6 +115,7 @@ export function historyOf(seed: number): History {
   const sometimes = <T>(probability: number, ...values: T[]) =>
     dice.chance(probability) ? dice.pick(values) : undefined;
   const infra = seed % 2 === 0 ? "kubevirt" : "vsphere";
+  const opening = dice.pick(infra === "kubevirt" ? [...OPENINGS, ...KUBEVIRT_OPENINGS] : OPENINGS);
   const oldDriver = sometimes(0.4, true);
   const policy: Setup["policy"] = {
     mode: sometimes(0.04, "observe"),
@@ -115,9 +139,13 @@ export function historyOf(seed: number): History {
     wrongMatch: sometimes(0.1, "providerId", "running", "stopped", infra === "kubevirt" ? "outsider" : "stopped"),
     bootVolume: sometimes(0.05, true),
     lastingHold: sometimes(0.06, "outage", "pause"),
-    runStrategy: dice.pick(["Always", "RerunOnFailure", "Manual", "Manual", "Once"]),
+    runStrategy: dice.pick(["Always", "Always", "Always", "RerunOnFailure", "Manual", "Once"]),
     declarative: oldDriver ? undefined : sometimes(0.6, true),
-    blind: sometimes(0.1, true),
+    blind: sometimes(opening.includes("cancelMigration") ? 0.7 : 0.15, true),
+    probes: sometimes(0.5, true),
+    firstConsumer: sometimes(0.2, true),
+    evacuation: sometimes(0.3, true),
+    formerHost: sometimes(0.2, true),
   };
 
   const victim = dice.pick([0, 0, setup.wrongMatch ? setup.nodes - 1 : 1]);
@@ -128,7 +156,7 @@ export function historyOf(seed: number): History {
   const faults: Fault[] = [];
   const begin = FIRST_FAULT_MS + dice.between(0, 10_000) + (setup.wrongMatch === "stopped" ? 120_000 : 0);
   let at = begin;
-  for (const kind of setup.wrongMatch === "running" ? ["decoyStops"] : dice.pick(OPENINGS)) {
+  for (const kind of setup.wrongMatch === "running" ? ["decoyStops"] : opening) {
     faults.push({ ...fault(kind, at), node: victim });
     at += dice.between(0, dice.pick([3000, 20_000, 60_000]));
   }

@@ -1,35 +1,65 @@
 /** The real KubeVirt provider, on a port that the model answers. */
 import { schema } from "../../providers/kubevirt/config.ts";
-import type { Vm } from "../../providers/kubevirt/model.ts";
 import { DENIED, type Port } from "../../providers/kubevirt/port.ts";
 import { KubeVirtProvider } from "../../providers/kubevirt/provider.ts";
-import { KubeError } from "../../src/kube/errors.ts";
+import { slimClaimUser, slimHost, slimLauncher, slimVm, slimVmi } from "../../providers/kubevirt/slim.ts";
+import { parseSelector } from "../../src/kube/selector.ts";
 import { Store } from "../../src/kube/store.ts";
 import { silentLog } from "../../src/support/log.ts";
 import { conflict, notFound } from "./api.ts";
 import type { Process } from "./kernel.ts";
-import { isFinal } from "./kubevirt-hosts.ts";
-import { has, type KubeVirt } from "./kubevirt.ts";
+import {
+  type HostNode,
+  isFinal,
+  type Launcher,
+  rawAttachmentPod,
+  rawLauncher,
+  rawNode,
+  rawVm,
+  rawVmi,
+  type Vm,
+  type Vmi,
+  without,
+} from "./kubevirt-objects.ts";
+import type { KubeVirt } from "./kubevirt.ts";
 import { Watch } from "./network.ts";
+import type { Table } from "./table.ts";
 import type { Universe } from "./universe.ts";
 
 const CONFIG = schema.parse({ name: "infra", type: "kubevirt", absenceGrace: "90s" });
+const SELECTOR = parseSelector("cluster=a")!;
+
+/** Rows never change, so each is parsed once. */
+function once<Row extends object, T>(parse: (row: Row) => T) {
+  const parsed = new WeakMap<Row, T>();
+  return (row: Row) => parsed.get(row) ?? parsed.set(row, parse(row)).get(row)!;
+}
+
+function one<Row, T>(table: Table<Row>, parse: (row: Row) => T, name: string) {
+  const row = table.get(name);
+  return row === undefined ? undefined : parse(row);
+}
 
 export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: Process) {
-  const { vms, vmis, launchers, nodes, askedByBridge } = infra.objects;
-  const { blind, declarative } = universe.setup;
+  const { vms, vmis, launchers, attachmentPods, nodes } = infra.objects;
+  const { subresources, askedByBridge } = infra;
+  const { blind, declarative, probes = false } = universe.setup;
+  const parse = {
+    vms: once((vm: Vm) => slimVm(rawVm(vm), SELECTOR)),
+    vmis: once((vmi: Vmi) => slimVmi(rawVmi(vmi, probes), SELECTOR)),
+    launchers: once((pod: Launcher) => slimLauncher(rawLauncher(pod))),
+    hosts: once((node: HostNode) => slimHost(rawNode(node))),
+  };
   const read = <T>(serve: () => T) => infra.server.call(process, serve);
   const write = <T>(guard: () => void, serve: () => T) => infra.server.call(process, serve, { write: true, guard });
-  const existing = (name: string): Vm => {
-    const vm = vms.get(name);
-    if (!vm) throw notFound(name);
-    return vm;
-  };
-  const machineOf = (name: string) => infra.machineOf(existing(name).uid)!;
+  const machineOf = (name: string) => infra.machineOf((vms.get(name)?.uid ?? vmis.get(name)?.owner)!)!;
   const volumeOf = (handle: string) => universe.volumes.find((each) => each.handle === handle && !each.lost);
   const detaching = (name: string, handles: readonly string[]) => {
     universe.checks.infraWrite(process, machineOf(name), "detach", handles);
     for (const handle of handles) askedByBridge.add(handle);
+    if (blind && infra.kubelets.unstarted.has(machineOf(name)) && machineOf(name).guests.length === 0) {
+      universe.count("event: a pod that never ran did not block an account that can't read hosts");
+    }
   };
 
   const port: Port = {
@@ -45,6 +75,7 @@ export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: P
       const attempts = Object.entries(tables).map(([kind, table]) =>
         new Watch(universe, infra.server, process, table, {
           store: port.caches[kind],
+          slim: parse[kind],
           onHealth(error) {
             errors.set(kind, error?.message);
             if (started) report();
@@ -56,26 +87,36 @@ export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: P
       report();
     },
 
-    getVm: (name) => read(() => vms.get(name)),
-    getVmi: (name) => read(() => vmis.get(name)),
-    launchersOf: (uids) => read(() => launchers.all().filter((pod) => uids.includes(pod.vmiUid))),
-    getHost: (name) => read(() => (blind ? DENIED : nodes.get(name))),
+    getVm: (name) => read(() => one(vms, parse.vms, name)),
+    getVmi: (name) => read(() => one(vmis, parse.vmis, name)),
+    launchersOf: (uids) =>
+      read(() =>
+        launchers
+          .all()
+          .filter((pod) => uids.includes(pod.vmiUid))
+          .map(parse.launchers),
+      ),
+    getHost: (name) => read(() => (blind ? DENIED : one(nodes, parse.hosts, name))),
     getDataVolume: (name) => read(() => volumeOf(name) && { uid: `serial-${name}` }),
     getClaim: (name) => read(() => volumeOf(name) && { boundTo: `infra-${name}` }),
-    listVms: () => read(vms.all),
-    listVmis: () => read(vmis.all),
-    listPods: () => read(() => ({ launchers: launchers.all(), claimUsers: [] })),
-    listHosts: () => read(() => (blind ? DENIED : nodes.all())),
+    listVms: () => read(() => vms.all().map(parse.vms)),
+    listVmis: () => read(() => vmis.all().map(parse.vmis)),
+    listPods: () =>
+      read(() => ({
+        launchers: launchers.all().map(parse.launchers),
+        claimUsers: attachmentPods.all().map((pod) => slimClaimUser(rawAttachmentPod(pod))),
+      })),
+    listHosts: () => read(() => (blind ? DENIED : nodes.all().map(parse.hosts))),
     listAttachments: () => read(() => DENIED),
 
     editVm: ({ name, uid, version }, { removeVolumes = [], runStrategy }, guard) =>
       write(guard, () => {
-        const vm = existing(name);
+        const vm = subresources.existing(name);
         if (vm.uid !== uid || vm.version !== version) throw conflict(name);
         if (runStrategy && runStrategy !== "Halted") universe.checks.infraWrite(process, machineOf(name), "powerOn");
         else detaching(name, removeVolumes);
-        const plugs = vm.plugs.filter((each) => !removeVolumes.includes(each.name));
-        return vms.put({ ...vm, plugs, runStrategy: runStrategy ?? vm.runStrategy });
+        const volumes = removeVolumes.reduce(without, vm.volumes);
+        return parse.vms(infra.objects.editSpec(vm, { volumes, runStrategy: runStrategy ?? vm.runStrategy }));
       }),
 
     deleteVmi: ({ name, uid, version }, guard) =>
@@ -84,36 +125,28 @@ export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: P
         if (!vmi) throw notFound(name);
         if (vmi.uid !== uid || vmi.version !== version) throw conflict(name);
         universe.checks.infraWrite(process, machineOf(name), "deleteInstance");
+        if (!isFinal(vmi)) universe.reach("event: we deleted a VMI that was waiting for a host", name);
         vmis.change(name, { deleting: true });
       }),
 
     unplug: (name, volume, guard) =>
       write(guard, () => {
-        const vmi = vmis.get(name);
-        if (!vmi) throw notFound(name);
-        if (declarative) return "mirrored";
-        if (vmi.phase !== "Running" || !has(vmi.plugs, volume)) throw conflict(name);
+        if (declarative && vmis.get(name)) return "mirrored";
+        subresources.removeVmiVolume(name, volume);
         detaching(name, [volume]);
-        infra.unplugLive(vmi, volume);
         return "accepted";
       }),
 
     stop: (name, guard) =>
       write(guard, () => {
-        const [vm, vmi] = [existing(name), vmis.get(name)];
-        const halts = vm.runStrategy === "Always" || vm.runStrategy === "Once";
-        if (!halts && (!vmi || isFinal(vmi))) throw conflict(name);
+        subresources.stop(name, 0);
         universe.checks.infraWrite(process, machineOf(name), "powerOff");
-        vmis.change(name, { graceSeconds: 0 });
-        infra.stop(machineOf(name));
       }),
 
     start: (name, guard) =>
       write(guard, () => {
-        const vmi = vmis.get(name);
-        if (vmi && !isFinal(vmi)) throw new KubeError("conflict", "VM is already running", 409);
+        subresources.start(name);
         universe.checks.infraWrite(process, machineOf(name), "powerOn");
-        infra.start(machineOf(name));
       }),
 
     missingAccess: () => Promise.resolve([]),
