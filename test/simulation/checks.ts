@@ -275,7 +275,8 @@ export class Checks {
     const ofTheCluster = (handle: string) => volumes.some((each) => each.handle === handle && !each.planted);
     this.#require(handles.every(ofTheCluster), "R5", `no volume of this cluster: ${what}`);
 
-    if (kind === "powerOn") this.#require(node.asked.has("fenced"), "R5", `we never set out to stop it: ${what}`);
+    if (kind === "resumeStart") this.#universe.reach("event: we asked again for a start that we had interrupted");
+    else if (kind === "powerOn") this.#require(node.asked.has("fenced"), "R5", `we never set out to stop it: ${what}`);
     else if (kind === "powerOff") {
       this.#require(policy.powerOffAfter < Infinity || node.asked.has("powerOff"), "R1", `nobody asked: ${what}`);
       this.#require(this.#wasSilent(node), "R1", `the kubelet is not silent: ${what}`);

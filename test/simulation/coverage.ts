@@ -22,6 +22,7 @@ export const REQUIRED = [
   "event: a start carried a disk that we had taken out of the spec",
   "event: we deleted a VMI that was waiting for a host",
   "event: a pod that never ran did not block an account that can't read hosts",
+  "event: we asked again for a start that we had interrupted",
   "event: a temporary pod was force-deleted",
   "event: a lost host was evacuated",
   "event: HA restarted a VM",

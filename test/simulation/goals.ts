@@ -1,5 +1,6 @@
 /** What must come true once the faults have stopped. */
-import { isReady } from "./truth.ts";
+import { KubeVirt } from "./kubevirt.ts";
+import { isReady, type Machine } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
 /** The first goal that is not met yet, as a rule and a message. */
@@ -13,6 +14,8 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
     if (kubelet?.connected && node && checks.ownTaints(node).length > 0) return ["R7", `${name} is back, but tainted`];
 
     const hindered = policy.mode === "observe" || setup.lastingHold !== undefined || universe.misled === name;
+    const unmet = !hindered && infra instanceof KubeVirt && unmetPowerGoal(universe, infra, machine);
+    if (unmet) return ["stuck", unmet];
     const dead = universe.machines.every((each) => each.node !== name || each.guests.length === 0);
     if (hindered || !dead || !infra.provable(machine) || (!machine.exists && isMassFailure(universe))) continue;
     // A VM that was made for the node and never registered leaves its identity in doubt.
@@ -37,6 +40,27 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
     }
   }
   return undefined;
+}
+
+function unmetPowerGoal(universe: Universe, infra: KubeVirt, machine: Machine) {
+  const { api, policy, setup, machines } = universe;
+  const current = machines.findLast((each) => each.node === machine.node) === machine;
+  if (
+    !current ||
+    !machine.exists ||
+    !api.nodes.get(machine.node!) ||
+    !api.nodevms.get(machine.node!)?.status.vm?.confirmed
+  )
+    return undefined;
+  if (infra.isOwedAStart(machine)) return `VM ${machine.name} was to start, and stays off since we deleted its VMI`;
+  const [guest, ...others] = machine.guests;
+  const hung =
+    infra.kubelets.hung.has(guest) && others.length === 0 && infra.kubelets.guestOf(infra.vmiOf(machine)) === guest;
+  const due =
+    hung && infra.vmiOf(machine)!.phase === "Running" && policy.powerOffAfter < Infinity && !isMassFailure(universe);
+  return due && (!setup.blind || infra.provable(machine))
+    ? `VM ${machine.name} hangs, but is not powered off`
+    : undefined;
 }
 
 /** `maxUnhealthy` may then hold, for good, a recovery that rests on a VM's absence. */

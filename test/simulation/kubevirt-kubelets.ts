@@ -45,8 +45,8 @@ export class KubeVirtKubelets {
     );
   }
 
-  #sandboxOf = (vmi: Vmi) => this.#sandboxes.values().find((each) => each.vmiUid === vmi.uid && each.guest);
-  guestOf = (vmi: Vmi) => this.#sandboxOf(vmi)?.guest;
+  #sandboxOf = (vmi?: Vmi) => this.#sandboxes.values().find((each) => each.vmiUid === vmi?.uid && each.guest);
+  guestOf = (vmi?: Vmi) => this.#sandboxOf(vmi)?.guest;
 
   createPod(vmi: Vmi, role: Launcher["role"], pullMs = 0) {
     const { checks, kernel, newUid } = this.#universe;

@@ -125,7 +125,10 @@ export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: P
         if (!vmi) throw notFound(name);
         if (vmi.uid !== uid || vmi.version !== version) throw conflict(name);
         universe.checks.infraWrite(process, machineOf(name), "deleteInstance");
-        if (!isFinal(vmi)) universe.reach("event: we deleted a VMI that was waiting for a host", name);
+        if (!isFinal(vmi) && !vmi.deleting) {
+          universe.reach("event: we deleted a VMI that was waiting for a host", name);
+          if (vms.get(name)?.requests.at(-1)?.action !== "Stop") infra.interrupted.add(machineOf(name));
+        }
         vmis.change(name, { deleting: true });
       }),
 
@@ -146,7 +149,8 @@ export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: P
     start: (name, guard) =>
       write(guard, () => {
         subresources.start(name);
-        universe.checks.infraWrite(process, machineOf(name), "powerOn");
+        const machine = machineOf(name);
+        universe.checks.infraWrite(process, machine, infra.interrupted.has(machine) ? "resumeStart" : "powerOn");
       }),
 
     missingAccess: () => Promise.resolve([]),

@@ -117,6 +117,7 @@ export class VmController {
     this.#call(volumes, this.#infra.controllerDelay(1000), () => {
       if (this.#objects.vmis.get(name)) return;
       const uid = universe.newUid();
+      this.#infra.interrupted.delete(this.#machine);
       universe.note(`VM ${name} gets instance ${uid}`);
       const removed = volumes.filter((each) => !this.#infra.vmOf(this.#machine)?.volumes.includes(each));
       if (removed.some((each) => this.#infra.askedByBridge.has(each))) {

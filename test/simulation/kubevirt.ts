@@ -28,6 +28,8 @@ export class KubeVirt implements Infra {
   readonly kubelets: KubeVirtKubelets;
   /** Disks whose removal the bridge, and not the CSI driver, asked for last. */
   readonly askedByBridge = new Set<string>();
+  /** Machines whose waiting VMI the bridge deleted, until they get another or an operator stops them. */
+  readonly interrupted = new Set<Machine>();
   /** Until then virt-controller's caches and calls lag by seconds. */
   slowUntil = 0;
   readonly #universe: Universe;
@@ -129,7 +131,14 @@ export class KubeVirt implements Infra {
     return this.#ask(machine, (name) => this.subresources.start(name));
   }
 
-  stop = (machine: Machine) => this.#ask(machine, (name) => this.subresources.stop(name));
+  stop(machine: Machine) {
+    return this.#ask(machine, (name) => {
+      this.subresources.stop(name);
+      this.interrupted.delete(machine);
+    });
+  }
+
+  isOwedAStart = (machine: Machine) => this.interrupted.has(machine) && this.vmOf(machine)?.runStrategy !== "Halted";
   restart = (machine: Machine) => this.#ask(machine, (name) => this.subresources.restart(name));
   migrate = (machine: Machine, ms: number) => this.#instances.migrate(this.vmiOf(machine), ms);
   cancelMigration = (machine: Machine, ms: number) => this.#instances.migrate(this.vmiOf(machine), ms, ms);
