@@ -3,6 +3,8 @@ import type { Resource } from "../../src/kube/paths.ts";
 import { kubeTime } from "../../src/support/clock.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import { Limiter } from "../../src/support/limiter.ts";
+import { AttacherElection } from "./attacher-election.ts";
+import { settingsOf } from "./attacher-settings.ts";
 import { ATTACHMENTS, type Cluster, VOLUMES } from "./cluster.ts";
 import { type CsiDriver, csiVolumeOf, finalizerOf, NODE_ID_ANNOTATION } from "./csi.ts";
 import { WorkQueue } from "./queue.ts";
@@ -16,13 +18,16 @@ export const failWith =
   () =>
     Promise.reject(new Error(message));
 
-const CALL_TIMEOUT_MS = 15_000;
-const RETRIES = { firstRetryMs: 1000, longestRetryMs: 300_000 };
-const DEFAULTS = { concurrency: 10, requestsPerSecond: 5, burst: 10 };
-const UNTHROTTLED = { concurrency: 200, requestsPerSecond: 1e6, burst: 1e6 };
+export const DEADLINE_EXCEEDED = "rpc error: code = DeadlineExceeded desc = context deadline exceeded";
+const UNTHROTTLED = { workers: 200, requestsPerSecond: 1e6, burst: 1e6 };
 
 /** Stands in for kubernetes-csi/external-attacher, with the same writes in the same order. */
 export class Attacher {
+  readonly election: AttacherElection | undefined;
+  /** The periodic reconcile skips these handles, for a test that counts calls. */
+  readonly unreconciled = new Set<string>();
+  readonly #callMs: number;
+  readonly #forced = new Set<string>();
   readonly #cluster: Cluster;
   readonly #csi: CsiDriver;
   readonly #finalizer: string;
@@ -34,12 +39,13 @@ export class Attacher {
   #stopped = false;
 
   constructor(cluster: Cluster, csi: CsiDriver, { throttled, signal }: { throttled: boolean; signal: AbortSignal }) {
-    const limits = throttled ? DEFAULTS : UNTHROTTLED;
-    const options = { ...RETRIES, workers: limits.concurrency, signal };
+    const settings = { ...settingsOf(csi.driver), ...(throttled ? {} : UNTHROTTLED) };
+    const options = { ...settings, firstRetryMs: 1000, signal };
+    this.#callMs = settings.callMs;
     this.#cluster = cluster;
     this.#csi = csi;
     this.#finalizer = finalizerOf(csi.driver);
-    this.#limiter = new Limiter(limits);
+    this.#limiter = new Limiter({ ...settings, concurrency: settings.workers });
     this.#attachments = new WorkQueue((name) => this.#syncAttachment(name), options);
     this.#volumes = new WorkQueue((name) => this.#syncVolume(name), options);
     cluster.attachments.onChange((now, before) => {
@@ -48,6 +54,19 @@ export class Attacher {
       if (!now && volume) this.#volumes.add(volume);
     });
     cluster.volumes.onChange((now) => now?.metadata.deletionTimestamp && this.#volumes.add(now.metadata.name));
+    this.election =
+      settings.election &&
+      new AttacherElection(cluster.client, csi.driver, { ...settings.election, signal, onLead: () => this.#resync() });
+    if (settings.reconcileMs) {
+      const periodic = () => void this.#reconcile((handle) => !this.unreconciled.has(handle)).catch(() => {});
+      const timer = setInterval(periodic, settings.reconcileMs).unref();
+      signal.addEventListener("abort", () => clearInterval(timer));
+    }
+  }
+
+  /** The periodic reconcile comes round now, for one volume. */
+  reconcile(handle: string): Promise<void> {
+    return this.#reconcile((each) => each === handle);
   }
 
   /** Puts `interceptor` around this volume's calls until the result is called. */
@@ -63,22 +82,44 @@ export class Attacher {
     return () => {
       if (handle === undefined) this.#stopped = false;
       else this.#ignored.delete(handle);
-      for (const { metadata } of this.#cluster.attachments.all()) this.#attachments.add(metadata.name);
-      for (const { metadata } of this.#cluster.volumes.all()) this.#volumes.add(metadata.name);
+      this.#resync();
     };
   }
 
+  #resync(): void {
+    for (const { metadata } of this.#cluster.attachments.all()) this.#attachments.add(metadata.name);
+    for (const { metadata } of this.#cluster.volumes.all()) this.#volumes.add(metadata.name);
+  }
+
+  /** An attachment that the driver's list contradicts is synced again, whatever its status says. */
+  async #reconcile(wanted: (handle: string) => boolean): Promise<void> {
+    const attachments = this.#cluster.attachments.all().filter(({ spec }) => spec.attacher === this.#csi.driver);
+    const published = await this.#csi.listVolumes!();
+    for (const { metadata, spec, status } of attachments) {
+      const handle = csiVolumeOf(this.#specOf(spec.source))?.handle;
+      const nodeId = this.#registeredId(spec.nodeName) ?? metadata.annotations?.[NODE_ID_ANNOTATION];
+      if (handle === undefined || nodeId === undefined || !wanted(handle)) continue;
+      if (status.attached === (published[handle]?.includes(nodeId) ?? false)) continue;
+      this.#forced.add(metadata.name);
+      this.#attachments.add(metadata.name);
+    }
+  }
+
+  #specOf({ persistentVolumeName, inlineVolumeSpec }: any): any {
+    return inlineVolumeSpec ?? this.#cluster.volumes.get(persistentVolumeName)?.spec;
+  }
+
   #isStoppedFor(spec: any): boolean {
-    return this.#stopped || this.#ignored.has(csiVolumeOf(spec)?.handle ?? "");
+    return this.#stopped || this.election?.leading === false || this.#ignored.has(csiVolumeOf(spec)?.handle ?? "");
   }
 
   async #syncAttachment(name: string): Promise<void> {
     const attachment = this.#cluster.attachments.get(name);
     if (attachment?.spec.attacher !== this.#csi.driver) return;
-    const { persistentVolumeName, inlineVolumeSpec } = attachment.spec.source;
-    if (this.#isStoppedFor(inlineVolumeSpec ?? this.#cluster.volumes.get(persistentVolumeName)?.spec)) return;
+    const forced = this.#forced.delete(name);
+    if (this.#isStoppedFor(this.#specOf(attachment.spec.source))) return;
     const deleting = attachment.metadata.deletionTimestamp !== undefined;
-    if (deleting ? !this.#holds(attachment) : attachment.status.attached) return;
+    if (!forced && (deleting ? !this.#holds(attachment) : attachment.status.attached)) return;
     try {
       await (deleting ? this.#detach(attachment) : this.#attach(attachment));
     } catch (error) {
@@ -114,7 +155,7 @@ export class Attacher {
   }
 
   async #detach(attachment: any): Promise<void> {
-    const { name, finalizers, annotations } = attachment.metadata;
+    const { name, finalizers = [], annotations } = attachment.metadata;
     const volume = this.#volumeOf(attachment);
     await this.#call("unpublish", volume, this.#nodeId(attachment.spec.nodeName, annotations?.[NODE_ID_ANNOTATION]));
     await this.#patch(ATTACHMENTS, name, { metadata: { finalizers: this.#without(finalizers) } });
@@ -134,11 +175,15 @@ export class Attacher {
     return volume;
   }
 
+  #registeredId(node: string): string | undefined {
+    return this.#cluster.csiNodes.get(node)?.spec.drivers?.find(({ name }: any) => name === this.#csi.driver)?.nodeID;
+  }
+
   #nodeId(node: string, saved?: string): string {
-    const csiNode = this.#cluster.csiNodes.get(node);
-    const id = csiNode?.spec.drivers?.find(({ name }: any) => name === this.#csi.driver)?.nodeID ?? saved;
+    const id = this.#registeredId(node) ?? saved;
     if (id !== undefined) return id;
-    if (csiNode) throw new Error(`CSINode ${node} does not contain driver ${this.#csi.driver}`);
+    if (this.#cluster.csiNodes.get(node))
+      throw new Error(`CSINode ${node} does not contain driver ${this.#csi.driver}`);
     throw new Error(`csinode.storage.k8s.io "${node}" not found`);
   }
 
@@ -148,8 +193,7 @@ export class Attacher {
     if (handle === undefined) throw new Error("pv spec contained non-csi source that was not migrated");
     const around: Interceptor = this.#interceptors.get(`${call} ${handle}`) ?? ((work) => work());
     return new Promise((resolve, reject) => {
-      const late = new Error("rpc error: code = DeadlineExceeded desc = context deadline exceeded");
-      setTimeout(reject, CALL_TIMEOUT_MS, late).unref();
+      setTimeout(reject, this.#callMs, new Error(DEADLINE_EXCEEDED)).unref();
       around(() => this.#csi[call](handle, nodeId)).then(resolve, reject);
     });
   }

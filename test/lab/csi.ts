@@ -10,6 +10,8 @@ export interface CsiDriver {
   readonly driver: string;
   publish(handle: string, csiNodeId: string): Promise<void>;
   unpublish(handle: string, csiNodeId: string): Promise<void>;
+  /** The node ids that each volume is published to. */
+  listVolumes?(): Promise<Record<string, string[]>>;
 }
 
 export const NODE_ID_ANNOTATION = "csi.alpha.kubernetes.io/node-id";

@@ -131,6 +131,7 @@ export function diskControls({ order }: Simulator) {
     },
     publish: (handle: string, nodeId: string) => order("publish", { handle, nodeId }),
     unpublish: (handle: string, nodeId: string) => order("unpublish", { handle, nodeId }),
+    listVolumes: () => order<Record<string, string[]>>("listVolumes"),
     /** File volumes are no devices, so they are not among these. */
     disksOf: (vm: string) => order<string[]>("disksOf", { vm }),
   };

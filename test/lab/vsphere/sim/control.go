@@ -79,6 +79,8 @@ func (w *world) obey(o order) (any, error) {
 		return nil, w.publish(o.Handle, o.NodeID)
 	case "unpublish":
 		return nil, w.unpublish(o.Handle, o.NodeID)
+	case "listVolumes":
+		return w.listVolumes(), nil
 	case "setHost":
 		w.setHost(w.hostFor(o), o.Connection, o.HAState)
 	case "killGuests":

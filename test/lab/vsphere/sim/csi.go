@@ -64,6 +64,17 @@ func (w *world) unpublish(handle, nodeID string) error {
 	return nil
 }
 
+// listVolumes gives the node ids that each volume is published to.
+func (w *world) listVolumes() map[string][]string {
+	published := map[string][]string{}
+	for _, m := range w.machines {
+		for _, handle := range append(m.handles(), m.shares...) {
+			published[handle] = append(published[handle], m.config.Uuid)
+		}
+	}
+	return published
+}
+
 func (w *world) changeDevice(m *machine, operation types.VirtualDeviceConfigSpecOperation, s slot) *fault {
 	change := &types.VirtualDeviceConfigSpec{Operation: operation, Device: s.device()}
 	spec := types.VirtualMachineConfigSpec{DeviceChange: []types.BaseVirtualDeviceConfigSpec{change}}
