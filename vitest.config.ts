@@ -18,8 +18,8 @@ class Sequencer extends BaseSequencer {
 
 export default defineConfig({
   test: {
-    // Scenarios mostly wait for heartbeats, but a start takes a whole core, so they are paced.
-    maxWorkers: Math.max(3, Math.min(availableParallelism(), 8)),
+    // With maxConcurrency this bounds what runs at once. Below that bound, test/lab/pacer.ts follows the load.
+    maxWorkers: Math.max(4, Math.min(availableParallelism(), 8)),
     sequence: { sequencer: Sequencer },
     projects: [
       { test: { name: "unit", include: ["test/**/*.test.ts"], exclude: [LAB_TESTS], testTimeout: 60_000 } },
@@ -30,7 +30,7 @@ export default defineConfig({
           globalSetup: "test/lab/global-setup.ts",
           testTimeout: 480_000,
           hookTimeout: 300_000,
-          maxConcurrency: 40,
+          maxConcurrency: 16,
           sequence: { groupOrder: 1 },
         },
       },

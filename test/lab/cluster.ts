@@ -16,6 +16,7 @@ export const CSI_DRIVERS = { apiVersion: "storage.k8s.io/v1", plural: "csidriver
 export const NODE_VMS = { apiVersion: "nodebridge.io/v1alpha1", plural: "nodevms" };
 
 export const OUT_OF_SERVICE = "node.kubernetes.io/out-of-service";
+export const RETURNING = "nodebridge.io/returning";
 
 export function resourceOf({ apiVersion, kind }: { apiVersion: string; kind: string }): Resource {
   return { apiVersion, plural: `${kind.toLowerCase()}s` };

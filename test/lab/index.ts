@@ -6,7 +6,7 @@ import { Pacer } from "./pacer.ts";
 import type { Scene } from "./scene.ts";
 import { within } from "./wait.ts";
 
-export { failWith } from "./attacher.ts";
+export { DEADLINE_EXCEEDED, failWith } from "./attacher.ts";
 export { type Bridge, nodebridge } from "./bridge.ts";
 export * from "./cluster.ts";
 export { attachmentName, finalizerOf, uniqueName } from "./csi.ts";
@@ -23,6 +23,8 @@ export interface ScenarioOptions {
   only?: InfraType;
   /** It disturbs the whole lab, so it runs with no other beside it. */
   alone?: boolean;
+  /** The wait for a missed heartbeat is its subject, so kubelets keep their 40 s Leases to the end. */
+  realLeases?: boolean;
 }
 
 /** One lab for this test file. Its scenarios run side by side, and fail on any complaint of the hidden truth. */
@@ -34,7 +36,6 @@ export function useLab(options: LabOptions = {}) {
     pacer = new Pacer(lab.plane.admin);
   });
   afterAll(async () => {
-    pacer?.stop();
     const violations = lab?.violations();
     await lab?.stop();
     expect(violations ?? []).toEqual([]);
@@ -43,26 +44,22 @@ export function useLab(options: LabOptions = {}) {
   function scenario<Infra extends LabInfra = LabInfra>(
     title: string,
     body: (scene: Scene<Infra>) => Promise<void>,
-    { only, alone }: ScenarioOptions = {},
+    { only, alone, realLeases }: ScenarioOptions = {},
   ): void {
     for (const type of (options.providers ?? PROVIDERS).filter((each) => each === (only ?? each))) {
-      test(`${title} [${type}]`, { concurrent: !alone, timeout: 3 * LONGEST_SCENARIO_MS }, async () => {
+      const play = async () => {
         const id = /[a-z][a-z0-9]*/.exec(title.toLowerCase())?.[0];
-        for (let again = true; ; again = false) {
-          await pacer!.turn();
-          const startedAt = performance.now();
-          const scene = await lab!.scene(lab!.infra(type) as Infra, `${id}-${type}`);
-          const failure = await within(LONGEST_SCENARIO_MS, body(scene)).then(
-            () => undefined,
-            (error: unknown) => ({ error, details: describe(scene) }),
-          );
-          if (failure) console.error(`${title} [${type}]\n${String(failure.error)}\n${failure.details}`);
-          expect(await scene.end()).toEqual([]);
-          if (!failure) return;
-          if (!again || pacer!.starvedAt < startedAt) throw failure.error;
-          console.error(`${title} [${type}] failed while the API server was starved of CPU, and runs once more.`);
-        }
-      });
+        const scene = await lab!.scene(lab!.infra(type) as Infra, `${id}-${type}`);
+        scene.shortLeases = !realLeases;
+        const failure = await within(LONGEST_SCENARIO_MS, body(scene)).then(
+          () => undefined,
+          (error: unknown) => ({ error, details: describe(scene) }),
+        );
+        if (failure) console.error(`${title} [${type}]\n${String(failure.error)}\n${failure.details}`);
+        expect(await scene.end()).toEqual([]);
+        if (failure) throw failure.error;
+      };
+      test(`${title} [${type}]`, { concurrent: !alone, timeout: 0 }, () => pacer!.run(play));
     }
   }
 

@@ -62,9 +62,9 @@ export function nodeStatus(identity: NodeIdentity, bootId: string, volumesInUse:
 }
 
 /** A real kubelet makes no new Lease while its Node is missing, since the Lease needs it as its owner. */
-export async function renewLease({ client }: Cluster, name: string, nowMs: number): Promise<void> {
+export async function renewLease({ client }: Cluster, name: string, seconds: number, nowMs: number): Promise<void> {
   const renewTime = new Date(nowMs).toISOString().replace("Z", "000Z");
-  const spec = { holderIdentity: name, leaseDurationSeconds: 40, renewTime };
+  const spec = { holderIdentity: name, leaseDurationSeconds: seconds, renewTime };
   try {
     await client.patch(LEASES, { namespace: LEASE_NAMESPACE, name }, { spec }, { urgent: true });
   } catch (error) {
@@ -79,7 +79,13 @@ export async function renewLease({ client }: Cluster, name: string, nowMs: numbe
   }
 }
 
-export async function setPodStatus({ client, pods }: Cluster, pod: any, phase: string, nowMs: number, reason?: string) {
+export async function setPodStatus(
+  { client, pods }: Cluster,
+  pod: any,
+  phase: string,
+  nowMs: number,
+  { reason, startedAt }: { reason?: string; startedAt?: string },
+) {
   const { namespace, name, uid } = pod.metadata;
   const ready = phase === "Running" ? "True" : "False";
   const conditions = Object.entries({
@@ -88,7 +94,16 @@ export async function setPodStatus({ client, pods }: Cluster, pod: any, phase: s
     ContainersReady: ready,
     Ready: ready,
   }).map(([type, status]) => ({ type, status, lastTransitionTime: kubeTime(nowMs) }));
-  const patch = { metadata: { uid }, status: { phase, reason, conditions } };
+  const state = startedAt ? { running: { startedAt } } : { waiting: { reason: "ContainerCreating" } };
+  const containerStatuses = pod.spec.containers.map(({ name, image }: any) => ({
+    name,
+    image,
+    imageID: "",
+    restartCount: 0,
+    ready: startedAt !== undefined,
+    state,
+  }));
+  const patch = { metadata: { uid }, status: { phase, reason, conditions, containerStatuses } };
   pods.put(await client.patch(PODS, { namespace, name, subresource: "status" }, patch));
 }
 

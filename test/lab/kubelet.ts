@@ -1,8 +1,10 @@
 import { randomUUID } from "node:crypto";
 import { isDeepStrictEqual } from "node:util";
+import { kubeTime } from "../../src/support/clock.ts";
 import { type Cluster, isReady, NODES } from "./cluster.ts";
 import { attachmentName, type CsiVolume, csiVolumeOf, type NetworkDriver, uniqueName } from "./csi.ts";
 import { finishDeletion, type NodeIdentity, nodeStatus, register, renewLease, setPodStatus } from "./kubelet-api.ts";
+import { VolumeManager } from "./kubelet-volumes.ts";
 import { WorkQueue } from "./queue.ts";
 import type { GuestState, Truth } from "./truth.ts";
 
@@ -13,7 +15,9 @@ export interface KubeletWorld {
   signal: AbortSignal;
 }
 
-const RENEWAL_MS = 10_000;
+export const PLUGIN_REGISTRY = "/var/lib/kubelet/plugins_registry";
+const LEASE_SECONDS = 40;
+const BLACK_HOLE_MS = 45_000;
 const RENEWAL_JITTER = 0.04;
 
 /** Stands in for the kubelet in one VM. It lives and dies with the guest. */
@@ -25,14 +29,20 @@ export class Kubelet {
   bootMs = 2000;
   /** False leaves mounted volumes out of `volumesInUse`, as after a restart or a CSI migration. */
   reportsVolumes = true;
+  /** `nodeLeaseDurationSeconds`. It renews after a quarter of that. */
+  leaseSeconds = LEASE_SECONDS;
+  /** Set, its CSI node plugin is a pod, which starts no sooner than this after a reboot. Unset, one is always there. */
+  pluginStartMs: number | undefined;
+  readonly volumes: VolumeManager;
 
   readonly #world: KubeletWorld;
   readonly #vm: string;
   readonly #queue: WorkQueue;
   /** By UID. */
-  readonly #running = new Map<string, any>();
+  readonly #running = new Map<string, { pod: any; startedAt: string }>();
   readonly #admitted = new Set<string>();
-  readonly #mounted = new Map<string, CsiVolume>();
+  #reconstructed = true;
+  #pluginStartsAt = 0;
   #bootId: string | undefined = randomUUID();
   #registered = false;
   #stopped = false;
@@ -42,6 +52,7 @@ export class Kubelet {
     this.identity = identity;
     this.#world = world;
     this.#vm = vm;
+    this.volumes = new VolumeManager(world.truth, vm);
     const retries = { firstRetryMs: 200, longestRetryMs: 2000 };
     this.#queue = new WorkQueue(() => this.#sync(), { workers: 1, ...retries, signal: world.signal });
     world.truth.hosts(vm, identity.name);
@@ -50,7 +61,7 @@ export class Kubelet {
 
   /** The pods whose containers really run here, whatever the API says. */
   get pods(): any[] {
-    return [...this.#running.values()];
+    return [...this.#running.values()].map(({ pod }) => pod);
   }
 
   /** Stops the kubelet, or cuts it off from the API server. Its pods run on with their mounts. */
@@ -60,22 +71,32 @@ export class Kubelet {
 
   /** Ends `stop`. Like a restarted kubelet, it registers its Node again if that is missing. */
   start(): void {
+    this.leaseSeconds = LEASE_SECONDS;
     this.#stopped = false;
     this.#registered = false;
     this.wake();
   }
 
+  /** Its one connection is black-holed from now on. It notices after 45 s, too soon for its Node to turn NotReady. */
+  async blackHole(): Promise<void> {
+    await this.heartbeat();
+    this.stop();
+    setTimeout(() => this.start(), BLACK_HOLE_MS).unref();
+  }
+
   /** The guest has finished booting. With an infinite `bootMs`, the test says when. */
   boot(): void {
     this.#bootId = randomUUID();
+    this.#pluginStartsAt = Date.now() + (this.pluginStartMs ?? 0);
+    if (this.pluginStartMs) setTimeout(() => this.wake(), this.pluginStartMs + 10).unref();
     this.start();
   }
 
   /** Renews the Lease now, and next a whole interval from now. */
   async heartbeat(): Promise<void> {
     if (!this.#isUp) return;
-    this.#beatAfter(RENEWAL_MS * (1 + Math.random() * RENEWAL_JITTER));
-    await renewLease(this.#world.cluster, this.identity.name, this.#now);
+    this.#beatAfter(this.leaseSeconds * 250 * (1 + Math.random() * RENEWAL_JITTER));
+    await renewLease(this.#world.cluster, this.identity.name, this.leaseSeconds, this.#now);
   }
 
   /** Something that it acts on may have changed. */
@@ -87,7 +108,9 @@ export class Kubelet {
     clearTimeout(this.#timer);
     if (state === "off") {
       this.#bootId = undefined;
-      for (const held of [this.#running, this.#admitted, this.#mounted]) held.clear();
+      for (const held of [this.#running, this.#admitted]) held.clear();
+      this.volumes.powerOff();
+      this.#reconstructed = false;
     } else if (this.#bootId === undefined) {
       if (this.bootMs < Infinity) this.#timer = setTimeout(() => this.boot(), this.bootMs).unref();
     } else {
@@ -122,20 +145,33 @@ export class Kubelet {
     }
     // The guest may die at any await, so all that touches the truth is done before the first.
     const node = cluster.nodes.get(this.identity.name);
+    if (!this.#reconstructed) this.volumes.reconstruct(node?.status.volumesAttached);
+    this.#reconstructed = true;
     const pods = this.#pods();
     const rejected = pods.filter((pod) => isLive(pod) && !this.#admit(pod, node));
     const wanted = pods.filter((pod) => isLive(pod) && !rejected.includes(pod));
     this.#stopAllBut(wanted);
-    for (const pod of wanted) this.#tryToStart(pod, node);
+    for (const pod of wanted.filter(isCsiPlugin)) if (Date.now() >= this.#pluginStartsAt) this.#tryToStart(pod, node);
+    if (this.#hasPlugin) this.volumes.pluginRegistered();
+    for (const pod of wanted) if (!isCsiPlugin(pod)) this.#tryToStart(pod, node);
 
-    const unreported = wanted.filter((pod) => this.#running.has(pod.metadata.uid) !== isReady(pod));
-    const phaseOf = (pod: any) => (this.#running.has(pod.metadata.uid) ? "Running" : "Pending");
+    const startOf = (pod: any) => this.#running.get(pod.metadata.uid)?.startedAt;
+    // A plugin's status is the last boot's until it has started again.
+    const unreported = wanted.filter((pod) =>
+      startOf(pod) ? !isReady(pod) || startOf(pod) !== reportedStart(pod) : isReady(pod) && !isCsiPlugin(pod),
+    );
     await Promise.all([
       this.#report(node, this.#inUse(wanted)),
-      ...unreported.map((pod) => setPodStatus(cluster, pod, phaseOf(pod), this.#now)),
-      ...rejected.map((pod) => setPodStatus(cluster, pod, "Failed", this.#now, "TaintToleration")),
+      ...unreported.map((pod) =>
+        setPodStatus(cluster, pod, startOf(pod) ? "Running" : "Pending", this.#now, { startedAt: startOf(pod) }),
+      ),
+      ...rejected.map((pod) => setPodStatus(cluster, pod, "Failed", this.#now, { reason: "TaintToleration" })),
       ...pods.filter((pod) => pod.metadata.deletionTimestamp).map((pod) => finishDeletion(cluster, pod)),
     ]);
+  }
+
+  get #hasPlugin(): boolean {
+    return this.pluginStartMs === undefined || this.pods.some(isCsiPlugin);
   }
 
   #pods(): any[] {
@@ -156,24 +192,21 @@ export class Kubelet {
   #stopAllBut(wanted: any[]): void {
     const uids = new Set(wanted.map((pod) => pod.metadata.uid));
     for (const uid of this.#running.keys()) if (!uids.has(uid)) this.#running.delete(uid);
-    const needed = new Set(wanted.flatMap((pod) => this.#volumesOf(pod)).map((volume) => volume && uniqueName(volume)));
-    for (const [name, { handle }] of this.#mounted) {
-      if (needed.has(name)) continue;
-      this.#mounted.delete(name);
-      this.#world.truth.unmount(this.#vm, handle);
-    }
+    this.volumes.keep(this.#wantedBy(wanted));
   }
 
   #tryToStart(pod: any, node: any): void {
     const mounted = this.#volumesOf(pod).map((volume) => volume !== undefined && this.#tryToMount(volume, node));
-    if (mounted.every(Boolean)) this.#running.set(pod.metadata.uid, pod);
+    const startedAt = this.#running.get(pod.metadata.uid)?.startedAt ?? kubeTime(this.#now);
+    if (mounted.every(Boolean)) this.#running.set(pod.metadata.uid, { pod, startedAt });
   }
 
   #tryToMount(volume: CsiVolume, node: any): boolean {
     const { cluster, truth, network } = this.#world;
     const name = uniqueName(volume);
-    if (this.#mounted.has(name)) return true;
+    if (this.volumes.isMounted(volume)) return true;
     const possible =
+      this.#hasPlugin &&
       node?.status.volumesInUse?.includes(name) &&
       node.status.volumesAttached?.some((attached: any) => attached.name === name) &&
       cluster.attachments.get(attachmentName(volume, this.identity.name))?.status.attached &&
@@ -181,8 +214,7 @@ export class Kubelet {
         ? network.nodesOf(volume.handle).includes(this.identity.name)
         : truth.reaches(this.#vm, volume.handle));
     if (!possible) return false;
-    this.#mounted.set(name, volume);
-    truth.mount(this.#vm, volume.handle);
+    this.volumes.mount(volume);
     return true;
   }
 
@@ -196,11 +228,12 @@ export class Kubelet {
     });
   }
 
-  /** A volume is in use from the moment that a pod wants it, before any attach. */
+  #wantedBy(pods: any[]): CsiVolume[] {
+    return pods.filter(isLive).flatMap((pod) => this.#volumesOf(pod).flatMap((volume) => volume ?? []));
+  }
+
   #inUse(pods: any[]): string[] {
-    if (!this.reportsVolumes) return [];
-    const wanted = pods.filter(isLive).flatMap((pod) => this.#volumesOf(pod).flatMap((volume) => volume ?? []));
-    return [...new Set([...wanted.map(uniqueName), ...this.#mounted.keys()])].toSorted();
+    return this.reportsVolumes ? this.volumes.inUse(this.#wantedBy(pods)) : [];
   }
 
   #status(inUse: string[]): object {
@@ -214,6 +247,9 @@ export class Kubelet {
     nodes.put(await client.patch(NODES, { name: this.identity.name, subresource: "status" }, { status }));
   }
 }
+
+const isCsiPlugin = ({ spec }: any) => spec.volumes?.some(({ hostPath }: any) => hostPath?.path === PLUGIN_REGISTRY);
+const reportedStart = ({ status }: any) => status.containerStatuses?.[0].state.running?.startedAt;
 
 function isLive({ metadata, status }: any): boolean {
   return !metadata.deletionTimestamp && status.phase !== "Failed" && status.phase !== "Succeeded";

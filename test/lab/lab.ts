@@ -53,7 +53,7 @@ export class Lab {
   readonly #abort = new AbortController();
   readonly #attachers = new Map<string, Attacher>();
   readonly #sceneNames = new Set<string>();
-  #shared: Promise<Bridge> | undefined;
+  readonly #shared = new Map<string, { label: string; bridge: Promise<Bridge> }>();
 
   private constructor(options: LabOptions) {
     this.#options = options;
@@ -106,11 +106,21 @@ export class Lab {
 
   /** One bridge for all providers, with the shipped account and Lease names. It starts when first asked for. */
   sharedBridge(): Promise<Bridge> {
-    this.#shared ??= this.providerConfigs().then(async (providers) => {
-      const policy = { nodeSelector: `${SHARED_LABEL}=true`, ...this.#options.policy };
-      return (await this.installBridge({ name: "nodebridge", config: { providers, policy } })).start();
-    });
-    return this.#shared;
+    return this.shared().bridge;
+  }
+
+  /** The bridge whose policy differs so from the lab's, and the value of `SHARED_LABEL` that it selects. */
+  shared(changes: Record<string, unknown> = {}): { label: string; bridge: Promise<Bridge> } {
+    const key = JSON.stringify(changes);
+    if (!this.#shared.has(key)) {
+      const label = key === "{}" ? "nodebridge" : `shared-${this.#shared.size}`;
+      const policy = { nodeSelector: `${SHARED_LABEL}=${label}`, ...this.#options.policy, ...changes };
+      const bridge = this.providerConfigs().then(async (providers) =>
+        (await this.installBridge({ name: label, config: { providers, policy } })).start(),
+      );
+      this.#shared.set(key, { label, bridge });
+    }
+    return this.#shared.get(key)!;
   }
 
   /** The writes of all bridges to the workload cluster, without their Leases, oldest first. */

@@ -4,6 +4,8 @@ import type { LabInfra, LabVm } from "./infra.ts";
 import type { Kubelet } from "./kubelet.ts";
 import { eventually } from "./wait.ts";
 
+const SHORT_LEASE_SECONDS = 4;
+
 export interface Taint {
   key: string;
   value?: string;
@@ -17,6 +19,7 @@ export class LabNode {
   readonly vm: LabVm;
   readonly infra: LabInfra;
   readonly kubelet: Kubelet;
+  shortLease = false;
   readonly #cluster: Cluster;
 
   constructor(cluster: Cluster, infra: LabInfra, vm: LabVm, kubelet: Kubelet) {
@@ -58,8 +61,14 @@ export class LabNode {
     return this.infra.disksOf(this.vm.name);
   }
 
-  kill(): Promise<void> {
-    return this.infra.kill(this.vm.name);
+  async kill(): Promise<void> {
+    await this.#shortenLease();
+    await this.infra.kill(this.vm.name);
+  }
+
+  async blackHole(): Promise<void> {
+    await this.#shortenLease();
+    await this.kubelet.blackHole();
   }
 
   start(): Promise<void> {
@@ -97,5 +106,12 @@ export class LabNode {
   /** Waits until Kubernetes has marked the Node NotReady, which takes 50 s of silence. */
   async notReady(): Promise<void> {
     await eventually(() => !this.ready, { what: `${this.name} to turn NotReady`, timeoutMs: 120_000 });
+  }
+
+  /** Only at the last moment: a short Lease all along would be ten times the writes, and lapse on a busy machine. */
+  async #shortenLease(): Promise<void> {
+    if (!this.shortLease) return;
+    this.kubelet.leaseSeconds = SHORT_LEASE_SECONDS;
+    await this.kubelet.heartbeat();
   }
 }

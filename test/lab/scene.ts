@@ -46,6 +46,8 @@ export interface SceneBridgeOptions extends Partial<BridgeOptions> {
 }
 
 const SCENE_LABEL = "lab/scene";
+/** Renewed every 40 s, which keeps the Node Ready. */
+const RETIRED_LEASE_SECONDS = 160;
 
 /** One scenario's own nodes, namespace, volumes and bridges, in a lab that it shares with others. */
 export class Scene<Infra extends LabInfra = LabInfra> {
@@ -54,6 +56,8 @@ export class Scene<Infra extends LabInfra = LabInfra> {
   /** Its namespace, and the start of every name in it. */
   readonly name: string;
   readonly nodes: LabNode[] = [];
+  /** Its nodes shorten their Leases just before they die, so that they are missed in 3 s and not in 12. */
+  shortLeases = false;
   readonly #volumes: LabVolume[] = [];
   readonly #bridges: Bridge[] = [];
   readonly #cleanups: (() => unknown)[] = [];
@@ -94,6 +98,7 @@ export class Scene<Infra extends LabInfra = LabInfra> {
       ...options.identity,
     });
     const node = new LabNode(this.lab.cluster, infra, vm, kubelet);
+    node.shortLease = this.shortLeases;
     this.nodes.push(node);
     const schedulable = () =>
       node.ready &&
@@ -160,11 +165,12 @@ export class Scene<Infra extends LabInfra = LabInfra> {
     return proxy;
   }
 
-  /** Puts the scene's nodes, present and future, under the lab's one bridge with the default policy. */
-  async useSharedBridge(): Promise<Bridge> {
-    this.#labels[SHARED_LABEL] = "true";
+  /** Puts the scene's nodes, present and future, under the bridge that all scenes with this policy share. */
+  async useSharedBridge(policy?: Record<string, unknown>): Promise<Bridge> {
+    const { label, bridge } = this.lab.shared(policy);
+    this.#labels[SHARED_LABEL] = label;
     await Promise.all(this.nodes.map((node) => node.patch({ metadata: { labels: this.#labels } })));
-    return this.lab.sharedBridge();
+    return bridge;
   }
 
   /** An account and a config for a bridge that handles only this scene's nodes. Nothing runs yet. */
@@ -221,6 +227,14 @@ export class Scene<Infra extends LabInfra = LabInfra> {
   async end(): Promise<string[]> {
     await Promise.all(this.#bridges.map((bridge) => bridge.stop()));
     for (const cleanup of this.#cleanups.splice(0)) await cleanup();
+    await Promise.all(this.nodes.map((node) => this.#retire(node)));
     return this.lab.violations([`${this.name}-`, ...this.nodes.map(({ name }) => `${name} `)]);
+  }
+
+  /** What is left must cost the later scenes little: every bridge hears each heartbeat, and polls each dead node. */
+  async #retire(node: LabNode): Promise<void> {
+    node.kubelet.leaseSeconds = RETIRED_LEASE_SECONDS;
+    if (!node.object?.metadata.labels[SHARED_LABEL]) return;
+    await node.patch({ metadata: { labels: { [SHARED_LABEL]: null } } }).catch(() => {});
   }
 }

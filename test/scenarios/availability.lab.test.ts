@@ -143,6 +143,7 @@ scenario("C13 an outage of the API server is not a missed heartbeat", async (sce
   // Neither the kubelet nor the bridge reaches it, for longer than a power-off would wait.
   const restore = api.fail("cut");
   node.kubelet.stop();
+  await node.patch({ status: { conditions: [{ type: "Ready", status: "Unknown" }] } }, "status");
   await sleep(PAST_SILENCE_MS + 10_000);
   restore();
   await eventually(() => leads(bridge));

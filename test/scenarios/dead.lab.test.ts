@@ -16,31 +16,35 @@ import {
 
 const { scenario } = useLab();
 
-scenario("A1 a StatefulSet and a Deployment move before the Node turns NotReady; A2 the VM returns", async (scene) => {
-  const { node, spare, app } = await watchedPair(scene);
-  const apps = [app, await scene.run("Deployment", { on: node })];
+scenario(
+  "A1 a StatefulSet and a Deployment move before the Node turns NotReady; A2 the VM returns",
+  async (scene) => {
+    const { node, spare, app } = await watchedPair(scene);
+    const apps = [app, await scene.run("Deployment", { on: node })];
 
-  await node.kill();
+    await node.kill();
 
-  await Promise.all(apps.map((each) => each.runsOn(spare)));
-  expect(node.ready).toBe(true);
-  await expectMoved(scene, { node, spare, app });
-  expect(node.outOfService).toMatchObject([{ value: "nodeshutdown", effect: "NoExecute" }]);
-  expect(node.record).toMatchObject({
-    verdict: { state: "stopped", evidence: expect.arrayContaining([expect.any(String)]) },
-    recoveries: [{ outcome: "Recovered", volumes: [{}, {}] }],
-  });
-  await throughout(3000, () => {
-    for (const each of apps) expect([...each.placements.values()]).toEqual([node.name, spare.name]);
-  });
+    await Promise.all(apps.map((each) => each.runsOn(spare)));
+    expect(node.ready).toBe(true);
+    await expectMoved(scene, { node, spare, app });
+    expect(node.outOfService).toMatchObject([{ value: "nodeshutdown", effect: "NoExecute" }]);
+    expect(node.record).toMatchObject({
+      verdict: { state: "stopped", evidence: expect.arrayContaining([expect.any(String)]) },
+      recoveries: [{ outcome: "Recovered", volumes: [{}, {}] }],
+    });
+    await throughout(3000, () => {
+      for (const each of apps) expect([...each.placements.values()]).toEqual([node.name, spare.name]);
+    });
 
-  await node.start();
+    await node.start();
 
-  await expectBack(node);
-  expect(await node.disks()).toEqual([]);
-  await scene.run("StatefulSet", { on: node });
-  for (const each of apps) expect(each.runningOn).toEqual([spare.name]);
-});
+    await expectBack(node);
+    expect(await node.disks()).toEqual([]);
+    await scene.run("StatefulSet", { on: node });
+    for (const each of apps) expect(each.runningOn).toEqual([spare.name]);
+  },
+  { realLeases: true },
+);
 
 scenario("A1 with no bridge, the pod stays stuck", async (scene) => {
   const { node, app } = await scene.pair();
@@ -57,6 +61,7 @@ scenario("A1 the steps come in the safe order, and need no help from the driver"
   const pair = await proxiedPair(scene);
   const { node, app, api, infra } = pair;
   breakDetach(scene, app.volume);
+  scene.attacher.unreconciled.add(app.volume.handle);
   const look = async () => ({
     taints: node.outOfService.map(({ effect }) => effect),
     disks: (await node.disks()).length,
@@ -86,15 +91,19 @@ scenario("A4 the Node is deleted in the middle of the recovery", async (scene) =
   await Promise.all([deleted, expectMoved(scene, pair)]);
 });
 
-scenario("A4 the Node is deleted before the recovery", async (scene) => {
-  const pair = await watchedPair(scene);
-  breakDetach(scene, pair.app.volume);
+scenario(
+  "A4 the Node is deleted before the recovery",
+  async (scene) => {
+    const pair = await watchedPair(scene);
+    breakDetach(scene, pair.app.volume);
 
-  await pair.node.kill();
-  await pair.node.deleteObject();
+    await pair.node.kill();
+    await pair.node.deleteObject();
 
-  await expectMoved(scene, pair);
-});
+    await expectMoved(scene, pair);
+  },
+  { realLeases: true },
+);
 
 scenario("A5 the VM stops long after its Node turned NotReady", async (scene) => {
   const pair = await watchedPair(scene);

@@ -2,7 +2,7 @@
 import { expect } from "vitest";
 import { eventually, gate, type Scene, sleep, useLab } from "../lab/index.ts";
 import type { Call, Fault } from "../lab/proxy.ts";
-import { breakDetach, expectBack, expectMoved, isWrite, type Pair, proxiedPair } from "./steps.ts";
+import { breakDetach, expectLifted, expectMoved, isWrite, type Pair, proxiedPair } from "./steps.ts";
 
 const { scenario } = useLab();
 
@@ -33,7 +33,7 @@ async function expectEndState(scene: Scene, pair: Pair) {
   expect(node.record?.recoveries).toMatchObject([{ outcome: "Recovered", volumes: [{ handle: app.volume.handle }] }]);
   expect([...app.placements.values()]).toEqual([node.name, spare.name]);
   await node.start();
-  await expectBack(node);
+  await expectLifted(node);
   expect(await node.disks()).toEqual([]);
 }
 

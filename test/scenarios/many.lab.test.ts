@@ -10,7 +10,10 @@ scenario("A7 thirty volumes move together", async (scene) => {
   const { node, spare, app } = await watchedPair(scene);
   const apps = [app, ...(await Promise.all(Array.from({ length: 29 }, () => scene.run("StatefulSet", { on: node }))))];
   const unpublish = vi.fn(failWith("rpc error: code = Internal desc = broken"));
-  for (const { volume } of apps) scene.attacher.intercept("unpublish", volume.handle, unpublish);
+  for (const { volume } of apps) {
+    scene.attacher.intercept("unpublish", volume.handle, unpublish);
+    scene.attacher.unreconciled.add(volume.handle);
+  }
 
   await node.kill();
 

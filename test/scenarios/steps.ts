@@ -6,6 +6,7 @@ import {
   eventually,
   failWith,
   type LabNode,
+  RETURNING,
   type Scene,
   throughout,
 } from "../lab/index.ts";
@@ -23,8 +24,12 @@ export const isWrite = (call: Call) => call.isWrite;
 export const NODE_PATCH = /^PATCH \/api\/v1\/nodes\/[^/]+$/;
 
 /** A StatefulSet on one of two nodes, whose matches the shared bridge has confirmed. */
-export async function watchedPair(scene: Scene, options?: NodeOptions): Promise<Pair> {
-  const [, pair] = await Promise.all([scene.useSharedBridge(), scene.pair(options)]);
+export async function watchedPair(
+  scene: Scene,
+  options?: NodeOptions,
+  policy?: Record<string, unknown>,
+): Promise<Pair> {
+  const [, pair] = await Promise.all([scene.useSharedBridge(policy), scene.pair(options)]);
   await scene.confirmed();
   return pair;
 }
@@ -56,14 +61,22 @@ export async function expectMoved(scene: Scene, { node, spare, app }: Pair): Pro
   await app.runsOn(spare, 150_000);
   await eventually(() => expect(node.record?.phase).toBe("Recovered"));
   await eventually(() => expect(node.attachments).toEqual([]));
-  expect(await node.disks()).toEqual([]);
+  // The attacher's periodic reconcile may have put the disk back for a moment.
+  await eventually(async () => expect(await node.disks()).toEqual([]));
   expect(scene.lab.truth.mountersOf(app.volume.handle)).toEqual([spare.vm.name]);
 }
 
 export async function expectBack(node: LabNode): Promise<void> {
-  await eventually(() =>
-    expect({ taints: node.taints, phase: node.record?.phase }).toEqual({ taints: [], phase: "Healthy" }),
+  await eventually(
+    () => expect({ taints: node.taints, phase: node.record?.phase }).toEqual({ taints: [], phase: "Healthy" }),
+    { timeoutMs: 180_000 },
   );
+}
+
+/** As `expectBack`, without waiting until new pods may come. */
+export async function expectLifted(node: LabNode): Promise<void> {
+  const taints = () => node.taints.filter(({ key }) => key !== RETURNING);
+  await eventually(() => expect([taints(), node.record?.phase]).toEqual([[], "Healthy"]));
 }
 
 /** The NodeVM comes to give this verdict, and this reason to wait with a remedy. */

@@ -2,6 +2,7 @@
 import { expect } from "vitest";
 import {
   ATTACHMENTS,
+  DEADLINE_EXCEEDED,
   eventually,
   failWith,
   finalizerOf,
@@ -203,11 +204,11 @@ scenario("B9 it stays while the new VM holds the disk", async (scene) => {
 
 scenario("B10 an attach reported an error but landed, and the pod has gone", async (scene) => {
   // The driver must have time to finish, or the bridge would rightly step in again.
-  const { node, app } = await proxiedPair(scene, { policy: { stuckAfter: "20s" } });
+  const { node, app } = await watchedPair(scene, {}, { stuckAfter: "20s" });
   const volume = await scene.addVolume();
   scene.attacher.intercept("publish", volume.handle, async (call) => {
     await call();
-    throw new Error("rpc error: code = DeadlineExceeded desc = context deadline exceeded");
+    throw new Error(DEADLINE_EXCEEDED);
   });
 
   await forgottenAttachment(scene, volume, node);
@@ -239,6 +240,8 @@ scenario(
 scenario("B12 a restarted VM lacks a disk that its attachment promises", async (scene) => {
   const { node, app } = await scene.pair();
   node.kubelet.bootMs = Infinity;
+  // Otherwise vSphere's attacher would mend it within a minute.
+  scene.attacher.unreconciled.add(app.volume.handle);
   await node.kill();
   await node.start();
   await scene.infra.unpublish(app.volume.handle, node.vm.csiNodeId);
@@ -251,7 +254,7 @@ scenario("B12 a restarted VM lacks a disk that its attachment promises", async (
 });
 
 scenario("C10 volumes that pods use are uncertain and missing from the Node's status", async (scene) => {
-  const { node, app } = await proxiedPair(scene, sweeping);
+  const { node, app } = await watchedPair(scene, {}, sweeping.policy);
   const second = await scene.run("StatefulSet", { on: node });
   scene.attacher.stop(second.volume.handle);
 
@@ -267,7 +270,9 @@ scenario("C10 volumes that pods use are uncertain and missing from the Node's st
 scenario("C11 an attach is merely slow", async (scene) => {
   const { node } = await watchedPair(scene);
   const [volume, done] = [await scene.addVolume(), gate()];
-  scene.attacher.intercept("publish", volume.handle, (call) => done.opened.then(call));
+  // The first call runs out of time, and the second hangs.
+  const calls = [failWith(DEADLINE_EXCEEDED)];
+  scene.attacher.intercept("publish", volume.handle, (call) => calls.pop()?.(call) ?? done.opened.then(call));
 
   const app = await scene.run("StatefulSet", { on: node, volumes: [volume], wait: false });
 

@@ -42,7 +42,7 @@ export async function gather(scene: Scene, model: LabNode, copies: number, store
   for (const track of [tape.volumes, tape.attachments]) await inBatches(all, 16, (copy) => store(scene, track, copy));
   const nameOf = multiplier(model.name);
   // A renewal that fails is a missed heartbeat, and the next one follows.
-  const renew = (copy: number) => void renewLease(lab.cluster, nameOf(copy), Date.now()).catch(() => {});
+  const renew = (copy: number) => void renewLease(lab.cluster, nameOf(copy), 40, Date.now()).catch(() => {});
   scene.defer(rota(copies, DEFAULT_RENEWAL_MS, renew));
   for (const track of [tape.nodes, tape.csiNodes]) await inBatches(all, 16, (copy) => store(scene, track, copy));
   const records = () => lab.cluster.records.all().filter(({ metadata }) => copyOf(metadata.name) > 0);
