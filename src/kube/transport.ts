@@ -71,7 +71,8 @@ export class Transport {
     const secure = this.#connection.server.startsWith("https:");
     const headers = {
       ...(credentials.headers as Record<string, string> | undefined),
-      accept: "application/json",
+      // KubeVirt answers 406 to a subresource call that does not accept */*.
+      accept: "application/json, */*",
       "user-agent": "nodebridge",
       ...(exchange.body === undefined
         ? {}

@@ -22,6 +22,13 @@ describe("connections", () => {
   });
 });
 
+it("accepts */* from a subresource, or KubeVirt answers 406", async () => {
+  const { client } = await scripted((response, { headers }) => {
+    response.writeHead(headers.accept?.includes("*/*") ? 202 : 406).end();
+  });
+  await expect(client.put(NODES, { ...A, subresource: "stop" }, {})).resolves.toBeUndefined();
+});
+
 describe("get", () => {
   it("reads a 404 that names the object as its absence", async () => {
     const { client } = await scripted((response) => json(response, 404, { kind: "Status", details: A }));
