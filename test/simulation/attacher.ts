@@ -105,7 +105,7 @@ export class Attacher {
     const { name, finalizers } = attachment.metadata;
     const nodeId = volume.foreign ? attachment.spec.nodeName : this.#nodeId(attachment);
     if (!nodeId || !api.persistentvolumes.get(volume.name)) return this.#end(attachment, volume, work, "attach", false);
-    if (!finalizers?.length || attachment.metadata.annotations[NODE_ID] !== nodeId) {
+    if (!finalizers?.length || attachment.metadata.annotations?.[NODE_ID] !== nodeId) {
       const metadata = { finalizers: [finalizerOf(volume.driver)], annotations: { [NODE_ID]: nodeId } };
       api.patch(api.volumeattachments, name, { metadata });
     }
