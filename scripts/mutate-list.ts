@@ -71,7 +71,7 @@ export const MUTATIONS: Mutation[] = [
   { name: "R5 KubeVirt: detach a boot disk", edits: [kubevirt("disks")("removable: removable && (known?.removable ?? true) && handles.length === 1", "removable: true")] },
   { name: "R5 vSphere: detach a boot disk", edits: [vsphere("disks")("const removable = !own.includes(disk);", "const removable = true;")] },
   { name: "R5 delete a Node unasked", edits: [death("Date.parse(finished) + policy.deleteNodeAfter - wallMs", "0")] },
-  { name: "R5 KubeVirt: ignore vmSelector", edits: [kubevirt("identity")("if (!first.machine.selected)", "if (false)"), kubevirt("verdict")("if ((vm ?? vmi)?.selected === false)", "if (false)")] },
+  { name: "R5 KubeVirt: ignore vmSelector", edits: [kubevirt("identity")("if (!first.machine.selected)", "if (false)"), kubevirt("verdict")("if ((vm ?? vmi ?? unstarted)?.selected === false)", "if (false)")] },
 
   { name: "R6 act on the caches", edits: [decide('if (suspect && depth !== "fresh")', "if (false)"), turn('? "fresh" : "cached"', '? "cluster" : "cached"')] },
   { name: "R6 act on old evidence", edits: [act("> MAX_EVIDENCE_AGE_MS)", "> Infinity)")] },

@@ -62,6 +62,8 @@ export interface Disk {
   inexact?: boolean;
   /** Why a detach can't work or can't finish now. The loop shows it, and does not call `detach` for this disk. */
   blocked?: Cause;
+  /** Its removal has been asked for. This is what it waits on, which another detach may not hasten. */
+  leaving?: Cause;
 }
 
 export type VmState = "running" | "stopped" | "gone" | "unknown";
@@ -90,6 +92,15 @@ export interface Inspection extends Cause {
   fenceable?: boolean;
   /** With `unknown`: only a settle time or `absenceGrace` has yet to pass, so a manual request should wait for it. */
   settling?: boolean;
+  /**
+   * With `stopped`. `due`: the infrastructure is about to start the VM. `stalled`: it is trying to, and may succeed at
+   * any moment. `owed`: a detach had to cancel such a start, which `powerOn` makes up for.
+   */
+  nextStart?: "due" | "stalled" | "owed";
+  /** With `running`: the guest is booting or shutting down, and has not yet taken long over it. */
+  inTransition?: boolean;
+  /** With `running`: why `powerOff` can't work, and what would. */
+  unstoppable?: Cause;
   /** Replaces the stored memory. On an error, hand back what was given. */
   memory: string | undefined;
   /** Time alone, or something that the watch does not cover, may change the verdict after this long. */
@@ -109,6 +120,8 @@ export interface Inquiry {
   nodeExists: boolean;
   /** An operator has said that this incarnation is off. The verdict stays the provider's own; `blocked` may change. */
   fencedIncarnation?: string;
+  /** A recovery has begun on that word, so the provider may keep it, and not ask about that boot at a later death. */
+  fenceActedOn?: boolean;
 }
 
 export interface WriteGrounds {
@@ -174,7 +187,7 @@ export interface Provider {
   /** Asks for a hard stop. Only a later inspection shows that it happened. */
   powerOff(vm: VmRef, grounds: WriteGrounds): Promise<WriteResult>;
 
-  /** Undoes `powerOff`, restoring what `grounds.proof.memory` holds of how the VM ran. */
+  /** Undoes `powerOff`, or makes a start that is owed, restoring what `grounds.proof.memory` holds of how the VM ran. */
   powerOn(vm: VmRef, grounds: WriteGrounds): Promise<WriteResult>;
 
   /** What the storage back end has to say against these volumes. For reports only: no step waits on it. Never rejects. */

@@ -7,14 +7,12 @@ import { isFinal } from "./model.ts";
 import { DENIED, type Denied } from "./port.ts";
 import { type Doubt, HOST_RECHECK_MS, hostsUnreadable, hostUnreachable, isFenced } from "./proof.ts";
 
-export type SeenHost = Host & { heartbeatAt: number | undefined };
-
 export interface Survey {
   vms: readonly Vm[];
   vmis: readonly Vmi[];
   launchers: readonly Launcher[];
   claimUsers: readonly ClaimUser[];
-  hosts: readonly SeenHost[] | Denied;
+  hosts: readonly Host[] | Denied;
   /** The infra cluster's attachments of the claims in question. */
   attachments: readonly (HostAttachment & { claim: string })[];
 }
@@ -24,31 +22,27 @@ export interface Sought {
   keys: readonly Key[];
   uid: string | undefined;
   claims: readonly string[];
+  /** The UID of its instance that no host has taken. */
+  unstarted: string | undefined;
 }
-
-export interface Moment {
-  now: number;
-  wall: number;
-}
-
-/** KubeVirt's own limit for a host's heartbeat. */
-const UNRESPONSIVE_MS = 300_000;
 
 /** The first thing in the survey that speaks against the VM being off with its disks unused. */
-export function objection(sought: Sought, survey: Survey, trust: Trust, moment: Moment): Doubt | undefined {
+export function objection(sought: Sought, survey: Survey, trust: Trust): Doubt | undefined {
   const hosts = survey.hosts === DENIED ? [] : survey.hosts;
   const fenced = new Set<string | undefined>(hosts.filter((host) => isFenced(host, trust)).map(({ name }) => name));
 
   const found = [...survey.vms, ...survey.vmis].find(
     (object) =>
       keysOf(machineOf(object)).some((key) => sought.keys.includes(key)) ||
-      ("owner" in object && object.owner === sought.uid),
+      ("owner" in object && object.owner === sought.uid && !(object.uid === sought.unstarted && object.unassigned)),
   );
-  if (found) return doubt("VmAppeared", `VM ${found.name} now fits this node.`, "Wait for it to be matched.");
+  if (found)
+    return doubt("VmAppeared", `VM ${found.name} now fits this node.`, "Nothing: it is matched at the next look.");
 
   const vmis = new Map(survey.vmis.map((vmi) => [vmi.uid, vmi]));
   const stray = survey.launchers.find(
-    (pod) => !vmis.has(pod.vmiUid) && pod.compute === "notTerminated" && pod.host && !fenced.has(pod.host),
+    (pod) =>
+      !vmis.has(pod.vmiUid) && pod.compute === "notTerminated" && !pod.temporary && pod.host && !fenced.has(pod.host),
   );
   if (stray) {
     const message = `Launcher pod ${stray.name} on host ${stray.host} has no instance and has not terminated.`;
@@ -57,17 +51,16 @@ export function objection(sought: Sought, survey: Survey, trust: Trust, moment: 
 
   const held = holder(sought, survey, vmis, fenced);
   if (held) return doubt("DiskStillHeld", held, "Find out what is using the claim, and stop it or fence its host.");
-  if (survey.hosts !== DENIED) return silentHost(survey.hosts, trust, moment);
+  if (survey.hosts !== DENIED) return silentHost(survey.hosts, trust);
   return trust.trustAbsence ? undefined : hostsUnreadable("Nothing shows where the VM last ran");
 }
 
-/** With no record of where a VM ran, any host that we can't hear may be running it. */
-export function silentHost(hosts: readonly SeenHost[], trust: Trust, { now, wall }: Moment): Doubt | undefined {
-  const beats = ({ heartbeat = "", heartbeatAt = -Infinity }: SeenHost): boolean =>
-    now - heartbeatAt < UNRESPONSIVE_MS || Math.abs(wall - Date.parse(heartbeat)) < UNRESPONSIVE_MS;
-  const silent = hosts.filter(
-    (host) => host.heartbeat !== undefined && !(host.ready && beats(host)) && !isFenced(host, trust),
-  );
+/**
+ * With no record of where a VM ran, any host that we can't hear may be running it. The kubelet of a Ready one ends a
+ * pod that has left the API. Its KubeVirt heartbeat says nothing, as the last one stays when virt-handler leaves.
+ */
+export function silentHost(hosts: readonly Host[], trust: Trust): Doubt | undefined {
+  const silent = hosts.filter((host) => host.heartbeat !== undefined && !host.ready && !isFenced(host, trust));
   const [first] = silent;
   if (!first) return undefined;
   const names = silent.map(({ name }) => name);

@@ -1,6 +1,8 @@
 /** Which disks a VM holds, and what would take one away. Pure. */
 import type { Cause, Disk } from "../../src/provider.ts";
-import { isFinal, type Plug, type RunStrategy, type Vm, type Vmi } from "./model.ts";
+import { isFinal, type Plug, type RunStrategy, type Vmi } from "./model.ts";
+import { instanceOf, lagsBehind, startDue } from "./next-start.ts";
+import { taintCommand } from "./proof.ts";
 import type { Sight, Verdict } from "./verdict.ts";
 
 /** Under the others KubeVirt deletes a final VMI itself, and a RerunOnFailure VM restarts only if it does. */
@@ -11,7 +13,8 @@ export interface DetachPlan {
   clear: string[];
   /**
    * How to be rid of a final VMI that holds a disk. Deleting one under Once boots the VM again, even just after a
-   * halt that the controller has yet to see, so there we only halt, and the controller deletes it.
+   * halt that the controller has yet to see, so there we only halt, and the controller deletes it. One that
+   * waits for a host is deleted under any strategy, once the controller would build the next without the disk.
    */
   instance?: "delete" | "halt";
   /** To hot-unplug from a running VMI. */
@@ -20,7 +23,7 @@ export interface DetachPlan {
 
 /** `dead`: proven so, or confirmed by an operator. */
 export function disksOf(sight: Sight, verdict: Verdict, dead: boolean): Disk[] {
-  const { vm, vmi } = sight;
+  const [vm, vmi] = [sight.vm, instanceOf(sight)];
   const disks = new Map<string, Disk>();
   for (const { name, claim, removable } of [vm?.plugs, vm?.adding, vmi?.plugs, vmi?.unplugging].flatMap(orNone)) {
     const known = disks.get(name);
@@ -30,17 +33,14 @@ export function disksOf(sight: Sight, verdict: Verdict, dead: boolean): Disk[] {
   }
   return [...disks.values()].map((disk) => {
     const blocked = disk.removable ? blockOn(disk.id, sight, verdict, dead) : undefined;
-    return blocked ? { ...disk, blocked } : disk;
+    const leaving = verdict.state === "running" ? leavingOn(disk.id, sight) : undefined;
+    return { ...disk, ...(blocked && { blocked }), ...(leaving && { leaving }) };
   });
 }
 
 /** Only what has not been asked for already, so that a repeated detach writes nothing. */
-export function planDetach(
-  vm: Vm | undefined,
-  vmi: Vmi | undefined,
-  ids: readonly string[],
-  dead: boolean,
-): DetachPlan {
+export function planDetach(sight: Sight, ids: readonly string[], dead: boolean): DetachPlan {
+  const [vm, vmi] = [sight.vm, instanceOf(sight)];
   // KubeVirt would put a disk with a pending add request straight back.
   const settled = ids.filter((id) => !has(vm?.adding, id) && (dead || !vm?.removing.includes(id)));
   const plan: DetachPlan = {
@@ -49,14 +49,19 @@ export function planDetach(
   };
   // A final VMI also makes KubeVirt fail on a pending add request for ever.
   const held = ids.some((id) => inInstance(vmi, id) || has(vm?.adding, id));
-  if (dead && held && vm && vmi && isFinal(vmi) && !vmi.deleting && KEEPS_FINAL_INSTANCE.includes(vm.runStrategy)) {
+  if (!dead || !held || !vm || !vmi || vmi.deleting) return plan;
+  if (isFinal(vmi) && KEEPS_FINAL_INSTANCE.includes(vm.runStrategy)) {
     plan.instance = vm.runStrategy === "Once" ? "halt" : "delete";
   }
+  // A request to remove a volume fails for as long as such an instance exists, so it counts as done.
+  const cleared = plan.clear.every((id) => vm.removing.includes(id)) && !lagsBehind(vm);
+  if (sight.unstarted && !isFinal(vmi) && cleared) plan.instance = "delete";
   return plan;
 }
 
 function blockOn(id: string, sight: Sight, verdict: Verdict, dead: boolean): Cause | undefined {
-  const { label, vm, vmi, launchers } = sight;
+  const { label, target, vm, launchers } = sight;
+  const vmi = instanceOf(sight);
   if (!dead && verdict.state === "unknown") return cause(verdict.reason, verdict.message, verdict.remedy);
   if (!dead) {
     if (has(vm?.adding, id)) return cause("AttachPending", `KubeVirt is still adding it to VM ${label}.`, "Wait.");
@@ -64,21 +69,36 @@ function blockOn(id: string, sight: Sight, verdict: Verdict, dead: boolean): Cau
     return cause("VmBusy", verdict.message, "Wait until the VM is simply running, or stopped.");
   }
 
-  const plan = planDetach(vm, vmi, [id], true);
+  const plan = planDetach(sight, [id], true);
   if (!vmi || plan.clear.length > 0 || plan.instance) return undefined;
-  const pod = launchers.find(({ vmiUid, compute }) => vmiUid === vmi.uid && compute === "notTerminated");
+  if (sight.unstarted && vm && !vmi.deleting && !isFinal(vmi)) return startDue(sight);
+  const own = launchers.filter(({ vmiUid, compute }) => vmiUid === vmi.uid && compute === "notTerminated");
+  const pod = own.find(({ host }) => host !== undefined && host === vmi.host);
   if (pod) {
     return cause(
       "InstanceLingers",
       `The instance of VM ${label} lists the disk for as long as launcher pod ${pod.name} exists.`,
-      `In the infra cluster, taint the fenced host ${pod.host} with ` +
-        `node.kubernetes.io/out-of-service=nodeshutdown:NoExecute, or force-delete that pod.`,
+      `Have Kubernetes remove the fenced host's pods. In the infra cluster: ${taintCommand(pod.host)}.`,
     );
   }
   if (vm || vmi.deleting) return undefined;
   // With no VirtualMachine, the instance is the only record of how the machine was built.
-  const remedy = `In the infra cluster, delete VirtualMachineInstance ${label}.`;
-  return cause("InstanceWithoutVm", `The finished instance ${label} lists the disk, and has no VM.`, remedy);
+  const remedy = `In the infra cluster: \`kubectl delete vmi ${target}\`.`;
+  return cause("InstanceWithoutVm", `Instance ${label} runs no guest, but lists the disk and has no VM.`, remedy);
+}
+
+function leavingOn(id: string, { label, target, vm, vmi }: Sight): Cause | undefined {
+  if (!vmi || has(vm?.plugs, id) || has(vm?.adding, id)) return undefined;
+  const restart = vm ? `virtctl restart ${target}` : `kubectl delete vmi ${target}`;
+  const remedy = `It leaves with this instance. Drain the node, then in the infra cluster: \`${restart}\`.`;
+  if (has(vmi.plugs, id)) {
+    const message = `VM ${label} has updateVolumesStrategy Migration, so its instance keeps a disk that has left the spec.`;
+    return vm?.unmirrored ? cause("UnplugPending", message, remedy) : undefined;
+  }
+  const pod = vmi.unplugging.find(({ name }) => name === id)?.pod;
+  const until = pod === undefined ? "its attachment pod" : `attachment pod ${pod}`;
+  const message = `The disk has left the spec of instance ${label}, but stays until the guest lets go of it and ${until} has gone.`;
+  return cause("UnplugPending", message, remedy);
 }
 
 function inInstance(vmi: Vmi | undefined, id: string): boolean {

@@ -1,6 +1,7 @@
 /** Puts one inspection together: recall, look, judge, remember. */
 import {
   type Cause,
+  type Disk,
   type Inquiry,
   type Inspection,
   NO_POSITIVE_CONTROL,
@@ -15,6 +16,9 @@ import { type Subject, subjectOf } from "./identity.ts";
 import { type Ledger, toRemember } from "./ledger.ts";
 import { readMemory, writeMemory } from "./memory.ts";
 import type { RunStrategy } from "./model.ts";
+import { instanceOf, isSynced, mayBuildFromOldSpec, nextStartOf, startDue } from "./next-start.ts";
+import { DENIED } from "./port.ts";
+import { CONFIRM_FENCED } from "./proof.ts";
 import type { Looker } from "./sight.ts";
 import type { Surveyor } from "./surveyor.ts";
 import { judge, type Judged, judgeProcesses, type Sight, type Verdict } from "./verdict.ts";
@@ -76,6 +80,7 @@ export async function examine(parts: Parts, ref: VmRef, subject: Subject, inquir
   const name = clip(ref.name, 253);
   const sight = inquiry.fresh ? await looker.fresh(subject, name) : looker.cached(subject, name);
 
+  lapse(sight);
   const judged = judgeProcesses(sight, trust);
   if (inquiry.fresh || watcher.current) keepProof(judged);
   const served = stored?.absent === true;
@@ -86,6 +91,7 @@ export async function examine(parts: Parts, ref: VmRef, subject: Subject, inquir
   const down = verdict.state === "stopped" || verdict.state === "gone";
   if (inquiry.fresh && down && !sight.vmi && sight.last?.processes.length) sight.last.vetted = true;
   const { awaits, ...shown } = verdict;
+  shown.remedy = shown.remedy.replace(CONFIRM_FENCED, () => CONFIRM_FENCED.replace(/VM`$/, () => `${name}\``));
   watcher.awaitHeartbeat(ref.id, awaits);
   if (sight.vm?.selected && inquiry.volumes[0]) surveyor.noteVolume(inquiry.volumes[0]);
 
@@ -99,12 +105,21 @@ export async function examine(parts: Parts, ref: VmRef, subject: Subject, inquir
   if (verdict.reason === "OutsideSelector")
     return { inspection: { ...inspection, incarnation: NEVER_SEEN }, sight, runStrategy };
 
+  if (confirmed && inquiry.fenceActedOn && inquiry.fresh) vouch(judged);
+  const dead = confirmed || down;
+  if (dead) inspection.nextStart = nextStartOf(sight);
   const absent = !sight.vmi && (surveyor.served(ref.id) ?? served);
   const boots = subject.seen ? toRemember(sight.boots) : [];
   inspection.memory = writeMemory({ vm: ref.id, boots, runStrategy, absent: absent || undefined });
   if (verdict.reason !== NO_POSITIVE_CONTROL) {
-    const disks = disksOf(sight, verdict, confirmed || down);
+    const disks = disksOf(sight, { ...verdict, ...shown }, dead);
     inspection.disks = disks;
+    const carried =
+      verdict.state !== "unknown" || confirmed ? carriedDisks(ledger, sight, inquiry, disks, dead) : undefined;
+    if (carried) {
+      disks.push(...carried);
+      inspection.partial = true;
+    }
     if (!confirmed && mayHoldMore(sight, verdict, judged)) {
       const listed = new Set(disks.flatMap(({ handles }) => handles));
       inspection.partial = true;
@@ -112,6 +127,38 @@ export async function examine(parts: Parts, ref: VmRef, subject: Subject, inquir
     }
   }
   return { inspection, sight, runStrategy };
+}
+
+/** The asked-for volumes that no object lists, but that the next instance may have. Undefined if it can have none. */
+function carriedDisks(
+  ledger: Ledger,
+  sight: Sight,
+  { volumes }: Inquiry,
+  listed: Disk[],
+  dead: boolean,
+): Disk[] | undefined {
+  const { vm } = sight;
+  if (vm && isSynced(vm, instanceOf(sight))) ledger.noteSynced(vm);
+  if (!vm || !mayBuildFromOldSpec(sight, dead)) return undefined;
+  const unlisted = (claim: string): boolean => !listed.some(({ handles }) => handles.includes(claim));
+  const known = ledger.carried(vm)?.claims.filter(unlisted);
+  if (known?.length === 0) return undefined;
+  const claims = known ?? [...new Set(volumes.map(({ handle }) => handle))].filter(unlisted);
+  return claims.map((claim) => ({ id: claim, handles: [claim], removable: true, blocked: startDue(sight) }));
+}
+
+/** A pod that is still in the API can show its own end, so only one that has gone needs the operator's word kept. */
+function vouch(judged: readonly Judged[]): void {
+  for (const { process, pod, standing } of judged) if (!standing.ended && !pod) process.vouched = true;
+}
+
+/** R10: a host that is heard from can prove the end itself. And whoever halts a VM wants no start made up for. */
+function lapse({ boots, vm, newest, ...sight }: Sight): void {
+  for (const process of boots.flatMap(({ processes }) => processes).filter(({ vouched }) => vouched)) {
+    const host = sight.host(process.host);
+    if (host !== DENIED && host?.ready) process.vouched = false;
+  }
+  if (newest?.cancelled && vm?.runStrategy === "Halted") newest.cancelled = false;
 }
 
 /** A fenced host's pod may outlast the declaration, so that proof is kept only once the pod has gone. */

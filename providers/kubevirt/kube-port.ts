@@ -9,7 +9,7 @@ import type { ProviderContext } from "../../src/provider.ts";
 import { sleep } from "../../src/support/clock.ts";
 import { ConfigError, messageOf } from "../../src/support/errors.ts";
 import type { ClaimUser, Host, HostAttachment, Launcher, Vm, Vmi } from "./model.ts";
-import { type Caches, DENIED, type Denied, type Port, type VmEdit, type WatchHealth } from "./port.ts";
+import { type Caches, DENIED, type Denied, type Port, type VmEdit, type WatchHealth, type WriteKind } from "./port.ts";
 import type { Selector } from "../../src/kube/selector.ts";
 import { CREATED_BY_LABEL, isLauncher, LAUNCHER_LABEL, layoutOf } from "./slim.ts";
 import type { RawNode, RawPod, RawVm, RawVmi } from "./slim.ts";
@@ -27,6 +27,8 @@ const DATA_VOLUMES = { apiVersion: "cdi.kubevirt.io/v1beta1", plural: "datavolum
 const ATTACHMENTS = { apiVersion: "storage.k8s.io/v1", plural: "volumeattachments" };
 /** Reading hosts is optional, so a refusal is an answer, and asking often would only fill the audit log. */
 const ASK_FOR_HOSTS_AGAIN_MS = 300_000;
+/** One character longer than any object's name can be. */
+const NO_SUCH_NAME = "nodebridge-check-".padEnd(254, "x");
 
 interface RawAttachment extends KubeObject {
   spec: { nodeName: string; source: { persistentVolumeName?: string } };
@@ -198,12 +200,41 @@ export class KubePort implements Port {
     }
   }
 
+  async removeVolume(name: string, volume: string, guard: () => void): Promise<void> {
+    await this.#client.put(VM_CALLS, this.#at(name, "removevolume"), { name: volume }, { guard });
+  }
+
   async stop(name: string, guard: () => void): Promise<void> {
     await this.#client.put(VM_CALLS, this.#at(name, "stop"), { gracePeriod: 0 }, { guard });
   }
 
   async start(name: string, guard: () => void): Promise<void> {
     await this.#client.put(VM_CALLS, this.#at(name, "start"), {}, { guard });
+  }
+
+  async tryWrite(kind: WriteKind, vm: Vm | undefined): Promise<void> {
+    const [name, guard] = [NO_SUCH_NAME, (): void => {}];
+    // Admission sees only a write to an object that exists. This one is both empty and a dry run.
+    const patched = vm?.name ?? name;
+    const empty = [{ op: "test", path: "/metadata/name", value: patched }];
+    const writes: Record<WriteKind, () => Promise<unknown>> = {
+      patch: () => this.#client.patch(VMS, this.#at(patched), empty, { dryRun: true }),
+      deleteVmi: () => this.#client.delete(VMIS, this.#at(name), { preconditions: { uid: name } }),
+      removeVolume: () => this.removeVolume(name, name, guard),
+      unplug: () => this.unplug(name, name, guard),
+      stop: () => this.stop(name, guard),
+      start: () => this.start(name, guard),
+    };
+    try {
+      await writes[kind]();
+    } catch (error) {
+      if (!(error instanceof KubeError)) throw error;
+      // A 404 that names no object comes from a server that does not serve the call.
+      if (error.kind === "notFound" && error.objectName === (kind === "patch" ? patched : name)) return;
+      throw new KubeError(error.kind, error.message.replaceAll(name, "NO-SUCH-VM"), error.status);
+    }
+    if (kind === "patch" && vm) return;
+    throw new KubeError("malformed", "A write to a VM that can't exist was accepted, so KubeVirt did not answer it");
   }
 
   missingAccess(wanted: readonly Access[]): Promise<Access[]> {

@@ -7,6 +7,7 @@ import type { Clock } from "../../src/support/clock.ts";
 import { UID } from "./identity.ts";
 import type { Ending, Memory } from "./memory.ts";
 import { type Host, isFinal, type Launcher, type RunStrategy, type Vm, type Vmi } from "./model.ts";
+import { type Carried, carriedAfter } from "./next-start.ts";
 
 /** One qemu, in one launcher pod. A boot has several when it has migrated. */
 export interface Process {
@@ -19,8 +20,18 @@ export interface Process {
   shown?: Launcher["compute"];
   /** When we first missed its pod, or saw that the kubelet had lost the container. */
   missedAt?: number;
+  /** When we saw `compute` terminated. */
+  endedAt?: number;
   /** When we first saw its pod being deleted. */
   deletingAt?: number;
+  /** `pending`: we saw its pod before `compute` began, and no sign of a start since. */
+  stage?: "pending" | "started";
+  /** The VMI has listed its pod in `activePods`. */
+  listed?: true;
+  /** It ran no qemu, and never will. */
+  unused?: true;
+  /** An operator has said that it is off. That counts once a later boot has followed. False: the word has lapsed. */
+  vouched?: boolean;
 }
 
 /** One VMI. */
@@ -38,12 +49,19 @@ export interface Boot {
   moved?: true;
   /** We missed its end, but have since proven it with no host silent. */
   vetted?: true;
+  /** It ended before it was handed to a host, so it says nothing of where the VM last ran. */
+  unused?: true;
+  /** We deleted it while it waited for a host. False once that no longer calls for a start. */
+  cancelled?: boolean;
+  /** When we first saw it on its way to Running, and on its way out. */
+  startingAt?: number;
+  endingAt?: number;
 }
 
 interface Trail {
   boots: Boot[];
   /** The newest state that we have seen of the VM of this name. */
-  vm?: { uid: string; version: string; runStrategy: RunStrategy | undefined };
+  vm?: { uid: string; version: string; runStrategy: RunStrategy | undefined; carried: Carried | undefined; at: number };
   touchedAt: number;
 }
 
@@ -94,11 +112,31 @@ export class Ledger {
     return this.#heartbeats.get(host)?.steadySince;
   }
 
-  noteVm({ name, uid, version, runStrategy }: Vm): void {
+  noteVm(vm: Vm): void {
+    const { name, uid, version, runStrategy } = vm;
     const trail = this.#trail(name);
     if (trail.vm && !isNewer(version, trail.vm.version)) return;
-    const earlier = trail.vm?.uid === uid ? trail.vm.runStrategy : undefined;
-    trail.vm = { uid, version, runStrategy: runStrategy === "Halted" ? earlier : runStrategy };
+    const earlier = trail.vm?.uid === uid ? trail.vm : undefined;
+    const carried = carriedAfter(earlier?.carried, vm);
+    trail.vm = {
+      uid,
+      version,
+      runStrategy: runStrategy === "Halted" ? earlier?.runStrategy : runStrategy,
+      carried,
+      at: this.#clock.now(),
+    };
+  }
+
+  /** Only for this very state of the VM: a later one may owe its shorter list to an instance that was not read. */
+  carried({ name, version }: Vm): Carried | undefined {
+    const known = this.vm(name);
+    return known?.version === version ? known.carried : undefined;
+  }
+
+  /** KubeVirt has shown that it builds instances from this state of the VM, or a later one. */
+  noteSynced(vm: Vm): void {
+    const known = this.vm(vm.name);
+    if (known?.version === vm.version) known.carried = carriedAfter({ generation: vm.generation, claims: [] }, vm);
   }
 
   noteVmi(vmi: Vmi): void {
@@ -112,18 +150,43 @@ export class Ledger {
     const graceSeconds = vmi.graceSeconds + LAUNCHER_EXTRA_GRACE_SECONDS;
     for (const { uid, host } of vmi.pods) if (host !== undefined) processOf(boot, { uid, host, graceSeconds });
     if (vmi.host !== undefined) processOf(boot, { uid: "", host: vmi.host, graceSeconds });
+    this.#noteUse(boot, vmi);
+    if (vmi.deleting || isFinal(vmi)) boot.endingAt ??= this.#clock.now();
+    else if (vmi.phase !== "Running") boot.startingAt ??= this.#clock.now();
     if (boot.order === "0") this.#place(vmi.name, boot, vmi.version);
   }
 
-  noteLauncher({ uid, host, graceSeconds, vmiName, vmiUid, compute, deleting }: Launcher): void {
+  /**
+   * A pod gets a qemu only after the VMI has named its host. So one that we saw pending is unused if the VMI does not
+   * name that host in a state that comes after its last chance to: one that has dropped the pod, or is the end.
+   */
+  #noteUse(boot: Boot, vmi: Vmi): void {
+    const over = isFinal(vmi) || (vmi.unassigned === true && vmi.deleting);
+    for (const process of boot.processes.filter(({ unused }) => !unused)) {
+      const listed = vmi.pods.some(({ uid }) => uid === process.uid);
+      if (process.host === vmi.host || process.host === vmi.targetHost) process.stage = "started";
+      if (process.stage === "pending" && (over || (process.listed && !listed))) markUnused(process);
+      if (listed) process.listed = true;
+    }
+    if (over && vmi.unassigned && !hasStarted(boot)) boot.unused = true;
+  }
+
+  noteLauncher(pod: Launcher): void {
+    const { uid, host, graceSeconds, vmiName, vmiUid, compute, deleting } = pod;
     // A pod that no host has taken has run nothing.
     if (host === undefined || !UID.test(vmiUid)) return;
-    const process = processOf(this.#boot(vmiName, vmiUid), { uid, host, graceSeconds });
+    const boot = this.#boot(vmiName, vmiUid);
+    const process = processOf(boot, { uid, host, graceSeconds });
+    if (pod.temporary) return markUnused(process);
+    if (pod.pending) process.stage ??= "pending";
+    else if (compute !== "lost") process.stage = "started";
+    if (process.stage === "started") process.unused = undefined;
+    else if (process.unused || (boot.unused && boot.version !== undefined)) return markUnused(process);
     process.graceSeconds = Math.max(process.graceSeconds, graceSeconds);
     if (deleting) process.deletingAt ??= this.#clock.now();
     if (process.shown === "terminated") return;
     process.shown = compute;
-    if (compute === "terminated") process.ended = "terminated";
+    if (compute === "terminated") [process.ended, process.endedAt] = ["terminated", this.#clock.now()];
     else if (compute === "lost") process.missedAt ??= this.#clock.now();
     else process.missedAt = process.ended = undefined;
   }
@@ -154,10 +217,15 @@ export class Ledger {
       if ((boot.owner ??= owner) !== owner) boot.adopter ??= owner;
       boot.finished ??= stored.finished;
       if (boot.version === undefined) boot.moved ??= stored.moved;
-      for (const { ended, ...known } of stored.processes) {
+      if (boot.version === undefined) boot.unused ??= stored.unused;
+      boot.cancelled ??= stored.cancelled;
+      for (const { ended, unused, vouched, ...known } of stored.processes) {
         const process = processOf(boot, known);
         const stillThere = process.shown === "notTerminated" && process.missedAt === undefined;
-        if (process.uid === known.uid && !stillThere) process.ended ??= ended;
+        if (process.uid !== known.uid || stillThere) continue;
+        process.ended ??= ended;
+        process.vouched ??= vouched;
+        if (unused && process.stage !== "started") markUnused(process);
       }
       // Taking the stored order keeps the memory's text the same from one leader to the next.
       if (boot.order !== stored.order) this.#place(name, boot, stored.order);
@@ -181,7 +249,8 @@ export class Ledger {
     let boot = trail.boots.find((each) => each.uid === uid);
     if (!boot) {
       boot = { uid, order: "0", processes: [] };
-      const surplus = trail.boots.filter(isOver).slice(0, -ENDED_KEPT);
+      const ran = lastThatRan(trail.boots);
+      const surplus = trail.boots.filter((each) => isOver(each) && each !== ran).slice(0, -ENDED_KEPT);
       trail.boots = [boot, ...trail.boots.filter((each) => !surplus.includes(each))];
     }
     return boot;
@@ -197,16 +266,25 @@ export class Ledger {
 export function toRemember(boots: readonly Boot[]): Memory["boots"] {
   const owned = boots.filter((boot) => boot.owner !== undefined);
   return owned
-    .filter((boot) => boot === owned.at(-1) || !isOver(boot))
-    .map(({ uid, order, processes, finished, moved }) => ({
+    .filter((boot) => boot === owned.at(-1) || boot === lastThatRan(owned) || !isOver(boot))
+    .map(({ uid, order, processes, finished, moved, unused, cancelled }) => ({
       uid,
       order,
       processes: processes
         .filter((process) => !process.ended || processes.slice(-ENDED_KEPT).includes(process))
-        .map(({ uid, host, graceSeconds, ended }) => ({ uid, host, graceSeconds, ended }))
+        .map(({ uid, host, graceSeconds, ended, unused, vouched }) => ({
+          uid,
+          host,
+          graceSeconds,
+          ended,
+          unused,
+          vouched: vouched || undefined,
+        }))
         .sort((a, b) => (a.uid + a.host < b.uid + b.host ? -1 : 1)),
       finished,
       moved,
+      unused,
+      cancelled: cancelled || undefined,
     }));
 }
 
@@ -214,12 +292,27 @@ export function belongsTo(boot: Boot, owner: string | undefined): boolean {
   return owner !== undefined && (boot.owner === owner || boot.adopter === owner);
 }
 
+export function hasStarted(boot: Boot): boolean {
+  return boot.processes.some(({ stage, unused }) => stage === "started" && !unused);
+}
+
+function lastThatRan(boots: readonly Boot[]): Boot | undefined {
+  return boots.findLast((boot) => boot.processes.some(({ stage, unused }) => stage !== "pending" && !unused));
+}
+
+function markUnused(process: Process): void {
+  process.unused = true;
+  process.ended = "terminated";
+}
+
 function isOver(boot: Boot): boolean {
   return boot.processes.every((process) => process.ended);
 }
 
 function processOf(boot: Boot, known: Pick<Process, "uid" | "host" | "graceSeconds">): Process {
-  const same = boot.processes.find(({ uid, host }) => (known.uid === "" ? host === known.host : uid === known.uid));
+  const same = boot.processes.find(({ uid, host, unused }) =>
+    known.uid === "" ? host === known.host && !unused : uid === known.uid,
+  );
   if (same) return same;
   const added = { ...known };
   boot.processes = [...boot.processes.filter(({ uid, host }) => uid !== "" || host !== known.host), added];

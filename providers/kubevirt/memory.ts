@@ -12,6 +12,10 @@ const process = z.object({
   host: z.string().refine(isName),
   graceSeconds: z.number().int().nonnegative(),
   ended: z.enum(["terminated", "reaped", "fenced", "trusted"]).optional(),
+  /** It ran no qemu. `ended` then says terminated, which a release that lacks this field can read. */
+  unused: z.literal(true).optional(),
+  /** An operator has said that it is off. */
+  vouched: z.literal(true).optional(),
 });
 
 const boot = z.object({
@@ -23,12 +27,16 @@ const boot = z.object({
   /** We saw the VMI final, so `processes` is complete. */
   finished: z.literal(true).optional(),
   moved: z.literal(true).optional(),
+  /** It ended before it was handed to a host. */
+  unused: z.literal(true).optional(),
+  /** We deleted it while it waited for a host. */
+  cancelled: z.literal(true).optional(),
 });
 
 const memory = z.object({
   /** The id of the VM that this is about. */
   vm: z.string(),
-  /** Oldest first: each boot that is not yet proven over, and the last one. */
+  /** Oldest first: each boot that is not yet proven over, the last one that ran, and the last one. */
   boots: z.array(boot),
   /** The last one other than Halted. */
   runStrategy: z.enum(RUN_STRATEGIES).optional(),

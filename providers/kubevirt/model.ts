@@ -20,6 +20,13 @@ export interface Vm extends Versioned {
   /** In lower case. */
   firmwareUuid: string;
   runStrategy: RunStrategy;
+  generation?: number;
+  /** The last generation that KubeVirt's controller has acted on. It says so only while the VM has an instance. */
+  syncedGeneration?: number;
+  /** The last run strategy that the controller has acted on. Older releases don't say. */
+  syncedStrategy?: RunStrategy;
+  /** `updateVolumesStrategy: Migration`, under which a running instance does not follow the spec's volumes. */
+  unmirrored?: boolean;
   plugs: readonly Plug[];
   /** From `status.volumeRequests`, which only legacy hot-plug fills. */
   adding: readonly Plug[];
@@ -43,12 +50,18 @@ export interface Vmi extends Versioned {
   /** It takes part in a migration between clusters or namespaces. */
   moved: boolean;
   host: string | undefined;
+  /** The host that its latest migration was handed to. */
+  targetHost?: string;
+  /** It has not been handed to a host's virt-handler, which alone starts qemu. It may have failed before that. */
+  unassigned?: boolean;
+  /** KubeVirt's reason why it gets no further, such as `Unschedulable`. */
+  stalled?: string;
   graceSeconds: number;
   /** From `status.activePods`. */
   pods: readonly { uid: string; host: string | undefined }[];
   plugs: readonly Plug[];
-  /** Out of the spec, but still in `status.volumeStatus`. */
-  unplugging: readonly Plug[];
+  /** Out of the spec, but still in `status.volumeStatus`, where `pod` is its attachment pod. */
+  unplugging: readonly (Plug & { pod?: string })[];
 }
 
 export interface Launcher extends Versioned {
@@ -57,6 +70,12 @@ export interface Launcher extends Versioned {
   host: string | undefined;
   /** `lost` is the kubelet's placeholder for a container that it can no longer find. */
   compute: "terminated" | "lost" | "notTerminated";
+  /** No start of `compute` has been reported. */
+  pending?: boolean;
+  /** The kubelet reports `compute` running but not ready. A host that has gone silent reports no such thing. */
+  failsProbe?: boolean;
+  /** It only gives first-consumer storage a host to bind to, and has no qemu. */
+  temporary?: boolean;
   deleting: boolean;
   graceSeconds: number;
 }

@@ -20,6 +20,8 @@ export interface WatchHealth {
   hosts: boolean;
 }
 
+export type WriteKind = "patch" | "deleteVmi" | "removeVolume" | "unplug" | "stop" | "start";
+
 export interface VmEdit {
   removeVolumes?: readonly string[];
   runStrategy?: RunStrategy;
@@ -57,10 +59,14 @@ export interface Port {
   deleteVmi(vmi: Vmi, guard: () => void): Promise<void>;
   /** Hot-unplugs from the running VMI. `mirrored`: hot-plug is declarative, so the VMI follows its VM's spec. */
   unplug(name: string, volume: string, guard: () => void): Promise<"accepted" | "mirrored">;
+  /** Asks KubeVirt to take a volume out of the VM and its instance. It takes no precondition. */
+  removeVolume(name: string, volume: string, guard: () => void): Promise<void>;
   /** With no grace period. */
   stop(name: string, guard: () => void): Promise<void>;
   start(name: string, guard: () => void): Promise<void>;
 
+  /** Sends a write that can change nothing, and fails if it is refused. Only a patch is aimed at `vm`. */
+  tryWrite(kind: WriteKind, vm: Vm | undefined): Promise<void>;
   missingAccess(wanted: readonly Access[]): Promise<Access[]>;
   reload(): Promise<void>;
   close(): void;

@@ -23,6 +23,21 @@ export type Standing = { ended: Ending; evidence: string } | { ended?: undefined
 const READY_LAG_MS = 60_000;
 /** Where the account may get hosts but not watch them, only another read shows a change. */
 export const HOST_RECHECK_MS = 15_000;
+/** KubeVirt's own limit for a host's heartbeat. */
+const UNRESPONSIVE_MS = 300_000;
+
+/** A remedy that starts with "Nothing" raises no warning. */
+export const NOT_YET = "Nothing yet: this usually passes by itself.";
+/** The inspector puts the VM's name in. */
+export const CONFIRM_FENCED = "`nodebridge recover NODE --confirm-fenced VM`";
+
+interface When {
+  now: number;
+  /** When its VMI began to end. */
+  endingAt: number | undefined;
+  /** A later boot has followed its own. */
+  superseded: boolean;
+}
 
 const EVIDENCE: Record<Ending, (host: string) => string> = {
   terminated: (host) => `The kubelet of host ${host} reported the launcher's compute container terminated.`,
@@ -36,7 +51,7 @@ export function standingOf(
   pod: Launcher | undefined,
   host: HostSight,
   trust: Trust,
-  now: number,
+  { now, endingAt, superseded }: When,
 ): Standing {
   const name = process.host;
   const ended = (how: Ending): Standing => ({ ended: how, evidence: EVIDENCE[how](name) });
@@ -45,14 +60,17 @@ export function standingOf(
   if (pod?.compute === "terminated") return ended("terminated");
   if (process.ended && !present) return ended(process.ended);
   if (isFenced(host, trust)) return ended("fenced");
+  if (process.vouched && superseded && !present) return ended("fenced");
   if (host !== DENIED && !host?.ready) return { doubt: hostUnreachable(name, host) };
   if (present) {
+    const left = (process.deletingAt ?? endingAt ?? -Infinity) + process.graceSeconds * 1000 - now;
     const doubt = {
       reason: "LauncherNotTerminated",
       message: `Launcher pod ${pod.name} on host ${name} has not reported its compute container terminated.`,
-      remedy: `Wait for it. If it hangs, look for its qemu process on host ${name}; do not force-delete the pod.`,
+      remedy: `It has outlasted its grace period. Look for its qemu process on host ${name}; do not force-delete the pod.`,
+      fenceable: host === DENIED,
     };
-    return { doubt: { ...doubt, fenceable: host === DENIED } };
+    return { doubt: left > 0 ? { ...doubt, remedy: NOT_YET, settling: true, recheckInMs: left } : doubt };
   }
 
   const missedAt = process.missedAt ?? now;
@@ -70,28 +88,39 @@ export function standingOf(
   if (host.heartbeatAt !== undefined && host.heartbeatAt >= waitedAt) return ended("reaped");
   const doubt = {
     reason: "AwaitingHost",
-    settling: true,
     message: `The launcher pod on host ${name} went without showing that qemu ended.`,
-    remedy: `Wait for the pod's grace period and for the next KubeVirt heartbeat of host ${name}: up to about three minutes.`,
+    recheckInMs: Math.min(left > 0 ? left : Infinity, HOST_RECHECK_MS),
+    awaits: [name],
   };
-  return { doubt: { ...doubt, recheckInMs: Math.min(left > 0 ? left : Infinity, HOST_RECHECK_MS), awaits: [name] } };
+  if (now - waitedAt < UNRESPONSIVE_MS) {
+    const remedy = `Nothing yet: the pod's grace period and the next KubeVirt heartbeat of host ${name} take about three minutes.`;
+    return { doubt: { ...doubt, remedy, settling: true } };
+  }
+  const remedy = `Get virt-handler to run on host ${name}. Or make sure that this qemu is off, then run ${CONFIRM_FENCED}.`;
+  return { doubt: { ...doubt, remedy, fenceable: true } };
 }
 
 /** A host that is Ready contradicts whoever says that it is off. */
-export function isFenced(host: HostSight, trust: Trust): boolean {
+export function isFenced(host: Host | undefined | Denied, trust: Trust): boolean {
   if (host === undefined || host === DENIED || host.ready) return false;
   return host.declaredFenced || (trust.trustHostTaint && host.outOfService);
 }
 
-export function hostUnreachable(name: string, host: Host | undefined): Doubt {
+/** Makes Kubernetes remove a fenced host's pods. */
+export function taintCommand(host: string | undefined): string {
+  return `\`kubectl taint --overwrite node ${host} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute\``;
+}
+
+export function hostUnreachable(name: string, host: Host | undefined, fenceable = true): Doubt {
+  const orConfirm = fenceable ? `, or run ${CONFIRM_FENCED}` : "";
   const declare = `kubectl annotate --overwrite node ${name} ${FENCED_ANNOTATION}=${host?.bootId ?? "BOOT-ID"}`;
   return {
     reason: "HostUnreachable",
     message: `Host ${name} ${host ? "is not Ready" : "has no Node any more"}, so the VM may still be running on it.`,
     remedy: host
-      ? `Bring the host back. Or power it off and say so in the infra cluster (${declare}), or use --confirm-fenced.`
-      : "Make sure that the host is powered off, then use --confirm-fenced.",
-    fenceable: true,
+      ? `Bring the host back. Or power it off and say so in the infra cluster (${declare})${orConfirm}.`
+      : `Make sure that the host is powered off, then run ${CONFIRM_FENCED}. Once is enough for that boot.`,
+    fenceable,
     recheckInMs: HOST_RECHECK_MS,
   };
 }
@@ -102,7 +131,7 @@ export function hostsUnreadable(seen: string): Doubt {
     message: `${seen}. This account may not read hosts, and a forced deletion on a cut-off host looks the same.`,
     remedy:
       "Grant get, list and watch on nodes in the infra cluster. Or set trustAbsence, if pods there are " +
-      "force-deleted only after fencing. Or make sure that the VM is off, and use --confirm-fenced.",
+      `force-deleted only after fencing. Or make sure that the VM is off, then run ${CONFIRM_FENCED}.`,
     fenceable: true,
   };
 }
@@ -111,7 +140,7 @@ export function absenceUnconfirmed(seen: string, recheckInMs: number): Doubt {
   return {
     reason: "AbsenceUnconfirmed",
     message: `${seen}. That counts once a second read, absenceGrace later, shows the same.`,
-    remedy: "Wait for absenceGrace to pass.",
+    remedy: "Nothing: this ends with absenceGrace.",
     settling: true,
     recheckInMs,
   };

@@ -1,8 +1,9 @@
 /** One look at a VM's own objects, from the caches or from the API. */
 import type { Clock } from "../../src/support/clock.ts";
 import { namesIn, type Subject } from "./identity.ts";
-import { belongsTo, type Boot, type Ledger } from "./ledger.ts";
+import { belongsTo, type Boot, hasStarted, type Ledger } from "./ledger.ts";
 import { type Host, isFinal, type Launcher, type Vm, type Vmi } from "./model.ts";
+import { isEnding } from "./next-start.ts";
 import { DENIED, type Denied, type Port } from "./port.ts";
 import type { Sight } from "./verdict.ts";
 import type { Watcher } from "./watcher.ts";
@@ -109,11 +110,20 @@ export class Looker {
     // An orphaned VMI keeps running under another owner, or under none.
     const isOurs = (vmi: Vmi): boolean =>
       vmi.owner === uid || boots.some((boot) => boot.uid === vmi.uid && belongsTo(boot, uid));
-    const vmi = reads.vmi && isOurs(reads.vmi) ? reads.vmi : undefined;
+    const instance = reads.vmi && isOurs(reads.vmi) ? reads.vmi : undefined;
+    const own = boots.find((boot) => boot.uid === instance?.uid);
+    const stuck = instance?.unassigned && (instance.stalled !== undefined || isEnding(instance));
+    const unstarted = stuck && own && !hasStarted(own) ? instance : undefined;
+    const vmi = unstarted ? undefined : instance;
+    const others = unstarted ? boots.filter((boot) => boot !== own) : boots;
+    const [namespace, vmName] = [this.#port.namespace, subject.seen ? subject.name : name];
     return {
-      label: `${this.#port.namespace}/${subject.seen ? subject.name : name}`,
+      label: `${namespace}/${vmName}`,
+      target: `-n ${namespace} ${vmName}`,
       vm,
       vmi,
+      unstarted,
+      changedAt: this.#ledger.vm(vmName)?.at,
       launchers: reads.launchers,
       host: (hostName) => {
         const host = reads.host(hostName);
@@ -122,13 +132,14 @@ export class Looker {
         return { ...host, heartbeatAt: this.#ledger.heartbeatAt(hostName), steadySince };
       },
       boots,
-      last: boots.findLast((boot) => (vmi ? boot.uid === vmi.uid : belongsTo(boot, uid))),
+      last: vmi ? own : others.findLast((boot) => belongsTo(boot, uid) && !boot.unused),
+      newest: own ?? boots.findLast((boot) => belongsTo(boot, uid)),
       now: this.#clock.now(),
     };
   }
 
-  #noteMissing({ boots, launchers, now }: Sight, except?: Boot): void {
-    for (const boot of boots.filter((each) => each !== except)) {
+  #noteMissing({ boots, launchers, unstarted, now }: Sight, except?: Boot): void {
+    for (const boot of boots.filter((each) => each !== except && each.uid !== unstarted?.uid)) {
       for (const process of boot.processes) {
         if (!launchers.some(({ uid }) => uid === process.uid)) process.missedAt ??= now;
       }

@@ -2,6 +2,7 @@
 import { createHash } from "node:crypto";
 import type { KubeObject, ObjectMeta } from "../../src/kube/client.ts";
 import type { Versioned } from "../../src/kube/store.ts";
+import { clip } from "../../src/support/text.ts";
 import type { ClaimUser, Host, Launcher, Plug, Vm, Vmi } from "./model.ts";
 import { FENCED_ANNOTATION, RUN_STRATEGIES } from "./model.ts";
 import type { Selector } from "../../src/kube/selector.ts";
@@ -21,16 +22,19 @@ interface InstanceSpec {
   domain?: { firmware?: { uuid?: string }; devices?: { disks?: { name: string; bootOrder?: number }[] } };
 }
 
-type Conditions = { type: string; status: string; lastTransitionTime?: string }[];
+type Conditions = { type: string; status: string; reason?: string; lastTransitionTime?: string }[];
 
 export interface RawVm extends KubeObject {
   spec?: {
     running?: boolean;
     runStrategy?: string;
+    updateVolumesStrategy?: string;
     dataVolumeTemplates?: { metadata?: { name?: string } }[];
     template?: { spec?: InstanceSpec };
   };
   status?: {
+    desiredGeneration?: number;
+    runStrategy?: string;
     stateChangeRequests?: { action: string }[];
     volumeRequests?: {
       addVolumeOptions?: { name: string; volumeSource?: VolumeSource };
@@ -46,10 +50,15 @@ export interface RawVmi extends Owned {
     nodeName?: string;
     conditions?: Conditions;
     activePods?: Record<string, string>;
-    volumeStatus?: { name: string; hotplugVolume?: object; persistentVolumeClaimInfo?: { claimName?: string } }[];
+    volumeStatus?: {
+      name: string;
+      hotplugVolume?: { attachPodName?: string };
+      persistentVolumeClaimInfo?: { claimName?: string };
+    }[];
     migrationState?: {
       completed?: boolean;
       failed?: boolean;
+      targetNode?: string;
       sourceState?: { syncAddress?: string };
       targetState?: { syncAddress?: string };
     };
@@ -58,7 +67,14 @@ export interface RawVmi extends Owned {
 
 export interface RawPod extends Owned {
   spec?: { nodeName?: string; terminationGracePeriodSeconds?: number; volumes?: VolumeSource[] };
-  status?: { containerStatuses?: { name: string; state?: { terminated?: { reason?: string } } }[] };
+  status?: {
+    phase?: string;
+    containerStatuses?: {
+      name: string;
+      ready?: boolean;
+      state?: { waiting?: object; running?: object; terminated?: { reason?: string } };
+    }[];
+  };
 }
 
 export interface RawNode extends KubeObject {
@@ -69,6 +85,9 @@ export interface RawNode extends KubeObject {
 export const LAUNCHER_LABEL = "kubevirt.io=virt-launcher";
 export const CREATED_BY_LABEL = "kubevirt.io/created-by";
 const FIRMWARE_NAMESPACE = Buffer.from("6a1a24a1406146078bf4a3963d0c5895", "hex");
+const UNASSIGNED_PHASES = ["Pending", "Scheduling", "Failed"];
+/** No host fits or a claim is missing; the pod was refused or its image can't be pulled. */
+const STALLING_CONDITIONS = ["PodScheduled", "Synchronized"];
 const NONE: readonly never[] = [];
 
 export function slimVm(raw: RawVm, selector: Selector): Vm {
@@ -85,6 +104,10 @@ export function slimVm(raw: RawVm, selector: Selector): Vm {
     selected: selector(metadata.labels),
     firmwareUuid: template?.domain?.firmware?.uuid?.toLowerCase() || defaultFirmwareUuid(metadata.name),
     runStrategy: RUN_STRATEGIES.find((each) => each === spec?.runStrategy) ?? (spec?.running ? "Always" : "Halted"),
+    generation: metadata.generation,
+    syncedGeneration: status?.desiredGeneration,
+    syncedStrategy: RUN_STRATEGIES.find((each) => each === status?.runStrategy),
+    unmirrored: spec?.updateVolumesStrategy === "Migration",
     plugs: plugsOf(template, owned),
     adding: shared(adding),
     removing: shared(requests.flatMap((request) => request.removeVolumeOptions?.name ?? [])),
@@ -107,7 +130,18 @@ export function slimVmi({ metadata, spec, status }: RawVmi, selector: Selector):
   const inSpec = new Set(spec?.volumes?.map(({ name }) => name));
   const unplugging = (status?.volumeStatus ?? [])
     .filter((volume) => volume.hotplugVolume && !inSpec.has(volume.name))
-    .map(({ name, persistentVolumeClaimInfo: info }) => ({ name, claim: info?.claimName || name, removable: true }));
+    .map(({ name, persistentVolumeClaimInfo: info, hotplugVolume }) => ({
+      name,
+      claim: info?.claimName || name,
+      removable: true,
+      pod: hotplugVolume?.attachPodName,
+    }));
+  // An instance that receives a guest from another cluster gets its qemu by another route.
+  const receives = migration !== undefined || metadata.annotations?.["kubevirt.io/create-migration-target"] === "true";
+  const unassigned = !status?.nodeName && !receives && UNASSIGNED_PHASES.includes(status?.phase ?? "");
+  const obstacle = status?.conditions?.find(
+    (each) => each.status === "False" && STALLING_CONDITIONS.includes(each.type),
+  );
   return {
     ...versioned(metadata),
     selected: selector(metadata.labels),
@@ -120,6 +154,9 @@ export function slimVmi({ metadata, spec, status }: RawVmi, selector: Selector):
     migrating: migration !== undefined && !migration.completed && !migration.failed,
     moved: Boolean(source && target && !migration?.failed && !source.syncAddress !== !target.syncAddress),
     host: status?.nodeName || undefined,
+    targetHost: migration?.targetNode || undefined,
+    unassigned,
+    stalled: unassigned && obstacle ? clip(obstacle.reason || obstacle.type, 100) : undefined,
     graceSeconds: spec?.terminationGracePeriodSeconds ?? 30,
     pods: Object.entries(status?.activePods ?? {}).map(([uid, host]) => ({ uid, host: host || undefined })),
     plugs: plugsOf(spec, []),
@@ -132,14 +169,18 @@ export function isLauncher({ metadata }: RawPod): boolean {
 }
 
 export function slimLauncher({ metadata, spec, status }: RawPod): Launcher {
-  // The pod's phase is not read: the pod garbage collector sets it without asking the host.
-  const end = status?.containerStatuses?.find(({ name }) => name === "compute")?.state?.terminated;
+  // The pod's phase shows no end: the pod garbage collector sets it without asking the host.
+  const compute = status?.containerStatuses?.find(({ name }) => name === "compute");
+  const end = compute?.state?.terminated;
   return {
     ...versioned(metadata),
     vmiName: metadata.annotations?.["kubevirt.io/domain"] ?? "",
     vmiUid: metadata.labels?.[CREATED_BY_LABEL] ?? "",
     host: spec?.nodeName || undefined,
     compute: !end ? "notTerminated" : end.reason === "ContainerStatusUnknown" ? "lost" : "terminated",
+    pending: compute ? compute.state?.waiting !== undefined : status?.phase === "Pending" || status?.phase === "Failed",
+    failsProbe: compute?.state?.running !== undefined && compute.ready === false,
+    temporary: metadata.annotations?.["kubevirt.io/ephemeral-provisioning"] !== undefined,
     deleting: metadata.deletionTimestamp !== undefined,
     graceSeconds: spec?.terminationGracePeriodSeconds ?? 60,
   };

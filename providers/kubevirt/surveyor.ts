@@ -2,12 +2,12 @@
 import type { Inquiry, Volume } from "../../src/provider.ts";
 import { isKubeError } from "../../src/kube/errors.ts";
 import type { Clock } from "../../src/support/clock.ts";
-import { objection, type SeenHost, silentHost, type Survey } from "./absence.ts";
+import { objection, silentHost, type Survey } from "./absence.ts";
 import { batched } from "./batch.ts";
 import type { Trust } from "./config.ts";
 import { isName, type Subject } from "./identity.ts";
 import type { Ledger } from "./ledger.ts";
-import type { HostAttachment, Vm, Vmi } from "./model.ts";
+import type { Host, HostAttachment, Vm, Vmi } from "./model.ts";
 import { DENIED, type Denied, type Port } from "./port.ts";
 import { absenceUnconfirmed } from "./proof.ts";
 import { type Sight, type Surroundings, surveyNeeded } from "./verdict.ts";
@@ -30,7 +30,7 @@ export class Surveyor {
   /** Every VM and VMI of the namespace. */
   readonly machines: () => Promise<[Vm[], Vmi[]]>;
   readonly #pods: Port["listPods"];
-  readonly #hosts: () => Promise<SeenHost[] | Denied>;
+  readonly #hosts: () => Promise<Host[] | Denied>;
   readonly #attachments: Port["listAttachments"];
   readonly #port: Port;
   readonly #ledger: Ledger;
@@ -53,7 +53,7 @@ export class Surveyor {
       const hosts = await port.listHosts();
       if (hosts === DENIED) return hosts;
       for (const host of hosts) ledger.noteHost(host);
-      return hosts.map((host) => ({ ...host, heartbeatAt: ledger.heartbeatAt(host.name) }));
+      return hosts;
     });
   }
 
@@ -119,19 +119,19 @@ export class Surveyor {
       needed === "hosts" ? this.#hosts() : undefined,
     ]);
 
-    const moment = { now: this.#clock.now(), wall: this.#clock.wall() };
+    const now = this.#clock.now();
     const earlier = this.#progress.get(id);
-    const progress: Progress = { found: { control }, touchedAt: moment.now };
+    const progress: Progress = { found: { control }, touchedAt: now };
     const sought = subject.seen ? { keys: [], uid: subject.uid } : { keys: subject.keys, uid: undefined };
     const doubt = survey
-      ? objection({ ...sought, claims }, survey, this.#trust, moment)
-      : silentHost(hosts === DENIED ? [] : (hosts ?? []), this.#trust, moment);
+      ? objection({ ...sought, claims, unstarted: sight.unstarted?.uid }, survey, this.#trust)
+      : silentHost(hosts === DENIED ? [] : (hosts ?? []), this.#trust);
 
     if (doubt || (!sight.vm && control === undefined)) {
       progress.found.survey = doubt && { doubt };
       progress.served = false;
     } else if (survey) {
-      progress.cleanSince = earlier?.cleanSince ?? moment.now;
+      progress.cleanSince = earlier?.cleanSince ?? now;
       const left = progress.cleanSince + this.#trust.absenceGrace - startedAt;
       progress.served = (earlier?.served ?? servedBefore) || (earlier?.cleanSince !== undefined && left <= 0);
       if (progress.served) progress.cleared = claims;
@@ -139,10 +139,7 @@ export class Surveyor {
       progress.found.survey = progress.served
         ? { evidence: [`${NOTHING_SEEN}, in two complete reads absenceGrace apart.`, hostsWord] }
         : {
-            doubt: absenceUnconfirmed(
-              NOTHING_SEEN,
-              Math.max(1, progress.cleanSince + this.#trust.absenceGrace - moment.now),
-            ),
+            doubt: absenceUnconfirmed(NOTHING_SEEN, Math.max(1, progress.cleanSince + this.#trust.absenceGrace - now)),
           };
     }
     this.#progress.set(id, progress);

@@ -5,20 +5,38 @@ import { outsideSelector } from "./identity.ts";
 import type { Boot, Process } from "./ledger.ts";
 import { isFinal, type Launcher, type Vm, type Vmi } from "./model.ts";
 import { DENIED } from "./port.ts";
-import { type Doubt, hostUnreachable, type HostSight, type Standing, standingOf } from "./proof.ts";
+import {
+  CONFIRM_FENCED,
+  type Doubt,
+  hostUnreachable,
+  type HostSight,
+  isFenced,
+  NOT_YET,
+  taintCommand,
+  type Standing,
+  standingOf,
+} from "./proof.ts";
 
 export interface Sight {
   /** `namespace/name`, for messages. */
   label: string;
+  /** `-n namespace name`, for commands. */
+  target: string;
   /** Only if they are the very VM that was asked about, and not a later one of its name. */
   vm: Vm | undefined;
   vmi: Vmi | undefined;
+  /** In place of `vmi`: an instance that is stalled or ending before any host has taken it, and so has no qemu. */
+  unstarted: Vmi | undefined;
+  /** When we last saw the VM change. */
+  changedAt: number | undefined;
   launchers: readonly Launcher[];
   host(name: string): HostSight;
   /** Oldest first. */
   boots: readonly Boot[];
-  /** The VMI's boot, or with no VMI the last one that we know this VM to have had. */
+  /** The VMI's boot, or with no VMI the last one that we know this VM to have had, and that may have run. */
   last: Boot | undefined;
+  /** The last one, whether it ran or not. */
+  newest: Boot | undefined;
   now: number;
 }
 
@@ -33,6 +51,8 @@ export interface Surroundings {
 export interface Verdict extends Doubt {
   state: VmState;
   evidence: readonly string[];
+  inTransition?: boolean;
+  unstoppable?: Cause;
 }
 
 export interface Judged {
@@ -42,12 +62,20 @@ export interface Judged {
   standing: Standing;
 }
 
+const BOOT_MS = 300_000;
+/** For KubeVirt to notice that a launcher has ended. */
+const NOTICE_MS = 60_000;
+
 export function judgeProcesses(sight: Sight, trust: Trust): Judged[] {
-  return sight.boots.flatMap((boot) =>
-    boot.processes.map((process) => {
-      const pod = sight.launchers.find(({ uid }) => uid === process.uid);
-      return { boot, process, pod, standing: standingOf(process, pod, sight.host(process.host), trust, sight.now) };
-    }),
+  const boots = sight.boots.filter(({ uid }) => uid !== sight.unstarted?.uid);
+  return boots.flatMap((boot) =>
+    boot.processes
+      .filter(({ unused }) => !unused)
+      .map((process) => {
+        const pod = sight.launchers.find(({ uid }) => uid === process.uid);
+        const when = { now: sight.now, endingAt: boot.endingAt, superseded: boot !== sight.last };
+        return { boot, process, pod, standing: standingOf(process, pod, sight.host(process.host), trust, when) };
+      }),
   );
 }
 
@@ -57,18 +85,19 @@ export function judgeProcesses(sight: Sight, trust: Trust): Judged[] {
  */
 export function surveyNeeded({ vmi, last }: Sight): "hosts" | "all" | undefined {
   if (vmi || last?.vetted) return undefined;
-  if (!last || (last.processes.length === 0 && !last.finished)) return "all";
-  const sawEnd =
-    last.version !== undefined && (last.finished ?? last.processes.every(({ shown }) => shown === "terminated"));
+  const used = last?.processes.filter(({ unused }) => !unused) ?? [];
+  if (!last || used.length === 0) return "all";
+  const sawEnd = last.version !== undefined && (last.finished ?? used.every(({ shown }) => shown === "terminated"));
   return sawEnd ? undefined : "hosts";
 }
 
 export function judge(sight: Sight, surroundings: Surroundings, trust: Trust): Verdict {
-  const { label, vm, vmi, last } = sight;
+  const { label, vm, vmi, unstarted, last } = sight;
   const evidence = describe(sight);
   const unknown = (doubt: Doubt): Verdict => ({ state: "unknown", evidence, ...doubt });
 
-  if ((vm ?? vmi)?.selected === false) return { state: "unknown", evidence: [], ...outsideSelector(label) };
+  if ((vm ?? vmi ?? unstarted)?.selected === false)
+    return { state: "unknown", evidence: [], ...outsideSelector(label) };
   if (!vm && !vmi) {
     if (surroundings.control === undefined) return unknown(noControl(label));
     evidence.push(surroundings.control);
@@ -78,8 +107,16 @@ export function judge(sight: Sight, surroundings: Surroundings, trust: Trust): V
   const judged = judgeProcesses(sight, trust);
   if (vmi && !isFinal(vmi)) {
     const own = judged.filter(({ boot }) => boot === last);
-    const fenced = own.some(({ standing, process }) => standing.ended === "fenced" && process.host === vmi.host);
-    if (!fenced || !own.every(({ standing }) => standing.ended)) return judgeLive(sight, vmi, judged, evidence);
+    const home = own.filter(({ process }) => process.host === vmi.host);
+    const fenced = home.some(
+      ({ standing, process }) => standing.ended === "fenced" || isFenced(sight.host(process.host), trust),
+    );
+    if (!fenced) return judgeLive(sight, vmi, judged, evidence);
+    const target = own.find(
+      ({ standing, pod }) =>
+        standing.ended === undefined && !standing.doubt.fenceable && pod?.compute === "notTerminated",
+    );
+    if (target?.pod) return unknown(targetRemains(target.pod, vmi));
   }
 
   const doubts = judged.flatMap(({ standing }) => (standing.ended ? [] : [standing.doubt]));
@@ -99,7 +136,7 @@ export function judge(sight: Sight, surroundings: Surroundings, trust: Trust): V
 }
 
 function judgeLive(sight: Sight, vmi: Vmi, judged: readonly Judged[], evidence: readonly string[]): Verdict {
-  const { label, last, now } = sight;
+  const { label, vm, last, now } = sight;
   const host = vmi.host === undefined ? DENIED : sight.host(vmi.host);
   const open = judged.flatMap((each) => (each.standing.ended ? [] : [{ ...each, doubt: each.standing.doubt }]));
   const own = open.filter(({ boot }) => boot === last);
@@ -112,21 +149,36 @@ function judgeLive(sight: Sight, vmi: Vmi, judged: readonly Judged[], evidence: 
     fenceable: doubt.fenceable && !elsewhere,
   });
 
-  if (vmi.host !== undefined && host !== DENIED && !host?.ready) return unknown(hostUnreachable(vmi.host, host));
-  const activity = activityOf(vmi);
-  if (activity === undefined) return unknown(notReady(label, host === DENIED));
+  if (vmi.host !== undefined && host !== DENIED && !host?.ready)
+    return unknown(hostUnreachable(vmi.host, host, !elsewhere));
+  const pod = own.find(({ process, pod }) => process.host === vmi.host && pod?.compute === "notTerminated")?.pod;
+  // The host's loss also makes an instance not Ready, so it takes a sign that the host is there.
+  const activity = activityOf(vmi, pod !== undefined && (host !== DENIED || pod.failsProbe === true) ? pod : undefined);
+  const bootLeft = (last?.startingAt ?? -Infinity) + BOOT_MS - now;
+  if (activity === undefined) {
+    const endedAt = Math.max(
+      ...(last?.processes ?? []).map(({ endedAt, missedAt }) => endedAt ?? missedAt ?? -Infinity),
+    );
+    return unknown(notReady(sight, host === DENIED, pod ? bootLeft : endedAt + NOTICE_MS - now));
+  }
 
   // Without sight of the host, a shutdown that outlasts its grace period is the only sign of losing it.
   const deadlines = own.flatMap(({ process: { deletingAt, graceSeconds } }) =>
     host === DENIED && deletingAt !== undefined ? [deletingAt + graceSeconds * 1000 - now] : [],
   );
   if (deadlines.length > 0 && deadlines.length === own.length && deadlines.every((left) => left <= 0)) {
-    return unknown(notReady(label, true));
+    return unknown(notReady(sight, true, 0));
   }
 
   // Finishing the proof for a pod that has gone saves that wait at the next death.
   const pending = open.filter(({ process, doubt }) => process.missedAt !== undefined && !doubt.fenceable);
   const waits = [...deadlines.filter((left) => left > 0), ...pending.flatMap(({ doubt }) => doubt.recheckInMs ?? [])];
+  const stopLeft = Math.max(
+    ...own.map(
+      ({ process }) => (process.deletingAt ?? last?.endingAt ?? -Infinity) + process.graceSeconds * 1000 - now,
+    ),
+    (last?.endingAt ?? -Infinity) + NOTICE_MS - now,
+  );
   return {
     state: "running",
     evidence,
@@ -134,19 +186,25 @@ function judgeLive(sight: Sight, vmi: Vmi, judged: readonly Judged[], evidence: 
     message: `VM ${label} is ${activity.words}.`,
     remedy: "Stop the VM if its guest is hung.",
     recheckInMs: waits.length > 0 ? Math.min(...waits) : undefined,
+    inTransition: (activity.reason === "Stopping" ? stopLeft : bootLeft) > 0 || undefined,
+    unstoppable: vm || vmi.deleting ? undefined : withoutVm(sight),
   };
 }
 
-function activityOf(vmi: Vmi): { reason: string; words: string } | undefined {
-  if (vmi.deleting) return { reason: "Stopping", words: "shutting down, and its guest may still be running" };
+/** `pod` is its launcher, if that is known to be up. */
+function activityOf(vmi: Vmi, pod: Launcher | undefined): { reason: string; words: string } | undefined {
+  if (vmi.deleting || pod?.deleting)
+    return { reason: "Stopping", words: "shutting down, and its guest may still be running" };
   if (vmi.phase !== "Running") return { reason: "Starting", words: "starting" };
   if (vmi.paused) return { reason: "Paused", words: "paused, and can resume with its mounts" };
   if (vmi.migrating) return { reason: "Migrating", words: "migrating" };
-  return vmi.ready ? { reason: "Running", words: "running" } : undefined;
+  if (vmi.ready) return { reason: "Running", words: "running" };
+  return pod && { reason: "Running", words: "running, but not Ready" };
 }
 
-function describe({ label, vm, vmi }: Sight): string[] {
-  const where = vmi?.host === undefined ? "" : ` on host ${vmi.host}`;
+function describe({ label, vm, unstarted, vmi = unstarted }: Sight): string[] {
+  const why = unstarted?.stalled === undefined ? "" : ` (${unstarted.stalled})`;
+  const where = unstarted ? `, and no host has taken it${why}` : vmi?.host === undefined ? "" : ` on host ${vmi.host}`;
   return [
     vm ? `VirtualMachine ${label} has run strategy ${vm.runStrategy}.` : `VirtualMachine ${label} does not exist.`,
     vmi ? `Its instance ${vmi.uid} is ${vmi.phase || "new"}${where}.` : "It has no instance.",
@@ -169,13 +227,32 @@ function movedAway(label: string): Cause {
   };
 }
 
-function notReady(label: string, blind: boolean): Doubt {
-  return {
+/** For `usualForMs` more, an ordinary boot or stop would explain it. */
+function notReady({ label, target }: Sight, blind: boolean, usualForMs: number): Doubt {
+  const doubt = {
     reason: "InstanceNotReady",
     message: `VM ${label} is listed as running but is not Ready${blind ? ", and this account may not read its host" : ""}.`,
-    remedy: blind
-      ? "If its host is down, make sure that it is powered off, then use --confirm-fenced."
-      : "Look at its launcher pod and readiness probe. Stop the VM if its guest is hung.",
     fenceable: blind,
+  };
+  if (usualForMs > 0) return { ...doubt, remedy: NOT_YET, recheckInMs: usualForMs };
+  const remedy = blind
+    ? `If its host is down, make sure that it is powered off, then run ${CONFIRM_FENCED}.`
+    : `Its launcher has ended, and KubeVirt has not noticed. In the infra cluster: \`kubectl delete vmi ${target}\`.`;
+  return { ...doubt, remedy };
+}
+
+function targetRemains({ name, host }: Launcher, vmi: Vmi): Doubt {
+  return {
+    reason: "MigrationTargetRemains",
+    message: `Host ${vmi.host} is fenced, but the guest may have migrated to pod ${name} on host ${host}, which has not ended.`,
+    remedy: `KubeVirt ends that pod once the fenced host's has gone. In the infra cluster: ${taintCommand(vmi.host)}.`,
+  };
+}
+
+function withoutVm({ label, target }: Sight): Cause {
+  return {
+    reason: "InstanceWithoutVm",
+    message: `Instance ${label} is running with no VirtualMachine, so it can't be powered off from here.`,
+    remedy: `Fix the kubelet or its network. Or end it for good, in the infra cluster: \`kubectl delete vmi ${target}\`.`,
   };
 }

@@ -7,10 +7,13 @@ import { planDetach } from "./disks.ts";
 import { subjectOf } from "./identity.ts";
 import { examine, type Findings, type Parts } from "./inspector.ts";
 import { isFinal, type Vm, type Vmi } from "./model.ts";
+import { instanceOf } from "./next-start.ts";
 import type { Port } from "./port.ts";
 
 /** How long we trust KubeVirt's word that it will carry a change of the VM's spec over to the VMI. */
 const MIRRORED_FOR_MS = 60_000;
+/** How long RBAC's refusal of a patch spares us another. */
+const UNPATCHABLE_FOR_MS = 300_000;
 const DELETE_ATTEMPTS = 5;
 
 export class Writer {
@@ -18,6 +21,7 @@ export class Writer {
   readonly #parts: Parts;
   readonly #clock: Clock;
   #mirroredUntil = -Infinity;
+  #unpatchable: { refusal: KubeError; until: number } | undefined;
 
   constructor(port: Port, parts: Parts, clock: Clock) {
     this.#port = port;
@@ -27,7 +31,8 @@ export class Writer {
 
   async detach(ref: VmRef, disks: readonly Disk[], grounds: WriteGrounds): Promise<DetachResult> {
     const { inspection, sight } = await this.#confirm(ref, grounds);
-    const { vm, vmi, label } = sight;
+    const { vm, label, unstarted, newest } = sight;
+    const vmi = instanceOf(sight);
     const dead = inspection.state !== "running";
     const result: DetachResult = { tasks: [], failed: [], changed: false };
     const ids: string[] = [];
@@ -44,14 +49,22 @@ export class Writer {
       else ids.push(disk.id);
     }
 
-    const plan = planDetach(vm, vmi, ids, dead);
-    if (vm && (plan.clear.length > 0 || plan.instance === "halt")) {
-      await this.#clear(vm, plan.clear, plan.instance === "halt", grounds, result);
+    const plan = planDetach(sight, ids, dead);
+    const halt = plan.instance === "halt";
+    if (vm && (plan.clear.length > 0 || halt)) {
+      const denial = await this.#clear(vm, plan.clear, halt, grounds, result);
+      if (denial) {
+        // Nothing but a patch can halt a VM whose instance has finished.
+        if (halt) result.failed.push(...ids.map((diskId) => ({ diskId, ...refused(denial) })));
+        else await this.#removeVolumes(vm, vmi, plan.clear, denial, grounds, result);
+        plan.unplug = plan.unplug.filter((id) => !plan.clear.includes(id));
+      }
     }
     const remaining = (list: readonly string[]): string[] =>
       list.filter((id) => !result.failed.some(({ diskId }) => diskId === id));
     if (vmi && plan.instance === "delete" && remaining(ids).length > 0) {
-      await this.#deleteInstance(vmi, remaining(ids), grounds, result);
+      const deleted = await this.#deleteInstance(vmi, remaining(ids), grounds, result);
+      if (deleted && unstarted && !isFinal(unstarted) && newest) newest.unused = newest.cancelled = true;
     }
     if (vmi) await this.#unplug(vmi, remaining(plan.unplug), grounds, result);
     if (result.tasks.length > 0) result.changed ||= await this.#restarted(vm?.name ?? vmi?.name, vmi, dead);
@@ -75,7 +88,8 @@ export class Writer {
 
   async powerOn(ref: VmRef, grounds: WriteGrounds): Promise<WriteResult> {
     const { sight, runStrategy } = await this.#confirm(ref, grounds);
-    const { vm, vmi, label } = sight;
+    const { vm, label } = sight;
+    const vmi = instanceOf(sight);
     if (!vm) throw new Error(`Cannot start ${label}: there is no such VirtualMachine.`);
     if (vmi && !isFinal(vmi) && !vmi.deleting && vm.runStrategy !== "Halted") return { tasks: [] };
     const tasks: string[] = [];
@@ -106,7 +120,7 @@ export class Writer {
     const inquiry = { fresh: true, memory: proof.memory, volumes: [], nodeExists: true, fencedIncarnation };
     const findings = await examine(this.#parts, ref, subject, inquiry);
     const { state, incarnation, fenceable, reason, message } = findings.inspection;
-    const { vm, vmi } = findings.sight;
+    const [vm, vmi] = [findings.sight.vm, instanceOf(findings.sight)];
     // With nothing left to write to, there is nothing to confirm.
     if (!vm && !vmi && proof.state === "gone") return findings;
     const sameDoubt =
@@ -115,8 +129,15 @@ export class Writer {
     return findings;
   }
 
-  /** One patch. If admission refuses it, one for each disk, so that the rest still move. */
-  async #clear(vm: Vm, ids: string[], halt: boolean, grounds: WriteGrounds, result: DetachResult): Promise<void> {
+  /** One patch. If admission refuses it, one for each disk, so that the rest still move. Returns RBAC's refusal. */
+  async #clear(
+    vm: Vm,
+    ids: string[],
+    halt: boolean,
+    grounds: WriteGrounds,
+    result: DetachResult,
+  ): Promise<KubeError | undefined> {
+    if (this.#unpatchable && this.#clock.now() < this.#unpatchable.until && !halt) return this.#unpatchable.refusal;
     let current = vm;
     const patch = async (removeVolumes: string[]): Promise<KubeError | undefined> => {
       const runStrategy = halt && current.runStrategy !== "Halted" ? "Halted" : undefined;
@@ -131,32 +152,69 @@ export class Writer {
       return undefined;
     };
     const refusal = await patch(ids);
-    if (!refusal) return;
+    if (!refusal) return undefined;
+    if (isRbac(refusal)) return refusal;
     if (ids.length === 0) throw refusal;
     for (const diskId of ids) {
-      const own = ids.length > 1 && !isRbac(refusal) ? await patch([diskId]) : refusal;
+      const own = ids.length > 1 ? await patch([diskId]) : refusal;
       if (own) result.failed.push({ diskId, ...refused(own) });
+    }
+    return undefined;
+  }
+
+  /** For an account that may not patch VMs. This call takes no precondition, so each has a read of its own before it. */
+  async #removeVolumes(
+    vm: Vm,
+    vmi: Vmi | undefined,
+    ids: string[],
+    denial: KubeError,
+    grounds: WriteGrounds,
+    result: DetachResult,
+  ): Promise<void> {
+    if (this.#unpatchable?.refusal !== denial)
+      this.#unpatchable = { refusal: denial, until: this.#clock.now() + UNPATCHABLE_FOR_MS };
+    for (const diskId of ids.filter((id) => !vm.removing.includes(id))) {
+      const now = await this.#parts.looker.pair(vm.name);
+      const started = now.vmi !== undefined && (now.vmi.uid !== vmi?.uid || now.vmi.host !== vmi.host);
+      if (now.vm?.uid !== vm.uid || !now.vm.selected || started) {
+        if (result.tasks.length === 0) throw new StaleError(`VM ${vm.name} has changed since it was read`);
+        return void (result.changed = true);
+      }
+      try {
+        await this.#port.removeVolume(vm.name, diskId, grounds.guard);
+        result.tasks.push(`removevolume virtualmachines/${vm.name} ${diskId}`);
+      } catch (error) {
+        if (!(error instanceof KubeError) || isOutage(error)) throw error;
+        // Whichever right the operator now grants should count at once.
+        this.#unpatchable = undefined;
+        result.failed.push({ diskId, ...refused(isRbac(error) ? denial : error) });
+      }
     }
   }
 
-  /** KubeVirt is still tidying up a VMI that has just finished, so a conflict is common and worth another read. */
-  async #deleteInstance(first: Vmi, ids: string[], grounds: WriteGrounds, result: DetachResult): Promise<void> {
+  /**
+   * The version in the request ensures that no host has taken the VMI since it was read. KubeVirt is often still
+   * writing to it, so a conflict is common and worth another read.
+   */
+  async #deleteInstance(first: Vmi, ids: string[], grounds: WriteGrounds, result: DetachResult): Promise<boolean> {
+    const runsNothing = (vmi: Vmi): boolean => isFinal(vmi) || (vmi.unassigned === true && vmi.stalled !== undefined);
     let vmi: Vmi | undefined = first;
-    for (let attempt = 1; vmi?.uid === first.uid && isFinal(vmi) && !vmi.deleting; attempt++) {
+    for (let attempt = 1; vmi?.uid === first.uid && runsNothing(vmi) && !vmi.deleting; attempt++) {
       try {
         await this.#port.deleteVmi(vmi, grounds.guard);
         result.tasks.push(`delete virtualmachineinstances/${vmi.name} ${vmi.uid}`);
-        return;
+        return true;
       } catch (error) {
         if (isKubeError(error, "invalid", "denied")) {
           result.failed.push(...ids.map((diskId) => ({ diskId, ...refused(error) })));
-          return;
+          return false;
         }
         if (!isKubeError(error, "conflict", "notFound") || attempt === DELETE_ATTEMPTS) throw error;
         vmi = await this.#port.getVmi(first.name);
       }
     }
-    result.changed = vmi !== undefined && vmi.uid !== first.uid;
+    result.changed ||= vmi !== undefined && (vmi.uid !== first.uid || !runsNothing(vmi));
+    return false;
   }
 
   /** Under legacy hot-plug a running VMI ignores its VM's spec. This call takes no precondition. */
@@ -177,7 +235,7 @@ export class Writer {
     }
   }
 
-  /** No patch of a VM can be conditional on its VMI, so this read is how we learn of a start that raced it. */
+  /** Shows a start that has landed. One that is still on its way is for the next inspection to allow for. */
   async #restarted(name: string | undefined, before: Vmi | undefined, dead: boolean): Promise<boolean> {
     const after = name === undefined ? undefined : await this.#port.getVmi(name);
     if (after) this.#parts.ledger.noteVmi(after);

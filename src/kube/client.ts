@@ -10,6 +10,7 @@ export interface ObjectMeta {
   namespace?: string;
   uid: string;
   resourceVersion: string;
+  generation?: number;
   creationTimestamp?: string;
   deletionTimestamp?: string;
   labels?: Record<string, string>;
@@ -34,6 +35,8 @@ export interface CallOptions {
   signal?: AbortSignal;
   /** Skips the limiter. For the leader's Lease, which must not wait behind a mass recovery. */
   urgent?: boolean;
+  /** The server checks a write, with its admission, and stores nothing. KubeVirt's subresources ignore this. */
+  dryRun?: boolean;
 }
 
 export interface DeleteOptions extends CallOptions {
@@ -208,7 +211,7 @@ export class KubeClient {
     contentType: string,
     options: CallOptions = {},
   ): Promise<T> {
-    const path = pathOf(resource, where);
+    const path = withQuery(pathOf(resource, where), { dryRun: options.dryRun ? "All" : undefined });
     const reply = await this.#call(resource, { method, path, body: JSON.stringify(body), contentType }, options);
     const bodyIsOptional = method === "DELETE" || where.subresource !== undefined;
     if (!bodyIsOptional && !(reply as Partial<KubeObject> | null | undefined)?.metadata) {

@@ -20,7 +20,7 @@ import {
   whenDue,
 } from "./judgements.ts";
 import { type Decision, type Finding, type Observation, type Step, subject, type VolumeSight } from "./observation.ts";
-import { BOOT_ALLOWANCE_MS, CACHE_CATCH_UP_MS, type Policy } from "./policy.ts";
+import { BOOT_ALLOWANCE_MS, CACHE_CATCH_UP_MS, type Policy, RESTART_ALLOWANCE_MS } from "./policy.ts";
 import { because } from "./reasons.ts";
 
 /** Both witnesses agree, in a fresh observation. */
@@ -61,13 +61,18 @@ function obstacleTo(sight: VolumeSight, { attempts }: Observation, policy: Polic
 
 /** Step 1. */
 function begin(observation: Observation, policy: Policy): Step | undefined {
-  const { node, volumes, pods, vm } = observation;
+  const { node, volumes, pods, vm, request, ages } = observation;
   const recovery = openRecovery(observation.status);
   if (recovery && (recovery.outcome === "Observed") === (policy.mode === "observe")) {
     return volumes.every((sight) => isRecorded(sight, recovery)) ? undefined : whenDue(observation, { do: "record" });
   }
   if (!node && volumes.length === 0 && !pods.some((pod) => isEvictable(pod, node))) {
     return { ...waiting("settled", because.nothingLeft), phase: "Recovered" };
+  }
+  // No disk can be freed ahead of that start, so to begin now would only spoil an ordinary restart.
+  const allowanceMs = Math.min(RESTART_ALLOWANCE_MS, policy.stuckAfter) - ages.state;
+  if (vm.inspection.nextStart === "due" && !request && allowanceMs > 0) {
+    return waiting("pending", because.awaitingRestart, allowanceMs);
   }
   const hold = vm.inspection.state === "gone" ? massFailureHold(observation, policy) : undefined;
   return hold ?? whenDue(observation, { do: "record" });
@@ -107,8 +112,9 @@ function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[]
 
   const remaining = observation.pods.filter((pod) => isEvictable(pod, node));
   const patient = ages.recovery < policy.stuckAfter;
+  const awaited = moving.filter((sight) => patient || mayBootWith(sight));
   const pods = remaining.filter(
-    (pod) => isDue(observation, subject.pod(pod)) && !(patient && moving.some((sight) => sight.pods.includes(pod))),
+    (pod) => isDue(observation, subject.pod(pod)) && !awaited.some((sight) => sight.pods.includes(pod)),
   );
   if (pods.length > 0) return { do: "evict", pods };
 
@@ -133,6 +139,12 @@ function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[]
   return { ...waiting("pending", { reason, message, remedy }, recheckInMs), phase: "Recovering" };
 }
 
+/** R4: with its pod gone, Kubernetes would have the CSI driver release the disk, and the driver knows of no start. */
+function mayBootWith({ holder }: VolumeSight): boolean {
+  const nextStart = holder?.vm.inspection.nextStart;
+  return nextStart === "due" || nextStart === "stalled";
+}
+
 /** NoExecute would evict a CSI node plugin, and is needed for no other pod. */
 function sparesPlugin({ pods, node }: Observation): boolean {
   return (
@@ -147,7 +159,8 @@ function conclude(observation: Observation, policy: Policy): Step {
   if (!finished) return whenDue(observation, { do: "finish" });
 
   const ours = status.fence !== undefined && status.fence.vmId === vm.identity?.id && !status.fence.restartedAt;
-  if (ours && policy.afterPowerOff === "restart" && vm.inspection.state === "stopped" && !vm.proof) {
+  const restart = (ours && policy.afterPowerOff === "restart") || vm.inspection.nextStart === "owed";
+  if (restart && vm.inspection.state === "stopped" && !vm.proof) {
     return whenDue(observation, { do: "powerOn" });
   }
   const deleteInMs = node && volumes.every(isDone) ? Date.parse(finished) + policy.deleteNodeAfter - wallMs : Infinity;
@@ -158,7 +171,8 @@ function conclude(observation: Observation, policy: Policy): Step {
 /** The kubelet is silent and the VM runs, in a fresh observation. */
 export function decideSilentGuest(observation: Observation, policy: Policy): Step {
   const { node, vm, status, request, kubelet, ages } = observation;
-  const { incarnation } = vm.inspection;
+  const { incarnation, unstoppable } = vm.inspection;
+  if (unstoppable) return waiting("refused", unstoppable);
   const begun = status.fence?.vmId === vm.identity?.id && status.fence?.incarnation === incarnation;
   // A caller that repeats its request must not pull the plug on the boot that the first one led to.
   const { fence } = status;
@@ -167,7 +181,7 @@ export function decideSilentGuest(observation: Observation, policy: Policy): Ste
   const asked = request?.powerOff === true && request.incarnation === incarnation && !booting;
 
   if (!asked) {
-    if (!node) return waiting("refused", because.nodeDeletedVmRunning);
+    if (!node) return waiting("refused", because.nodeDeletedVmRunning(vm.inspection));
     // One power-off for one silence: a VM that we restarted, or that came back by itself, is booting.
     const again = (status.fence !== undefined && !begun) || status.fence?.restartedAt !== undefined;
     if (again || openRecovery(status)) return waiting("refused", because.vmReturned);

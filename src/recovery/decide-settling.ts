@@ -100,7 +100,7 @@ function rule(sight: VolumeSight, observation: Observation, policy: Policy): Rul
     if (wanted) return ruling(because.inUseWithoutAttachment(attachment?.error));
     const allowed = policy.detachOrphans || observation.request?.detachOrphans === true;
     const cause = attachment ? because.detachStuck(attachment.error) : because.orphan;
-    return allowed ? detachRuling(sight, observation, cause) : ruling(cause);
+    return allowed ? detachRuling(sight, observation, cause) : ruling(holder.disk.leaving ?? cause);
   }
   if (!attachment) return { sight, cause: undefined };
   if (place === "unidentified" || place === "unreadable") return ruling(because.cannotPlace(place));
@@ -118,7 +118,9 @@ function detachRuling(sight: VolumeSight, { attempts }: Observation, cause: Caus
   const { holder } = sight;
   if (!holder?.disk.removable) return { sight, cause: because.notRemovable };
   if (holder.disk.blocked) return { sight, cause: holder.disk.blocked };
-  return { sight, cause: attempts.get(subject.disk(holder.vm, holder.disk))?.failure ?? cause, cure: "detach" };
+  const attempt = attempts.get(subject.disk(holder.vm, holder.disk));
+  const overdue = attempt && attempt.count >= SHIELDED_TRIES ? holder.disk.leaving : undefined;
+  return { sight, cause: attempt?.failure ?? overdue ?? cause, cure: "detach" };
 }
 
 function cure(rulings: Ruling[], observation: Observation, policy: Policy): Step | undefined {

@@ -78,7 +78,7 @@ function decideByState(observation: Observation, policy: Policy): Decision {
     const step = decideSilentGuest(observation, policy);
     return only(step.do === "wait" ? { ...step, recheckInMs: soonest(step.recheckInMs, recheckInMs) } : step);
   }
-  if (!node) return only(waiting("refused", because.nodeDeletedVmRunning));
+  if (!node) return only(waiting("refused", because.nodeDeletedVmRunning(vm.inspection)));
   return decideSettling(observation, policy);
 }
 

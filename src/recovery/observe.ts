@@ -4,7 +4,7 @@ import type { Pause } from "../cluster/pause.ts";
 import { type Identity, type NodeStatus, openRecovery, type Request, sameValue } from "../cluster/record.ts";
 import { isShielded, ownTaint, returningTaint } from "../cluster/taints.ts";
 import type { ClusterView } from "../cluster/view.ts";
-import type { Provider, Volume } from "../provider.ts";
+import type { Inquiry, Provider, Volume } from "../provider.ts";
 import type { Clock } from "../support/clock.ts";
 import { StaleError } from "../support/errors.ts";
 import { pluginsRun } from "./decide-return.ts";
@@ -69,10 +69,12 @@ export async function observe(world: World, name: string, session: Session, look
   const identities = await identify(providers, subject, session.status);
 
   const fenced = request?.confirmFenced !== undefined && isLive(request, wallMs) ? request : undefined;
+  const begun = openRecovery(session.status);
+  const fenceActedOn = fenced !== undefined && begun?.request === fenced.id && begun.outcome !== "Observed";
   const inquiry = { fresh, nodeExists: before.node !== undefined, fencedIncarnation: fenced?.incarnation };
   const [seen, earlier] = await Promise.all([
     identities.current && !identities.doubt
-      ? inspect(providers, identities.current, volumes, inquiry)
+      ? inspect(providers, identities.current, volumes, { ...inquiry, fenceActedOn })
       : { identity: identities.current, inspection: unknownVm(identities.doubt ?? because.noProvider) },
     Promise.all(
       identities.earlier.map(async (identity) => {
@@ -198,7 +200,7 @@ async function inspect(
   providers: readonly Provider[],
   identity: Identity,
   volumes: readonly Volume[],
-  inquiry: { fresh: boolean; nodeExists: boolean; fencedIncarnation: string | undefined },
+  inquiry: Omit<Inquiry, "memory" | "volumes">,
 ): Promise<VmSight> {
   const provider = providers.find((each) => each.name === identity.provider);
   if (!provider) return { identity, inspection: unknownVm(because.noProvider) };

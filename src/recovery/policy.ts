@@ -37,4 +37,6 @@ export const REQUEST_LIFE_MS = 15 * 60_000;
 export const BOOT_ALLOWANCE_MS = 5 * 60_000;
 /** The longest that an attacher waits for its driver's attach, as shipped: 3 minutes on KubeVirt, 5 on vSphere. */
 export const LONGEST_ATTACH_MS = 5 * 60_000;
+/** How long a VM that its infrastructure is restarting gets to come back in place, if `stuckAfter` is no shorter. */
+export const RESTART_ALLOWANCE_MS = 30_000;
 export const RECOVERIES_KEPT = 5;

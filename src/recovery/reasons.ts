@@ -11,6 +11,7 @@ const some = (names: readonly string[]): string =>
   names.slice(0, 3).join(", ") + (names.length > 3 ? ` and ${names.length - 3} more` : "");
 
 const BY_ITSELF = "Nothing: this passes by itself.";
+const IN_TRANSITION = "Nothing yet: the guest is booting or shutting down.";
 const ON_REQUEST = "Run `nodebridge recover NODE --detach-orphans`, or set policy.detachOrphans.";
 const POWER_OFF = "Fix the kubelet or its network, stop the VM, or run `nodebridge recover NODE --power-off`.";
 
@@ -81,18 +82,28 @@ export const because = {
     "The kubelet is sending heartbeats, so its pods may be using their volumes.",
     "Drain the node instead.",
   ),
-  vmRunning: ({ message }: Inspection): Cause =>
-    cause("VmRunning", `The kubelet is silent, but the guest may still be writing to its disks. ${message}`, POWER_OFF),
+  vmRunning: ({ message, inTransition }: Inspection): Cause =>
+    cause(
+      "VmRunning",
+      `The kubelet is silent, but the guest may still be writing to its disks. ${message}`,
+      inTransition ? IN_TRANSITION : POWER_OFF,
+    ),
+  awaitingRestart: cause(
+    "AwaitingRestart",
+    "The VM is down, but is about to be started again with its disks.",
+    "Nothing: it comes back in place, or a recovery begins within 30 s.",
+  ),
   vmReturned: cause(
     "VmReturned",
     "The VM is running again, so nothing more is forced.",
     "Nothing, if it is booting: the taint is lifted at the kubelet's first heartbeat.",
   ),
-  nodeDeletedVmRunning: cause(
-    "NodeDeletedVmRunning",
-    "The Node was deleted, but its VM is running and may be using its disks.",
-    "Restart the kubelet so that it registers again, or stop the VM.",
-  ),
+  nodeDeletedVmRunning: ({ inTransition }: Inspection): Cause =>
+    cause(
+      "NodeDeletedVmRunning",
+      "The Node was deleted, but its VM is running and may be using its disks.",
+      inTransition ? IN_TRANSITION : "Restart the kubelet so that it registers again, or stop the VM.",
+    ),
   neverPoweredOff: (what: string): Cause =>
     cause("NeverPoweredOff", `The kubelet is silent and the VM runs, but this is ${what}.`, POWER_OFF),
   awaitingPowerOff: (afterMs: number): Cause =>

@@ -45,7 +45,7 @@ export function newsOfStep(record: ActionRecord): News[] {
     const news =
       record.recovery?.outcome === "Observed"
         ? warn("WouldRecover", `Only observing; a recovery would have begun now. ${proof}`)
-        : warn("RecoveryStarted", `${proof}${by}`);
+        : (volumes.length > 0 ? warn : info)("RecoveryStarted", `${proof}${by}`);
     return [news, ...onClaims(news)];
   }
   if (action === "finish") {
@@ -65,14 +65,17 @@ export function newsOf(now: NodeStatus, before: NodeStatus): News[] {
   const news: News[] = [];
   const { wait, lastRequest } = now;
   // Observe mode's wait comes with a skipped step, and a recovery's with a finding.
-  if (wait && now.phase === "Waiting" && wait.reason !== before.wait?.reason && wait.reason !== "ObserveOnly") {
+  const known = before.wait !== undefined && before.wait.reason === wait?.reason && needsSomeone(before.wait);
+  if (wait && now.phase === "Waiting" && !known && wait.reason !== "ObserveOnly") {
     const level = wait.reason === "WrongMatch" ? "error" : "warn";
     if (needsSomeone(wait)) news.push({ level, reason: wait.reason, message: told(wait) });
   }
   for (const finding of now.findings ?? []) {
     const { subject, reason, claim } = finding;
-    if (!needsSomeone(finding) || before.findings?.some((old) => old.subject === subject && old.reason === reason))
-      continue;
+    const old = before.findings?.some(
+      (each) => each.subject === subject && each.reason === reason && needsSomeone(each),
+    );
+    if (old || !needsSomeone(finding)) continue;
     news.push(warn(reason, `${claim ?? subject}: ${told(finding)}`));
     if (claim !== undefined) news.push({ ...warn(reason, told(finding)), claim, via: subject });
   }

@@ -301,3 +301,53 @@ describe("on a healthy node", () => {
     ],
   ]);
 });
+
+describe("a VM that its infrastructure may start again", () => {
+  const [due, stalled, owed] = ["due", "stalled", "owed"].map((nextStart) => aVm("stopped", {}, { nextStart }));
+  const blocked = { reason: "StartDue", message: "m", remedy: "r" };
+  const begun = { node: tainted(), status: { recoveries: [aRecovery()] } };
+  const held = (vm) => ({ ...begun, vm, volumes: [heldBy(vm, { pods: [pod] }, { blocked })], pods: [pod] });
+  const done = { ...begun, vm: owed, node: tainted("NoExecute"), volumes: [] };
+  table({ vm: due, kubelet: kubelet("silent"), volumes: [heldBy(due)] }, [
+    ["a restart is given time", {}, "AwaitingRestart"],
+    ["but not for ever", { ages: { state: 30_000 } }, "record"],
+    ["nor against a request", { request: aRequest() }, "record"],
+    ["nor when it is stalled", { vm: stalled }, "record"],
+    ["nor in the middle of a recovery", begun, "detach"],
+    [
+      "no timer evicts a pod whose disk the next start may take",
+      { ...held(due), ages: { recovery: LONG } },
+      "StartDue",
+    ],
+    ["nor a stalled start", { ...held(stalled), ages: { recovery: LONG } }, "StartDue"],
+    ["a start that a detach cancelled waits for the recovery", done, "finish"],
+    ["and is then made", { ...done, status: { recoveries: [aRecovery({ finished: "T" })] } }, "powerOn"],
+  ]);
+});
+
+describe("advice", () => {
+  const cause = { reason: "FromProvider", message: "m", remedy: "r" };
+  const decided = (given, policy = {}): any => decide(anObservation(given), { ...DEFAULT_POLICY, ...policy });
+  const silent = (inspection) => ({ kubelet: kubelet("silent", LONG), vm: aVm("running", {}, inspection) });
+
+  it("needs no person while a guest shuts down or boots", () => {
+    const { step } = decided(silent({ inTransition: true }));
+    expect(step.cause).toMatchObject({ reason: "VmRunning", remedy: expect.stringMatching(/^Nothing/) });
+  });
+
+  it.each([{}, { node: undefined }, { node: aNode({ ready: false }), request: aRequest({ powerOff: true }) }])(
+    "is the provider's for a VM that it can't power off",
+    (given) => expect(decided({ ...silent({ unstoppable: cause }), ...given }).step.cause).toEqual(cause),
+  );
+
+  it.each([
+    { detachOrphans: false, count: 0, want: "FromProvider" },
+    { detachOrphans: true, count: 1, want: "OrphanDisk" },
+    { detachOrphans: true, count: 5, want: "FromProvider" },
+  ])("on an orphan that is slow to leave, with $detachOrphans after $count tries", ({ detachOrphans, count, want }) => {
+    const volumes = [heldBy(running, { attachment: undefined, oddForMs: LONG }, { leaving: cause })];
+    const attempts = { "disk/vm-id/d": { count, dueInMs: 1000 } };
+    const { findings } = decided({ vm: running, kubelet: kubelet("beating"), volumes, attempts }, { detachOrphans });
+    expect(findings).toMatchObject([{ reason: want }]);
+  });
+});

@@ -24,12 +24,19 @@ export function vm({
   removing = [] as string[],
   requests = [] as string[],
   cluster = "a",
+  generation = 1,
+  /** What KubeVirt's controller has acted on, where it lags behind the spec. */
+  synced = {} as { desiredGeneration?: number; runStrategy?: string },
+  spec = {},
 } = {}): any {
   return {
     kind: "vms",
-    metadata: { name, uid, labels: { cluster } },
-    spec: { runStrategy, template: { spec: specOf(disks, uuid) } },
+    metadata: { name, uid, generation, labels: { cluster } },
+    spec: { runStrategy, template: { spec: specOf(disks, uuid) }, ...spec },
     status: {
+      desiredGeneration: generation,
+      runStrategy,
+      ...synced,
       stateChangeRequests: requests.map((action) => ({ action })),
       volumeRequests: [
         ...adding.map((disk) => ({ addVolumeOptions: { name: disk, volumeSource: hotplug(disk) } })),
@@ -63,7 +70,7 @@ export function vmi({
       phase,
       nodeName: host ?? undefined,
       conditions: conditions({ Ready: ready ?? (phase === "Running" && !paused && !deleting), Paused: paused }),
-      volumeStatus: [...disks, ...unplugging].map((disk) => ({ name: disk, hotplugVolume: {} })),
+      volumeStatus: [...disks, ...unplugging].map((disk) => ({ name: disk, hotplugVolume: { attachPodName: "hp-1" } })),
       ...status,
     },
   };
@@ -73,19 +80,32 @@ export function pod({
   uid = "pod-1",
   of = "boot-1",
   vm: domain = "w0",
-  host = "h1",
+  host = "h1" as string | null,
   ended = undefined as string | undefined,
+  waiting = false,
+  ready = true,
+  temporary = false,
   phase = "Running",
   deleting = false,
 } = {}): any {
   const labels = { "kubevirt.io": "virt-launcher", "kubevirt.io/created-by": of };
-  const state = ended ? { terminated: { reason: ended } } : { running: {} };
+  const state = ended ? { terminated: { reason: ended } } : waiting ? { waiting: {} } : { running: {} };
+  const annotations = {
+    "kubevirt.io/domain": domain,
+    ...(temporary && { "kubevirt.io/ephemeral-provisioning": "true" }),
+  };
   return {
     kind: "launchers",
-    metadata: { name: uid, uid, labels, annotations: { "kubevirt.io/domain": domain }, ...deletion(deleting) },
-    spec: { nodeName: host, terminationGracePeriodSeconds: 60 },
-    status: { phase, containerStatuses: [{ name: "compute", state }] },
+    metadata: { name: uid, uid, labels, annotations, ...deletion(deleting) },
+    spec: { nodeName: host ?? undefined, terminationGracePeriodSeconds: 60 },
+    status: { phase, containerStatuses: [{ name: "compute", state, ready }] },
   };
+}
+
+/** The VM's next instance, whose launcher pod fits on no host. */
+export function unschedulable(options: Parameters<typeof vmi>[0] = {}): any {
+  const status = { conditions: [{ type: "PodScheduled", status: "False", reason: "Unschedulable" }], volumeStatus: [] };
+  return vmi({ uid: "boot-2", phase: "Scheduling", host: null, status, ...options });
 }
 
 export function attachmentPod({ owner = "pod-1", host = "h1" } = {}): any {

@@ -27,6 +27,7 @@ export interface RigOptions {
 
 export class Rig {
   provider!: KubeVirtProvider;
+  port!: Port;
   memory: string | undefined;
   reads: string[] = [];
   writes: string[] = [];
@@ -34,6 +35,8 @@ export class Rig {
   dataVolumes = new Map([[DISK.handle, DISK.serial]]);
   attachments: { name: string; host: string; persistentVolume: string }[] = [];
   declarative = false;
+  /** What RBAC says no to when it is asked, such as `patch virtualmachines`. */
+  denied: string[] = [];
   /** Runs before each call to the port, and may throw in its place. */
   before: (call: string) => void = () => {};
   setHealth: (health: WatchHealth) => void = () => {};
@@ -60,7 +63,8 @@ export class Rig {
     };
     const clock = { now: () => this.#now, wall: () => this.#now, after };
     const config = schema.parse({ name: "kv", type: "kubevirt", vmSelector: "cluster=a", ...this.#options.config });
-    this.provider = new KubeVirtProvider(config, this.#port(), { clock, log: silentLog });
+    this.port = this.#port();
+    this.provider = new KubeVirtProvider(config, this.port, { clock, log: silentLog });
     return this;
   }
 
@@ -159,9 +163,14 @@ export class Rig {
       deleteVmi: ({ uid }, guard) => write(`delete ${uid}`, guard),
       unplug: (_, volume, guard) =>
         write(`unplug ${volume}`, guard).then(() => (this.declarative ? "mirrored" : "accepted")),
+      removeVolume: (_, volume, guard) => write(`removevolume ${volume}`, guard),
+      tryWrite: (kind) => write(`try ${kind}`, () => {}),
       stop: (_, guard) => write("stop", guard),
       start: (_, guard) => write("start", guard),
-      missingAccess: async () => [],
+      missingAccess: async (wanted) =>
+        wanted.filter(({ verb, resource, subresource }) =>
+          this.denied.includes(`${verb} ${resource}${subresource ? `/${subresource}` : ""}`),
+        ),
       reload: async () => {},
       close() {},
     };

@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { KubeError } from "../../../src/kube/errors.ts";
-import { attachmentPod, crashed, DISK, healthy, host, pod, UUID, vm, vmi } from "./objects.ts";
+import { attachmentPod, crashed, DISK, healthy, host, pod, unschedulable, UUID, vm, vmi } from "./objects.ts";
 import { Rig, type RigOptions, W0 } from "./rig.ts";
 
 interface Row extends RigOptions {
@@ -27,6 +27,19 @@ const secondCrashed = [
   host({ name: "h2" }),
 ];
 const away = { migrationState: { completed: true, sourceState: {}, targetState: { syncAddress: "a:1" } } };
+const h2 = host({ name: "h2" });
+const withPods = (uids: string[], options = {}, status = {}) =>
+  vmi({
+    ...options,
+    status: { activePods: Object.fromEntries(uids.map((uid) => [uid, uid === "pod-1" ? "h1" : "h2"])), ...status },
+  });
+const target = (options = {}) => pod({ uid: "pod-2", host: "h2", waiting: true, ...options });
+const targetPending = [vm(), withPods(["pod-1", "pod-2"]), pod(), target()];
+const handedOver = { migrationState: { targetNode: "h2", failed: true } };
+const pullFails = unschedulable({
+  status: { conditions: [{ type: "Synchronized", status: "False", reason: "ImagePullBackOff" }] },
+});
+const nextPod = (options = {}) => pod({ uid: "pod-2", of: "boot-2", waiting: true, ...options });
 const trustTaint = { trustHostTaint: true };
 
 // prettier-ignore
@@ -38,7 +51,10 @@ const ROWS: Row[] = [
   { when: "it migrates", history: [[host(), vm(), vmi({ ready: false, status: { migrationState: {} } }), pod()]], want: "running VmMigrating" },
   { when: "it is shutting down", history: [[host(), vm(), vmi({ deleting: true }), pod({ deleting: true })]], want: "running VmStopping" },
   { when: "a new instance follows one that is unproven", history: [healthy(), [lost, vm(), ...second]], want: "running VmRunning" },
-  { when: "it is not Ready for no reason", history: [[host(), vm(), vmi({ ready: false }), pod()]], want: "unknown InstanceNotReady" },
+  { when: "D5 it is not Ready, while compute runs on a Ready host", history: [[host(), vm(), vmi({ ready: false }), pod()]], want: "running VmRunning" },
+  { when: "D5 its kubelet reports a failed probe, and hosts can't be read", blind: true, history: [[vm(), vmi({ ready: false }), pod({ ready: false })]], want: "running VmRunning" },
+  { when: "D5 its pod is being evicted", history: [[host(), vm(), vmi({ ready: false }), pod({ deleting: true })]], want: "running VmStopping" },
+  { when: "it is not Ready, and compute has ended", history: [[host(), vm(), vmi({ ready: false }), ended]], want: "unknown InstanceNotReady" },
   { when: "it is not Ready and hosts can't be read", blind: true, history: [[vm(), vmi({ ready: false }), pod()]], want: "unknown InstanceNotReady", fenceable: true },
   { when: "a shutdown outlasts its grace and hosts can't be read", blind: true, history: [[vm(), vmi({ deleting: true }), pod({ deleting: true })], 60_000], want: "unknown InstanceNotReady", fenceable: true },
   { when: "its host is not Ready", history: [[lost, vm(), vmi(), pod()]], want: "unknown HostUnreachable", fenceable: true },
@@ -54,11 +70,32 @@ const ROWS: Row[] = [
   { when: "P1 was seen, and the VM has gone", history: [crashed(), [host()]], want: "gone VmGone" },
   { when: "P1 was seen, and a new VM of the name runs", history: [crashed(), [host(), vm({ uid: "vm-2" }), vmi({ uid: "boot-2", owner: "vm-2" }), pod({ uid: "pod-2", of: "boot-2" })]], want: "gone VmGone" },
   { when: "the VM has gone but its instance runs on, orphaned", history: [healthy(), [host(), vmi({ owner: null }), pod()]], want: "running VmRunning" },
-  { when: "the instance failed before any host took it", history: [[vm(), vmi({ phase: "Failed", host: null })]], want: "stopped VmStopped" },
+  { when: "the instance failed before any host took it", history: [crashed(), [vm(), vmi({ uid: "boot-2", phase: "Failed", host: null })]], want: "stopped VmStopped" },
   { when: "the instance is Failed but compute runs", history: [[host(), vm(), failed, pod()]], want: "unknown LauncherNotTerminated" },
   { when: "only the pod's phase says Failed", history: [[lost, vm(), failed, pod({ phase: "Failed" })]], want: "unknown HostUnreachable", fenceable: true },
   { when: "only a migration's source pod has terminated", history: [[host(), host({ name: "h2" }), vm(), failed, ended, pod({ uid: "pod-2", host: "h2" })]], want: "unknown LauncherNotTerminated" },
   { when: "this boot ended but an earlier one was on a lost host", history: [healthy(), [lost, vm(), ...secondCrashed]], want: "unknown HostUnreachable", fenceable: true },
+
+  { when: "D3 the next instance has no host", history: [crashed(), [vm(), unschedulable(), nextPod({ host: null })]], want: "stopped VmStopped" },
+  { when: "D3 the next instance can't pull its image", blind: true, history: [crashed(), [vm(), pullFails, nextPod()]], want: "stopped VmStopped" },
+  { when: "D3 that instance was deleted, and its pod went without a word", blind: true, history: [crashed(), [vm(), pullFails, nextPod()], [vm(), unschedulable({ deleting: true }), nextPod()], [vm()]], want: "stopped VmStopped" },
+  { when: "D3 its launcher has started after all", history: [crashed(), [host(), vm(), unschedulable(), nextPod({ waiting: false })]], want: "running VmStarting" },
+  { when: "D3 it has been handed to a host, and still shows its condition", history: [crashed(), [host(), vm(), unschedulable({ host: "h1" })]], want: "running VmStarting" },
+  { when: "D3 its phase says that it runs, and it names no host", history: [crashed(), [vm(), unschedulable({ phase: "Scheduled" })]], want: "running VmStarting" },
+  { when: "D3 it waits for a guest from another cluster", history: [crashed(), [vm(), unschedulable({ status: { ...unschedulable().status, migrationState: {} } })]], want: "running VmStarting" },
+  { when: "D3 the last qemu is on a lost host", history: [healthy(), [lost, vm(), unschedulable()]], want: "unknown HostUnreachable", fenceable: true },
+  { when: "D3 we never saw the last qemu", history: [[host(), vm(), unschedulable()]], want: "unknown AbsenceUnconfirmed" },
+  { when: "D3 we never saw it, and the absence rule holds", history: [[host(), vm(), unschedulable()], 120_000], want: "stopped VmStopped" },
+  { when: "D3 we never saw it, and a host is silent", history: [[lost, vm(), unschedulable()], 120_000], want: "unknown SilentHost", fenceable: true },
+  { when: "D3 the end of an instance that never ran says nothing of that host", history: [[lost, vm(), unschedulable({ phase: "Failed" })], [lost, vm()], 120_000], want: "unknown SilentHost", fenceable: true },
+
+  { when: "D4 a migration was cancelled while its target was pending", blind: true, history: [targetPending, [vm(), withPods(["pod-1", "pod-2"]), pod(), target({ ended: "ContainerStatusUnknown" })], healthy(), crashed()], want: "stopped VmStopped" },
+  { when: "D4 the temporary pod of first-consumer storage was force-deleted", blind: true, history: [[vm(), vmi({ phase: "Pending", host: null }), pod({ uid: "pod-0", temporary: true })], healthy(), crashed()], want: "stopped VmStopped" },
+  { when: "D4 the temporary pod does not stand for the launcher on its host", blind: true, history: [[vm(), vmi({ phase: "Pending", host: null }), pod({ uid: "pod-0", temporary: true })], [vm(), failed]], want: "unknown HostsUnreadable", fenceable: true },
+  { when: "D4 the target was handed the migration while we did not look", blind: true, history: [targetPending, [vm(), withPods(["pod-1"], { phase: "Failed" }, handedOver), ended]], want: "unknown HostsUnreadable", fenceable: true },
+  { when: "D4 the target's container ran", blind: true, history: [targetPending, [...targetPending.slice(0, 3), target({ waiting: false })], healthy(), crashed()], want: "unknown HostsUnreadable", fenceable: true },
+  { when: "D4 we know the target only from the instance", blind: true, history: [targetPending.slice(0, 3), healthy(), crashed()], want: "unknown HostsUnreadable", fenceable: true },
+  { when: "D4 a pending launcher and its instance went unseen", blind: true, history: [[vm(), vmi({ phase: "Scheduling", host: null }), pod({ waiting: true })], [vm()]], want: "unknown HostsUnreadable", fenceable: true },
 
   { when: "P2: the pod has gone, and the host has beaten past the grace", history: [healthy(), [host(), vm(), failed], 60_000, [beaten, vm(), failed]], want: "stopped VmStopped" },
   { when: "P2 with the VM deleted", history: [healthy(), [host()], 60_000, [beaten]], want: "gone VmGone" },
@@ -81,7 +118,10 @@ const ROWS: Row[] = [
   { when: "the declaration is withdrawn while the pod is there", history: [[fenced, vm(), vmi(), pod()], [lost, vm(), vmi(), pod()]], want: "unknown HostUnreachable", fenceable: true },
   { when: "the declaration is for an earlier boot of the host", history: [[host({ ready: false, fenced: "old" }), vm(), vmi(), pod()]], want: "unknown HostUnreachable", fenceable: true },
   { when: "the declared host is Ready", history: [[host({ fenced: "boot-id" }), vm(), vmi(), pod()]], want: "running VmRunning" },
-  { when: "only one of a migration's two hosts is fenced", history: [[fenced, host({ name: "h2" }), vm(), vmi(), pod(), pod({ uid: "pod-2", host: "h2" })]], want: "unknown HostUnreachable" },
+  { when: "only one of a migration's two hosts is fenced", history: [[fenced, h2, vm(), vmi(), pod(), pod({ uid: "pod-2", host: "h2" })]], want: "unknown MigrationTargetRemains" },
+  { when: "D8 the fenced host's migration target has vanished", history: [[fenced, h2, vm(), vmi(), pod(), target({ waiting: false })], [fenced, h2, vm(), vmi(), pod()]], want: "unknown AwaitingHost" },
+  { when: "D8 compute ended just before its host died and was fenced", history: [[fenced, vm(), vmi(), ended]], want: "stopped VmStopped" },
+  { when: "D6 P2 waits for a virt-handler that has left the host", history: [healthy(), [host(), vm(), failed], 360_000], want: "unknown AwaitingHost", fenceable: true },
   { when: "the host is tainted, as Harvester does on a timer", history: [healthy(), [host({ ready: false, tainted: true }), vm(), failed]], want: "unknown HostUnreachable", fenceable: true },
   { when: "the host is tainted, with trustHostTaint", config: trustTaint, history: [healthy(), [host({ ready: false, tainted: true }), vm(), failed]], want: "stopped VmStopped" },
 
@@ -135,7 +175,7 @@ describe("a VM that was deleted before we saw it", () => {
     { when: "a short absenceGrace is used as given", config: { absenceGrace: "1s" }, history: [[host()], 1000], want: "gone VmGone" },
     { when: "the disk has moved to another VM that runs", history: [[host(), ...otherRuns, attachmentPod({ owner: "pod-9" })], 120_000], want: "gone VmGone" },
     { when: "a host is not Ready", history: [[lost], 120_000], want: "unknown SilentHost", fenceable: true },
-    { when: "a Ready host's heartbeat is stale", history: [[host()], 300_000], want: "unknown SilentHost", fenceable: true },
+    { when: "D6 a Ready host's heartbeat is stale", history: [[host()], 300_000], want: "gone VmGone" },
     { when: "a host was silent between the reads", history: [[host()], 60_000, [lost], [host()], 60_000], want: "unknown AbsenceUnconfirmed" },
     { when: "the silent host is declared fenced", history: [[fenced, pod()], 120_000], want: "gone VmGone" },
     { when: "hosts can't be read", blind: true, history: [[], 120_000], want: "unknown HostsUnreadable", fenceable: true },
@@ -200,7 +240,99 @@ describe("a VM that was deleted before we saw it", () => {
   });
 });
 
+describe("D9 an operator's word on a host whose Node has gone", () => {
+  const third = [
+    h2,
+    vm(),
+    vmi({ uid: "boot-3", host: "h2", phase: "Failed" }),
+    pod({ uid: "pod-3", of: "boot-3", host: "h2", ended: "Error" }),
+  ];
+
+  // prettier-ignore
+  it.each([
+    { when: "a recovery began on it", death: [vm(), ...secondCrashed], word: { fencedIncarnation: "boot-2", fenceActedOn: true }, want: "VmStopped" },
+    { when: "it was given at that boot's own death", death: [vm()], word: { fencedIncarnation: "boot-1", fenceActedOn: true }, want: "VmStopped" },
+    { when: "it was withdrawn before anything was done", death: [vm(), ...secondCrashed], word: { fencedIncarnation: "boot-2" }, want: "HostUnreachable" },
+    { when: "it was for another boot", death: [vm(), ...secondCrashed], word: { fencedIncarnation: "boot-0", fenceActedOn: true }, want: "HostUnreachable" },
+    { when: "the pod was still there", death: [vm(), vmi(), pod()], word: { fencedIncarnation: "boot-1", fenceActedOn: true }, want: "HostUnreachable" },
+  ])("at a later death, under another leader, if $when: $want", async ({ death, word, want }) => {
+    const rig = new Rig();
+    expect((await play(rig, [healthy(), death])).remedy).toContain("`nodebridge recover NODE --confirm-fenced w0`");
+    await rig.inspect(word);
+    expect((await play(rig.restart(), [third])).reason).toBe(want);
+  });
+
+  it("does not outlast its request for the boot that it names", async () => {
+    const rig = new Rig();
+    await play(rig, [healthy(), [vm()]]);
+    await rig.inspect({ fencedIncarnation: "boot-1", fenceActedOn: true });
+    expect((await rig.inspect()).state).toBe("unknown");
+  });
+
+  it("lapses when the host is heard from", async () => {
+    const rig = new Rig();
+    await play(rig, [healthy(), [vm()]]);
+    await rig.inspect({ fencedIncarnation: "boot-1", fenceActedOn: true });
+    expect((await play(rig, [[host(), vm()], third])).reason).toBe("HostUnreachable");
+  });
+});
+
+describe("D10 calls for a person only once it has lasted", () => {
+  // prettier-ignore
+  it.each([
+    { when: "the instance is final before compute ends", history: [healthy(), [host(), vm(), failed, pod()]], ms: 60_000 },
+    { when: "compute ends before the instance is final", history: [healthy(), [host(), vm(), vmi({ ready: false }), ended]], ms: 60_000 },
+    { when: "the pod went unseen", history: [healthy(), [host(), vm()]], ms: 360_000 },
+    { when: "the guest shuts down", history: [healthy(), [host(), vm(), vmi({ deleting: true }), pod({ deleting: true })]], ms: 60_000 },
+    { when: "the guest boots", history: [[vm(), vmi({ phase: "Pending", host: null })], healthy()], ms: 300_000 },
+    { when: "it boots, and hosts can't be read", blind: true, history: [[vm(), vmi({ phase: "Pending", host: null })], [vm(), vmi({ ready: false }), pod()]], ms: 300_000 },
+  ])("$when", async ({ history, ms, blind }) => {
+    const quiet = ({ state, remedy, inTransition }: any) => (state === "running" ? inTransition === true : remedy.startsWith("Nothing"));
+    const rig = new Rig({ blind });
+    expect(quiet(await play(rig, history))).toBe(true);
+    expect(quiet(await play(rig, [ms]))).toBe(false);
+  });
+
+  it("and never for absenceGrace", async () => {
+    expect((await play(new Rig(), [[host(), vm()]])).remedy).toMatch(/^Nothing/);
+  });
+});
+
+describe("D11 advises what works", () => {
+  const disk = async (objects: any[]) => (await new Rig().set(objects).inspect()).disks!.at(-1)!;
+
+  it("for a disk that stays in volumeStatus", async () => {
+    const { leaving } = await disk([host(), vm({ disks: [] }), vmi({ disks: [], unplugging: ["pvc-1"] }), pod()]);
+    expect(leaving).toMatchObject({ reason: "UnplugPending", message: expect.stringContaining("hp-1") });
+    expect(leaving!.remedy).toContain("`virtctl restart -n ns w0`");
+  });
+
+  it("for a disk that KubeVirt does not take out of the instance", async () => {
+    const unmirrored = vm({ disks: [], spec: { updateVolumesStrategy: "Migration" } });
+    expect((await disk([host(), unmirrored, vmi(), pod()])).leaving?.message).toContain("updateVolumesStrategy");
+    expect((await disk([host(), vm({ disks: [] }), vmi(), pod()])).leaving).toBeUndefined();
+  });
+
+  it("for an instance that runs on without its VM", async () => {
+    const { unstoppable } = await play(new Rig(), [healthy(), [host(), vmi({ owner: null }), pod()]]);
+    expect(unstoppable?.remedy).toContain("`kubectl delete vmi -n ns w0`");
+    expect((await play(new Rig(), [healthy()])).unstoppable).toBeUndefined();
+  });
+});
+
 describe("memory", () => {
+  it("keeps the last boot that ran beside one that never did", async () => {
+    const rig = new Rig({ blind: true });
+    await play(rig, [crashed(), [vm(), unschedulable()]]);
+    expect(await rig.restart().inspect()).toMatchObject({ state: "stopped", incarnation: "boot-1" });
+  });
+
+  it("keeps that a pod ran no qemu", async () => {
+    const rig = new Rig({ blind: true });
+    await play(rig, [targetPending, healthy()]);
+    expect((await play(rig.restart(), [crashed()])).state).toBe("stopped");
+  });
+
   it("keeps P1 in a standby that only watches", async () => {
     const leader = new Rig().set(healthy());
     const { memory } = await leader.inspect();

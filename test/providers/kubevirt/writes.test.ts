@@ -2,7 +2,7 @@ import { describe, expect, it } from "vitest";
 import { KubeError } from "../../../src/kube/errors.ts";
 import type { Inquiry } from "../../../src/provider.ts";
 import { StaleError } from "../../../src/support/errors.ts";
-import { crashed, healthy, host, pod, vm, vmi } from "./objects.ts";
+import { crashed, healthy, host, pod, unschedulable, vm, vmi } from "./objects.ts";
 import { Rig, W0 } from "./rig.ts";
 
 const guard = () => {};
@@ -118,6 +118,107 @@ describe("detach", () => {
     const rig = new Rig().set(crashed());
     rig.before = (call) => {
       if (call.startsWith("patch")) throw new KubeError("conflict", "409");
+    };
+    await expect(detach(rig)).rejects.toThrow(StaleError);
+    expect(rig.writes).toEqual([]);
+  });
+});
+
+describe("D3 an instance that waits for a host", () => {
+  const cleared = (runStrategy: string, options = {}) => vm({ runStrategy, disks: [], generation: 2, ...options });
+  async function after(objects: any[]) {
+    const rig = new Rig();
+    await rig.set(crashed()).inspect();
+    return rig.set(objects);
+  }
+
+  it.each(["Always", "RerunOnFailure", "Once", "Manual"])(
+    "is deleted under %s, once KubeVirt has seen the cleared spec",
+    async (runStrategy) => {
+      const rig = await after([vm({ runStrategy }), unschedulable()]);
+      await detach(rig);
+      const { disks } = await detach(
+        rig.set([cleared(runStrategy, { synced: { desiredGeneration: 1 } }), unschedulable()]),
+      );
+      expect(disks[0]?.blocked?.reason).toBe("StartDue");
+      expect(rig.writes).toEqual(["patch -pvc-1"]);
+      await detach(rig.set([cleared(runStrategy), unschedulable()]));
+      expect(rig.writes).toEqual(["patch -pvc-1", "delete boot-2"]);
+    },
+  );
+
+  it("is not deleted once a host has taken it", async () => {
+    const rig = await after([cleared("Always"), unschedulable()]);
+    rig.before = (call) => {
+      if (!call.startsWith("delete")) return;
+      rig.before = () => {};
+      rig.set([host(), cleared("Always"), vmi({ uid: "boot-2", phase: "Scheduled" })]);
+      throw new KubeError("conflict", "409");
+    };
+    expect((await detach(rig)).result.changed).toBe(true);
+    expect(rig.writes).toEqual([]);
+  });
+
+  it.each(["RerunOnFailure", "Manual"])("is asked for again under %s, by any leader", async (runStrategy) => {
+    const rig = await after([cleared(runStrategy), unschedulable()]);
+    await detach(rig);
+    const going = await rig.set([cleared(runStrategy), unschedulable({ deleting: true })]).inspect();
+    expect(going.nextStart).toBeUndefined();
+    const proof = await rig
+      .restart()
+      .set([cleared(runStrategy)])
+      .inspect();
+    expect(proof).toMatchObject({ state: "stopped", nextStart: "owed" });
+    await rig.provider.powerOn(W0, { proof, guard });
+    expect(rig.writes).toEqual(["delete boot-2", "start"]);
+    await rig.set([cleared(runStrategy), unschedulable({ uid: "boot-3", disks: [], deleting: true })]).inspect();
+    expect((await rig.set([cleared(runStrategy)]).inspect()).nextStart).toBeUndefined();
+  });
+
+  it("is not asked for again if someone else deleted it, or has since halted the VM", async () => {
+    const rig = await after([cleared("Manual"), unschedulable({ deleting: true })]);
+    await detach(rig);
+    expect((await rig.set([cleared("Manual")]).inspect()).nextStart).toBeUndefined();
+    await detach(rig.set([cleared("Manual"), unschedulable({ uid: "boot-3" })]));
+    await rig.set([cleared("Halted"), unschedulable({ uid: "boot-3", deleting: true })]).inspect();
+    expect((await rig.set([cleared("Manual")]).inspect()).nextStart).toBeUndefined();
+  });
+});
+
+describe("D7 an account that may not patch VMs", () => {
+  const forbid = (rig: Rig, pattern: RegExp) => {
+    const refused: string[] = [];
+    rig.before = (call) => {
+      if (pattern.test(call) && refused.push(call)) throw new KubeError("denied", `403: cannot ${call}`);
+    };
+    return refused;
+  };
+
+  // prettier-ignore
+  it.each([
+    { when: "stopped", given: crashed({ disks: ["a", "pvc-1"] }), writes: ["removevolume a", "removevolume pvc-1", "delete boot-1"] },
+    { when: "stopped, and asked already", given: crashed({ runStrategy: "Halted", removing: ["pvc-1"] }), writes: [] },
+    { when: "running", given: healthy(), writes: ["removevolume pvc-1"] },
+  ])("$when: $writes", async ({ given, writes }) => {
+    const rig = new Rig().set(given);
+    const refused = forbid(rig, /^patch/);
+    expect((await detach(rig)).result.failed).toEqual([]);
+    expect(rig.writes).toEqual(writes);
+    await detach(rig);
+    expect(refused).toHaveLength(1);
+  });
+
+  it("reports the patch's refusal if it may not call removevolume either", async () => {
+    const rig = new Rig().set(crashed());
+    forbid(rig, /^patch|^removevolume/);
+    expect((await detach(rig)).result.failed).toMatchObject([{ message: expect.stringContaining("cannot patch") }]);
+    expect(rig.writes).toEqual([]);
+  });
+
+  it("does not call removevolume, which takes no precondition, on a VM that has started meanwhile", async () => {
+    const rig = new Rig().set(crashed());
+    rig.before = (call) => {
+      if (call.startsWith("patch") && rig.set(restarted)) throw new KubeError("denied", "403");
     };
     await expect(detach(rig)).rejects.toThrow(StaleError);
     expect(rig.writes).toEqual([]);

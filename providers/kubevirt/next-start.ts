@@ -1,0 +1,108 @@
+/**
+ * KubeVirt builds a VM's next instance from its controller's cached copy of the VM, and the creation lands later still.
+ * So a disk that every object has dropped can come back, and no read shows that beforehand. Pure.
+ *
+ * The controller works on one VM at a time, and writes the VM's status last. What that status says it has acted on
+ * therefore rules out any creation from an older state.
+ */
+import type { Cause, Inspection } from "../../src/provider.ts";
+import { isFinal, type RunStrategy, type Vm, type Vmi } from "./model.ts";
+import { NOT_YET } from "./proof.ts";
+import type { Sight } from "./verdict.ts";
+
+/** The claims of every spec from which an instance may yet be built, up to this generation. */
+export interface Carried {
+  generation: number | undefined;
+  claims: readonly string[];
+}
+
+/** Covers KubeVirt's first back-off, of 10 to 15 s, after an instance that never ran. */
+const OVERDUE_MS = 30_000;
+
+/** Whether KubeVirt makes an instance whenever it finds none. Any start that is asked for later sees today's spec. */
+function startsUnasked({ requests, runStrategy, syncedStrategy }: Vm, once = true): boolean {
+  const starts = (strategy: RunStrategy | undefined): boolean =>
+    strategy === "Always" || strategy === "WaitAsReceiver" || (once && strategy === "Once");
+  const rerun = runStrategy === "RerunOnFailure" && syncedStrategy !== runStrategy;
+  return requests.includes("Start") || starts(runStrategy) || starts(syncedStrategy) || rerun;
+}
+
+/** Undefined when we can't tell, as after a change of leader or a generation that we missed. */
+export function carriedAfter(before: Carried | undefined, vm: Vm): Carried | undefined {
+  const { generation } = vm;
+  const claims = [...vm.plugs, ...vm.adding].map(({ claim }) => claim);
+  if (!startsUnasked(vm)) return { generation, claims };
+  if (generation === undefined || before?.generation === undefined || generation > before.generation + 1)
+    return undefined;
+  return { generation, claims: [...new Set([...before.claims, ...claims])] };
+}
+
+export function lagsBehind({ generation, syncedGeneration }: Vm): boolean {
+  return generation !== undefined && syncedGeneration !== undefined && syncedGeneration < generation;
+}
+
+/** An instance exists with no disk beyond the VM's, and the controller has acted on the VM's present spec. */
+export function isSynced(vm: Vm, vmi: Vmi | undefined): boolean {
+  if (!vmi || isEnding(vmi) || vm.generation === undefined || vm.syncedGeneration !== vm.generation) return false;
+  return vmi.plugs.every(({ claim }) => vm.plugs.some((plug) => plug.claim === claim));
+}
+
+/** Whether an instance may yet be built from an older spec than the one that we read. `dead`: its qemu is off. */
+export function mayBuildFromOldSpec(sight: Sight, dead: boolean): boolean {
+  const { vm, vmi } = sight;
+  const instance = instanceOf(sight);
+  if (!vm || !instance || isEnding(instance)) return isStartDue(sight);
+  // An instance that is only listed as running is not the next one, so there it takes the controller's word.
+  const unheard = dead && vmi !== undefined && vm.syncedGeneration === undefined;
+  return startsUnasked(vm) && (lagsBehind(vm) || unheard);
+}
+
+/** For a VM whose qemu is off. */
+export function nextStartOf(sight: Sight): Inspection["nextStart"] {
+  const { vm, unstarted, newest } = sight;
+  if (unstarted && !isEnding(unstarted)) return "stalled";
+  if (isStartDue(sight)) return "due";
+  const onRequest = vm?.runStrategy === "Manual" || vm?.runStrategy === "RerunOnFailure";
+  return onRequest && newest?.cancelled && !instanceOf(sight) ? "owed" : undefined;
+}
+
+export function startDue(sight: Sight): Cause {
+  const { label, target, vm, newest, now } = sight;
+  const instance = instanceOf(sight);
+  const reason = "StartDue";
+  if (instance && !isEnding(instance)) {
+    const message = `KubeVirt has yet to act on the present spec of VM ${label}, and could start it from an older one.`;
+    const remedy =
+      "See that virt-controller runs in the infra cluster: `kubectl get pods -A -l kubevirt.io=virt-controller`.";
+    return { reason, message, remedy: now - (sight.changedAt ?? -Infinity) < OVERDUE_MS ? NOT_YET : remedy };
+  }
+  const message = `KubeVirt is due to start VM ${label} again, and may do so from a spec that still has the disk.`;
+  if (now - (newest?.endingAt ?? -Infinity) < OVERDUE_MS) return { reason, message, remedy: NOT_YET };
+  const patch = `kubectl patch vm ${target}`;
+  // Under Halted, KubeVirt answers a start request by setting Always.
+  const commands = [
+    ...(vm?.requests.includes("Start")
+      ? [`${patch} --subresource=status --type=merge -p '{"status":{"stateChangeRequests":null}}'`]
+      : []),
+    `${patch} --type=merge -p '{"spec":{"running":null,"runStrategy":"Halted"}}'`,
+  ];
+  const remedy =
+    `In the infra cluster, \`kubectl describe vm ${target}\` shows why it gets no new instance. ` +
+    `Mend that, or halt it: \`${commands.join(" && ")}\`.`;
+  return { reason, message, remedy };
+}
+
+export function instanceOf({ vmi, unstarted }: Sight): Vmi | undefined {
+  return vmi ?? unstarted;
+}
+
+export function isEnding(vmi: Vmi): boolean {
+  return vmi.deleting || isFinal(vmi);
+}
+
+function isStartDue(sight: Sight): boolean {
+  const instance = instanceOf(sight);
+  if (!sight.vm || (instance && !isEnding(instance))) return false;
+  // Under Once a finished instance stays, and keeps the VM off.
+  return startsUnasked(sight.vm, !instance || instance.deleting);
+}
