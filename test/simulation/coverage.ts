@@ -23,6 +23,7 @@ export const REQUIRED = [
   "event: we deleted a VMI that was waiting for a host",
   "event: a pod that never ran did not block an account that can't read hosts",
   "event: we asked again for a start that we had interrupted",
+  "event: we detached with removevolume, for want of a patch",
   "event: a temporary pod was force-deleted",
   "event: a lost host was evacuated",
   "event: HA restarted a VM",

@@ -28,6 +28,8 @@ export interface Setup {
   declarative?: boolean;
   /** The KubeVirt account may not read hosts. */
   blind?: boolean;
+  /** It may call `removevolume`, but not patch VMs. */
+  noPatch?: boolean;
   /** Guests have a readiness probe. */
   probes?: boolean;
   /** Each start waits for its storage to be bound, through a temporary pod. */
@@ -146,6 +148,7 @@ export function historyOf(seed: number): History {
     firstConsumer: sometimes(0.2, true),
     evacuation: sometimes(0.3, true),
     formerHost: sometimes(0.2, true),
+    noPatch: sometimes(0.1, true),
   };
 
   const victim = dice.pick([0, 0, setup.wrongMatch ? setup.nodes - 1 : 1]);

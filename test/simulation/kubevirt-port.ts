@@ -6,7 +6,7 @@ import { slimClaimUser, slimHost, slimLauncher, slimVm, slimVmi } from "../../pr
 import { parseSelector } from "../../src/kube/selector.ts";
 import { Store } from "../../src/kube/store.ts";
 import { silentLog } from "../../src/support/log.ts";
-import { conflict, notFound } from "./api.ts";
+import { conflict, kubeFailure, notFound } from "./api.ts";
 import type { Process } from "./kernel.ts";
 import {
   type HostNode,
@@ -43,7 +43,7 @@ function one<Row, T>(table: Table<Row>, parse: (row: Row) => T, name: string) {
 export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: Process) {
   const { vms, vmis, launchers, attachmentPods, nodes } = infra.objects;
   const { subresources, askedByBridge } = infra;
-  const { blind, declarative, probes = false } = universe.setup;
+  const { blind, declarative, noPatch, probes = false } = universe.setup;
   const parse = {
     vms: once((vm: Vm) => slimVm(rawVm(vm), SELECTOR)),
     vmis: once((vmi: Vmi) => slimVmi(rawVmi(vmi, probes), SELECTOR)),
@@ -111,6 +111,7 @@ export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: P
 
     editVm: ({ name, uid, version }, { removeVolumes = [], runStrategy }, guard) =>
       write(guard, () => {
+        if (noPatch) throw kubeFailure("denied");
         const vm = subresources.existing(name);
         if (vm.uid !== uid || vm.version !== version) throw conflict(name);
         if (runStrategy && runStrategy !== "Halted") universe.checks.infraWrite(process, machineOf(name), "powerOn");
@@ -140,6 +141,13 @@ export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: P
         return "accepted";
       }),
 
+    removeVolume: (name, volume, guard) =>
+      write(guard, () => {
+        subresources.removeVmVolume(name, volume);
+        detaching(name, [volume]);
+        universe.count("event: we detached with removevolume, for want of a patch");
+      }),
+
     stop: (name, guard) =>
       write(guard, () => {
         subresources.stop(name, 0);
@@ -153,6 +161,7 @@ export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: P
         universe.checks.infraWrite(process, machine, infra.interrupted.has(machine) ? "resumeStart" : "powerOn");
       }),
 
+    tryWrite: () => Promise.resolve(),
     missingAccess: () => Promise.resolve([]),
     reload: () => Promise.resolve(),
     close() {},

@@ -73,6 +73,8 @@ export class KubeVirt implements Infra {
   /** An account that can't read hosts has only what each pod showed, for a moment, to a bridge that was watching. */
   provable(machine: Machine) {
     const { setup, hinderedAt } = this.#universe;
+    // Only a patch can halt a VM whose finished VMI stays.
+    if (setup.noPatch && this.vmOf(machine)?.runStrategy === "Once") return false;
     if (!setup.blind) return true;
     const watched = hinderedAt === Infinity && setup.installedAt === undefined;
     return watched && machine.boots > 0 && this.hosts.every(isUp) && !this.kubelets.unreported.has(machine);

@@ -35,6 +35,11 @@ const UNUSUAL: Record<string, [number, ...(VmState | "usual")[]][]> = {
     [67.104, "unknown"],
   ],
   "readiness-probe-hang": [[0, "running"]],
+  // Its first pod fits on no host for a while, and nothing is on record of any earlier boot.
+  "boot-hotplug-orphan-legacy": [
+    [-19.185, "running", "unknown"],
+    [-14.026, "usual"],
+  ],
   // The next launcher pod fits on no host.
   "drain-unschedulable": [
     [15.858, "running", "stopped"],
@@ -78,7 +83,9 @@ function mayStart({ vm, vmi }: Moment) {
     runStrategy === "RerunOnFailure" &&
     vmi?.status?.phase !== "Succeeded" &&
     (vmi || vm.status.runStrategy !== runStrategy);
-  return Boolean(running || asked || rerun || runStrategy === "Always" || runStrategy === "Once");
+  // The controller may not have seen a halt until its status says so.
+  const unasked = [runStrategy, vm.status?.runStrategy].some((each) => each === "Always" || each === "Once");
+  return Boolean(running || asked || rerun || unasked);
 }
 
 /** Held, free, or undefined where a start is due that turns out not to carry the disk, which nobody can know yet. */
