@@ -156,6 +156,10 @@ export interface CheckResult {
 export interface Needs {
   detach: boolean;
   power: boolean;
+  /** In observe mode, what `mode: recover` would need. A lack of it is only a warning. */
+  later?: { detach: boolean; power: boolean };
+  /** Only ask about rights. Otherwise a provider may try writes that can change nothing. */
+  askOnly?: boolean;
 }
 
 export interface Provider {

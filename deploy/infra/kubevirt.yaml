@@ -18,7 +18,7 @@ kind: Role
 metadata:
   name: nodebridge
 rules:
-  # A patch takes disks out of a VM's spec. Only a finished instance is ever deleted.
+  # A patch takes disks out of a VM's spec. Only an instance that runs no guest is ever deleted.
   - apiGroups: [kubevirt.io]
     resources: [virtualmachines]
     verbs: [get, list, watch, patch]
@@ -40,7 +40,7 @@ rules:
   - apiGroups: [subresources.kubevirt.io]
     resources: [virtualmachineinstances/removevolume]
     verbs: [update]
-  # Only for powerOffAfter and --power-off.
+  # For powerOffAfter and --power-off. Start also replaces a waiting instance under Manual or RerunOnFailure.
   - apiGroups: [subresources.kubevirt.io]
     resources: [virtualmachines/stop, virtualmachines/start]
     verbs: [update]

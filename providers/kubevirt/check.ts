@@ -1,10 +1,11 @@
-import { type Access, rulesFor } from "../../src/kube/access.ts";
+import { type Access, ONLY_ASKED, rulesFor } from "../../src/kube/access.ts";
 import { isKubeError } from "../../src/kube/errors.ts";
 import type { CheckResult, Needs } from "../../src/provider.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import { plural } from "../../src/support/text.ts";
 import { HARVESTER_DRIVER, type KubeVirtConfig } from "./config.ts";
-import type { Port } from "./port.ts";
+import type { Vm } from "./model.ts";
+import type { Port, WriteKind } from "./port.ts";
 
 interface Right {
   subject: string;
@@ -12,6 +13,12 @@ interface Right {
   /** What is lost without it. */
   without: string;
   optional?: boolean;
+  /** The writes that it allows. */
+  writes?: WriteKind[];
+  /** Only `mode: recover` would need it, and the mode is observe. */
+  later?: boolean;
+  /** A lesser right that does most of the job. */
+  fallback?: Pick<Right, "access" | "without" | "writes">;
 }
 
 const READ = ["get", "list", "watch"];
@@ -19,11 +26,18 @@ const READ = ["get", "list", "watch"];
 export async function check(port: Port, config: KubeVirtConfig, needs: Needs): Promise<CheckResult[]> {
   const rights = rightsFor(port.namespace, config, needs);
   try {
-    const missing = await port.missingAccess(rights.flatMap(({ access }) => access));
+    const missing = await port.missingAccess([
+      ...new Set(rights.flatMap(({ access, fallback }) => [...access, ...(fallback?.access ?? [])])),
+    ]);
+    const { result, vm } = await checkNamespace(port, config);
+    const judged = rights.map(async (right) => {
+      const { verdict, writes } = judgeRight(right, missing, port.namespace);
+      return writes && !right.later && !needs.askOnly ? tryWrites(port, verdict, writes, vm) : verdict;
+    });
     return [
       { status: "ok", subject: "connection", message: `Logged in at ${port.endpoint}.` },
-      ...rights.map((right) => judgeRight(right, missing, port.namespace)),
-      await checkNamespace(port, config),
+      ...(await Promise.all(judged)),
+      result,
     ];
   } catch (error) {
     const remedy = isKubeError(error, "unauthorized")
@@ -65,12 +79,26 @@ function rightsFor(namespace: string, config: KubeVirtConfig, needs: Needs): Rig
     {
       subject: "right to detach",
       without: "a stopped VM keeps its disks",
-      access: [...patch, ...here(["delete"], "kubevirt.io", "virtualmachineinstances")],
+      access: patch,
+      writes: ["patch"],
+      fallback: {
+        without: "disks leave by removevolume, which takes no precondition, and a finished VM under Once keeps them",
+        access: calls("virtualmachines/removevolume"),
+        writes: ["removeVolume"],
+      },
+    },
+    {
+      subject: "right to delete instances",
+      without: "a disk stays in an instance that has finished under Manual, or that waits for a host",
+      access: here(["delete"], "kubevirt.io", "virtualmachineinstances"),
+      writes: ["deleteVmi"],
+      optional: true,
     },
     {
       subject: "right to hot-unplug",
       without: "an orphan can't be detached from a running VM under legacy hot-plug",
       access: calls("virtualmachineinstances/removevolume"),
+      writes: ["unplug"],
       optional: true,
     },
   ];
@@ -78,6 +106,7 @@ function rightsFor(namespace: string, config: KubeVirtConfig, needs: Needs): Rig
     subject: "right to power off",
     without: "no VM can be fenced or started again",
     access: [...calls("virtualmachines/stop"), ...calls("virtualmachines/start"), ...(needs.detach ? [] : patch)],
+    writes: ["stop", "start"],
   };
   const hosts: Right = {
     subject: "right to read hosts",
@@ -88,28 +117,75 @@ function rightsFor(namespace: string, config: KubeVirtConfig, needs: Needs): Rig
     access: [...everywhere(READ, "", "nodes"), ...everywhere(["list"], "storage.k8s.io", "volumeattachments")],
     optional: !config.trustHostTaint,
   };
-  return [read, ...(needs.detach ? detach : []), ...(needs.power ? [power] : []), hosts];
+  const wanted = (need: "detach" | "power", rights: Right[]): Right[] =>
+    needs[need] ? rights : needs.later?.[need] ? rights.map((right) => ({ ...right, later: true })) : [];
+  return [read, ...wanted("detach", detach), ...wanted("power", [power]), hosts];
 }
 
-function judgeRight({ subject, access, without, optional }: Right, all: Access[], namespace: string): CheckResult {
+/** `writes` are those that RBAC allows. */
+function judgeRight(right: Right, all: Access[], namespace: string): { verdict: CheckResult; writes?: WriteKind[] } {
+  const { subject, access, optional, later } = right;
   const missing = access.filter((each) => all.includes(each));
-  if (missing.length === 0) return { status: "ok", subject, message: "Granted." };
+  if (missing.length === 0) {
+    return {
+      verdict: { status: "ok", subject, message: right.writes ? ONLY_ASKED : "Granted." },
+      writes: right.writes,
+    };
+  }
+  const fallback = right.fallback?.access.some((each) => all.includes(each)) ? undefined : right.fallback;
+  const without = `${later ? "with mode: recover, " : ""}${(fallback ?? right).without}`;
   const clusterWide = access[0]?.namespace === undefined;
   const nothing = !clusterWide && access.length > 3 && missing.length === access.length;
   const role = clusterWide ? "a ClusterRole of the infra cluster" : `the account's Role in namespace ${namespace}`;
-  return {
-    status: optional ? "warning" : "failed",
+  const verdict: CheckResult = {
+    status: optional || later || fallback ? "warning" : "failed",
     subject,
     message: nothing
       ? `The account may read nothing in namespace ${namespace}. Is that the namespace of the VMs?`
       : `Not granted in full, so ${without}.`,
     remedy: [`${nothing ? 'Correct "namespace", or add' : "Add"} to ${role}:`, ...rulesFor(missing)].join("\n"),
   };
+  return { verdict, writes: fallback?.writes };
 }
 
-async function checkNamespace(port: Port, { vmSelector }: KubeVirtConfig): Promise<CheckResult> {
+/** RBAC is only the first of the things that can refuse a write. */
+async function tryWrites(
+  port: Port,
+  verdict: CheckResult,
+  writes: WriteKind[],
+  vm: Vm | undefined,
+): Promise<CheckResult> {
+  const admitted = writes.includes("patch") && vm !== undefined;
+  try {
+    for (const kind of writes) await port.tryWrite(kind, vm);
+  } catch (error) {
+    const remedy = admitted
+      ? "Have the infra cluster's admission, and any gateway before it, let this account patch VMs."
+      : "See that virt-api is available and hot-plug is enabled, and that no gateway alters or blocks the call.";
+    return {
+      ...verdict,
+      status: "failed",
+      message: `Granted by RBAC, but a trial failed: ${messageOf(error)}`,
+      remedy,
+    };
+  }
+  const tried = admitted
+    ? `A dry run of an empty patch of VM ${vm.name} passed admission.`
+    : "Tried on a VM that can't exist, which tests all but admission.";
+  return { ...verdict, message: `${verdict.status === "ok" ? "Granted." : verdict.message} ${tried}` };
+}
+
+interface NamespaceCheck {
+  result: CheckResult;
+  /** One that we may write to. */
+  vm?: Vm;
+}
+
+async function checkNamespace(port: Port, { vmSelector }: KubeVirtConfig): Promise<NamespaceCheck> {
   const subject = `namespace ${port.namespace}`;
-  const failed = (message: string, remedy: string): CheckResult => ({ status: "failed", subject, message, remedy });
+  const failed = (message: string, remedy: string): NamespaceCheck => ({
+    result: { status: "failed", subject, message, remedy },
+  });
   try {
     const [vms, vmis] = await Promise.all([port.listVms(), port.listVmis()]);
     const all = [...vms, ...vmis.filter(({ owner, uid }) => owner === uid)];
@@ -123,7 +199,8 @@ async function checkNamespace(port: Port, { vmSelector }: KubeVirtConfig): Promi
       return failed(message, "Correct vmSelector, or label the VirtualMachines.");
     }
     const share = selected === all.length ? "" : `, ${selected} of them inside vmSelector`;
-    return { status: "ok", subject, message: `It holds ${plural(all.length, "VM")}${share}.` };
+    const message = `It holds ${plural(all.length, "VM")}${share}.`;
+    return { result: { status: "ok", subject, message }, vm: vms.find((each) => each.selected) };
   } catch (error) {
     return isKubeError(error, "notFound")
       ? failed(

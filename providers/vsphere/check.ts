@@ -13,6 +13,10 @@ export const PRIVILEGES = {
 };
 const MOST_VMS_ASKED = 100;
 
+function privilegesFor(needs: Needs["later"]): string[] {
+  return [...(needs?.detach ? PRIVILEGES.detach : []), ...(needs?.power ? PRIVILEGES.power : [])];
+}
+
 /** `nodeIds` are the CSI node ids of the cluster's nodes, which tell its VMs from others'. */
 export async function check(vCenter: VCenter, needs: Needs, nodeIds: readonly string[]): Promise<CheckResult[]> {
   const results: CheckResult[] = [];
@@ -42,7 +46,8 @@ export async function check(vCenter: VCenter, needs: Needs, nodeIds: readonly st
   if (hosts.length === 0)
     say("failed", "hosts", "No host is visible, so no stop can be proven.", "Grant Read-only on the hosts.");
 
-  const wanted = [...(needs.detach ? PRIVILEGES.detach : []), ...(needs.power ? PRIVILEGES.power : [])];
+  const needed = privilegesFor(needs);
+  const wanted = [...new Set([...needed, ...privilegesFor(needs.later)])];
   const ids = new Set(nodeIds.map((id) => id.toLowerCase()));
   const isNode = (vm: VmFacts): boolean => ids.has(vm.uuid ?? "") || namesOf(vm).some((name) => ids.has(name));
   const nodes = vms.filter(isNode);
@@ -55,10 +60,23 @@ export async function check(vCenter: VCenter, needs: Needs, nodeIds: readonly st
     // Among VMs that may be anyone's, it is enough that some are ours to change.
     if (short.length > 0 && (nodes.length > 0 || short.length === asked.length)) {
       const message = `The account lacks ${missing} on ${plural(short.length, "VM")}, such as ${short[0]?.name}.`;
-      say("failed", "privileges", message, `Add to its role on the node VMs' folder: ${missing}`);
-    } else if (lacks.length > 0) say("ok", "privileges", `The account has ${wanted.join(", ")}.`);
+      const now = lacks.flat().some((privilege) => needed.includes(privilege));
+      const when = now ? "" : " Only mode: recover needs that.";
+      say(
+        now ? "failed" : "warning",
+        "privileges",
+        message + when,
+        `Add to its role on the node VMs' folder: ${missing}`,
+      );
+    } else if (lacks.length > 0)
+      say("ok", "privileges", `The account has ${wanted.join(", ")}, says vCenter; not tried.`);
   } catch (error) {
-    say("failed", "privileges", `Could not check: ${messageOf(error)}`, "Grant Read-only on the node VMs.");
+    say(
+      needed.length > 0 ? "failed" : "warning",
+      "privileges",
+      `Could not check: ${messageOf(error)}`,
+      "Grant Read-only on the node VMs.",
+    );
   }
 
   const remedy = `Grant ${PRIVILEGES.cns.join(", ")} on the vCenter root.`;

@@ -136,7 +136,8 @@ async function checkCluster(local: Setup, findings: Findings, { flags }: Call): 
 async function checkProviders(setup: Setup, findings: Findings, { flags, terminal }: Call): Promise<Provider[]> {
   const { mode, powerOffAfter } = setup.config.policy;
   const detach = mode === "recover";
-  const needs = { detach, power: flags.powerOff === true || (detach && powerOffAfter < Infinity) };
+  const later = { detach: true, power: flags.powerOff === true || powerOffAfter < Infinity };
+  const needs = detach ? later : { detach, power: flags.powerOff === true, later, askOnly: true };
   const providers: Provider[] = [];
   for (const plan of (await findings.attempt("providers", "config", () => planProviders(setup, flags))) ?? []) {
     const area = `provider ${plan.entry.name}`;

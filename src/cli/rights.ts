@@ -1,7 +1,7 @@
 /** The rights that the bridge needs in the workload cluster, and which of them an account lacks. */
 import { NODE_LEASE_NAMESPACE } from "../cluster/objects.ts";
 import type { Config } from "../config/schema.ts";
-import { type Access, missingAccess, rulesFor } from "../kube/access.ts";
+import { type Access, missingAccess, ONLY_ASKED, rulesFor } from "../kube/access.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { CheckResult, ObjectRef } from "../provider.ts";
 
@@ -30,9 +30,11 @@ export function leaseRights({ namespace, name }: ObjectRef): Access[] {
 }
 
 function needsOf({ policy, lease }: Config): Need[] {
+  const observing = policy.mode !== "recover";
   const recovering: Need = {
     subject: "right to recover",
-    without: "a recovery stops part of the way",
+    without: `${observing ? "with mode: recover, " : ""}a recovery stops part of the way`,
+    optional: observing,
     access: [
       ...allow(policy.deleteNodeAfter < Infinity ? ["patch", "delete"] : ["patch"], "", "nodes"),
       ...allow(["patch"], "", "nodes/status"),
@@ -53,7 +55,7 @@ function needsOf({ policy, lease }: Config): Need[] {
         ...allow(READ, COORDINATION, "leases", { namespace: NODE_LEASE_NAMESPACE }),
       ],
     },
-    ...(policy.mode === "recover" ? [recovering] : []),
+    recovering,
     {
       subject: "right to lead",
       without: "the loop can't run or keep its records",
@@ -80,7 +82,7 @@ function needsOf({ policy, lease }: Config): Need[] {
 export async function checkRights(client: KubeClient, config: Config): Promise<CheckResult[]> {
   const checks = needsOf(config).map(async ({ subject, access, without, optional }): Promise<CheckResult> => {
     const missing = await missingAccess(client, access);
-    if (missing.length === 0) return { status: "ok", subject, message: "Granted." };
+    if (missing.length === 0) return { status: "ok", subject, message: ONLY_ASKED };
     const remedy = [...new Set(missing.map(({ namespace }) => namespace))].flatMap((namespace) => [
       `Add to ${namespace === undefined ? "a ClusterRole" : `a Role in namespace ${namespace}`} of this account:`,
       ...rulesFor(missing.filter((each) => each.namespace === namespace)),

@@ -9,6 +9,8 @@ export interface Access {
   name?: string;
 }
 
+export const ONLY_ASKED = "Granted by RBAC; not tried.";
+
 const SELF_REVIEWS = { apiVersion: "authorization.k8s.io/v1", plural: "selfsubjectaccessreviews" };
 
 /** Those of `wanted` that the client's own account lacks. A review stores nothing. */

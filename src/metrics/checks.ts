@@ -27,7 +27,7 @@ export class ProviderChecks {
     for (const provider of providers) {
       if (this.#clock.now() < (this.#dueAt.get(provider.name) ?? -Infinity)) continue;
       this.#dueAt.set(provider.name, Infinity);
-      void provider.check(needs).then((results) => this.#keep(provider.name, results));
+      void provider.check({ ...needs, askOnly: true }).then((results) => this.#keep(provider.name, results));
     }
   }
 

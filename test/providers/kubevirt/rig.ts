@@ -35,8 +35,6 @@ export class Rig {
   dataVolumes = new Map([[DISK.handle, DISK.serial]]);
   attachments: { name: string; host: string; persistentVolume: string }[] = [];
   declarative = false;
-  /** What RBAC says no to when it is asked, such as `patch virtualmachines`. */
-  denied: string[] = [];
   /** Runs before each call to the port, and may throw in its place. */
   before: (call: string) => void = () => {};
   setHealth: (health: WatchHealth) => void = () => {};
@@ -167,10 +165,7 @@ export class Rig {
       tryWrite: (kind) => write(`try ${kind}`, () => {}),
       stop: (_, guard) => write("stop", guard),
       start: (_, guard) => write("start", guard),
-      missingAccess: async (wanted) =>
-        wanted.filter(({ verb, resource, subresource }) =>
-          this.denied.includes(`${verb} ${resource}${subresource ? `/${subresource}` : ""}`),
-        ),
+      missingAccess: async () => [],
       reload: async () => {},
       close() {},
     };
