@@ -13,7 +13,7 @@ const LONGEST_SETTLE_SECONDS = 5;
 
 /** The provider has seen the VM go down, and wants to see that last. */
 export function isSettling({ vm, next }: NodeReport): boolean {
-  return vm.state === "unknown" && next.step === "wait" && next.stance === "pending";
+  return vm.state === "unknown" && next.step === "wait" && next.stance !== "refused";
 }
 
 /** Returns once each kubelet has sent a heartbeat or is overdue with one. */
