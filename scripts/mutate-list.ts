@@ -29,6 +29,7 @@ const vsphere = (file: string) => editOf(`providers/vsphere/${file}.ts`);
 
 const DECIDE = "test/recovery/decide.test.ts";
 const KUBEVIRT_VERDICTS = "test/providers/kubevirt/verdicts.test.ts";
+const KUBEVIRT_STARTS = "test/providers/kubevirt/next-start.test.ts";
 const KUBEVIRT_WRITES = "test/providers/kubevirt/writes.test.ts";
 
 // prettier-ignore
@@ -49,6 +50,17 @@ export const MUTATIONS: Mutation[] = [
   { name: "R2 KubeVirt: believe a final instance", edits: [kubevirt("verdict")("if (doubt) return unknown(doubt);", "")] },
   { name: "R2 KubeVirt: do not wait for a returned host", edits: [kubevirt("proof")("Math.max(missedAt, host.steadySince ?? now)", "missedAt")] },
   { name: "R2 KubeVirt: need no positive control", edits: [kubevirt("verdict")("if (surroundings.control === undefined) return unknown(noControl(label));", "")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: take a stalled instance for one that has no host", edits: [kubevirt("slim")("!status?.nodeName && !receives", "!receives")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: overlook a guest that comes from another cluster", edits: [kubevirt("slim")(" && !receives &&", " &&")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: overlook a stalled instance's started launcher", edits: [kubevirt("sight")(" && !hasStarted(own)", "")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: call a VM gone while its instance can still start", edits: [kubevirt("sight")("(vm && instance.stalled !== undefined)", "instance.stalled !== undefined")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: take an instance that never ran for the last boot", edits: [kubevirt("verdict")('if (!last || used.length === 0) return "all";', "if (!last) return undefined;")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: call a migration's target unused after the hand-over", edits: [kubevirt("boots")(" || process.host === vmi.targetHost", "")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: call a pod unused that we never saw pending", edits: [kubevirt("boots")('process.stage === "pending" && (over', 'process.stage !== "started" && (over')], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: let a temporary pod stand for the launcher", edits: [kubevirt("boots")(" && !unused : uid", " : uid")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: keep an operator's word that nothing was done on", edits: [kubevirt("inspector")(" && inquiry.fenceActedOn", "")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: keep an operator's word on a host that is heard from", edits: [kubevirt("inspector")("process.vouched = false;", ";")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: let an operator's word outlast its request", edits: [kubevirt("proof")(" && superseded &&", " &&")], test: KUBEVIRT_VERDICTS },
   { name: "R2 vSphere: take an error for absence", edits: [vsphere("inspector")("unknown(providerError(error), { evidence: [] })", 'unknown(providerError(error), { evidence: [], state: "gone" })')] },
   { name: "R2 vSphere: take suspended for off", edits: [vsphere("verdict")('if (vm.power === "suspended") return running(', 'if (vm.power === "suspended") return { ...gone(vm.name, evidence), state: "stopped" };\n  if (false) running(')] },
   { name: "R2 vSphere: ignore a power-on that is under way", edits: [vsphere("verdict")("  if (moving) {", "  if (false) {")] },
@@ -67,6 +79,14 @@ export const MUTATIONS: Mutation[] = [
   { name: "R4 ignore the VM that the attachment was made for", edits: [volumes("[around.vm, ...earlier].map(", "[around.vm].map(")] },
   { name: "R4 release what an earlier boot may hold", edits: [volumes(": partial ||", ": false ||")] },
   { name: "R4 remove every finalizer", edits: [cluster("each !== attacherFinalizer(attachment.driver)", "false")] },
+  { name: "R4 KubeVirt: free a disk while a start is due", edits: [kubevirt("inspector")("disks.push(...carried);", "")], test: KUBEVIRT_STARTS },
+  { name: "R4 KubeVirt: believe a halt that KubeVirt has not acted on", edits: [kubevirt("next-start")(" || starts(syncedStrategy)", "")], test: KUBEVIRT_STARTS },
+  { name: "R4 KubeVirt: overlook a start request", edits: [kubevirt("next-start")('requests.includes("Start") || starts', "starts")], test: KUBEVIRT_STARTS },
+  { name: "R4 KubeVirt: believe an instance while the controller lags", edits: [kubevirt("next-start")("(lagsBehind(vm) || unheard)", "unheard")], test: KUBEVIRT_STARTS },
+  { name: "R4 KubeVirt: overlook a generation that we missed", edits: [kubevirt("next-start")(" || generation > before.generation + 1", "")], test: KUBEVIRT_STARTS },
+  { name: "R4 KubeVirt: judge a read by a later state of the VM", edits: [kubevirt("ledger")("known?.version === version ? known.carried : undefined", "known?.carried")], test: KUBEVIRT_STARTS },
+  { name: "R4 KubeVirt: delete a waiting instance ahead of the controller", edits: [kubevirt("disks")(" && !lagsBehind(vm)", "")], test: KUBEVIRT_WRITES },
+  { name: "R4 evict a pod whose disk the next start may take", edits: [death("patient || mayBootWith(sight)", "patient")], test: DECIDE },
 
   { name: "R5 KubeVirt: detach a boot disk", edits: [kubevirt("disks")("removable: removable && (known?.removable ?? true) && handles.length === 1", "removable: true")] },
   { name: "R5 vSphere: detach a boot disk", edits: [vsphere("disks")("const removable = !own.includes(disk);", "const removable = true;")] },
@@ -79,6 +99,8 @@ export const MUTATIONS: Mutation[] = [
   { name: "R6 write with no resourceVersion", edits: [cluster("return { uid, resourceVersion: version };", "return { uid };")] },
   { name: "R6 delete a pod by name", edits: [cluster("preconditions: { uid }, gracePeriodSeconds", "preconditions: {}, gracePeriodSeconds")] },
   { name: "R6 KubeVirt: detach though the VM has changed", edits: [kubevirt("writer")("if (state !== proof.state || incarnation !== proof.incarnation || !sameDoubt)", "if (false)")], test: KUBEVIRT_WRITES },
+  { name: "R6 KubeVirt: delete an instance that a host has taken", edits: [kubevirt("writer")("first.uid && runsNothing(vmi) &&", "first.uid &&")], test: KUBEVIRT_WRITES },
+  { name: "R6 KubeVirt: call removevolume on a VM that has started", edits: [kubevirt("writer")(" || started)", ")")], test: KUBEVIRT_WRITES },
   { name: "R6 vSphere: detach though the VM has changed", edits: [vsphere("writer")("if (!same) throw new StaleError(message);", "")] },
 
   { name: "R7 lift anyone's taint", edits: [taints(" && markOf(taint) === node.taintMark", "")] },

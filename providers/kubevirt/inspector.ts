@@ -10,10 +10,11 @@ import {
 } from "../../src/provider.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import { clip } from "../../src/support/text.ts";
+import { toRemember } from "./boots.ts";
 import type { Trust } from "./config.ts";
 import { disksOf } from "./disks.ts";
 import { type Subject, subjectOf } from "./identity.ts";
-import { type Ledger, toRemember } from "./ledger.ts";
+import type { Ledger } from "./ledger.ts";
 import { readMemory, writeMemory } from "./memory.ts";
 import type { RunStrategy } from "./model.ts";
 import { instanceOf, isSynced, mayBuildFromOldSpec, nextStartOf, startDue } from "./next-start.ts";

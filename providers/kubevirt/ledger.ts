@@ -4,59 +4,21 @@
  */
 import { isNewer } from "../../src/kube/store.ts";
 import type { Clock } from "../../src/support/clock.ts";
+import {
+  belongsTo,
+  type Boot,
+  ENDED_KEPT,
+  isOver,
+  lastThatRan,
+  markUnused,
+  noteUse,
+  type Process,
+  processOf,
+} from "./boots.ts";
 import { UID } from "./identity.ts";
-import type { Ending, Memory } from "./memory.ts";
+import type { Memory } from "./memory.ts";
 import { type Host, isFinal, type Launcher, type RunStrategy, type Vm, type Vmi } from "./model.ts";
 import { type Carried, carriedAfter } from "./next-start.ts";
-
-/** One qemu, in one launcher pod. A boot has several when it has migrated. */
-export interface Process {
-  /** The pod's, or empty when we know only its host. */
-  uid: string;
-  host: string;
-  graceSeconds: number;
-  ended?: Ending;
-  /** What its pod last showed to this very process, which outweighs any memory. */
-  shown?: Launcher["compute"];
-  /** When we first missed its pod, or saw that the kubelet had lost the container. */
-  missedAt?: number;
-  /** When we saw `compute` terminated. */
-  endedAt?: number;
-  /** When we first saw its pod being deleted. */
-  deletingAt?: number;
-  /** `pending`: we saw its pod before `compute` began, and no sign of a start since. */
-  stage?: "pending" | "started";
-  /** The VMI has listed its pod in `activePods`. */
-  listed?: true;
-  /** It ran no qemu, and never will. */
-  unused?: true;
-  /** An operator has said that it is off. That counts once a later boot has followed. False: the word has lapsed. */
-  vouched?: boolean;
-}
-
-/** One VMI. */
-export interface Boot {
-  uid: string;
-  /** The VM's UID. Undefined while we have seen only its pods. */
-  owner?: string;
-  /** Another VM that the VMI has since belonged to. It is a boot of both. */
-  adopter?: string;
-  order: string;
-  /** The newest state of the VMI that we have taken in. */
-  version?: string;
-  processes: Process[];
-  finished?: true;
-  moved?: true;
-  /** We missed its end, but have since proven it with no host silent. */
-  vetted?: true;
-  /** It ended before it was handed to a host, so it says nothing of where the VM last ran. */
-  unused?: true;
-  /** We deleted it while it waited for a host. False once that no longer calls for a start. */
-  cancelled?: boolean;
-  /** When we first saw it on its way to Running, and on its way out. */
-  startingAt?: number;
-  endingAt?: number;
-}
 
 interface Trail {
   boots: Boot[];
@@ -67,8 +29,6 @@ interface Trail {
 
 /** KubeVirt gives a launcher pod this much longer than its VMI. */
 const LAUNCHER_EXTRA_GRACE_SECONDS = 30;
-/** Enough that a stored memory which lags behind ours can't bring back a boot that we saw end. */
-const ENDED_KEPT = 8;
 
 export class Ledger {
   readonly #clock: Clock;
@@ -150,25 +110,10 @@ export class Ledger {
     const graceSeconds = vmi.graceSeconds + LAUNCHER_EXTRA_GRACE_SECONDS;
     for (const { uid, host } of vmi.pods) if (host !== undefined) processOf(boot, { uid, host, graceSeconds });
     if (vmi.host !== undefined) processOf(boot, { uid: "", host: vmi.host, graceSeconds });
-    this.#noteUse(boot, vmi);
+    noteUse(boot, vmi);
     if (vmi.deleting || isFinal(vmi)) boot.endingAt ??= this.#clock.now();
     else if (vmi.phase !== "Running") boot.startingAt ??= this.#clock.now();
     if (boot.order === "0") this.#place(vmi.name, boot, vmi.version);
-  }
-
-  /**
-   * A pod gets a qemu only after the VMI has named its host. So one that we saw pending is unused if the VMI does not
-   * name that host in a state that comes after its last chance to: one that has dropped the pod, or is the end.
-   */
-  #noteUse(boot: Boot, vmi: Vmi): void {
-    const over = isFinal(vmi) || (vmi.unassigned === true && vmi.deleting);
-    for (const process of boot.processes.filter(({ unused }) => !unused)) {
-      const listed = vmi.pods.some(({ uid }) => uid === process.uid);
-      if (process.host === vmi.host || process.host === vmi.targetHost) process.stage = "started";
-      if (process.stage === "pending" && (over || (process.listed && !listed))) markUnused(process);
-      if (listed) process.listed = true;
-    }
-    if (over && vmi.unassigned && !hasStarted(boot)) boot.unused = true;
   }
 
   noteLauncher(pod: Launcher): void {
@@ -260,61 +205,4 @@ export class Ledger {
     boot.order = order;
     this.#trail(name).boots.sort((a, b) => Number(isNewer(a.order, b.order)) - Number(isNewer(b.order, a.order)));
   }
-}
-
-/** The boots that a memory must hold, in a form that does not depend on the order in which we learnt of them. */
-export function toRemember(boots: readonly Boot[]): Memory["boots"] {
-  const owned = boots.filter((boot) => boot.owner !== undefined);
-  return owned
-    .filter((boot) => boot === owned.at(-1) || boot === lastThatRan(owned) || !isOver(boot))
-    .map(({ uid, order, processes, finished, moved, unused, cancelled }) => ({
-      uid,
-      order,
-      processes: processes
-        .filter((process) => !process.ended || processes.slice(-ENDED_KEPT).includes(process))
-        .map(({ uid, host, graceSeconds, ended, unused, vouched }) => ({
-          uid,
-          host,
-          graceSeconds,
-          ended,
-          unused,
-          vouched: vouched || undefined,
-        }))
-        .sort((a, b) => (a.uid + a.host < b.uid + b.host ? -1 : 1)),
-      finished,
-      moved,
-      unused,
-      cancelled: cancelled || undefined,
-    }));
-}
-
-export function belongsTo(boot: Boot, owner: string | undefined): boolean {
-  return owner !== undefined && (boot.owner === owner || boot.adopter === owner);
-}
-
-export function hasStarted(boot: Boot): boolean {
-  return boot.processes.some(({ stage, unused }) => stage === "started" && !unused);
-}
-
-function lastThatRan(boots: readonly Boot[]): Boot | undefined {
-  return boots.findLast((boot) => boot.processes.some(({ stage, unused }) => stage !== "pending" && !unused));
-}
-
-function markUnused(process: Process): void {
-  process.unused = true;
-  process.ended = "terminated";
-}
-
-function isOver(boot: Boot): boolean {
-  return boot.processes.every((process) => process.ended);
-}
-
-function processOf(boot: Boot, known: Pick<Process, "uid" | "host" | "graceSeconds">): Process {
-  const same = boot.processes.find(({ uid, host, unused }) =>
-    known.uid === "" ? host === known.host && !unused : uid === known.uid,
-  );
-  if (same) return same;
-  const added = { ...known };
-  boot.processes = [...boot.processes.filter(({ uid, host }) => uid !== "" || host !== known.host), added];
-  return added;
 }

@@ -20,6 +20,8 @@ export interface Vm extends Versioned {
   /** In lower case. */
   firmwareUuid: string;
   runStrategy: RunStrategy;
+  /** The spec names a run strategy that we don't know, which `runStrategy` gives as Halted. */
+  strangeStrategy?: boolean;
   generation?: number;
   /** The last generation that KubeVirt's controller has acted on. It says so only while the VM has an instance. */
   syncedGeneration?: number;

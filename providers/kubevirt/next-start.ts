@@ -2,7 +2,7 @@
  * KubeVirt builds a VM's next instance from its controller's cached copy of the VM, and the creation lands later still.
  * So a disk that every object has dropped can come back, and no read shows that beforehand. Pure.
  *
- * The controller works on one VM at a time, and writes the VM's status last. What that status says it has acted on
+ * The controller takes each VM through one sync at a time, and writes the VM's status last. What that status says it has acted on
  * therefore rules out any creation from an older state.
  */
 import type { Cause, Inspection } from "../../src/provider.ts";
@@ -20,11 +20,13 @@ export interface Carried {
 const OVERDUE_MS = 30_000;
 
 /** Whether KubeVirt makes an instance whenever it finds none. Any start that is asked for later sees today's spec. */
-function startsUnasked({ requests, runStrategy, syncedStrategy }: Vm, once = true): boolean {
+function startsUnasked({ requests, runStrategy, strangeStrategy, syncedStrategy }: Vm, once = true): boolean {
   const starts = (strategy: RunStrategy | undefined): boolean =>
     strategy === "Always" || strategy === "WaitAsReceiver" || (once && strategy === "Once");
   const rerun = runStrategy === "RerunOnFailure" && syncedStrategy !== runStrategy;
-  return requests.includes("Start") || starts(runStrategy) || starts(syncedStrategy) || rerun;
+  return (
+    requests.includes("Start") || starts(runStrategy) || starts(syncedStrategy) || rerun || strangeStrategy === true
+  );
 }
 
 /** Undefined when we can't tell, as after a change of leader or a generation that we missed. */
@@ -70,7 +72,11 @@ export function startDue(sight: Sight): Cause {
   const { label, target, vm, newest, now } = sight;
   const instance = instanceOf(sight);
   const reason = "StartDue";
-  if (instance && !isEnding(instance)) {
+  const stoppedInSpec =
+    vm !== undefined &&
+    !startsUnasked({ ...vm, syncedStrategy: vm.runStrategy }) &&
+    vm.runStrategy !== "RerunOnFailure";
+  if (stoppedInSpec || (instance && !isEnding(instance))) {
     const message = `KubeVirt has yet to act on the present spec of VM ${label}, and could start it from an older one.`;
     const remedy =
       "See that virt-controller runs in the infra cluster: `kubectl get pods -A -l kubevirt.io=virt-controller`.";

@@ -1,7 +1,7 @@
 /** Whether one qemu process is proven to have ended. Pure. */
 import type { Cause } from "../../src/provider.ts";
 import type { Trust } from "./config.ts";
-import type { Process } from "./ledger.ts";
+import type { Process } from "./boots.ts";
 import type { Ending } from "./memory.ts";
 import { FENCED_ANNOTATION, type Host, type Launcher } from "./model.ts";
 import { DENIED, type Denied } from "./port.ts";

@@ -1,7 +1,8 @@
 /** One look at a VM's own objects, from the caches or from the API. */
 import type { Clock } from "../../src/support/clock.ts";
+import { belongsTo, type Boot, hasStarted } from "./boots.ts";
 import { namesIn, type Subject } from "./identity.ts";
-import { belongsTo, type Boot, hasStarted, type Ledger } from "./ledger.ts";
+import type { Ledger } from "./ledger.ts";
 import { type Host, isFinal, type Launcher, type Vm, type Vmi } from "./model.ts";
 import { isEnding } from "./next-start.ts";
 import { DENIED, type Denied, type Port } from "./port.ts";
@@ -112,7 +113,7 @@ export class Looker {
       vmi.owner === uid || boots.some((boot) => boot.uid === vmi.uid && belongsTo(boot, uid));
     const instance = reads.vmi && isOurs(reads.vmi) ? reads.vmi : undefined;
     const own = boots.find((boot) => boot.uid === instance?.uid);
-    const stuck = instance?.unassigned && (instance.stalled !== undefined || isEnding(instance));
+    const stuck = instance?.unassigned && ((vm && instance.stalled !== undefined) || isEnding(instance));
     const unstarted = stuck && own && !hasStarted(own) ? instance : undefined;
     const vmi = unstarted ? undefined : instance;
     const others = unstarted ? boots.filter((boot) => boot !== own) : boots;

@@ -95,6 +95,7 @@ export function slimVm(raw: RawVm, selector: Selector): Vm {
   const template = spec?.template?.spec;
   const requests = status?.volumeRequests ?? [];
   const owned = spec?.dataVolumeTemplates?.map((each) => each.metadata?.name) ?? [];
+  const strategy = RUN_STRATEGIES.find((each) => each === spec?.runStrategy);
   const adding = requests.flatMap(({ addVolumeOptions: add }) => {
     const claim = add?.volumeSource && claimOf(add.volumeSource);
     return add && claim !== undefined ? [{ name: add.name, claim, removable: true }] : [];
@@ -103,7 +104,8 @@ export function slimVm(raw: RawVm, selector: Selector): Vm {
     ...versioned(metadata),
     selected: selector(metadata.labels),
     firmwareUuid: template?.domain?.firmware?.uuid?.toLowerCase() || defaultFirmwareUuid(metadata.name),
-    runStrategy: RUN_STRATEGIES.find((each) => each === spec?.runStrategy) ?? (spec?.running ? "Always" : "Halted"),
+    runStrategy: strategy ?? (spec?.running ? "Always" : "Halted"),
+    strangeStrategy: strategy === undefined && spec?.runStrategy !== undefined,
     generation: metadata.generation,
     syncedGeneration: status?.desiredGeneration,
     syncedStrategy: RUN_STRATEGIES.find((each) => each === status?.runStrategy),

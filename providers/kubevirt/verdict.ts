@@ -2,20 +2,10 @@
 import { type Cause, NO_POSITIVE_CONTROL, type VmState } from "../../src/provider.ts";
 import type { Trust } from "./config.ts";
 import { outsideSelector } from "./identity.ts";
-import type { Boot, Process } from "./ledger.ts";
+import type { Boot, Process } from "./boots.ts";
+import { judgeLive } from "./live.ts";
 import { isFinal, type Launcher, type Vm, type Vmi } from "./model.ts";
-import { DENIED } from "./port.ts";
-import {
-  CONFIRM_FENCED,
-  type Doubt,
-  hostUnreachable,
-  type HostSight,
-  isFenced,
-  NOT_YET,
-  taintCommand,
-  type Standing,
-  standingOf,
-} from "./proof.ts";
+import { type Doubt, type HostSight, isFenced, type Standing, standingOf, taintCommand } from "./proof.ts";
 
 export interface Sight {
   /** `namespace/name`, for messages. */
@@ -61,10 +51,6 @@ export interface Judged {
   pod: Launcher | undefined;
   standing: Standing;
 }
-
-const BOOT_MS = 300_000;
-/** For KubeVirt to notice that a launcher has ended. */
-const NOTICE_MS = 60_000;
 
 export function judgeProcesses(sight: Sight, trust: Trust): Judged[] {
   const boots = sight.boots.filter(({ uid }) => uid !== sight.unstarted?.uid);
@@ -135,73 +121,6 @@ export function judge(sight: Sight, surroundings: Surroundings, trust: Trust): V
     : { state: "gone", evidence, reason: "VmGone", message: `VM ${label} no longer exists.`, remedy: "" };
 }
 
-function judgeLive(sight: Sight, vmi: Vmi, judged: readonly Judged[], evidence: readonly string[]): Verdict {
-  const { label, vm, last, now } = sight;
-  const host = vmi.host === undefined ? DENIED : sight.host(vmi.host);
-  const open = judged.flatMap((each) => (each.standing.ended ? [] : [{ ...each, doubt: each.standing.doubt }]));
-  const own = open.filter(({ boot }) => boot === last);
-  // Half-way through a migration the guest may be on either host.
-  const elsewhere = own.some(({ process, pod, doubt }) => process.host !== vmi.host && pod && !doubt.fenceable);
-  const unknown = (doubt: Doubt): Verdict => ({
-    state: "unknown",
-    evidence,
-    ...doubt,
-    fenceable: doubt.fenceable && !elsewhere,
-  });
-
-  if (vmi.host !== undefined && host !== DENIED && !host?.ready)
-    return unknown(hostUnreachable(vmi.host, host, !elsewhere));
-  const pod = own.find(({ process, pod }) => process.host === vmi.host && pod?.compute === "notTerminated")?.pod;
-  // The host's loss also makes an instance not Ready, so it takes a sign that the host is there.
-  const activity = activityOf(vmi, pod !== undefined && (host !== DENIED || pod.failsProbe === true) ? pod : undefined);
-  const bootLeft = (last?.startingAt ?? -Infinity) + BOOT_MS - now;
-  if (activity === undefined) {
-    const endedAt = Math.max(
-      ...(last?.processes ?? []).map(({ endedAt, missedAt }) => endedAt ?? missedAt ?? -Infinity),
-    );
-    return unknown(notReady(sight, host === DENIED, pod ? bootLeft : endedAt + NOTICE_MS - now));
-  }
-
-  // Without sight of the host, a shutdown that outlasts its grace period is the only sign of losing it.
-  const deadlines = own.flatMap(({ process: { deletingAt, graceSeconds } }) =>
-    host === DENIED && deletingAt !== undefined ? [deletingAt + graceSeconds * 1000 - now] : [],
-  );
-  if (deadlines.length > 0 && deadlines.length === own.length && deadlines.every((left) => left <= 0)) {
-    return unknown(notReady(sight, true, 0));
-  }
-
-  // Finishing the proof for a pod that has gone saves that wait at the next death.
-  const pending = open.filter(({ process, doubt }) => process.missedAt !== undefined && !doubt.fenceable);
-  const waits = [...deadlines.filter((left) => left > 0), ...pending.flatMap(({ doubt }) => doubt.recheckInMs ?? [])];
-  const stopLeft = Math.max(
-    ...own.map(
-      ({ process }) => (process.deletingAt ?? last?.endingAt ?? -Infinity) + process.graceSeconds * 1000 - now,
-    ),
-    (last?.endingAt ?? -Infinity) + NOTICE_MS - now,
-  );
-  return {
-    state: "running",
-    evidence,
-    reason: `Vm${activity.reason}`,
-    message: `VM ${label} is ${activity.words}.`,
-    remedy: "Stop the VM if its guest is hung.",
-    recheckInMs: waits.length > 0 ? Math.min(...waits) : undefined,
-    inTransition: (activity.reason === "Stopping" ? stopLeft : bootLeft) > 0 || undefined,
-    unstoppable: vm || vmi.deleting ? undefined : withoutVm(sight),
-  };
-}
-
-/** `pod` is its launcher, if that is known to be up. */
-function activityOf(vmi: Vmi, pod: Launcher | undefined): { reason: string; words: string } | undefined {
-  if (vmi.deleting || pod?.deleting)
-    return { reason: "Stopping", words: "shutting down, and its guest may still be running" };
-  if (vmi.phase !== "Running") return { reason: "Starting", words: "starting" };
-  if (vmi.paused) return { reason: "Paused", words: "paused, and can resume with its mounts" };
-  if (vmi.migrating) return { reason: "Migrating", words: "migrating" };
-  if (vmi.ready) return { reason: "Running", words: "running" };
-  return pod && { reason: "Running", words: "running, but not Ready" };
-}
-
 function describe({ label, vm, unstarted, vmi = unstarted }: Sight): string[] {
   const why = unstarted?.stalled === undefined ? "" : ` (${unstarted.stalled})`;
   const where = unstarted ? `, and no host has taken it${why}` : vmi?.host === undefined ? "" : ` on host ${vmi.host}`;
@@ -227,32 +146,10 @@ function movedAway(label: string): Cause {
   };
 }
 
-/** For `usualForMs` more, an ordinary boot or stop would explain it. */
-function notReady({ label, target }: Sight, blind: boolean, usualForMs: number): Doubt {
-  const doubt = {
-    reason: "InstanceNotReady",
-    message: `VM ${label} is listed as running but is not Ready${blind ? ", and this account may not read its host" : ""}.`,
-    fenceable: blind,
-  };
-  if (usualForMs > 0) return { ...doubt, remedy: NOT_YET, recheckInMs: usualForMs };
-  const remedy = blind
-    ? `If its host is down, make sure that it is powered off, then run ${CONFIRM_FENCED}.`
-    : `Its launcher has ended, and KubeVirt has not noticed. In the infra cluster: \`kubectl delete vmi ${target}\`.`;
-  return { ...doubt, remedy };
-}
-
 function targetRemains({ name, host }: Launcher, vmi: Vmi): Doubt {
   return {
     reason: "MigrationTargetRemains",
     message: `Host ${vmi.host} is fenced, but the guest may have migrated to pod ${name} on host ${host}, which has not ended.`,
     remedy: `KubeVirt ends that pod once the fenced host's has gone. In the infra cluster: ${taintCommand(vmi.host)}.`,
-  };
-}
-
-function withoutVm({ label, target }: Sight): Cause {
-  return {
-    reason: "InstanceWithoutVm",
-    message: `Instance ${label} is running with no VirtualMachine, so it can't be powered off from here.`,
-    remedy: `Fix the kubelet or its network. Or end it for good, in the infra cluster: \`kubectl delete vmi ${target}\`.`,
   };
 }

@@ -16,6 +16,7 @@ const ROWS = [
   { when: "Always", history: [[patched("Always")]], held: true },
   { when: "Always, an hour later", history: [[patched("Always")], 3_600_000], held: true },
   { when: "Once", history: [[patched("Once")]], held: true },
+  { when: "a run strategy that we don't know", history: [[patched("Sometimes")]], held: true },
   { when: "WaitAsReceiver", history: [[patched("WaitAsReceiver")]], held: true },
   { when: "Manual with a restart queued", history: [[patched("Manual", {}, { requests: ["Stop", "Start"] })]], held: true },
   { when: "Halted with a start queued", history: [[patched("Halted", {}, { requests: ["Start"] })]], held: true },
@@ -93,4 +94,9 @@ it("tells a person how to end the wait, once the next instance is overdue", asyn
   expect(remedy).toContain(
     `kubectl patch vm -n ns w0 --type=merge -p '{"spec":{"running":null,"runStrategy":"Halted"}}'`,
   );
+});
+
+it("does not advise halting a VM that is halted", async () => {
+  const { disk } = await play(new Rig(), [[patched("Halted", { runStrategy: "Always" })], 30_000]);
+  expect(disk?.blocked?.remedy).toContain("virt-controller");
 });

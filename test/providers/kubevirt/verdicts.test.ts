@@ -83,6 +83,7 @@ const ROWS: Row[] = [
   { when: "D3 it has been handed to a host, and still shows its condition", history: [crashed(), [host(), vm(), unschedulable({ host: "h1" })]], want: "running VmStarting" },
   { when: "D3 its phase says that it runs, and it names no host", history: [crashed(), [vm(), unschedulable({ phase: "Scheduled" })]], want: "running VmStarting" },
   { when: "D3 it waits for a guest from another cluster", history: [crashed(), [vm(), unschedulable({ status: { ...unschedulable().status, migrationState: {} } })]], want: "running VmStarting" },
+  { when: "D3 it has no VM, and could still start", history: [crashed(), [host(), unschedulable()]], want: "running VmStarting" },
   { when: "D3 the last qemu is on a lost host", history: [healthy(), [lost, vm(), unschedulable()]], want: "unknown HostUnreachable", fenceable: true },
   { when: "D3 we never saw the last qemu", history: [[host(), vm(), unschedulable()]], want: "unknown AbsenceUnconfirmed" },
   { when: "D3 we never saw it, and the absence rule holds", history: [[host(), vm(), unschedulable()], 120_000], want: "stopped VmStopped" },
@@ -284,6 +285,7 @@ describe("D10 calls for a person only once it has lasted", () => {
     { when: "compute ends before the instance is final", history: [healthy(), [host(), vm(), vmi({ ready: false }), ended]], ms: 60_000 },
     { when: "the pod went unseen", history: [healthy(), [host(), vm()]], ms: 360_000 },
     { when: "the guest shuts down", history: [healthy(), [host(), vm(), vmi({ deleting: true }), pod({ deleting: true })]], ms: 60_000 },
+    { when: "its pod is evicted, and hosts can't be read", blind: true, history: [healthy(), [vm(), vmi({ ready: false }), pod({ deleting: true })]], ms: 60_000 },
     { when: "the guest boots", history: [[vm(), vmi({ phase: "Pending", host: null })], healthy()], ms: 300_000 },
     { when: "it boots, and hosts can't be read", blind: true, history: [[vm(), vmi({ phase: "Pending", host: null })], [vm(), vmi({ ready: false }), pod()]], ms: 300_000 },
   ])("$when", async ({ history, ms, blind }) => {
