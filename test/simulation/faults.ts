@@ -63,8 +63,9 @@ const OF_A_NODE: Record<string, Effect> = {
   cancelMigration: onKubeVirt((infra, { machine, ms }) => infra.cancelMigration(machine, ms / 10)),
   noRoom: onKubeVirt((infra, { machine, ms, pick }) => infra.fillHosts(machine, pick([Infinity, Infinity, 2 * ms]))),
   hang: onKubeVirt((infra, { machine }, universe) => {
+    if (!machine.guests.at(-1)?.kubelet) return false;
     for (const guest of machine.guests) infra.hang(guest);
-    return runs(machine) && cutOff(universe, machine, Infinity);
+    return cutOff(universe, machine, Infinity);
   }),
   suspendVm(universe, { machine, ms }) {
     if (!runs(machine)) return false;
@@ -180,6 +181,7 @@ const OTHERS: Record<string, Effect> = {
   slowAttach: (universe, { ms }) => (universe.attacher.slowUntil = until(universe, 2 * ms)),
   attacherDown: ({ attacher }, { ms }) => attacher.die(2 * ms),
   slowController: onKubeVirt((infra, { ms }, universe) => (infra.slowUntil = until(universe, 30_000 + ms))),
+  slowAdmission: onKubeVirt((infra, { ms }, universe) => (infra.heldUntil = until(universe, 60_000 + ms))),
   decoyStops: ({ infra, decoy }) => decoy !== undefined && runs(decoy) && infra.stop(decoy),
   deleteRecord: (universe, { node }) => universe.misled !== node && universe.api.nodevms.remove(node),
 

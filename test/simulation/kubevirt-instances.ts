@@ -65,6 +65,7 @@ export class InstanceController {
         for (const { name } of pods.flatMap(this.#objects.attachmentsOf)) this.#objects.attachmentPods.remove(name);
     } else if (vmi.phase === "" || vmi.phase === "Pending") {
       status.phase = pod ? "Scheduling" : vmi.deleting ? "Failed" : "Pending";
+      if (!pod) status.unschedulable = pods[0]?.unschedulable;
       if (status.phase === "Pending") this.#createLauncher(vmi, pods[0]);
     } else if (!pod) status.phase = "Failed";
     else if (vmi.phase === "Scheduling") {

@@ -114,7 +114,8 @@ export class VmController {
     if (waitMs > 0) return void kernel.after(waitMs, this.#poke);
 
     const { name, uid: owner, cluster, firmwareUuid, volumes, generation: vmGeneration } = vm;
-    this.#call(volumes, this.#infra.controllerDelay(1000), () => {
+    const heldMs = this.#infra.heldUntil > kernel.now ? universe.dice.between(10_000, 33_000) : 0;
+    this.#call(volumes, heldMs + this.#infra.controllerDelay(1000), () => {
       if (this.#objects.vmis.get(name)) return;
       const uid = universe.newUid();
       this.#infra.interrupted.delete(this.#machine);

@@ -32,6 +32,8 @@ export class KubeVirt implements Infra {
   readonly interrupted = new Set<Machine>();
   /** Until then virt-controller's caches and calls lag by seconds. */
   slowUntil = 0;
+  /** Until then admission holds each VMI's creation, for up to the API server's limit. */
+  heldUntil = 0;
   readonly #universe: Universe;
   readonly #hosts: KubeVirtHosts;
   readonly #instances: InstanceController;
