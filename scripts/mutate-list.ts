@@ -53,7 +53,7 @@ export const MUTATIONS: Mutation[] = [
   { name: "R2 KubeVirt: take a stalled instance for one that has no host", edits: [kubevirt("slim")("!status?.nodeName && !receives", "!receives")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: overlook a guest that comes from another cluster", edits: [kubevirt("slim")(" && !receives &&", " &&")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: overlook a stalled instance's started launcher", edits: [kubevirt("sight")(" && !hasStarted(own)", "")], test: KUBEVIRT_VERDICTS },
-  { name: "R2 KubeVirt: call a VM gone while its instance can still start", edits: [kubevirt("sight")("(vm && instance.stalled !== undefined)", "instance.stalled !== undefined")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: call a VM gone while its instance can still start", edits: [kubevirt("sight")("(vm && this.#isStalled(", "(this.#isStalled(")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: take an instance that never ran for the last boot", edits: [kubevirt("verdict")('if (!last || used.length === 0) return "all";', "if (!last) return undefined;")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: call a migration's target unused after the hand-over", edits: [kubevirt("boots")(" || process.host === vmi.targetHost", "")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: call a pod unused that we never saw pending", edits: [kubevirt("boots")('process.stage === "pending" && (over', 'process.stage !== "started" && (over')], test: KUBEVIRT_VERDICTS },

@@ -18,6 +18,9 @@ interface Reads {
   host: (name: string) => HostRead;
 }
 
+/** KubeVirt gives no reason for some waits, such as a volume that its host can't mount. */
+const SLOWEST_START_MS = 120_000;
+
 export class Looker {
   readonly #port: Port;
   readonly #ledger: Ledger;
@@ -113,8 +116,9 @@ export class Looker {
       vmi.owner === uid || boots.some((boot) => boot.uid === vmi.uid && belongsTo(boot, uid));
     const instance = reads.vmi && isOurs(reads.vmi) ? reads.vmi : undefined;
     const own = boots.find((boot) => boot.uid === instance?.uid);
-    const stuck = instance?.unassigned && ((vm && instance.stalled !== undefined) || isEnding(instance));
-    const unstarted = stuck && own && !hasStarted(own) ? instance : undefined;
+    const idle = instance?.unassigned && own && !hasStarted(own);
+    const unstarted =
+      idle && (isEnding(instance) || (vm && this.#isStalled(instance, own, boots))) ? instance : undefined;
     const vmi = unstarted ? undefined : instance;
     const others = unstarted ? boots.filter((boot) => boot !== own) : boots;
     const [namespace, vmName] = [this.#port.namespace, subject.seen ? subject.name : name];
@@ -137,6 +141,12 @@ export class Looker {
       newest: own ?? boots.findLast((boot) => belongsTo(boot, uid)),
       now: this.#clock.now(),
     };
+  }
+
+  /** Only patience: any instance that no host has taken runs no guest, but most are about to. */
+  #isStalled({ stalled }: Vmi, own: Boot, boots: readonly Boot[]): boolean {
+    const replacesOne = boots[boots.indexOf(own) - 1]?.cancelled === true;
+    return stalled !== undefined || replacesOne || this.#clock.now() - (own.startingAt ?? Infinity) >= SLOWEST_START_MS;
   }
 
   #noteMissing({ boots, launchers, unstarted, now }: Sight, except?: Boot): void {

@@ -197,7 +197,7 @@ export class Writer {
    * writing to it, so a conflict is common and worth another read.
    */
   async #deleteInstance(first: Vmi, ids: string[], grounds: WriteGrounds, result: DetachResult): Promise<boolean> {
-    const runsNothing = (vmi: Vmi): boolean => isFinal(vmi) || (vmi.unassigned === true && vmi.stalled !== undefined);
+    const runsNothing = (vmi: Vmi): boolean => isFinal(vmi) || vmi.unassigned === true;
     let vmi: Vmi | undefined = first;
     for (let attempt = 1; vmi?.uid === first.uid && runsNothing(vmi) && !vmi.deleting; attempt++) {
       try {

@@ -83,6 +83,8 @@ const ROWS: Row[] = [
   { when: "D3 it has been handed to a host, and still shows its condition", history: [crashed(), [host(), vm(), unschedulable({ host: "h1" })]], want: "running VmStarting" },
   { when: "D3 its phase says that it runs, and it names no host", history: [crashed(), [vm(), unschedulable({ phase: "Scheduled" })]], want: "running VmStarting" },
   { when: "D3 it waits for a guest from another cluster", history: [crashed(), [vm(), unschedulable({ status: { ...unschedulable().status, migrationState: {} } })]], want: "running VmStarting" },
+  { when: "D3 it has been slow to find a host, and gives no reason", history: [crashed(), [vm(), unschedulable({ status: {} }), nextPod()], 119_000], want: "running VmStarting" },
+  { when: "D3 it has been too slow", history: [crashed(), [vm(), unschedulable({ status: {} }), nextPod()], 120_000], want: "stopped VmStopped" },
   { when: "D3 it has no VM, and could still start", history: [crashed(), [host(), unschedulable()]], want: "running VmStarting" },
   { when: "D3 the last qemu is on a lost host", history: [healthy(), [lost, vm(), unschedulable()]], want: "unknown HostUnreachable", fenceable: true },
   { when: "D3 we never saw the last qemu", history: [[host(), vm(), unschedulable()]], want: "unknown AbsenceUnconfirmed" },

@@ -147,6 +147,16 @@ describe("D3 an instance that waits for a host", () => {
     },
   );
 
+  it("is followed by one that need not stall before the disk is free", async () => {
+    const rig = await after([cleared("Always"), unschedulable()]);
+    await detach(rig);
+    const next = vmi({ uid: "boot-3", phase: "Pending", host: null, disks: [] });
+    expect(await rig.set([cleared("Always"), next]).inspect()).toMatchObject({
+      state: "stopped",
+      disks: [{ id: "root" }],
+    });
+  });
+
   it("is not deleted once a host has taken it", async () => {
     const rig = await after([cleared("Always"), unschedulable()]);
     rig.before = (call) => {
