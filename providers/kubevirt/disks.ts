@@ -72,8 +72,10 @@ function blockOn(id: string, sight: Sight, verdict: Verdict, dead: boolean): Cau
   const plan = planDetach(sight, [id], true);
   if (!vmi || plan.clear.length > 0 || plan.instance) return undefined;
   if (sight.unstarted && vm && !vmi.deleting && !isFinal(vmi)) return startDue(sight);
-  const own = launchers.filter(({ vmiUid, compute }) => vmiUid === vmi.uid && compute === "notTerminated");
-  const pod = own.find(({ host }) => host !== undefined && host === vmi.host);
+  const pod = launchers.find(
+    ({ vmiUid, host, compute }) =>
+      vmiUid === vmi.uid && host !== undefined && host === vmi.host && (compute === "notTerminated" || !isFinal(vmi)),
+  );
   if (pod) {
     return cause(
       "InstanceLingers",

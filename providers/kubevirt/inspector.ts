@@ -13,7 +13,7 @@ import { clip } from "../../src/support/text.ts";
 import { toRemember } from "./boots.ts";
 import type { Trust } from "./config.ts";
 import { disksOf } from "./disks.ts";
-import { type Subject, subjectOf } from "./identity.ts";
+import { isName, type Subject, subjectOf } from "./identity.ts";
 import type { Ledger } from "./ledger.ts";
 import { readMemory, writeMemory } from "./memory.ts";
 import type { RunStrategy } from "./model.ts";
@@ -92,7 +92,8 @@ export async function examine(parts: Parts, ref: VmRef, subject: Subject, inquir
   const down = verdict.state === "stopped" || verdict.state === "gone";
   if (inquiry.fresh && down && !sight.vmi && sight.last?.processes.length) sight.last.vetted = true;
   const { awaits, ...shown } = verdict;
-  shown.remedy = shown.remedy.replace(CONFIRM_FENCED, () => CONFIRM_FENCED.replace(/VM`$/, () => `${name}\``));
+  // The name comes from a record that a tenant can edit, and a remedy gets pasted into a shell.
+  if (isName(name)) shown.remedy = shown.remedy.replace(CONFIRM_FENCED, CONFIRM_FENCED.replace("VM`", `${name}\``));
   watcher.awaitHeartbeat(ref.id, awaits);
   if (sight.vm?.selected && inquiry.volumes[0]) surveyor.noteVolume(inquiry.volumes[0]);
 

@@ -272,6 +272,11 @@ describe("D9 an operator's word on a host whose Node has gone", () => {
     expect((await rig.inspect()).state).toBe("unknown");
   });
 
+  it("is advised with no name that a tenant has made into a command", async () => {
+    const { remedy } = await play(new Rig(), [healthy(), [vm()]], { ...W0, name: "w0; reboot" });
+    expect(remedy).toContain("--confirm-fenced VM`");
+  });
+
   it("lapses when the host is heard from", async () => {
     const rig = new Rig();
     await play(rig, [healthy(), [vm()]]);

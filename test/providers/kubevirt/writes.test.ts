@@ -36,6 +36,7 @@ describe("detach", () => {
     { when: "accepted but not finished", given: [vm({ disks: [] }), failed({ deleting: true }), ended], writes: [] },
     { when: "the host is fenced", given: [fenced, vm(), vmi(), pod()], writes: ["patch -pvc-1"] },
     { when: "the host is fenced and the spec clear", given: [fenced, vm({ disks: [] }), vmi(), pod()], writes: [], blocked: "InstanceLingers" },
+    { when: "the fenced host died just after compute ended", given: [fenced, vm({ disks: [] }), vmi(), ended], writes: [], blocked: "InstanceLingers" },
     { when: "the host is lost", given: [host({ ready: false }), vm(), vmi(), pod()], writes: [], blocked: "HostUnreachable" },
     { when: "the finished instance has no VM", given: [failed(), ended], writes: [], blocked: "InstanceWithoutVm" },
     { when: "an orphan", given: healthy(), writes: ["patch -pvc-1", "unplug pvc-1"] },
