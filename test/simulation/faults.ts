@@ -182,6 +182,7 @@ const OTHERS: Record<string, Effect> = {
   attacherDown: ({ attacher }, { ms }) => attacher.die(2 * ms),
   slowController: onKubeVirt((infra, { ms }, universe) => (infra.slowUntil = until(universe, 30_000 + ms))),
   slowAdmission: onKubeVirt((infra, { ms }, universe) => (infra.heldUntil = until(universe, 60_000 + ms))),
+  slowPull: onKubeVirt((infra, { ms }, universe) => (infra.kubelets.coldUntil = until(universe, 60_000 + ms))),
   decoyStops: ({ infra, decoy }) => decoy !== undefined && runs(decoy) && infra.stop(decoy),
   deleteRecord: (universe, { node }) => universe.misled !== node && universe.api.nodevms.remove(node),
 

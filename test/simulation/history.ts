@@ -91,6 +91,7 @@ const KUBEVIRT_OPENINGS = [
   ["restart"],
   ["slowController", "restart"],
   ["slowController", "evictVm", "stop"],
+  ["slowPull", "crash"],
   ["slowAdmission", "crash"],
   ["slowAdmission", "crash", "recover"],
   ["slowAdmission", "crash", "stop"],

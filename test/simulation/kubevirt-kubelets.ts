@@ -30,6 +30,8 @@ export class KubeVirtKubelets {
   readonly unreported = new Set<Machine>();
   /** Machines with a pod that reached a host, and was deleted before it started. */
   readonly unstarted = new Set<Machine>();
+  /** A pod that is made before then takes minutes to pull its image. */
+  coldUntil = 0;
   readonly #universe: Universe;
   readonly #infra: KubeVirt;
   readonly #objects: Objects;
@@ -49,7 +51,7 @@ export class KubeVirtKubelets {
   guestOf = (vmi?: Vmi) => this.#sandboxOf(vmi)?.guest;
 
   createPod(vmi: Vmi, role: Launcher["role"], pullMs = 0) {
-    const { checks, kernel, newUid } = this.#universe;
+    const { checks, dice, kernel, newUid } = this.#universe;
     const machine = this.#infra.machineOf(vmi.owner)!;
     for (const other of checks.hasRecord(machine) ? [] : this.#sandboxes.values()) {
       const forgotten = other.vmiUid !== vmi.uid && !this.#objects.launchers.get(other.pod);
@@ -57,7 +59,8 @@ export class KubeVirtKubelets {
     }
     const uid = newUid();
     const name = `virt-launcher-${uid}`;
-    const startsAt = kernel.now + pullMs + this.#infra.delay(2000);
+    const startsAt =
+      kernel.now + pullMs + (this.coldUntil > kernel.now ? dice.between(100_000, 135_000) : this.#infra.delay(2000));
     this.#sandboxes.set(name, { pod: name, machine, vmiUid: vmi.uid, startsAt });
     kernel.after(startsAt - kernel.now, this.poke);
     this.#objects.launchers.put({ name, uid, version: "", vmiName: vmi.name, vmiUid: vmi.uid, role });
