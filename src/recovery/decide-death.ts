@@ -124,6 +124,9 @@ function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[]
   }
   if (detach) return detach;
   if (moving.length === 0 && remaining.length === 0 && !untilNoExecute) return conclude(observation, policy);
+  // What stays stuck must not keep off a VM that would have started without us.
+  const owed = observation.vm.inspection.nextStart === "owed" && isDue(observation, "powerOn");
+  if (owed && moving.length + remaining.length > 0) return { do: "powerOn" };
 
   const recheckInMs = soonest(
     nextRetryInMs(observation),
@@ -159,8 +162,8 @@ function conclude(observation: Observation, policy: Policy): Step {
   if (!finished) return whenDue(observation, { do: "finish" });
 
   const ours = status.fence !== undefined && status.fence.vmId === vm.identity?.id && !status.fence.restartedAt;
-  const restart = (ours && policy.afterPowerOff === "restart") || vm.inspection.nextStart === "owed";
-  if (restart && vm.inspection.state === "stopped" && !vm.proof) {
+  const restart = ours && policy.afterPowerOff === "restart" && vm.inspection.state === "stopped" && !vm.proof;
+  if (restart || vm.inspection.nextStart === "owed") {
     return whenDue(observation, { do: "powerOn" });
   }
   const deleteInMs = node && volumes.every(isDone) ? Date.parse(finished) + policy.deleteNodeAfter - wallMs : Infinity;

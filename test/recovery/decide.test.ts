@@ -321,7 +321,22 @@ describe("a VM that its infrastructure may start again", () => {
     ],
     ["nor a stalled start", { ...held(stalled), ages: { recovery: LONG } }, "StartDue"],
     ["a start that a detach cancelled waits for the recovery", done, "finish"],
-    ["and is then made", { ...done, status: { recoveries: [aRecovery({ finished: "T" })] } }, "powerOn"],
+    ["but not for a disk that stays stuck", held(owed), "powerOn"],
+    [
+      "which still shows while the start fails",
+      { ...held(owed), attempts: { powerOn: { dueInMs: 1000 } } },
+      "StartDue",
+    ],
+    [
+      "an operator's word does not void it",
+      { ...done, vm: { ...owed, proof: {} }, status: { recoveries: [aRecovery({ finished: "T" })] } },
+      "powerOn",
+    ],
+    [
+      "it is made once the recovery has finished",
+      { ...done, status: { recoveries: [aRecovery({ finished: "T" })] } },
+      "powerOn",
+    ],
   ]);
 });
 
