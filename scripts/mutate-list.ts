@@ -100,6 +100,8 @@ export const MUTATIONS: Mutation[] = [
   { name: "R6 delete a pod by name", edits: [cluster("preconditions: { uid }, gracePeriodSeconds", "preconditions: {}, gracePeriodSeconds")] },
   { name: "R6 KubeVirt: detach though the VM has changed", edits: [kubevirt("writer")("if (state !== proof.state || incarnation !== proof.incarnation || !sameDoubt)", "if (false)")], test: KUBEVIRT_WRITES },
   { name: "R6 KubeVirt: delete an instance that a host has taken", edits: [kubevirt("writer")("first.uid && runsNothing(vmi) &&", "first.uid &&")], test: KUBEVIRT_WRITES },
+  { name: "R6 KubeVirt: make up for a start that an operator has stopped", edits: [kubevirt("ledger")("newest && isToldToStop(vm)", "false")], test: KUBEVIRT_WRITES },
+  { name: "R6 KubeVirt: make up for a start that took place", edits: [kubevirt("boots")("boot.cancelled = false;", ";")], test: KUBEVIRT_WRITES },
   { name: "R6 KubeVirt: call removevolume on a VM that has started", edits: [kubevirt("writer")(" || started)", ")")], test: KUBEVIRT_WRITES },
   { name: "R6 vSphere: detach though the VM has changed", edits: [vsphere("writer")("if (!same) throw new StaleError(message);", "")] },
 

@@ -44,7 +44,7 @@ export interface Boot {
   vetted?: true;
   /** It ended before it was handed to a host, so it says nothing of where the VM last ran. */
   unused?: true;
-  /** We deleted it while it waited for a host. False once that no longer calls for a start. */
+  /** We set out to delete it while it waited for a host. False once it has run, or someone has stopped the VM. */
   cancelled?: boolean;
   /** When we first saw it on its way to Running, and on its way out. */
   startingAt?: number;
@@ -66,6 +66,7 @@ export function noteUse(boot: Boot, vmi: Vmi): void {
     if (process.stage === "pending" && (over || (process.listed && !listed))) markUnused(process);
     if (listed) process.listed = true;
   }
+  if (vmi.host !== undefined) boot.cancelled = false;
   if (over && vmi.unassigned && !hasStarted(boot)) boot.unused = true;
 }
 

@@ -17,7 +17,7 @@ import { isName, type Subject, subjectOf } from "./identity.ts";
 import type { Ledger } from "./ledger.ts";
 import { readMemory, writeMemory } from "./memory.ts";
 import type { RunStrategy } from "./model.ts";
-import { instanceOf, isSynced, mayBuildFromOldSpec, nextStartOf, startDue } from "./next-start.ts";
+import { instanceOf, isSynced, isToBeReplaced, mayBuildFromOldSpec, nextStartOf, startDue } from "./next-start.ts";
 import { DENIED } from "./port.ts";
 import { CONFIRM_FENCED } from "./proof.ts";
 import type { Looker } from "./sight.ts";
@@ -109,6 +109,8 @@ export async function examine(parts: Parts, ref: VmRef, subject: Subject, inquir
 
   if (confirmed && inquiry.fenceActedOn && inquiry.fresh) vouch(judged);
   const dead = confirmed || down;
+  // R9: noted ahead of the deletion, whose answer, or whose leader, may be lost.
+  if (dead && sight.newest && isToBeReplaced(sight)) sight.newest.cancelled ??= true;
   if (dead) inspection.nextStart = nextStartOf(sight);
   const absent = !sight.vmi && (surveyor.served(ref.id) ?? served);
   const boots = subject.seen ? toRemember(sight.boots) : [];
@@ -154,13 +156,12 @@ function vouch(judged: readonly Judged[]): void {
   for (const { process, pod, standing } of judged) if (!standing.ended && !pod) process.vouched = true;
 }
 
-/** R10: a host that is heard from can prove the end itself. And whoever halts a VM wants no start made up for. */
-function lapse({ boots, vm, newest, ...sight }: Sight): void {
-  for (const process of boots.flatMap(({ processes }) => processes).filter(({ vouched }) => vouched)) {
+/** R10: a host that is heard from can prove the end itself. */
+function lapse(sight: Sight): void {
+  for (const process of sight.boots.flatMap(({ processes }) => processes).filter(({ vouched }) => vouched)) {
     const host = sight.host(process.host);
     if (host !== DENIED && host?.ready) process.vouched = false;
   }
-  if (newest?.cancelled && vm?.runStrategy === "Halted") newest.cancelled = false;
 }
 
 /** A fenced host's pod may outlast the declaration, so that proof is kept only once the pod has gone. */

@@ -18,7 +18,7 @@ import {
 import { UID } from "./identity.ts";
 import type { Memory } from "./memory.ts";
 import { type Host, isFinal, type Launcher, type RunStrategy, type Vm, type Vmi } from "./model.ts";
-import { type Carried, carriedAfter } from "./next-start.ts";
+import { type Carried, carriedAfter, isToldToStop } from "./next-start.ts";
 
 interface Trail {
   boots: Boot[];
@@ -77,6 +77,8 @@ export class Ledger {
     const trail = this.#trail(name);
     if (trail.vm && !isNewer(version, trail.vm.version)) return;
     const earlier = trail.vm?.uid === uid ? trail.vm : undefined;
+    const newest = trail.boots.at(-1);
+    if (newest && isToldToStop(vm)) newest.cancelled = false;
     const carried = carriedAfter(earlier?.carried, vm);
     trail.vm = {
       uid,

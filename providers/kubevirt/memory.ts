@@ -29,7 +29,7 @@ const boot = z.object({
   moved: z.literal(true).optional(),
   /** It ended before it was handed to a host. */
   unused: z.literal(true).optional(),
-  /** We deleted it while it waited for a host. */
+  /** We set out to delete it while it waited for a host. */
   cancelled: z.literal(true).optional(),
 });
 

@@ -7,7 +7,7 @@ import { planDetach } from "./disks.ts";
 import { subjectOf } from "./identity.ts";
 import { examine, type Findings, type Parts } from "./inspector.ts";
 import { isFinal, type Vm, type Vmi } from "./model.ts";
-import { instanceOf } from "./next-start.ts";
+import { instanceOf, isToldToStop } from "./next-start.ts";
 import type { Port } from "./port.ts";
 
 /** How long we trust KubeVirt's word that it will carry a change of the VM's spec over to the VMI. */
@@ -64,7 +64,7 @@ export class Writer {
       list.filter((id) => !result.failed.some(({ diskId }) => diskId === id));
     if (vmi && plan.instance === "delete" && remaining(ids).length > 0) {
       const deleted = await this.#deleteInstance(vmi, remaining(ids), grounds, result);
-      if (deleted && unstarted && !isFinal(unstarted) && newest) newest.unused = newest.cancelled = true;
+      if (deleted && unstarted && newest) newest.unused = true;
     }
     if (vmi) await this.#unplug(vmi, remaining(plan.unplug), grounds, result);
     if (result.tasks.length > 0) result.changed ||= await this.#restarted(vm?.name ?? vmi?.name, vmi, dead);
@@ -77,8 +77,7 @@ export class Writer {
     if (!vm || vm.runStrategy === "WaitAsReceiver") {
       throw new Error(`KubeVirt cannot stop ${label}: it has no VirtualMachine, or is the target of a migration.`);
     }
-    const staysOff = vm.runStrategy === "Halted" || (vm.requests.includes("Stop") && !vm.requests.includes("Start"));
-    if (staysOff && vmi.graceSeconds === 0) return { tasks: [] };
+    if (isToldToStop(vm) && vmi.graceSeconds === 0) return { tasks: [] };
     await staleOnConflict(this.#port.stop(vm.name, grounds.guard));
     // The call names no instance, so it may have met a newer one. The next inspection judges whichever is there.
     const after = await this.#port.getVmi(vm.name).catch(() => undefined);

@@ -186,6 +186,18 @@ describe("D3 an instance that waits for a host", () => {
     expect((await rig.set([cleared(runStrategy)]).inspect()).nextStart).toBeUndefined();
   });
 
+  // prettier-ignore
+  it.each([
+    { when: "the leader died as its delete landed", next: [[cleared("Manual"), unschedulable({ deleting: true })]], want: "owed" },
+    { when: "an operator stopped it first", next: [[cleared("Manual", { requests: ["Stop"] }), unschedulable()], [cleared("Manual"), unschedulable({ deleting: true })]], want: undefined },
+    { when: "it ran after all, and shut down", next: [[cleared("Manual"), vmi({ uid: "boot-2", phase: "Succeeded" }), pod({ uid: "pod-2", of: "boot-2", ended: "Completed" })]], want: undefined },
+  ])("is $want a start if $when", async ({ next, want }) => {
+    const rig = await after([cleared("Manual"), unschedulable()]);
+    await rig.inspect();
+    for (const objects of next) await rig.restart().set(objects).inspect();
+    expect(await rig.set([cleared("Manual")]).inspect()).toMatchObject({ state: "stopped", nextStart: want });
+  });
+
   it("is not asked for again if someone else deleted it, or has since halted the VM", async () => {
     const rig = await after([cleared("Manual"), unschedulable({ deleting: true })]);
     await detach(rig);
