@@ -36,9 +36,9 @@ export async function stopLabs(): Promise<void> {
   await Promise.all([...open].map((lab) => lab.stop()));
 }
 
-/** The lab's default KubeVirt VM keeps its finished instance, which no CSI driver gets past. No rival would finish. */
+/** The KubeVirt VM is stopped, as the vSphere one is, so that no rival has to deal with a waiting instance. */
 export function fair(infra: LabInfra): LabInfra {
-  return infra.type === "kubevirt" ? (infra as KubeVirtInfra).variant({ runStrategy: "Always" }) : infra;
+  return infra.type === "kubevirt" ? (infra as KubeVirtInfra).variant({ killedBy: "stop" }) : infra;
 }
 
 /** Runs `work` on each item, `width` at a time, so that setting up does not swamp the control plane. */

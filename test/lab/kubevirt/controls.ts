@@ -1,32 +1,36 @@
-/** What tests do to VMs and hosts. Each change resolves once the guest, and the API if it can, shows it. */
+/** What tests do to VMs. Each change resolves once the guest, and the API if it can, shows it. */
 import { randomUUID } from "node:crypto";
 import type { LabVm } from "../infra.ts";
 import { eventually } from "../wait.ts";
+import type { Step } from "./delays.ts";
 import { nodeIdOf } from "./drivers.ts";
-import { heartbeat, OUT_OF_SERVICE, registerHost, reportPod } from "./hosts.ts";
-import { claimOf, isDeleting, isFinal, isHotplug, isTrue, runStrategyOf, VM_FINALIZER } from "./objects.ts";
+import { beginMigration } from "./migration-controller.ts";
+import { claimOf, isHotplug, isTrue, runStrategyOf, VM_FINALIZER } from "./objects.ts";
 import type { VirtApi } from "./virt-api.ts";
 import { derivedUuid } from "./vm-controller.ts";
-import { computeEnded, createLauncher, DEFAULT_HOST, podsOf, SPARE_HOST } from "./vmi-controller.ts";
-import type { Guest, Variant, World } from "./world.ts";
+import { currentPod } from "./vmi-controller.ts";
+import { DEFAULT_HOST, type Guest, type Variant, type World } from "./world.ts";
 
 export function vmControls(world: World, api: VirtApi, ensureHost: (name: string) => Promise<unknown>) {
-  const { vms, vmis, pods } = world;
+  const { vms, vmis, pods, delays } = world;
   const deleted = new Set<string>();
   const guestOf = (vm: string): Guest => {
     const guest = world.alive(vm);
     if (!guest) throw new Error(`VM ${vm} is not running`);
     return guest;
   };
-  const untilReady = (vm: string) => world.until(vm, () => isTrue(vmis.get(vm), "Ready") && world.alive(vm));
-  const untilOver = ({ vm, vmiUid }: Guest) =>
-    world.until(vm, () => {
-      const vmi = vmis.get(vm);
-      return vmi?.metadata.uid !== vmiUid || (isFinal(vmi) && podsOf(world, vmi).every(computeEnded));
-    });
+  const untilReady = (vm: string) => world.settled(vm, () => isTrue(vmis.get(vm), "Ready") && world.alive(vm));
+  const change = (vm: string, how: Partial<Guest>) => {
+    world.change(guestOf(vm), how);
+    return world.settled(vm);
+  };
+  const after = async (vm: string, write: Promise<unknown>) => {
+    await write;
+    await world.settled(vm);
+  };
 
   async function define(name: string, variant: Variant, uuid: string | undefined): Promise<any> {
-    const { runStrategy, labels } = variant;
+    const { runStrategy, labels, evictionStrategy } = variant;
     world.variants.set(name, variant);
     return vms.create({
       kind: "VirtualMachine",
@@ -36,6 +40,7 @@ export function vmControls(world: World, api: VirtApi, ensureHost: (name: string
         template: {
           metadata: { labels },
           spec: {
+            evictionStrategy,
             terminationGracePeriodSeconds: 30,
             domain: { firmware: uuid && { uuid }, devices: { disks: [{ name: "root", disk: { bus: "virtio" } }] } },
             volumes: [{ name: "root", dataVolume: { name: `${name}-root` } }],
@@ -63,160 +68,125 @@ export function vmControls(world: World, api: VirtApi, ensureHost: (name: string
     },
 
     async disksOf(name: string): Promise<string[]> {
+      const next = world.inFlight.get(name)?.vmi;
       const [vm, vmi] = await Promise.all([vms.read(name), vmis.read(name)]);
       const requested = vm?.status?.volumeRequests?.flatMap((each: any) => each.addVolumeOptions?.volumeSource ?? []);
-      const volumes = [vm?.spec.template.spec.volumes, requested, vmi?.spec.volumes].flatMap((list) => list ?? []);
+      const specs = [vm?.spec.template.spec, { volumes: requested }, vmi?.spec, next?.spec];
+      const volumes = specs.flatMap((spec) => spec?.volumes ?? []);
       return [...new Set([...volumes.filter(isHotplug).map(claimOf), ...(world.alive(name)?.disks ?? [])])].sort();
     },
 
     /** qemu dies, and the VM's run strategy decides what follows. */
-    async crash(vm: string): Promise<void> {
-      const guest = guestOf(vm);
-      world.change(guest, { state: "off", crashed: true });
-      if (!world.cutOff.has(guest.host)) await untilOver(guest);
-    },
+    crash: (vm: string) => change(vm, { state: "off", end: "crashed" }),
 
-    /** A VM that KubeVirt would restart is stopped through the API instead, so that it stays off. */
+    /** The guest powers itself off, and the VM's run strategy decides what follows. */
+    shutDown: (vm: string) => change(vm, { state: "off", end: "shutdown" }),
+
+    /** If KubeVirt starts the VM again, the new VMI waits for a host until `start`. */
     async kill(vm: string): Promise<void> {
-      if (["Manual", "Once"].includes(runStrategyOf(vms.get(vm)))) return controls.crash(vm);
-      const guest = guestOf(vm);
-      await api.stop(vm, 0);
-      await untilOver(guest);
+      const restarts = ["Always", "RerunOnFailure"].includes(runStrategyOf(vms.get(vm)));
+      if (restarts && world.variants.get(vm)!.killedBy === "stop") return after(vm, api.stop(vm, 0));
+      if (restarts) world.noRoom.add(vm);
+      await controls.crash(vm);
     },
 
     async start(vm: string): Promise<void> {
-      // An earlier stop may still be under way.
-      await eventually(() => world.alive(vm) ?? api.start(vm), { what: `KubeVirt to accept a start of ${vm}` });
+      controls.makeRoom(vm);
+      // An earlier stop may still be under way, and KubeVirt may start the VM by itself.
+      const started = () => world.settled(vm).then(() => world.alive(vm) ?? api.start(vm));
+      await eventually(started, { what: `KubeVirt to accept a start of ${vm}` });
       await untilReady(vm);
     },
 
-    async freeze(vm: string): Promise<void> {
-      world.change(guestOf(vm), { state: "frozen" });
-      await world.until(vm, () => isTrue(vmis.get(vm), "Paused") && !isTrue(vmis.get(vm), "Ready"));
+    /** No host fits the VM's next launcher pod. */
+    leaveNoRoom: (vm: string) => void world.noRoom.add(vm),
+
+    makeRoom(vm: string): void {
+      world.noRoom.delete(vm);
+      world.wake(vm);
     },
+
+    /** The VM's next boot begins with the temporary pod of WaitForFirstConsumer storage. */
+    unprovision: (vm: string) => void world.unprovisioned.add(vm),
+
+    /** `virtctl stop`. */
+    stopVm: (vm: string) => after(vm, api.stop(vm)),
+
+    /** `virtctl restart`. */
+    restartVm: (vm: string) => after(vm, api.restart(vm)),
+
+    freeze: (vm: string) => change(vm, { state: "frozen" }),
 
     async thaw(vm: string): Promise<void> {
       world.change(guestOf(vm), { state: "running" });
       await untilReady(vm);
     },
 
+    /** The guest's readiness probe fails, while qemu and `compute` run on. */
+    failProbe: (vm: string) => change(vm, { failsProbe: true }),
+
     async migrate(vm: string): Promise<() => Promise<void>> {
-      const guest = guestOf(vm);
-      const [sourceNode, sourceUid] = [guest.host, guest.podUid];
-      const targetNode = sourceNode === SPARE_HOST ? DEFAULT_HOST : SPARE_HOST;
-      const target = await createLauncher(world, vmis.get(vm), targetNode);
-      await vmis.patch(vm, { status: { migrationState: { sourceNode, targetNode, completed: false } } });
-      return async () => {
-        world.change(guest, { host: targetNode, podUid: target.metadata.uid });
-        await vmis.patch(vm, { status: { nodeName: targetNode, migrationState: { completed: true } } });
-        const source = () => world.launchers(vm).find(({ metadata }) => metadata.uid === sourceUid);
-        await eventually(() => reportPod(world, source(), true));
-        await untilReady(vm);
-      };
+      const release = delays.hold(vm, "migration");
+      beginMigration(world, vmis.get(vm));
+      await world.settled(vm);
+      return () => (release(), untilReady(vm));
+    },
+
+    /** Begins a migration whose target pod never starts. The result cancels it. */
+    async migrateInVain(vm: string): Promise<() => Promise<void>> {
+      const release = delays.hold(vm, "pull");
+      const migration = beginMigration(world, vmis.get(vm));
+      await world.settled(vm);
+      const target = () => world.launchers(vm).find(({ metadata }) => metadata.uid === migration.targetUid);
+      return () => after(vm, pods.delete(target())).finally(release);
     },
 
     /** The guest moves to another cluster and runs on there. Here its VMI ends as Succeeded, with the marker. */
     async migrateAway(vm: string): Promise<void> {
       const guest = guestOf(vm);
-      const [vmiUid, pod] = [guest.vmiUid, () => world.launchers(vm)[0]];
-      world.cutOff.add("another-cluster");
-      world.change(guest, { host: "another-cluster", podUid: "" });
-      const migrationState = {
-        completed: true,
-        sourceState: {},
-        targetState: { syncAddress: "sync.example.com:9185" },
-      };
+      const targetState = { syncAddress: "sync.example.com:9185" };
+      const migrationState = { completed: true, sourceState: {}, targetState };
       await vmis.patch(vm, { status: { phase: "Succeeded", migrationState } });
-      await eventually(() => reportPod(world, pod(), true));
-      await untilOver({ ...guest, vmiUid });
+      world.cutOff.add("another-cluster");
+      world.discarded.add(guest.podUid);
+      await change(vm, { host: "another-cluster", podUid: "" });
     },
 
     async beginShutdown(vm: string): Promise<() => Promise<void>> {
-      const guest = guestOf(vm);
-      guest.stubborn = true;
-      await api.stop(vm);
-      await world.until(vm, () => isDeleting(vmis.get(vm)) && world.launchers(vm).every(isDeleting));
-      return async () => {
-        world.change(guest, { stubborn: false });
-        await world.until(vm, () => vmis.get(vm)?.metadata.uid !== guest.vmiUid);
-      };
+      const release = delays.hold(vm, "shutdown");
+      await controls.stopVm(vm);
+      return () => (release(), world.settled(vm));
+    },
+
+    /** The eviction of the launcher pod. Unless the strategy is None, KubeVirt refuses it and marks the VMI. */
+    evict(vm: string): Promise<void> {
+      const vmi = vmis.get(vm);
+      if (vmi.spec.evictionStrategy === "None") return after(vm, pods.delete(currentPod(world, vmi)));
+      return after(vm, vmis.patch(vm, { status: { evacuationNodeName: vmi.status.nodeName } }));
     },
 
     async deleteVm(vm: string): Promise<void> {
       deleted.add(vms.get(vm).metadata.uid);
       await vms.delete(vms.get(vm));
-      await world.until(vm, () => !vms.get(vm));
+      await world.settled(vm, () => !vms.get(vm));
+    },
+
+    /** `kubectl delete --cascade=orphan`: the VM goes, and its VMI runs on. */
+    async orphanInstance(vm: string): Promise<void> {
+      const resume = delays.hold(vm, "controller");
+      await world.settled(vm);
+      deleted.add(vms.get(vm).metadata.uid);
+      await vmis.patch(vm, { metadata: { ownerReferences: null } });
+      await vms.delete(await vms.patch(vm, { metadata: { finalizers: null } }));
+      resume();
+      await world.settled(vm);
     },
 
     /** `kubectl delete --force`: the pod leaves the API with no word from its kubelet. */
-    async forceDeleteLauncher(vm: string): Promise<void> {
-      const { uid } = vmis.get(vm).metadata;
-      await Promise.all(world.launchers(vm).map((pod) => pods.delete(pod, 0)));
-      await world.until(vm, () => vmis.get(vm)?.metadata.uid !== uid || isFinal(vmis.get(vm)));
-    },
+    forceDeleteLauncher: (vm: string) => after(vm, Promise.all(world.launchers(vm).map((pod) => pods.delete(pod, 0)))),
 
-    /** virt-controller leaves this VM alone until the result is called. */
-    stall(vm: string): () => void {
-      world.stalled.add(vm);
-      return () => {
-        world.stalled.delete(vm);
-        world.wake(vm);
-      };
-    },
+    /** This step does not end for this VM until the result is called. */
+    hold: (vm: string, step: Step) => delays.hold(vm, step),
   };
   return { controls, wasDeletedByTest: (uid: string) => deleted.has(uid) };
-}
-
-export function hostControls(world: World) {
-  const { hosts, vmis, cutOff } = world;
-  const poweredOff = new Set<string>();
-  const setReady = (host: string, status: string, more = {}) =>
-    hosts.patch(host, { status: { conditions: [{ type: "Ready", status }], ...more } }, "status");
-  const beat = (host: string) => hosts.patch(host, { metadata: { annotations: heartbeat() } });
-
-  return {
-    /** Kubernetes would take 50 s to notice. Here the host's Node turns NotReady at once. */
-    async loseHost(host: string, guests: "die" | "live"): Promise<void> {
-      const alive = world.guestsOn(host).filter(({ state }) => state !== "off");
-      cutOff.add(host);
-      if (guests === "die") poweredOff.add(host);
-      for (const guest of guests === "die" ? alive : []) world.change(guest, { state: "off", crashed: true });
-      await setReady(host, "Unknown");
-      await Promise.all(alive.map(({ vm }) => world.until(vm, () => !isTrue(vmis.get(vm), "Ready"))));
-    },
-
-    async restoreHost(host: string): Promise<void> {
-      if (!hosts.get(host)) await registerHost(world, host);
-      await hosts.patch(host, { spec: { taints: null } });
-      await setReady(host, "True", poweredOff.delete(host) ? { nodeInfo: { bootID: randomUUID() } } : {});
-      cutOff.delete(host);
-      await beat(host);
-      world.wakeHost(host);
-      const settled = (guest: Guest) => {
-        const vmi = vmis.get(guest.vm);
-        if (vmi?.metadata.uid !== guest.vmiUid || isFinal(vmi)) return guest.state === "off";
-        return isTrue(vmi, "Ready") || isTrue(vmi, "Paused") || (isDeleting(vmi) && guest.stubborn);
-      };
-      await Promise.all(world.guestsOn(host).map((guest) => world.until(guest.vm, () => settled(guest))));
-    },
-
-    /** The operator's word that the host is off, for its present boot. */
-    async declareFenced(host: string): Promise<void> {
-      const annotations = { "nodebridge.io/fenced": hosts.get(host).status.nodeInfo.bootID };
-      await hosts.patch(host, { metadata: { annotations } });
-    },
-
-    /** As a fencing agent does after a power-off, or Harvester on a timer. Kubernetes then removes the host's pods. */
-    async taintHost(host: string): Promise<void> {
-      await hosts.patch(host, {
-        spec: { taints: [{ key: OUT_OF_SERVICE, value: "nodeshutdown", effect: "NoExecute" }] },
-      });
-    },
-
-    /** virt-handler's heartbeat, on every host that can send one. */
-    async heartbeats(): Promise<void> {
-      const names = hosts.all().map(({ metadata }) => metadata.name as string);
-      await Promise.all(names.filter((name) => !cutOff.has(name)).map(beat));
-    },
-  };
 }

@@ -1,5 +1,6 @@
 /** Stands in for kubevirt/csi-driver's controller service at each of its ages, and for Harvester's. */
 import { sleep } from "../wait.ts";
+import { entryOf } from "./attachment-pods.ts";
 import { hasVolume, NAMESPACE } from "./objects.ts";
 import { ApiError, type VirtApi } from "./virt-api.ts";
 import type { DriverAge, World } from "./world.ts";
@@ -11,7 +12,6 @@ export interface DiskRecord {
 
 const rpc = (code: string, description: string) => new Error(`rpc error: code = ${code} desc = ${description}`);
 const TIMED_OUT = rpc("Unknown", "context deadline exceeded").message;
-const entryFor = (vmi: any, handle: string) => vmi?.status?.volumeStatus?.find(({ name }: any) => name === handle);
 
 export class Drivers {
   readonly disks = new Map<string, DiskRecord>();
@@ -34,7 +34,7 @@ export class Drivers {
     if (!disk) throw rpc("NotFound", `volume ${handle} not found`);
     if (age === "harvester" && disk.shared) return;
     const others = (objects: any[]) => (disk.shared ? [] : objects.filter(({ metadata }) => metadata.name !== name));
-    if (age === "2026-06" && others(vmis.all()).some((vmi) => entryFor(vmi, handle))) {
+    if (age === "2026-06" && others(vmis.all()).some((vmi) => entryOf(vmi, handle))) {
       throw rpc("FailedPrecondition", "volume is attached to another VM");
     }
     if (age === "harvester" && others(vms.all()).some((vm) => hasVolume(vm.spec.template.spec, handle))) {
@@ -55,7 +55,7 @@ export class Drivers {
       await retry(() => this.#inVm(name, handle) || this.#api.volumeOnVm(name, request));
     }
     const ready = () =>
-      entryFor(vmis.get(name), handle)?.phase === "Ready" && (plugsIntoInstance(age) || this.#inVm(name, handle));
+      entryOf(vmis.get(name), handle)?.phase === "Ready" && (plugsIntoInstance(age) || this.#inVm(name, handle));
     await this.#world.until(name, () => ready() || !vmis.get(name), TIMED_OUT);
     if (!ready()) throw rpc("Unknown", `virtualmachineinstances.kubevirt.io "${name}" not found`);
   }
@@ -70,7 +70,7 @@ export class Drivers {
     }
     if (age === "2025-03" && !vms.get(name)) return;
     const request = { removeVolumeOptions: { name: handle } };
-    const inInstance = () => entryFor(vmis.get(name), handle) !== undefined;
+    const inInstance = () => entryOf(vmis.get(name), handle) !== undefined;
     const free = () => !inInstance() && (plugsIntoInstance(age) || !this.#inVm(name, handle));
     const remove = () => {
       if (!plugsIntoInstance(age) && this.#inVm(name, handle)) return this.#api.volumeOnVm(name, request);

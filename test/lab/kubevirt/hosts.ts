@@ -1,98 +1,104 @@
-/** Stands in for what runs on a host (kubelet, virt-handler, qemu), and for Kubernetes' handling of a lost one. */
-import { randomUUID } from "node:crypto";
+/** Stands in for what runs on a host: its kubelet, virt-handler and qemu. */
 import { isDeepStrictEqual } from "node:util";
-import { kubeTime } from "../../../src/support/clock.ts";
-import { claimOf, isDeleting, isFinal, isHotplug, isTrue, setCondition } from "./objects.ts";
-import { computeEnded, podsOf } from "./vmi-controller.ts";
+import { entryOf, isRunning } from "./attachment-pods.ts";
+import { claimOf, computeEnded, computeOf, conditionOf, hasVolume, isDeleting, isFinal, isHotplug } from "./objects.ts";
+import { MIGRATION, setCondition } from "./objects.ts";
+import { currentPod, enterPhase, isUp } from "./vmi-controller.ts";
 import type { Guest, World } from "./world.ts";
-
-export const OUT_OF_SERVICE = "node.kubernetes.io/out-of-service";
-
-export function registerHost({ hosts }: World, name: string): Promise<unknown> {
-  return hosts.create({
-    kind: "Node",
-    metadata: { name, labels: { "kubevirt.io/schedulable": "true" }, annotations: heartbeat() },
-    status: { conditions: [{ type: "Ready", status: "True" }], nodeInfo: { bootID: randomUUID() } },
-  });
-}
-
-export function heartbeat(): Record<string, string> {
-  return { "kubevirt.io/heartbeat": kubeTime(Date.now()) };
-}
 
 /** virt-handler: makes the guest match its VMI, and reports on it. */
 export async function syncHandler(world: World, name: string): Promise<void> {
   const vmi = world.vmis.get(name);
   if (!vmi || isFinal(vmi) || !vmi.status.nodeName || world.cutOff.has(vmi.status.nodeName)) return;
   const { uid } = vmi.metadata;
-  const host = vmi.status.nodeName;
-  const pod = podsOf(world, vmi).find(({ spec }) => spec.nodeName === host);
-  const disks: string[] = vmi.spec.volumes.filter(isHotplug).map(claimOf);
-  if (pod && !isDeleting(pod) && !world.guests(name).some(({ vmiUid }) => vmiUid === uid)) {
-    const podUid = pod.metadata.uid;
-    world.boot({ vm: name, vmiUid: uid, podUid, host, state: "running", crashed: false, stubborn: false, disks });
+  const pod = currentPod(world, vmi);
+  const stopping = isDeleting(vmi) || (pod !== undefined && isDeleting(pod));
+  const wanted = vmi.spec.volumes.filter(isHotplug);
+  const mountable = wanted.filter((volume: any) => entryOf(vmi, volume.name)?.hotplugVolume.attachPodUID);
+  const guestOf = () => world.guests(name).find(({ vmiUid }) => vmiUid === uid);
+  if (!guestOf() && isUp(pod) && !stopping && mountable.length === wanted.length) {
+    const [podUid, host] = [pod.metadata.uid, pod.spec.nodeName];
+    world.boot({ vm: name, vmiUid: uid, podUid, host, state: "running", disks: wanted.map(claimOf) });
   }
-  const guest = world.guests(name).find(({ vmiUid }) => vmiUid === uid);
+
+  const guest = guestOf();
   if (guest && guest.state !== "off") {
-    const forced = vmi.spec.terminationGracePeriodSeconds === 0;
-    if ((isDeleting(vmi) || (pod && isDeleting(pod))) && (forced || !guest.stubborn))
-      world.change(guest, { state: "off" });
-    else if (!isDeepStrictEqual(guest.disks, disks)) world.change(guest, { disks });
+    if (!stopping) plugDisks(world, guest, wanted.map(claimOf), mountable.map(claimOf));
+    else if (vmi.spec.terminationGracePeriodSeconds === 0) world.change(guest, { state: "off", end: "destroyed" });
+    else if (world.delays.isOver(name, "shutdown", uid)) world.change(guest, { state: "off", end: "shutdown" });
   }
 
   await world.vmis.update(vmi, (copy) => {
     const { status } = copy;
     if (!guest || guest.state === "off") {
-      if (guest || isDeleting(vmi)) status.phase = guest && !guest.crashed ? "Succeeded" : "Failed";
+      if (guest || stopping) enterPhase(status, guest?.end === "shutdown" ? "Succeeded" : "Failed");
       return;
     }
-    status.phase = "Running";
+    enterPhase(status, "Running");
     setCondition(copy, "Paused", guest.state === "frozen" ? "True" : undefined, "PausedByUser");
-    for (const volume of status.volumeStatus ?? []) if (volume.hotplugVolume) volume.phase = "Ready";
+    for (const entry of status.volumeStatus.filter(({ hotplugVolume }: any) => hotplugVolume)) {
+      if (guest.disks.includes(entry.persistentVolumeClaimInfo.claimName)) entry.phase = "Ready";
+      else if (entry.phase === "Ready" && !hasVolume(vmi.spec, entry.name)) entry.phase = "UnMountedFromPod";
+    }
   });
+}
+
+function plugDisks(world: World, guest: Guest, wanted: string[], mountable: string[]): void {
+  const kept = guest.disks.filter((disk) => wanted.includes(disk) || !world.delays.isOver(guest.vm, "unplug", disk));
+  const disks = [...new Set([...kept, ...mountable])];
+  if (!isDeepStrictEqual(guest.disks, disks)) world.change(guest, { disks });
 }
 
 /** The kubelet: kills what has no pod, reports each container, and completes deletions. */
 export async function syncKubelet(world: World, name: string): Promise<void> {
-  const { pods, cutOff } = world;
+  const { pods, cutOff, delays } = world;
+  const isHeard = ({ spec }: any) => spec.nodeName !== undefined && !cutOff.has(spec.nodeName);
   for (const guest of world.guests(name)) {
     const orphaned = !world.launchers(name).some(({ metadata }) => metadata.uid === guest.podUid);
     if (orphaned && guest.state !== "off" && !cutOff.has(guest.host))
-      world.change(guest, { state: "off", crashed: true });
+      world.change(guest, { state: "off", end: "destroyed" });
   }
-  for (let pod of world.launchers(name)) {
-    if (cutOff.has(pod.spec.nodeName)) continue;
-    const guest = world.guests(name).find(({ podUid }) => podUid === pod.metadata.uid);
-    const ended = computeEnded(pod) || (guest ? guest.state === "off" : isDeleting(pod));
-    if (!computeEnded(pod) && (ended || !isTrue(pod, "Ready"))) pod = await reportPod(world, pod, ended, guest);
-    if (ended && isDeleting(pod)) await pods.delete(pod, 0);
+  for (const pod of world.attachmentPods(name).filter(isHeard)) {
+    if (!isRunning(pod)) await report(world, pod, { running: {} });
+  }
+  for (const pod of world.launchers(name).filter(isHeard)) {
+    if (!computeEnded(pod)) await reportLauncher(world, name, pod);
+    else if (isDeleting(pod) && delays.isOver(name, "reap", pod.metadata.uid)) await pods.delete(pod, 0);
   }
 }
 
-export function reportPod({ pods }: World, pod: any, ended: boolean, guest?: Guest): Promise<any> {
-  const terminated = guest?.crashed ? { exitCode: 137, reason: "Error" } : { exitCode: 0, reason: "Completed" };
-  const state = ended ? { terminated } : { running: {} };
-  const status = {
-    phase: !ended ? "Running" : guest?.crashed ? "Failed" : "Succeeded",
-    conditions: [{ type: "Ready", status: ended ? "False" : "True" }],
-    containerStatuses: [
-      { name: "compute", image: "virt-launcher", imageID: "", ready: !ended, restartCount: 0, state },
-    ],
+function reportLauncher(world: World, vm: string, pod: any): Promise<void> {
+  const { uid, labels } = pod.metadata;
+  const guest = world.guests(vm).find(({ podUid }) => podUid === uid);
+  const end = (exitCode: number, reason: string) => report(world, pod, { terminated: { exitCode, reason } });
+  if (!computeOf(pod).running) {
+    // The kubelet's placeholder for a container that it can't find.
+    if (isDeleting(pod)) return end(137, "ContainerStatusUnknown");
+    if (!world.delays.isOver(vm, "pull", uid))
+      return report(world, pod, { waiting: { reason: "ContainerCreating" } }, "ContainersNotReady");
+  }
+  if (guest?.end === "host lost power") return end(255, "Unknown");
+  // virt-launcher outlives qemu, and exits with 0 even after a crash.
+  const idle = guest ? guest.state === "off" : isDeleting(pod) || world.discarded.has(uid);
+  if (idle && world.delays.isOver(vm, "exit", uid)) return end(0, "Completed");
+  if (idle) return Promise.resolve();
+  const gated = guest ? guest.state === "frozen" : labels[MIGRATION] !== undefined;
+  const notReady = guest?.failsProbe ? "ContainersNotReady" : gated ? "ReadinessGatesNotReady" : undefined;
+  return report(world, pod, { running: {} }, notReady);
+}
+
+async function report({ pods }: World, pod: any, state: any, notReady?: string): Promise<void> {
+  const { terminated, running } = state;
+  const reason = terminated ? "PodCompleted" : notReady;
+  const before = conditionOf(pod, "Ready");
+  const status = reason ? "False" : "True";
+  if (isDeepStrictEqual(Object.keys(computeOf(pod)), Object.keys(state)) && before?.status === status) return;
+  const change = (copy: any) => {
+    const { name, image } = pod.spec.containers[0];
+    const ready = running !== undefined && reason !== "ContainersNotReady";
+    copy.status.phase = running ? "Running" : !terminated ? "Pending" : terminated.exitCode ? "Failed" : "Succeeded";
+    copy.status.containerStatuses = [{ name, image, imageID: "", ready, restartCount: 0, state }];
+    setCondition(copy, "Ready", status, reason);
   };
-  return pods.update(pod, (copy) => Object.assign(copy.status, status), "status");
-}
-
-/** The node lifecycle controller, taint eviction and the pod garbage collector. None of them hears from the host. */
-export async function syncLostPods(world: World, name: string): Promise<void> {
-  const { pods, hosts } = world;
-  for (const pod of world.launchers(name)) {
-    const host = hosts.get(pod.spec.nodeName);
-    if (isTrue(host, "Ready")) continue;
-    if (!host || host.spec.taints?.some(({ key }: any) => key === OUT_OF_SERVICE)) {
-      if (!computeEnded(pod)) await pods.patch(pod.metadata.name, { status: { phase: "Failed" } }, "status");
-      await pods.delete(pod, 0);
-    } else if (isTrue(pod, "Ready")) {
-      await pods.patch(pod.metadata.name, { status: { conditions: [{ type: "Ready", status: "False" }] } }, "status");
-    }
-  }
+  await pods.update(pod, change, "status");
 }

@@ -3,15 +3,18 @@ import { type ControlPlane, startControlPlane } from "../control-plane.ts";
 import type { Detour, InfraOptions, LabDisk, LabInfra } from "../infra.ts";
 import { WorkQueue } from "../queue.ts";
 import { sleep } from "../wait.ts";
-import { hostControls, vmControls } from "./controls.ts";
+import { vmControls } from "./controls.ts";
 import { Drivers, plugsIntoInstance } from "./drivers.ts";
-import { registerHost, syncHandler, syncKubelet, syncLostPods } from "./hosts.ts";
+import { hostControls, registerHost } from "./host-controls.ts";
+import { syncHandler, syncKubelet } from "./hosts.ts";
 import { ACCOUNTS, actionOf, install, untilSubresourcesServed } from "./install.ts";
+import { syncKubernetes } from "./kubernetes.ts";
+import { syncMigration } from "./migration-controller.ts";
 import { CLAIMS, DATA_VOLUMES, NAMESPACE } from "./objects.ts";
 import { VirtApi } from "./virt-api.ts";
-import { syncVm } from "./vm-controller.ts";
-import { DEFAULT_HOST, SPARE_HOST, syncVmi } from "./vmi-controller.ts";
-import { type Variant, World } from "./world.ts";
+import { VmController } from "./vm-controller.ts";
+import { syncVmi } from "./vmi-controller.ts";
+import { DEFAULT_HOST, SPARE_HOST, type Variant, World } from "./world.ts";
 
 export type { Variant };
 
@@ -21,19 +24,26 @@ export interface KubeVirtInfra
   readonly plane: ControlPlane;
   readonly world: World;
   readonly namespace: string;
-  /** `hosts: false` leaves out the optional ClusterRole. */
-  providerConfig(options?: { via?: Detour; readOnly?: boolean; hosts?: boolean }): Promise<Record<string, unknown>>;
+  /** `hosts: false` leaves out the optional ClusterRole. `patch: false` is Harvester's account before 1.8. */
+  providerConfig(options?: {
+    via?: Detour;
+    readOnly?: boolean;
+    hosts?: boolean;
+    patch?: boolean;
+  }): Promise<Record<string, unknown>>;
   /** The same cluster, whose new VMs and disks are of another kind. */
   variant(changes: Partial<Variant>): KubeVirtInfra;
 }
 
-/** A dead VM under Manual keeps its finished VMI, which is the case that no CSI driver gets out of. */
 const DEFAULTS: Variant = {
-  runStrategy: "Manual",
+  runStrategy: "Always",
   hotplug: "declarative",
   driverAge: "2026-06",
   derivedUuid: false,
   labels: { cluster: "tenant-a" },
+  evictionStrategy: "None",
+  killedBy: "crash",
+  delaysMs: {},
 };
 const HEARTBEAT_MS = 60_000;
 
@@ -67,14 +77,17 @@ export async function startKubeVirt({ physics, directory }: InfraOptions): Promi
     ({ metadata }, gone) => gone && !wasDeletedByTest(metadata.uid) && physics.destroyed(`VM ${metadata.name}`),
   );
 
-  const sync = async (name: string) => {
-    await syncLostPods(world, name);
-    await syncKubelet(world, name);
-    await syncHandler(world, name);
-    if (world.stalled.has(name)) return;
-    await syncVmi(world, name);
-    await syncVm(world, api, name);
-  };
+  const vmController = new VmController(world, api);
+  const sync = (name: string) =>
+    world.turn(name, async () => {
+      await syncKubernetes(world, name);
+      await syncKubelet(world, name);
+      await syncHandler(world, name);
+      if (!world.delays.isOver(name, "controller")) return;
+      await syncVmi(world, name);
+      await syncMigration(world, name);
+      await vmController.sync(name);
+    });
   const queue = new WorkQueue(sync, { workers: 32, firstRetryMs: 5, longestRetryMs: 1000, signal: abort.signal });
   world.onWake((name) => queue.add(name));
 
@@ -129,8 +142,9 @@ export async function startKubeVirt({ physics, directory }: InfraOptions): Promi
       const implied = changes.driverAge && plugsIntoInstance(changes.driverAge) ? { hotplug: "legacy" as const } : {};
       return infraOf({ ...variant, ...implied, ...changes });
     },
-    async providerConfig({ via, readOnly, hosts: seesHosts = true } = {}) {
-      const serviceAccount = readOnly ? ACCOUNTS.readOnly : seesHosts ? ACCOUNTS.full : ACCOUNTS.namespaceOnly;
+    async providerConfig({ via, readOnly, hosts: seesHosts = true, patch = true } = {}) {
+      const serviceAccount =
+        ACCOUNTS[readOnly ? "readOnly" : !patch ? "noPatch" : seesHosts ? "full" : "namespaceOnly"];
       const kubeconfig = await plane.kubeconfigFor({ namespace: NAMESPACE, serviceAccount }, via);
       return { name: "kubevirt", type: "kubevirt", namespace: NAMESPACE, kubeconfig };
     },
@@ -147,7 +161,7 @@ export async function startKubeVirt({ physics, directory }: InfraOptions): Promi
       await sleep(50);
       return Object.values(ACCOUNTS)
         .flatMap((serviceAccount) => plane.writesBy({ namespace: NAMESPACE, serviceAccount }))
-        .filter(({ code }) => code < 300 || code === 403)
+        .filter(({ code, uri, body }) => (code < 300 || code === 403) && !uri.includes("dryRun=") && !body?.dryRun)
         .sort((a, b) => a.at - b.at)
         .map((entry) => ({ vm: entry.name ?? "", action: actionOf(entry) }));
     },

@@ -1,18 +1,33 @@
 /** Makes a bare API server look like a KubeVirt cluster, with the accounts that deploy/infra ships. */
+import { request } from "node:https";
 import { join } from "node:path";
-import { isKubeError } from "../../../src/kube/errors.ts";
 import type { AuditEntry } from "../audit.ts";
 import type { ControlPlane } from "../control-plane.ts";
 import { REPO } from "../process.ts";
 import { eventually } from "../wait.ts";
 import { NAMESPACE } from "./objects.ts";
 
-export const ACCOUNTS = { full: "nodebridge", readOnly: "nodebridge-read-only", namespaceOnly: "nodebridge-no-hosts" };
+export const ACCOUNTS = {
+  full: "nodebridge",
+  readOnly: "nodebridge-read-only",
+  namespaceOnly: "nodebridge-no-hosts",
+  noPatch: "nodebridge-no-patch",
+};
 const SHIPPED = ["kubevirt.yaml", "kubevirt-read-only.yaml", "kubevirt-hosts.yaml"];
 const RBAC = "rbac.authorization.k8s.io";
 
 export async function install(plane: ControlPlane, virtApiPort: number): Promise<void> {
   const inNamespace = (name: string) => ({ name, namespace: NAMESPACE });
+  const account = (name: string, ...roles: string[]) => [
+    { apiVersion: "v1", kind: "ServiceAccount", metadata: inNamespace(name) },
+    ...roles.map((role) => ({
+      apiVersion: `${RBAC}/v1`,
+      kind: "RoleBinding",
+      metadata: inNamespace(`${name}-${role}`),
+      roleRef: { apiGroup: RBAC, kind: "Role", name: role },
+      subjects: [{ kind: "ServiceAccount", name }],
+    })),
+  ];
   const objects = [
     definition("kubevirt.io", "v1", "VirtualMachine", true),
     definition("kubevirt.io", "v1", "VirtualMachineInstance", false),
@@ -25,13 +40,16 @@ export async function install(plane: ControlPlane, virtApiPort: number): Promise
       spec: { type: "ExternalName", externalName: "127.0.0.1" },
     },
     // The shipped Role without the optional ClusterRole.
-    { apiVersion: "v1", kind: "ServiceAccount", metadata: inNamespace(ACCOUNTS.namespaceOnly) },
+    ...account(ACCOUNTS.namespaceOnly, "nodebridge"),
+    // What Harvester grants before 1.8.
+    ...account(ACCOUNTS.noPatch, "nodebridge-read-only", "removevolume"),
     {
       apiVersion: `${RBAC}/v1`,
-      kind: "RoleBinding",
-      metadata: inNamespace(ACCOUNTS.namespaceOnly),
-      roleRef: { apiGroup: RBAC, kind: "Role", name: "nodebridge" },
-      subjects: [{ kind: "ServiceAccount", name: ACCOUNTS.namespaceOnly }],
+      kind: "Role",
+      metadata: inNamespace("removevolume"),
+      rules: [
+        { apiGroups: ["subresources.kubevirt.io"], resources: ["virtualmachines/removevolume"], verbs: ["update"] },
+      ],
     },
   ];
   await plane.apply(JSON.stringify({ apiVersion: "v1", kind: "List", items: objects }));
@@ -54,12 +72,20 @@ export async function install(plane: ControlPlane, virtApiPort: number): Promise
   await untilSubresourcesServed(plane);
 }
 
-export async function untilSubresourcesServed({ admin }: ControlPlane): Promise<void> {
-  const resource = { apiVersion: "subresources.kubevirt.io/v1", plural: "virtualmachines" };
-  const answers = () =>
-    admin
-      .put(resource, { namespace: NAMESPACE, name: "no-such-vm", subresource: "start" }, {})
-      .catch((error) => (isKubeError(error, "notFound") && error.objectName ? true : Promise.reject(error)));
+/** Calls `RESOURCE/NAME/ACTION` through the API server, as its administrator. Gives the status code. */
+export function callSubresource(plane: ControlPlane, path: string, body = {}, accept = "*/*"): Promise<number> {
+  const url = `${plane.url}/apis/subresources.kubevirt.io/v1/namespaces/${NAMESPACE}/${path}`;
+  const headers = { accept, authorization: `Bearer ${plane.adminToken}`, "content-type": "application/json" };
+  return new Promise((resolve, reject) => {
+    request(url, { method: "PUT", headers, ca: plane.caPem }, (reply) => resolve(reply.resume().statusCode!))
+      .on("error", reject)
+      .end(JSON.stringify(body));
+  });
+}
+
+export async function untilSubresourcesServed(plane: ControlPlane): Promise<void> {
+  // A 404 could be the API server's own.
+  const answers = async () => (await callSubresource(plane, "virtualmachines/no-such-vm/removevolume")) === 400;
   await eventually(answers, { what: "virt-api to be reachable through the API server" });
 }
 

@@ -17,6 +17,11 @@ export const VM_FINALIZER = "kubevirt.io/virtualMachineControllerFinalize";
 export const VMI_FINALIZER = "kubevirt.io/foregroundDeleteVirtualMachine";
 export const CREATED_BY = "kubevirt.io/created-by";
 export const DOMAIN = "kubevirt.io/domain";
+export const TEMPORARY = "kubevirt.io/ephemeral-provisioning";
+export const MIGRATION = "kubevirt.io/migrationJobUID";
+export const GENERATION = "kubevirt.io/vm-generation";
+export const OUT_OF_SERVICE = "node.kubernetes.io/out-of-service";
+export const DRAIN = "kubevirt.io/drain";
 
 const entryOf = (object: any) => {
   const { name, uid, resourceVersion: version } = object.metadata;
@@ -89,6 +94,13 @@ export class Objects {
     );
   }
 
+  /** The scheduler's write. */
+  async bind(name: string, host: string): Promise<void> {
+    const where = { namespace: this.#namespace, name, subresource: "binding" };
+    await this.#client.create(this.#resource, where, { metadata: { name }, target: { kind: "Node", name: host } });
+    await this.read(name);
+  }
+
   async delete(object: any, gracePeriodSeconds?: number): Promise<void> {
     const { name, uid } = object.metadata;
     const left: any = await this.#client
@@ -110,8 +122,14 @@ export const runStrategyOf = ({ spec }: any): string => spec.runStrategy ?? (spe
 export const claimOf = (volume: any): string => volume.dataVolume?.name ?? volume.persistentVolumeClaim?.claimName;
 export const isHotplug = (volume: any) => (volume.dataVolume ?? volume.persistentVolumeClaim)?.hotpluggable === true;
 export const hasVolume = (spec: any, name: string): boolean => spec.volumes.some((each: any) => each.name === name);
-export const isTrue = (object: any, type: string): boolean =>
-  object?.status?.conditions?.some((each: any) => each.type === type && each.status === "True") ?? false;
+export const conditionOf = (object: any, type: string) =>
+  object?.status?.conditions?.find((each: any) => each.type === type);
+export const isTrue = (object: any, type: string): boolean => conditionOf(object, type)?.status === "True";
+export const isUnschedulable = (object: any) => conditionOf(object, "PodScheduled")?.reason === "Unschedulable";
+export const hasTaint = (host: any, key: string): boolean => host?.spec.taints?.some((each: any) => each.key === key);
+export const computeOf = (pod: any) => pod?.status?.containerStatuses?.[0]?.state ?? {};
+export const computeEnded = (pod: any) => computeOf(pod).terminated !== undefined;
+export const isTemporary = (pod: any) => pod.metadata.annotations[TEMPORARY] !== undefined;
 
 export function setCondition(object: any, type: string, status: string | undefined, reason?: string): void {
   const others = (object.status.conditions ?? []).filter((each: any) => each.type !== type);

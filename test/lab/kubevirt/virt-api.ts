@@ -1,7 +1,7 @@
 /** Stands in for virt-api's subresources: pkg/virt-api/rest/volumes.go and lifecycle.go. */
 import { createServer } from "node:https";
 import type { AddressInfo } from "node:net";
-import { json } from "node:stream/consumers";
+import { text } from "node:stream/consumers";
 import { isKubeError } from "../../../src/kube/errors.ts";
 import { createAuthority } from "../certs.ts";
 import { applyRequest, claimOf, isFinal, isHotplug, isTrue, NAMESPACE, runStrategyOf } from "./objects.ts";
@@ -18,6 +18,15 @@ export class ApiError extends Error {
   }
 }
 
+export const NOT_ACCEPTABLE = "406: Not Acceptable\n\nAvailable representations: ";
+const REASONS: Record<number, string> = {
+  400: "BadRequest",
+  404: "NotFound",
+  409: "Conflict",
+  422: "Invalid",
+  500: "InternalError",
+};
+
 const conflict = (name: string, cause: string) =>
   new ApiError(409, `Operation cannot be fulfilled on virtualmachine.kubevirt.io "${name}": ${cause}`, name);
 
@@ -29,13 +38,13 @@ export class VirtApi {
     this.#world = world;
   }
 
-  volumeOnVm(name: string, request: any): Promise<void> {
+  volumeOnVm(name: string, request: any, dryRun = false): Promise<void> {
     const { vms, vmis, variants } = this.#world;
     return this.#inTurn(name, async () => {
       const vm = await this.#fetch("vms", name);
       verify(name, vm.spec.template.spec, request);
       if (variants.get(name)?.hotplug !== "legacy") {
-        return vms.update(vm, (copy) => applyRequest(copy.spec.template.spec, request));
+        return dryRun || vms.update(vm, (copy) => applyRequest(copy.spec.template.spec, request));
       }
       const volume = volumeOf(request);
       const pending = vm.status?.volumeRequests ?? [];
@@ -52,11 +61,11 @@ export class VirtApi {
         throw new ApiError(422, "Cannot handle volume requests while VMI migration is in progress");
       }
       const volumeRequests = [...pending.filter((each: any) => each !== earlier), request];
-      return vms.update(vm, (copy) => (copy.status = { ...copy.status, volumeRequests }), "status");
+      return dryRun || vms.update(vm, (copy) => (copy.status = { ...copy.status, volumeRequests }), "status");
     });
   }
 
-  volumeOnVmi(name: string, request: any): Promise<void> {
+  volumeOnVmi(name: string, request: any, dryRun = false): Promise<void> {
     return this.#inTurn(name, async () => {
       const vmi = await this.#fetch("vmis", name);
       if (vmi.metadata.ownerReferences && this.#world.variants.get(name)?.hotplug !== "legacy") {
@@ -64,42 +73,54 @@ export class VirtApi {
       }
       if (vmi.status?.phase !== "Running") throw conflict(name, "VMI is not running");
       verify(name, vmi.spec, request);
-      return this.#world.vmis.update(vmi, (copy) => applyRequest(copy.spec, request));
+      return dryRun || this.#world.vmis.update(vmi, (copy) => applyRequest(copy.spec, request));
     });
   }
 
-  stop(name: string, gracePeriod?: number): Promise<void> {
+  stop(name: string, gracePeriod?: number, dryRun = false): Promise<void> {
     const { vms, vmis } = this.#world;
     return this.#inTurn(name, async () => {
       const vm = await this.#fetch("vms", name);
       const vmi = await vmis.read(name);
       const live = vmi && !isFinal(vmi);
-      if (live && gracePeriod !== undefined)
+      if (live && gracePeriod !== undefined && !dryRun)
         await vmis.patch(name, { spec: { terminationGracePeriodSeconds: gracePeriod } });
       const strategy = runStrategyOf(vm);
-      if (strategy === "Always" || strategy === "Once") return vms.patch(name, runningPatch(vm, false));
+      if (strategy === "Always" || strategy === "Once") return dryRun || vms.patch(name, runningPatch(vm, false));
       if (!live) throw conflict(name, "VM is not running");
       if (strategy === "Halted" && !(gracePeriod! < vmi.spec.terminationGracePeriodSeconds)) {
         throw conflict(name, "Halted only supports manual stop requests with a shorter graceperiod");
       }
-      return this.#requestState(vm, [{ action: "Stop", uid: vmi.metadata.uid }]);
+      return this.#requestState(vm, [{ action: "Stop", uid: vmi.metadata.uid }], dryRun);
     });
   }
 
-  start(name: string): Promise<void> {
+  restart(name: string, dryRun = false): Promise<void> {
+    return this.#inTurn(name, async () => {
+      const vm = await this.#fetch("vms", name);
+      const strategy = runStrategyOf(vm);
+      if (strategy === "Halted" || strategy === "Once")
+        throw conflict(name, `${strategy} does not support manual restart requests`);
+      const vmi = await this.#world.vmis.read(name);
+      if (!vmi) throw conflict(name, "VM is not running: Halted");
+      return this.#requestState(vm, [{ action: "Stop", uid: vmi.metadata.uid }, { action: "Start" }], dryRun);
+    });
+  }
+
+  start(name: string, dryRun = false): Promise<void> {
     return this.#inTurn(name, async () => {
       const vm = await this.#fetch("vms", name);
       const vmi = await this.#world.vmis.read(name);
       if (vmi?.status?.phase && !isFinal(vmi)) throw conflict(name, "VM is already running");
       const strategy = runStrategyOf(vm);
-      if (strategy === "Halted") return this.#world.vms.patch(name, runningPatch(vm, true));
+      if (strategy === "Halted") return dryRun || this.#world.vms.patch(name, runningPatch(vm, true));
       if (strategy === "Always" || strategy === "Once")
         throw conflict(name, `${strategy} does not support manual start requests`);
       if (strategy === "RerunOnFailure" && vmi?.status?.phase === "Failed") {
         throw conflict(name, "RerunOnFailure does not support starting VM from failed state");
       }
       const stop = vmi && isFinal(vmi) ? [{ action: "Stop", uid: vmi.metadata.uid }] : [];
-      return this.#requestState(vm, [...stop, { action: "Start" }]);
+      return this.#requestState(vm, [...stop, { action: "Start" }], dryRun);
     });
   }
 
@@ -121,7 +142,10 @@ export class VirtApi {
       try {
         const [namespace, kind, name = "", action] = path.split("/").slice(5);
         if (request.method !== "PUT" || namespace !== NAMESPACE) throw new ApiError(404, "not found");
-        await this.#route(`${kind}/${action}`, name, await json(request));
+        // The routes name no type that they produce, so go-restful matches only a client that takes any.
+        const accepted = (request.headers.accept || "*/*").split(",").map((type) => type.split(";")[0]!.trim());
+        if (!accepted.includes("*/*")) return response.writeHead(406).end(NOT_ACCEPTABLE);
+        await this.#route(`${kind}/${action}`, name, JSON.parse((await text(request)) || "{}"));
         return reply(202);
       } catch (error) {
         const { code, message, objectName } = error instanceof ApiError ? error : new ApiError(500, String(error));
@@ -130,6 +154,7 @@ export class VirtApi {
           apiVersion: "v1",
           status: "Failure",
           code,
+          reason: REASONS[code],
           message,
           details: { name: objectName },
         });
@@ -140,20 +165,25 @@ export class VirtApi {
   }
 
   #route(call: string, name: string, body: any): Promise<void> {
-    if (call === "virtualmachines/stop") return this.stop(name, body.gracePeriod);
-    if (call === "virtualmachines/start") return this.start(name);
+    // Only the body counts: with `?dryRun=All` the call is carried out.
+    const dryRun = body.dryRun?.[0] === "All";
+    if (call === "virtualmachines/stop") return this.stop(name, body.gracePeriod, dryRun);
+    if (call === "virtualmachines/start") return this.start(name, dryRun);
+    if (call === "virtualmachines/restart") return this.restart(name, dryRun);
     if (!body.name) throw new ApiError(400, "RemoveVolumeOptions requires name to be set");
-    if (call === "virtualmachines/removevolume") return this.volumeOnVm(name, { removeVolumeOptions: body });
-    if (call === "virtualmachineinstances/removevolume") return this.volumeOnVmi(name, { removeVolumeOptions: body });
+    if (call === "virtualmachines/removevolume") return this.volumeOnVm(name, { removeVolumeOptions: body }, dryRun);
+    if (call === "virtualmachineinstances/removevolume")
+      return this.volumeOnVmi(name, { removeVolumeOptions: body }, dryRun);
     throw new ApiError(404, "not found");
   }
 
-  #requestState(vm: any, changes: { action: string; uid?: string }[]) {
+  #requestState(vm: any, changes: { action: string; uid?: string }[], dryRun: boolean) {
     const pending = vm.status?.stateChangeRequests ?? [];
     // A lone stop overrides whatever is pending.
     if (pending.length > 0 && !(changes.length === 1 && changes[0]!.action === "Stop")) {
       throw new ApiError(500, "unable to complete request: stop/start already underway");
     }
+    if (dryRun) return undefined;
     return this.#world.vms.update(
       vm,
       (copy) => (copy.status = { ...copy.status, stateChangeRequests: changes }),
@@ -178,7 +208,8 @@ export class VirtApi {
 }
 
 export const volumeOf = (request: any): string => (request.addVolumeOptions ?? request.removeVolumeOptions).name;
-export const isMigrating = (vmi: any) => vmi?.status?.migrationState?.completed === false;
+export const isMigrating = (vmi: any): boolean =>
+  Boolean(vmi?.status?.migrationState?.startTimestamp && !vmi.status.migrationState.endTimestamp);
 
 function runningPatch(vm: any, running: boolean): object {
   return { spec: vm.spec.runStrategy ? { runStrategy: running ? "Always" : "Halted" } : { running } };

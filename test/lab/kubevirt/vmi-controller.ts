@@ -1,126 +1,106 @@
-/** Stands in for virt-controller's VirtualMachineInstance loop: pkg/virt-controller/watch/vmi. */
-import { isDeepStrictEqual } from "node:util";
-import { claimOf, CREATED_BY, DOMAIN, dropFinalizer, isDeleting, isFinal, isHotplug, isTrue } from "./objects.ts";
-import { ownedBy, setCondition, VM_FINALIZER, VMI_FINALIZER } from "./objects.ts";
+/** Stands in for virt-controller's VirtualMachineInstance loop: pkg/virt-controller/watch/vmi/lifecycle.go. */
+import { kubeTime } from "../../../src/support/clock.ts";
+import { ensureAttachmentPod, podVolumes, retireAttachmentPods, volumeStatusOf } from "./attachment-pods.ts";
+import { computeEnded, computeOf, conditionOf, CREATED_BY, DOMAIN, dropFinalizer, isDeleting } from "./objects.ts";
+import { isFinal, isHotplug, isTemporary, isUnschedulable, ownedBy, setCondition, TEMPORARY } from "./objects.ts";
+import { VM_FINALIZER, VMI_FINALIZER } from "./objects.ts";
 import type { World } from "./world.ts";
 
-export const computeEnded = (pod: any) => pod.status?.containerStatuses?.[0]?.state.terminated !== undefined;
+const isGoingDown = (pod: any) => isDeleting(pod) || computeEnded(pod) || pod.status.phase === "Failed";
+export const isUp = (pod: any): boolean => pod !== undefined && !isGoingDown(pod) && "running" in computeOf(pod);
 
-export function podsOf(world: World, vmi: any): any[] {
-  return world.launchers(vmi.metadata.name).filter(({ metadata }) => metadata.labels[CREATED_BY] === vmi.metadata.uid);
+export function enterPhase(status: any, phase: string): object {
+  if (status.phase === phase) return status;
+  const transition = { phase, phaseTransitionTimestamp: kubeTime(Date.now()) };
+  const phaseTransitionTimestamps = [...(status.phaseTransitionTimestamps ?? []), transition];
+  return Object.assign(status, { phase, phaseTransitionTimestamps });
 }
 
-export function createLauncher({ pods }: World, vmi: any, host: string): Promise<any> {
+export function createLauncher({ pods }: World, vmi: any, more: { labels?: object; annotations?: object } = {}) {
   const { name, uid, labels } = vmi.metadata;
   return pods.create({
     kind: "Pod",
     metadata: {
       generateName: `virt-launcher-${name}-`,
-      labels: { ...labels, "kubevirt.io": "virt-launcher", [CREATED_BY]: uid },
-      annotations: { [DOMAIN]: name },
+      labels: { ...labels, "kubevirt.io": "virt-launcher", [CREATED_BY]: uid, ...more.labels },
+      annotations: { [DOMAIN]: name, ...more.annotations },
       ownerReferences: ownedBy("VirtualMachineInstance", vmi),
     },
     spec: {
-      nodeName: host,
       restartPolicy: "Never",
       terminationGracePeriodSeconds: vmi.spec.terminationGracePeriodSeconds + 30,
       containers: [{ name: "compute", image: "virt-launcher" }],
-      volumes: podVolumes(vmi.spec.volumes.filter((volume: any) => !isHotplug(volume)).map(claimOf)),
+      volumes: podVolumes(vmi.spec.volumes.filter((volume: any) => !isHotplug(volume))),
     },
   });
 }
 
+/** The pod that the guest runs in, or will. */
+export function currentPod(world: World, vmi: any): any {
+  const { nodeName } = vmi.status;
+  return world.launchersOf(vmi).findLast((pod) => !isTemporary(pod) && (!nodeName || pod.spec.nodeName === nodeName));
+}
+
 export async function syncVmi(world: World, name: string): Promise<void> {
-  const { vms, vmis, pods } = world;
+  const { vmis, pods } = world;
   const vmi = vmis.get(name);
   if (!vmi) return;
-  const { phase } = vmi.status;
   if (isDeleting(vmi)) {
-    for (const pod of podsOf(world, vmi)) if (!isDeleting(pod)) await pods.delete(pod);
-  } else if (phase === "Pending" && podsOf(world, vmi).length === 0) {
-    await createLauncher(world, vmi, schedule(world, name));
+    for (const pod of world.launchersOf(vmi)) if (!isDeleting(pod)) await pods.delete(pod);
+  } else if (isFinal(vmi)) {
+    for (const pod of world.attachmentPods(name)) await pods.delete(pod);
+  } else if (vmi.status.phase === "Pending" && !currentPod(world, vmi)) {
+    await provisionAndLaunch(world, vmi);
   }
 
-  const own = podsOf(world, vmi);
-  const current = own.find(({ spec }) => spec.nodeName === vmi.status.nodeName) ?? own[0];
-  const hotplugged = vmi.spec.volumes.filter(isHotplug);
-  const serving = current && !isFinal(vmi) ? await syncAttachmentPod(world, name, current, hotplugged) : undefined;
-  for (const pod of world.attachmentPods(name)) if (pod.metadata.uid !== serving?.metadata.uid) await pods.delete(pod);
-
-  await vmis.update(vmi, (copy) => {
-    const { status } = copy;
-    status.activePods = Object.fromEntries(own.map(({ metadata, spec }) => [metadata.uid, spec.nodeName]));
-    if (isFinal(vmi)) {
-      if (own.length === 0) dropFinalizer(copy, VMI_FINALIZER);
-      if (!vms.get(name)) dropFinalizer(copy, VM_FINALIZER);
-    } else if (!current) {
-      // No host is asked, so this says nothing of qemu.
-      status.phase = "Failed";
-    } else if (phase === "Pending") {
-      Object.assign(status, { phase: "Scheduled", nodeName: current.spec.nodeName });
-    } else {
-      status.volumeStatus = volumeStatus(vmi, serving);
-    }
-    const down = !current
-      ? "PodNotExists"
-      : isDeleting(current) || computeEnded(current)
-        ? "PodTerminating"
-        : undefined;
-    const reason = down ?? (status.phase === "Running" ? undefined : "GuestNotRunning");
-    setCondition(
-      copy,
-      "Ready",
-      !reason && isTrue(current, "Ready") && !isTrue(vmi, "Paused") ? "True" : "False",
-      reason,
-    );
-  });
+  const pod = currentPod(world, vmi);
+  const plugs = vmi.status.nodeName && !isDeleting(vmi) && !isFinal(vmi) && isUp(pod);
+  if (plugs) await ensureAttachmentPod(world, vmi, pod);
+  const updated = await vmis.update(vmi, (copy) => updateStatus(world, copy, pod));
+  if (plugs) await retireAttachmentPods(world, updated, pod);
 }
 
-/** The scheduler's part: a VM whose host is lost starts on another. */
-function schedule({ placement, cutOff }: World, vm: string): string {
-  const host = placement.get(vm) ?? DEFAULT_HOST;
-  return cutOff.has(host) ? DEFAULT_HOST : host;
+/** WaitForFirstConsumer storage is bound by a pod that has a launcher's labels and runs no qemu. */
+async function provisionAndLaunch(world: World, vmi: any): Promise<void> {
+  const { name, uid } = vmi.metadata;
+  if (world.unprovisioned.has(name)) {
+    const [temporary] = world.launchersOf(vmi);
+    if (!temporary) await createLauncher(world, vmi, { annotations: { [TEMPORARY]: "true" } });
+    if (!isUp(temporary) || !world.delays.isOver(name, "provision", uid)) return;
+    await world.pods.delete(temporary, 0);
+    world.unprovisioned.delete(name);
+  }
+  await createLauncher(world, vmi);
 }
 
-export const DEFAULT_HOST = "host-shared";
-export const SPARE_HOST = "host-spare";
+function updateStatus(world: World, vmi: any, pod: any): void {
+  const { status } = vmi;
+  const { phase } = status;
+  const own = world.launchersOf(vmi);
+  const places = own.map(({ metadata, spec }) => [metadata.uid, spec.nodeName ?? ""]);
+  status.activePods = own.length > 0 ? Object.fromEntries(places) : undefined;
 
-/** One pod holds all hot-plugged claims, and is replaced whenever they change. */
-async function syncAttachmentPod(world: World, vm: string, launcher: any, volumes: any[]): Promise<any> {
-  if (volumes.length === 0) return undefined;
-  const wanted = podVolumes(volumes.map(claimOf));
-  const fits = ({ metadata, spec }: any) =>
-    metadata.ownerReferences[0].uid === launcher.metadata.uid && isDeepStrictEqual(spec.volumes, wanted);
-  return (
-    world.attachmentPods(vm).find(fits) ??
-    world.pods.create({
-      kind: "Pod",
-      metadata: {
-        generateName: "hp-volume-",
-        labels: { "kubevirt.io": "hotplug-disk" },
-        annotations: { "lab/vm": vm },
-        ownerReferences: ownedBy("Pod", launcher),
-      },
-      spec: {
-        nodeName: launcher.spec.nodeName,
-        terminationGracePeriodSeconds: 0,
-        containers: [{ name: "hotplug-disk", image: "virt-launcher" }],
-        volumes: wanted,
-      },
-    })
-  );
-}
+  const down = !pod ? "PodNotExists" : isGoingDown(pod) ? "PodTerminating" : undefined;
+  const reason = down ?? (phase === "Running" ? undefined : "GuestNotRunning");
+  const ready = reason ? { status: "False", reason } : conditionOf(pod, "Ready");
+  setCondition(vmi, "Ready", ready.status, ready.reason);
 
-function volumeStatus(vmi: any, attachmentPod: any): object[] {
-  return vmi.spec.volumes.map((volume: any) => {
-    const entry = { name: volume.name, persistentVolumeClaimInfo: { claimName: claimOf(volume) } };
-    if (!isHotplug(volume)) return entry;
-    const phase = vmi.status.volumeStatus?.find(({ name }: any) => name === volume.name)?.phase ?? "AttachedToNode";
-    const { name: attachPodName, uid: attachPodUID } = attachmentPod.metadata;
-    return { ...entry, phase, hotplugVolume: { attachPodName, attachPodUID } };
-  });
-}
-
-function podVolumes(claims: string[]): object[] {
-  return claims.map((claimName, index) => ({ name: `volume-${index}`, persistentVolumeClaim: { claimName } }));
+  if (isFinal(vmi)) {
+    if (own.length === 0) dropFinalizer(vmi, VMI_FINALIZER);
+    const owner = vmi.metadata.ownerReferences?.[0].uid;
+    if (!owner || world.vms.get(vmi.metadata.name)?.metadata.uid !== owner) dropFinalizer(vmi, VM_FINALIZER);
+  } else if (phase === "Pending") {
+    if (pod || isDeleting(vmi)) enterPhase(status, pod ? "Scheduling" : "Failed");
+  } else if (!pod) {
+    // No host is asked, so this says nothing of qemu.
+    enterPhase(status, "Failed");
+  } else if (phase === "Scheduling") {
+    setCondition(vmi, "PodScheduled", isUnschedulable(pod) ? "False" : undefined, "Unschedulable");
+    if (down) enterPhase(status, "Failed");
+    if (!isUp(pod) || isDeleting(vmi)) return;
+    enterPhase(status, "Scheduled");
+    Object.assign(status, { nodeName: pod.spec.nodeName, volumeStatus: volumeStatusOf(world, vmi, pod) });
+  } else {
+    status.volumeStatus = volumeStatusOf(world, vmi, pod);
+  }
 }

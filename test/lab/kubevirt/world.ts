@@ -1,7 +1,8 @@
 import { EventEmitter } from "node:events";
 import type { KubeClient } from "../../../src/kube/client.ts";
 import type { Physics } from "../infra.ts";
-import { DOMAIN, NODES, Objects, PODS, VMIS, VMS } from "./objects.ts";
+import { Delays, DELAYS_MS } from "./delays.ts";
+import { CREATED_BY, DOMAIN, NODES, Objects, PODS, VMIS, VMS } from "./objects.ts";
 
 /** The releases of the KubeVirt CSI driver that detach differently, and Harvester's driver. */
 export type DriverAge = "before-2024-08" | "2024-08" | "2025-03" | "2026-06" | "harvester";
@@ -15,7 +16,14 @@ export interface Variant {
   /** KubeVirt up to 1.5: no firmware UUID in the spec, and each VMI gets one derived from the name. */
   derivedUuid: boolean;
   labels: Record<string, string>;
+  evictionStrategy: "None" | "LiveMigrate" | "External";
+  /** How `kill` keeps off a VM that KubeVirt would restart: it crashes and no host has room, or it is stopped. */
+  killedBy: "crash" | "stop";
+  delaysMs: Partial<typeof DELAYS_MS>;
 }
+
+export const DEFAULT_HOST = "host-shared";
+export const SPARE_HOST = "host-spare";
 
 /** One VMI's qemu. It lives on when its API objects are force-deleted. */
 export interface Guest {
@@ -24,10 +32,15 @@ export interface Guest {
   podUid: string;
   host: string;
   state: "running" | "frozen" | "off";
-  crashed: boolean;
-  /** It ignores a request to shut down, though not a forced stop. */
-  stubborn: boolean;
+  end?: "shutdown" | "crashed" | "destroyed" | "host lost power";
+  failsProbe?: boolean;
   disks: string[];
+}
+
+export interface Migration {
+  uid: string;
+  vmiUid: string;
+  targetUid?: string;
 }
 
 /** The infra cluster's API objects, and what really runs on its hosts. */
@@ -41,12 +54,24 @@ export class World {
   readonly placement = new Map<string, string>();
   /** Hosts that can't reach the API server. */
   readonly cutOff = new Set<string>();
-  /** VMs that virt-controller is ignoring, as if it were down. */
-  readonly stalled = new Set<string>();
+  /** VMs that no host has room for. */
+  readonly noRoom = new Set<string>();
+  /** VMs whose boot disk waits for its first consumer. */
+  readonly unprovisioned = new Set<string>();
+  readonly migrations = new Map<string, Migration>();
+  /** The UIDs of launcher pods that a migration has no more use for. */
+  readonly discarded = new Set<string>();
+  /** VMIs that virt-controller has built, and whose creation has yet to land. */
+  readonly inFlight = new Map<string, { vmi: any; id: string }>();
+  readonly delays = new Delays(
+    (vm, step) => this.delayOf(vm, step),
+    (vm) => this.wake(vm),
+  );
   readonly events = new EventEmitter<Record<string, []>>().setMaxListeners(0);
   readonly #physics: Physics;
   readonly #guests = new Map<string, Guest[]>();
   readonly #podsOf: (vm: string) => any[];
+  readonly #unsynced = new Map<string, number>();
   #wake: (vm: string) => void = () => {};
 
   constructor(client: KubeClient, physics: Physics) {
@@ -72,8 +97,28 @@ export class World {
   }
 
   wake(vm: string): void {
+    this.#unsynced.set(vm, (this.#unsynced.get(vm) ?? 0) + 1);
     this.#wake(vm);
     this.events.emit(`vm ${vm}`);
+  }
+
+  /** Runs one turn of everything that acts on this VM. */
+  async turn(vm: string, work: () => Promise<void>): Promise<void> {
+    const wakes = this.#unsynced.get(vm);
+    await work();
+    if (this.#unsynced.get(vm) !== wakes) return;
+    this.#unsynced.delete(vm);
+    this.events.emit(`vm ${vm}`);
+  }
+
+  /** Resolves once nothing more will happen to this VM by itself, and `done` holds. */
+  settled(vm: string, done: () => unknown = () => true): Promise<void> {
+    const idle = () => !this.#unsynced.has(vm) && !this.delays.anyUnderWay(vm);
+    return this.until(vm, () => idle() && done(), `the stand-in never settled VM ${vm}: ${done.toString()}`);
+  }
+
+  delayOf(vm: string, step: keyof typeof DELAYS_MS): number {
+    return this.variants.get(vm)?.delaysMs[step] ?? DELAYS_MS[step];
   }
 
   wakeHost(host: string): void {
@@ -85,8 +130,16 @@ export class World {
     return this.#podsOf(vm).filter(({ metadata }) => metadata.labels["kubevirt.io"] === "virt-launcher");
   }
 
-  attachmentPods(vm: string): any[] {
-    return this.#podsOf(vm).filter(({ metadata }) => metadata.labels["kubevirt.io"] === "hotplug-disk");
+  launchersOf(vmi: any): any[] {
+    return this.launchers(vmi.metadata.name).filter(({ metadata }) => metadata.labels[CREATED_BY] === vmi.metadata.uid);
+  }
+
+  /** All of a VM's `hp-volume` pods, or those of one launcher pod. */
+  attachmentPods(vm: string, launcher?: any): any[] {
+    return this.#podsOf(vm).filter(
+      ({ metadata: { labels, ownerReferences } }) =>
+        labels["kubevirt.io"] === "hotplug-disk" && (!launcher || ownerReferences[0].uid === launcher.metadata.uid),
+    );
   }
 
   guests(vm: string): Guest[] {

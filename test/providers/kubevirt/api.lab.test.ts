@@ -47,7 +47,7 @@ describe.concurrent("writes", () => {
   test("a detach that KubeVirt has yet to finish is not written again", async () => {
     const it = await bench.subject("unfinished");
     await bench.infra.kill(it.vm.name);
-    const resume = bench.infra.stall(it.vm.name);
+    const resume = bench.infra.hold(it.vm.name, "controller");
     for (let count = 0; count < 3; count++) {
       expect(it.held(await it.until("stopped"))).toHaveLength(1);
       await it.detachOnceStopped();
