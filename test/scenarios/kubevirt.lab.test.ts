@@ -1,37 +1,38 @@
 /** What only KubeVirt has: run strategies, hot-plug modes, the CSI driver's ages, Harvester, hosts and tenants. */
 import { expect } from "vitest";
 import { Attacher } from "../lab/attacher.ts";
-import { CSI_DRIVERS, eventually, type Lab, OUT_OF_SERVICE, type Scene, throughout, useLab } from "../lab/index.ts";
-import type { KubeVirtInfra, Variant } from "../lab/kubevirt/index.ts";
-import type { SceneBridgeOptions } from "../lab/scene.ts";
+import { CSI_DRIVERS, eventually, type Lab, OUT_OF_SERVICE, throughout, useLab } from "../lab/index.ts";
+import type { KubeVirtInfra } from "../lab/kubevirt/index.ts";
+import { cast, type KubeVirtScene, silence, writesTo } from "./kubevirt/cast.ts";
+import { proofScenarios } from "./kubevirt/proofs.ts";
+import { restartScenarios } from "./kubevirt/restarts.ts";
+import { writeScenarios } from "./kubevirt/writes.ts";
 import { breakDetach, expectBack, expectFinding, expectHandsOff, expectMoved, expectWait } from "./steps.ts";
-import { PAST_SILENCE_MS, type Pair } from "./steps.ts";
-
-type KubeVirtScene = Scene<KubeVirtInfra>;
+import { PAST_SILENCE_MS } from "./steps.ts";
 
 const { scenario: anyScenario } = useLab({ providers: ["kubevirt"] });
 const scenario = anyScenario<KubeVirtInfra>;
 
-/** A StatefulSet on a VM of this kind, on a host of its own, under the shared bridge unless `bridge` is given. */
-async function cast(scene: KubeVirtScene, variant: Partial<Variant> = {}, bridge?: SceneBridgeOptions) {
-  const infra = scene.infra.variant(variant);
-  const host = scene.nextName("host");
-  const [node, spare, volume] = await Promise.all([
-    scene.addNode({ infra, host }),
-    scene.addNode({ infra }),
-    scene.addVolume({ from: infra }),
-    bridge ? scene.startBridge(bridge) : scene.useSharedBridge(),
-  ]);
-  const app = await scene.run("StatefulSet", { on: node, volumes: [volume] });
-  await scene.confirmed();
-  return { node, spare, app, host };
-}
+// First, because the later ones leave lost hosts behind.
+scenario(
+  "D6 a Ready node that virt-handler has left blocks no proof by absence",
+  async (scene) => {
+    const [pair] = await Promise.all([scene.pair(), scene.infra.addFormerHost(scene.nextName("host"))]);
+    breakDetach(scene, pair.app.volume);
+    await silence(pair.node);
+    await scene.infra.deleteVm(pair.node.vm.name);
 
-async function writesTo({ infra }: KubeVirtScene, { node }: Pair): Promise<string[]> {
-  return (await infra.bridgeWrites()).filter(({ vm }) => vm === node.vm.name).map(({ action }) => action);
-}
+    await scene.startBridge({ provider: { absenceGrace: "1s" } });
 
-const noHosts = async ({ infra }: KubeVirtScene) => ({ provider: await infra.providerConfig({ hosts: false }) });
+    await expectMoved(scene, pair);
+    expect(pair.node.record?.verdict?.state).toBe("gone");
+  },
+  { alone: true },
+);
+
+restartScenarios(scenario);
+proofScenarios(scenario);
+writeScenarios(scenario);
 
 for (const [runStrategy, writes, after] of [
   ["Manual", ["detach", "deleteInstance"], "Manual"],
@@ -40,7 +41,7 @@ for (const [runStrategy, writes, after] of [
   ["Always", ["detach"], "Halted"],
 ] as const) {
   scenario(`${runStrategy}: the disk moves, and the VM stays off`, async (scene) => {
-    const pair = await cast(scene, { runStrategy, hotplug: "legacy" });
+    const pair = await cast(scene, { runStrategy, hotplug: "legacy", killedBy: "stop" });
     breakDetach(scene, pair.app.volume);
     await pair.node.kill();
     await expectMoved(scene, pair);
@@ -51,7 +52,7 @@ for (const [runStrategy, writes, after] of [
 }
 
 scenario("restart: a VM that KubeVirt starts again after a crash is left to come back by itself", async (scene) => {
-  const { node, app } = await cast(scene, { runStrategy: "Always" });
+  const { node, app } = await cast(scene);
   const before = node.record?.vm?.memory;
   await scene.infra.crash(node.vm.name);
   await eventually(() => node.record?.vm?.memory !== before);
@@ -73,7 +74,7 @@ for (const variant of [
 }
 
 scenario("requests: the driver's add and remove requests are stuck behind a finished instance", async (scene) => {
-  const pair = await cast(scene, { hotplug: "legacy" });
+  const pair = await cast(scene, { runStrategy: "Manual", hotplug: "legacy" });
   const { node, app } = pair;
   const late = await scene.addVolume();
   await node.kill();
@@ -98,7 +99,7 @@ async function installHarvester(lab: Lab, infra: KubeVirtInfra): Promise<Attache
 async function harvesterCast(scene: KubeVirtScene) {
   const variant = { driverAge: "harvester", runStrategy: "RerunOnFailure" } as const;
   await (harvesterAttacher ??= installHarvester(scene.lab, scene.infra.variant(variant)));
-  return cast(scene, variant, await noHosts(scene));
+  return cast(scene, variant, { account: "namespace" });
 }
 
 scenario("harvester: the disk moves with namespace rights alone, also when the VM is deleted", async (scene) => {
@@ -149,16 +150,16 @@ scenario("A11 a dead host is declared fenced once, for all its VMs", async (scen
   await expectHandsOff(scene, PAST_SILENCE_MS);
 
   await scene.infra.declareFenced(host);
-  // Declarative hot-plug takes the disk from the instance too. The legacy kind leaves it there.
-  await expectMoved(scene, second);
-  await expectFinding(node, "InstanceLingers");
-  await throughout(3000, () => expect(node.attachments).toHaveLength(1));
+  // Under either kind of hot-plug, the instance lists the disk until the dead host's pods have gone.
+  for (const each of [node, neighbour]) await expectFinding(each, "InstanceLingers");
+  await throughout(3000, () => expect([...node.attachments, ...neighbour.attachments]).toHaveLength(2));
   await scene.infra.taintHost(host);
-  await expectMoved(scene, pair);
+  await Promise.all([pair, second].map((each) => expectMoved(scene, each)));
 });
 
 scenario("taint: with trustHostTaint, a fencing agent's taint on the host is proof", async (scene) => {
   const pair = await cast(scene, {}, { provider: { trustHostTaint: true } });
+  await silence(pair.node);
   await scene.infra.loseHost(pair.host, "die");
   await scene.infra.taintHost(pair.host);
   await expectMoved(scene, pair);
@@ -171,7 +172,7 @@ for (const [rights, reason] of [
   scenario(
     `timer: a cut-off host is tainted on a timer and its guest runs on, with ${rights} rights`,
     async (scene) => {
-      const { node, host, app } = await cast(scene, {}, rights === "hosts" ? undefined : await noHosts(scene));
+      const { node, host, app } = await cast(scene, { runStrategy: "Manual" }, { account: rights });
       node.kubelet.stop();
       await scene.infra.loseHost(host, "live");
       await scene.infra.taintHost(host);
@@ -186,7 +187,7 @@ for (const [rights, reason] of [
 scenario(
   "forced: a force-deleted launcher counts after its grace period and its host's next heartbeat",
   async (scene) => {
-    const pair = await cast(scene);
+    const pair = await cast(scene, { runStrategy: "Manual" });
     await scene.infra.forceDeleteLauncher(pair.node.vm.name);
     await expectWait(pair.node, "unknown", "AwaitingHost");
     await expectHandsOff(scene, PAST_SILENCE_MS);

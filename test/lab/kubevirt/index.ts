@@ -161,7 +161,7 @@ export async function startKubeVirt({ physics, directory }: InfraOptions): Promi
       await sleep(50);
       return Object.values(ACCOUNTS)
         .flatMap((serviceAccount) => plane.writesBy({ namespace: NAMESPACE, serviceAccount }))
-        .filter(({ code, uri, body }) => (code < 300 || code === 403) && !uri.includes("dryRun=") && !body?.dryRun)
+        .filter(({ code, uri }) => (code < 300 || code === 403) && !uri.includes("dryRun="))
         .sort((a, b) => a.at - b.at)
         .map((entry) => ({ vm: entry.name ?? "", action: actionOf(entry) }));
     },

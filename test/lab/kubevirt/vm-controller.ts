@@ -42,7 +42,7 @@ export class VmController {
 
   async sync(name: string): Promise<void> {
     const { vms, vmis, inFlight, delays } = this.#world;
-    const vm = this.#cached(name);
+    let vm = this.#cached(name);
     if (inFlight.has(name)) {
       const { vmi, id } = inFlight.get(name)!;
       if (delays.isOver(name, "create", id)) await vmis.create(vmi).finally(() => inFlight.delete(name));
@@ -56,7 +56,7 @@ export class VmController {
     } else {
       await this.#followRunStrategy(vm, vmi);
       if (inFlight.has(name)) return this.#world.wake(name);
-      if (vmis.get(name) === vmi) await this.#hotplug(vm, vmi);
+      if (vmis.get(name) === vmi) vm = await this.#hotplug(vm, vmi);
     }
     const status = statusOf(vm, vmi, this.#world.delayOf(name, "backOff"));
     if (!(await this.#update(vm, (copy) => (copy.status = status), "status")) || !vms.get(name)) return;
@@ -71,12 +71,10 @@ export class VmController {
     return versions[0]?.vm;
   }
 
-  /** False if the cache is behind. The API server would refuse that update, so it is spared the request. */
-  async #update(vm: any, change: (copy: any) => unknown, subresource?: "status"): Promise<boolean> {
+  /** Undefined if the cache is behind. The API server would refuse that update, so it is spared the request. */
+  async #update(vm: any, change: (copy: any) => unknown, subresource?: "status"): Promise<any> {
     const { vms } = this.#world;
-    if (vms.get(vm.metadata.name) !== vm) return false;
-    await vms.update(vm, change, subresource);
-    return true;
+    return vms.get(vm.metadata.name) === vm ? vms.update(vm, change, subresource) : undefined;
   }
 
   async #bumpGeneration(vm: any, vmi: any): Promise<any> {
@@ -126,7 +124,8 @@ export class VmController {
     this.#world.inFlight.set(name, { vmi: instanceOf(vm), id: `${performance.now()}` });
   }
 
-  async #hotplug(vm: any, vmi: any): Promise<void> {
+  /** Gives the VM, with any requests carried into its spec. */
+  async #hotplug(vm: any, vmi: any): Promise<any> {
     const { name } = vm.metadata;
     const requests = vm.status?.volumeRequests ?? [];
     for (const request of vmi && !isDeleting(vmi) ? requests : []) {
@@ -135,12 +134,18 @@ export class VmController {
         await this.#api.volumeOnVmi(name, request);
       } catch (error) {
         // A VMI that is not running refuses, and then the VM's spec never changes.
-        if (error instanceof ApiError) return;
+        if (error instanceof ApiError) return vm;
         throw error;
       }
     }
-    await this.#update(vm, (copy) => requests.forEach((each: any) => applyRequest(copy.spec.template.spec, each)));
+    await this.#mirror(vm, vmi);
+    const apply = (copy: any) => requests.forEach((each: any) => applyRequest(copy.spec.template.spec, each));
+    return (await this.#update(vm, apply)) ?? vm;
+  }
 
+  /** Declarative hot-plug. */
+  async #mirror(vm: any, vmi: any): Promise<void> {
+    const { name } = vm.metadata;
     const mirrors =
       this.#world.variants.get(name)?.hotplug !== "legacy" && vm.spec.updateVolumesStrategy !== "Migration";
     if (!mirrors || vmi?.status?.phase !== "Running") return;

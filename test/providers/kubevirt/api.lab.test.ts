@@ -4,8 +4,11 @@ import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { kubevirt } from "../../../providers/kubevirt/index.ts";
 import { ConfigError, StaleError } from "../../../src/support/errors.ts";
 import { type KubeVirtInfra, startKubeVirt } from "../../lab/kubevirt/index.ts";
+import { callSubresource } from "../../lab/kubevirt/install.ts";
+import { ORDERED, reenact, watchAll } from "../../lab/kubevirt/reenact.ts";
 import { eventually } from "../../lab/wait.ts";
 import { Bench, cluesOf, guard } from "../bench.ts";
+import { RECORDINGS } from "./recorded/load.ts";
 
 let bench: Bench<KubeVirtInfra>;
 beforeAll(async () => {
@@ -175,4 +178,35 @@ test("a reload takes up a new token, and keeps the last good one over a bad file
     await expect(provider.reload()).rejects.toThrow(ConfigError);
     expect(await answer()).toBe("matched");
   }
+});
+
+test("the stand-in's subresources refuse a client before they miss a VM, and a dry run changes nothing", async () => {
+  const { plane, world } = bench.infra;
+  const { name } = await bench.infra.createVm("dry-run");
+  const before = [world.vms.get(name), world.vmis.get(name)];
+
+  expect(await callSubresource(plane, "virtualmachines/missing/stop", {}, "application/json")).toBe(406);
+  expect(await callSubresource(plane, "virtualmachines/missing/stop")).toBe(404);
+  expect(await callSubresource(plane, `virtualmachines/${name}/stop`, { gracePeriod: 0, dryRun: ["All"] })).toBe(202);
+
+  expect([await world.vms.read(name), await world.vmis.read(name)]).toEqual(before);
+});
+
+// Last, because the hosts that these lose would block every proof by absence.
+describe("the stand-in passes through the states that the real KubeVirt did", () => {
+  const abort = new AbortController();
+  const compared = new Set<unknown>();
+  let watches: Awaited<ReturnType<typeof watchAll>>;
+  beforeAll(async () => {
+    watches = await watchAll(bench.infra, abort.signal);
+  });
+  afterAll(() => abort.abort());
+
+  test.concurrent.each(RECORDINGS)("%s", async (name) => {
+    for (const pair of await reenact(bench.infra, watches, name)) compared.add(pair);
+  });
+
+  test("and each order that is compared occurs in a recording", () => {
+    expect(ORDERED.filter((pair) => !compared.has(pair))).toEqual([]);
+  });
 });

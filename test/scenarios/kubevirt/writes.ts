@@ -1,0 +1,130 @@
+/** The calls to virt-api, the rights that they need, and what `check` can tell of them beforehand. */
+import { expect } from "vitest";
+import { eventually, type LabNode } from "../../lab/index.ts";
+import { entryOf } from "../../lab/kubevirt/attachment-pods.ts";
+import { NOT_ACCEPTABLE } from "../../lab/kubevirt/virt-api.ts";
+import { exits } from "../operator/tools.ts";
+import { breakDetach, expectFinding, expectLifted, expectMoved } from "../steps.ts";
+import { cast, EAGER, findingOf, type KubeVirtScene, type Scenario, silence, writesTo } from "./cast.ts";
+
+/** The kubelet hangs, and its Node is marked NotReady now rather than in 50 s. */
+async function hang(node: LabNode): Promise<void> {
+  await silence(node);
+  await node.patch({ status: { conditions: [{ type: "Ready", status: "Unknown" }] } }, "status");
+}
+
+async function plugOrphan(scene: KubeVirtScene, node: LabNode): Promise<string> {
+  const { handle } = await scene.addVolume();
+  await scene.infra.publish(handle, node.vm.csiNodeId);
+  return handle;
+}
+
+export function writeScenarios(scenario: Scenario): void {
+  for (const [title, runStrategy, failsProbe] of [
+    ["D1 a hung guest is stopped and started through virt-api", "Manual", false],
+    ["D5 a hung guest that fails its readiness probe is powered off", "Always", true],
+  ] as const) {
+    scenario(title, async (scene) => {
+      const pair = await cast(scene, { runStrategy }, { policy: EAGER });
+      const { node, spare, app, vm } = pair;
+      if (failsProbe) await scene.infra.failProbe(vm);
+
+      await hang(node);
+
+      await app.runsOn(spare);
+      await eventually(async () => expect(await writesTo(scene, pair)).toEqual(["powerOff", "detach", "powerOn"]));
+      await expectLifted(node);
+      expect(await node.disks()).toEqual([]);
+      expect(scene.infra.world.vms.get(vm).spec.runStrategy).toBe(runStrategy);
+    });
+  }
+
+  scenario("D1 an orphan leaves the spec and the guest under legacy hot-plug", async (scene) => {
+    const { node, app, vm } = await cast(scene, { hotplug: "legacy" }, { policy: EAGER });
+
+    const orphan = await plugOrphan(scene, node);
+
+    await eventually(() => entryOf(scene.infra.world.vmis.get(vm), orphan) === undefined);
+    expect(await node.disks()).toEqual([app.volume.handle]);
+    expect(app.runningOn).toEqual([node.name]);
+  });
+
+  scenario("D11 a removed disk stays in a running instance's volumeStatus", async (scene) => {
+    const { infra } = scene;
+    const { node, app, vm } = await cast(scene, {}, { policy: EAGER });
+    infra.hold(vm, "unplug");
+
+    const orphan = await plugOrphan(scene, node);
+
+    await expectFinding(node, "UnplugPending");
+    const named = () => entryOf(infra.world.vmis.get(vm), orphan).hotplugVolume.attachPodName;
+    await eventually(() => expect(findingOf(node, "UnplugPending")?.message).toContain(named()));
+    expect(findingOf(node, "UnplugPending")?.remedy).toContain(`virtctl restart -n ${infra.namespace} ${vm}`);
+    await infra.restartVm(vm);
+    await app.runsOn(node);
+    await eventually(() => expect([node.record?.findings ?? [], node.taints]).toEqual([[], []]));
+    expect(await node.disks()).toEqual([app.volume.handle]);
+  });
+
+  for (const hotplug of ["legacy", "declarative"] as const) {
+    scenario(`D7 an account that may not patch VMs detaches with removevolume: ${hotplug}`, async (scene) => {
+      const pair = await cast(scene, { runStrategy: "RerunOnFailure", hotplug }, { account: "no-patch" });
+      breakDetach(scene, pair.app.volume);
+
+      await scene.infra.shutDown(pair.vm);
+
+      await expectMoved(scene, pair);
+    });
+  }
+
+  scenario("check tries each write without changing anything, and fails on a 406", async (scene) => {
+    const { infra } = scene;
+    const node = await scene.addNode({ infra: infra.variant({ labels: { cluster: scene.name } }) });
+    const proxy = await scene.proxy(infra.upstream);
+    const provider = { vmSelector: `cluster=${scene.name}` };
+    const bridge = await scene.installBridge({ infraVia: proxy, provider, policy: EAGER });
+    const objects = () => Promise.all([infra.world.vms.read(node.vm.name), infra.world.vmis.read(node.vm.name)]);
+    const before = await objects();
+
+    await exits(0, bridge.cli("check"));
+
+    const tried = proxy.calls
+      .filter(({ isWrite }) => isWrite)
+      .map(
+        ({ method, path, status }) =>
+          `${status} ${method} ${path
+            .split("/")
+            .slice(6)
+            .join("/")
+            .replace(/nodebridge-check-\w+/, "NONE")}`,
+      );
+    expect(tried.toSorted()).toEqual([
+      `200 PATCH virtualmachines/${node.vm.name}?dryRun=All`,
+      "404 DELETE virtualmachineinstances/NONE",
+      "404 PUT virtualmachineinstances/NONE/removevolume",
+      "404 PUT virtualmachines/NONE/start",
+      "404 PUT virtualmachines/NONE/stop",
+    ]);
+    expect(await objects()).toEqual(before);
+
+    proxy.fail({ status: 406, body: NOT_ACCEPTABLE }, /subresources\.kubevirt\.io/);
+    expect((await exits(1, bridge.cli("check"))).stdout).toMatch(/right to power off.*406/);
+  });
+
+  scenario("check in observe mode only asks RBAC, says so, and says what recovery would need", async (scene) => {
+    const proxy = await scene.proxy(scene.infra.upstream);
+    const checkAs = async (readOnly: boolean) => {
+      const provider = await scene.infra.providerConfig({ via: proxy, readOnly });
+      const bridge = await scene.installBridge({ provider, policy: { mode: "observe" } });
+      return (await exits(0, bridge.cli("check"))).stdout;
+    };
+    await scene.addNode();
+
+    expect(await checkAs(false)).toMatch(/right to detach.*Granted by RBAC; not tried/);
+    const lacking = await checkAs(true);
+
+    expect(lacking).toMatch(/right to detach.*with mode: recover, a stopped VM keeps its disks/);
+    expect(lacking).toContain('resources: ["virtualmachines"], verbs: ["patch"]');
+    expect(proxy.calls.filter(({ isWrite }) => isWrite)).toEqual([]);
+  });
+}
