@@ -160,6 +160,16 @@ export class Subject {
     return this.detach(await this.until("stopped")).catch(again);
   }
 
+  /** As the loop does: it asks again for each disk that is held and not blocked, until only `kept` are left. */
+  detachUntilFree(kept: string[] = []): Promise<void> {
+    return eventually(async () => {
+      const proof = await this.until("stopped");
+      const held = this.held(proof).filter(({ id }) => !kept.includes(id));
+      if (held.some(({ blocked }) => !blocked)) await this.detach(proof);
+      expect(held).toEqual([]);
+    });
+  }
+
   async writes(): Promise<string[]> {
     return (await this.#infra.bridgeWrites()).filter(({ vm }) => vm === this.vm.name).map(({ action }) => action);
   }

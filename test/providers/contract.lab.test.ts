@@ -83,7 +83,7 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
           changed: false,
           tasks: expect.arrayContaining([expect.any(String)]),
         });
-        await it.untilFree();
+        await it.detachUntilFree();
         expect(await bench.infra.disksOf(it.vm.name)).toEqual([]);
         expect((await it.writes()).filter((action) => action === "detach")).toHaveLength(1);
         expect((await it.inspect()).disks?.map(({ removable }) => removable)).toEqual([false]);
@@ -98,8 +98,7 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
         const it = await bench.subject("repeat");
         await bench.infra.kill(it.vm.name);
         const first = await it.until("stopped");
-        await it.detachOnceStopped();
-        await it.untilFree();
+        await it.detachUntilFree();
         const writes = await it.writes();
 
         const proof = await it.until("stopped");
@@ -132,11 +131,13 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
         await expect(it.provider.powerOff(it.ref, { proof: await it.until("running"), guard: refuse })).rejects.toBe(
           deposed,
         );
-        await bench.infra.kill(it.vm.name);
+        expect(await it.writes()).toEqual([]);
+        // A VM that merely died may be due to start by itself, and then there is no write to stop.
+        await it.provider.powerOff(it.ref, { proof: await it.until("running"), guard });
         const grounds = { proof: await it.until("stopped"), guard: refuse };
         await expect(it.provider.detach(it.ref, it.held(grounds.proof), grounds)).rejects.toBe(deposed);
         await expect(it.provider.powerOn(it.ref, grounds)).rejects.toBe(deposed);
-        expect(await it.writes()).toEqual([]);
+        expect(await it.writes()).toEqual(["powerOff"]);
       });
 
       test("detaches an orphan from a running VM, and leaves its other disk", async () => {

@@ -48,7 +48,7 @@ describe.concurrent("writes", () => {
   });
 
   test("a detach that KubeVirt has yet to finish is not written again", async () => {
-    const it = await bench.subject("unfinished");
+    const it = await bench.subject("unfinished", { infra: bench.infra.variant({ runStrategy: "Manual" }) });
     await bench.infra.kill(it.vm.name);
     const resume = bench.infra.hold(it.vm.name, "controller");
     for (let count = 0; count < 3; count++) {
@@ -113,7 +113,8 @@ describe.concurrent("writes", () => {
     await bench.infra.kill(it.vm.name);
     const { failed } = await it.detachOnceStopped();
     expect(failed).toMatchObject([{ diskId: stuck, message: expect.stringContaining("it stays") }]);
-    await eventually(async () => expect(await bench.infra.disksOf(it.vm.name)).toEqual([stuck]));
+    await it.detachUntilFree([stuck]);
+    expect(await bench.infra.disksOf(it.vm.name)).toEqual([stuck]);
   });
 });
 

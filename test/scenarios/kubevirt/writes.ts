@@ -115,7 +115,7 @@ export function writeScenarios(scenario: Scenario): void {
     const proxy = await scene.proxy(scene.infra.upstream);
     const checkAs = async (readOnly: boolean) => {
       const provider = await scene.infra.providerConfig({ via: proxy, readOnly });
-      const bridge = await scene.installBridge({ provider, policy: { mode: "observe" } });
+      const bridge = await scene.installBridge({ provider, config: { mode: "observe" } });
       return (await exits(0, bridge.cli("check"))).stdout;
     };
     await scene.addNode();
