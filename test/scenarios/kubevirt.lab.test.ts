@@ -3,7 +3,7 @@ import { expect } from "vitest";
 import { Attacher } from "../lab/attacher.ts";
 import { CSI_DRIVERS, eventually, type Lab, OUT_OF_SERVICE, throughout, useLab } from "../lab/index.ts";
 import type { KubeVirtInfra } from "../lab/kubevirt/index.ts";
-import { cast, type KubeVirtScene, silence, writesTo } from "./kubevirt/cast.ts";
+import { cast, hang, type KubeVirtScene, silence, writesTo } from "./kubevirt/cast.ts";
 import { proofScenarios } from "./kubevirt/proofs.ts";
 import { restartScenarios } from "./kubevirt/restarts.ts";
 import { writeScenarios } from "./kubevirt/writes.ts";
@@ -19,7 +19,7 @@ scenario(
   async (scene) => {
     const [pair] = await Promise.all([scene.pair(), scene.infra.addFormerHost(scene.nextName("host"))]);
     breakDetach(scene, pair.app.volume);
-    await silence(pair.node);
+    await hang(pair.node);
     await scene.infra.deleteVm(pair.node.vm.name);
 
     await scene.startBridge({ provider: { absenceGrace: "1s" } });
@@ -28,6 +28,20 @@ scenario(
     expect(pair.node.record?.verdict?.state).toBe("gone");
   },
   { alone: true },
+);
+
+// The longest, so it starts early.
+scenario(
+  "forced: a force-deleted launcher counts after its grace period and its host's next heartbeat",
+  async (scene) => {
+    const pair = await cast(scene, { runStrategy: "Manual" });
+    await scene.infra.forceDeleteLauncher(pair.node.vm.name);
+    await expectWait(pair.node, "unknown", "AwaitingHost");
+    await expectHandsOff(scene, PAST_SILENCE_MS);
+    const beating = () => scene.infra.heartbeats().then(() => pair.node.record?.verdict?.state === "stopped");
+    await eventually(beating, { intervalMs: 5000 });
+    await expectMoved(scene, pair);
+  },
 );
 
 restartScenarios(scenario);
@@ -87,7 +101,7 @@ scenario("requests: the driver's add and remove requests are stuck behind a fini
   void Promise.allSettled(calls);
   await eventually(() => expect(world.vms.get(node.vm.name).status.volumeRequests).toHaveLength(2));
   await expectMoved(scene, pair);
-  expect(world.vms.get(node.vm.name).status.volumeRequests).toEqual([]);
+  expect(world.vms.get(node.vm.name).status.volumeRequests).toBeUndefined();
 });
 
 let harvesterAttacher: Promise<Attacher> | undefined;
@@ -183,19 +197,6 @@ for (const [rights, reason] of [
     },
   );
 }
-
-scenario(
-  "forced: a force-deleted launcher counts after its grace period and its host's next heartbeat",
-  async (scene) => {
-    const pair = await cast(scene, { runStrategy: "Manual" });
-    await scene.infra.forceDeleteLauncher(pair.node.vm.name);
-    await expectWait(pair.node, "unknown", "AwaitingHost");
-    await expectHandsOff(scene, PAST_SILENCE_MS);
-    const beating = () => scene.infra.heartbeats().then(() => pair.node.record?.verdict?.state === "stopped");
-    await eventually(beating, { intervalMs: 5000 });
-    await expectMoved(scene, pair);
-  },
-);
 
 scenario("away: a VM that has migrated to another cluster is not dead", async (scene) => {
   const { node } = await cast(scene);

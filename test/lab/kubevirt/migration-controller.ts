@@ -17,7 +17,10 @@ export async function syncMigration(world: World, name: string): Promise<void> {
   const { vmis, migrations } = world;
   const vmi = vmis.get(name);
   const migration = migrations.get(name);
-  if (!migration) return void (mustEvacuate(world, vmi) && beginMigration(world, vmi));
+  if (!migration) {
+    if (mustEvacuate(world, vmi)) beginMigration(world, vmi);
+    return;
+  }
   const { uid, vmiUid, targetUid } = migration;
   const target = world.launchers(name).find(({ metadata }) => metadata.uid === targetUid);
   const state = vmi?.status.migrationState?.migrationUid === uid ? vmi.status.migrationState : undefined;

@@ -51,7 +51,7 @@ export class VmController {
     if (!vm) return;
     const vmi = await this.#bumpGeneration(vm, vmis.get(name));
     if (isDeleting(vm)) {
-      if (!vmi) return void (await this.#update(vm, (copy) => dropFinalizer(copy, VM_FINALIZER)));
+      if (!vmi) return this.#update(vm, (copy) => dropFinalizer(copy, VM_FINALIZER));
       if (!isDeleting(vmi)) await vmis.delete(vmi);
     } else {
       await this.#followRunStrategy(vm, vmi);

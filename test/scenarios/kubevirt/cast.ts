@@ -68,6 +68,12 @@ export async function silence({ kubelet }: LabNode): Promise<void> {
   kubelet.leaseSeconds = leaseSeconds;
 }
 
+/** The kubelet hangs, and its Node is marked NotReady now rather than in 50 s. */
+export async function hang(node: LabNode): Promise<void> {
+  await silence(node);
+  await node.patch({ status: { conditions: [{ type: "Ready", status: "Unknown" }] } }, "status");
+}
+
 /** Runs the last command that a remedy quotes, as the infra cluster's administrator. */
 export async function paste({ infra, lab }: KubeVirtScene, remedy = ""): Promise<void> {
   const command = [...remedy.matchAll(/`(.+?)`/g)].at(-1)?.[1];

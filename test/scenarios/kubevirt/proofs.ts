@@ -34,9 +34,11 @@ export function proofScenarios(scenario: Scenario): void {
     const { node, host, vm } = pair;
     await silence(node);
     await infra.loseHost(host, "die");
+    infra.makeRoom(vm);
     await infra.drainHost(host);
     await infra.world.settled(vm, () => infra.world.vmis.get(vm).status.migrationState);
     const target = infra.world.launchers(vm).find(({ metadata }) => metadata.labels[MIGRATION]);
+    infra.leaveNoRoom(vm);
 
     await infra.declareFenced(host);
 

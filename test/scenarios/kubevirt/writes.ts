@@ -5,13 +5,7 @@ import { entryOf } from "../../lab/kubevirt/attachment-pods.ts";
 import { NOT_ACCEPTABLE } from "../../lab/kubevirt/virt-api.ts";
 import { exits } from "../operator/tools.ts";
 import { breakDetach, expectFinding, expectLifted, expectMoved } from "../steps.ts";
-import { cast, EAGER, findingOf, type KubeVirtScene, type Scenario, silence, writesTo } from "./cast.ts";
-
-/** The kubelet hangs, and its Node is marked NotReady now rather than in 50 s. */
-async function hang(node: LabNode): Promise<void> {
-  await silence(node);
-  await node.patch({ status: { conditions: [{ type: "Ready", status: "Unknown" }] } }, "status");
-}
+import { cast, EAGER, findingOf, hang, type KubeVirtScene, type Scenario, writesTo } from "./cast.ts";
 
 async function plugOrphan(scene: KubeVirtScene, node: LabNode): Promise<string> {
   const { handle } = await scene.addVolume();
