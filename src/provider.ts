@@ -90,7 +90,10 @@ export interface Inspection extends Cause {
   partial?: boolean;
   /** With `unknown`: only the VM's host is out of reach, so an operator's word that it is off may stand in. */
   fenceable?: boolean;
-  /** With `unknown`: only a settle time or `absenceGrace` has yet to pass, so a manual request should wait for it. */
+  /**
+   * A manual request should wait. With `unknown`: only a settle time or `absenceGrace` has yet to pass. With `running`:
+   * no guest runs yet, and the start may still stall.
+   */
   settling?: boolean;
   /**
    * With `stopped`. `due`: the infrastructure is about to start the VM. `stalled`: it is trying to, and may succeed at

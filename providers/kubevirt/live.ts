@@ -60,6 +60,8 @@ export function judgeLive(sight: Sight, vmi: Vmi, judged: readonly Judged[], evi
     message: `VM ${label} is ${activity.words}.`,
     remedy: "Stop the VM if its guest is hung.",
     recheckInMs: waits.length > 0 ? Math.min(...waits) : undefined,
+    // A new instance has no phase at first.
+    settling: (vm !== undefined && vmi.host === undefined && (vmi.unassigned || vmi.phase === "")) || undefined,
     inTransition: (activity.reason === "Stopping" ? stopLeft : bootLeft) > 0 || undefined,
     unstoppable: vm || vmi.deleting ? undefined : withoutVm(sight),
   };

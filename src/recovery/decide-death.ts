@@ -184,11 +184,12 @@ export function decideSilentGuest(observation: Observation, policy: Policy): Ste
   const asked = request?.powerOff === true && request.incarnation === incarnation && !booting;
 
   if (!asked) {
-    if (!node) return waiting("refused", because.nodeDeletedVmRunning(vm.inspection));
+    const stance = vm.inspection.settling ? "pending" : "refused";
+    if (!node) return waiting(stance, because.nodeDeletedVmRunning(vm.inspection));
     // One power-off for one silence: a VM that we restarted, or that came back by itself, is booting.
     const again = (status.fence !== undefined && !begun) || status.fence?.restartedAt !== undefined;
-    if (again || openRecovery(status)) return waiting("refused", because.vmReturned);
-    if (policy.powerOffAfter === Infinity || request) return waiting("refused", because.vmRunning(vm.inspection));
+    if (again || openRecovery(status)) return waiting(stance, because.vmReturned);
+    if (policy.powerOffAfter === Infinity || request) return waiting(stance, because.vmRunning(vm.inspection));
     const exempt = node.controlPlane
       ? "a control-plane node"
       : node.cordoned

@@ -1,6 +1,7 @@
 /** The one function that says what happens next. It does no I/O and reads no clock. */
 import { openRecovery } from "../cluster/record.ts";
 import { isShielded, ownTaint } from "../cluster/taints.ts";
+import { PROVIDER_ERROR } from "../provider.ts";
 import { decideDeath, decideSilentGuest } from "./decide-death.ts";
 import { decideLift, decideReturning, whileReturning } from "./decide-return.ts";
 import { decideSettling } from "./decide-settling.ts";
@@ -103,7 +104,9 @@ function decideUnknown(observation: Observation, recheckInMs: number | undefined
     !volumes.some((sight) => sight.attachment) &&
     !vm.identity?.contradicted
   ) {
-    return { ...waiting("settled", because.recovered), phase: "Recovered", provisional: true };
+    // No event follows a failed read, and a restart or the Node's deletion may still be to come.
+    const retryInMs = reason === PROVIDER_ERROR ? recheckInMs : undefined;
+    return { ...waiting("settled", because.recovered, retryInMs), phase: "Recovered", provisional: true };
   }
   const misnamed = request?.confirmFenced !== undefined && vm.identity && request.confirmFenced !== vm.identity.name;
   if (misnamed) return waiting("refused", because.otherVmNamed(vm.identity?.name ?? ""), recheckInMs);

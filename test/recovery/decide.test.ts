@@ -350,6 +350,24 @@ describe("advice", () => {
     expect(step.cause).toMatchObject({ reason: "VmRunning", remedy: expect.stringMatching(/^Nothing/) });
   });
 
+  it.each([{}, { status: { recoveries: [aRecovery()] } }, { node: undefined }])(
+    "is to wait, and not a refusal, while a start may yet stall",
+    (given) => {
+      expect(decided({ ...silent({ settling: true }), request: aRequest(), ...given }).step.stance).toBe("pending");
+      expect(decided({ ...silent({}), request: aRequest(), ...given }).step.stance).toBe("refused");
+    },
+  );
+
+  it("is to look again when a read fails after a recovery, as a restart may be waiting", () => {
+    const vm = aVm("unknown", {}, { reason: "ProviderError" });
+    const { step } = decided({
+      vm,
+      kubelet: kubelet("silent"),
+      status: { recoveries: [aRecovery({ finished: "T" })] },
+    });
+    expect(step).toMatchObject({ phase: "Recovered", recheckInMs: 5000 });
+  });
+
   it.each([{}, { node: undefined }, { node: aNode({ ready: false }), request: aRequest({ powerOff: true }) }])(
     "is the provider's for a VM that it can't power off",
     (given) => expect(decided({ ...silent({ unstoppable: cause }), ...given }).step.cause).toEqual(cause),

@@ -243,6 +243,13 @@ describe("a VM that was deleted before we saw it", () => {
   });
 });
 
+it("D3 has a request wait until the next instance gets a host or stalls", async () => {
+  const rig = new Rig();
+  const pending = [vm(), vmi({ uid: "boot-2", phase: "Pending", host: null })];
+  expect(await play(rig, [crashed(), pending])).toMatchObject({ state: "running", settling: true });
+  expect((await play(rig, [[vm(), ...second]])).settling).toBeUndefined();
+});
+
 describe("D9 an operator's word on a host whose Node has gone", () => {
   const third = [
     h2,
