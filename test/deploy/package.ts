@@ -101,6 +101,8 @@ export async function fromDockerfile(folder: string) {
   mkdirSync(empty);
   chmodSync(folder, 0o755);
   await run("chmod", ["-R", "a-w", root]);
-  const options = { cwd: empty, env: { PATH: node, HOME: empty, TMPDIR: empty }, ...(isRoot ? { uid, gid } : {}) };
+  // Conda's OpenSSL looks for its config inside the checkout, which may be closed to that user.
+  const env = { PATH: node, HOME: empty, TMPDIR: empty, OPENSSL_CONF: "/dev/null" };
+  const options = { cwd: empty, env, ...(isRoot ? { uid, gid } : {}) };
   return { root: dirname(path), uid, start: (args: string[]) => new Child(join(path, entrypoint), args, options) };
 }
