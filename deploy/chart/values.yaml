@@ -125,6 +125,7 @@ podSecurityContext:
   runAsNonRoot: true
   seccompProfile:
     type: RuntimeDefault
+# Gains runAsGroup: 65532, unless either context sets a group or the cluster is OpenShift.
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true

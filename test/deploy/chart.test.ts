@@ -121,6 +121,19 @@ test("the pods are placed like a cloud controller manager's, and leave a dead no
   expect(Object.keys(plain.spec.template.spec).filter((key) => /priority|tolerations/.test(key))).toEqual([]);
 });
 
+test.each([
+  ["the image's by default", {}, [], 65532],
+  ["the one given for the container", { securityContext: { runAsGroup: 7 } }, [], 7],
+  ["the one given for the pod", { podSecurityContext: { runAsGroup: 8 } }, [], 8],
+  ["left to OpenShift", {}, ["--api-versions=security.openshift.io/v1"], undefined],
+])("the containers' group is %s", async (_, values, flags, group) => {
+  const objects = await render("kubevirt", values, "kube-system", ...flags);
+  const pods = objects.flatMap(({ spec }) => spec?.template?.spec ?? []);
+  const contexts = pods.map((pod) => ({ ...pod.securityContext, ...pod.containers[0].securityContext }));
+  expect(contexts.map(({ runAsGroup }) => runAsGroup)).toEqual([group, group]);
+  expect(contexts.filter((context) => "runAsUser" in context || "fsGroup" in context)).toEqual([]);
+});
+
 test("the monitoring objects select this release's own series", async () => {
   const on = { enabled: true };
   const metrics = { serviceMonitor: on, prometheusRule: on, dashboard: on };

@@ -12,10 +12,15 @@ export const objectsOf = (text: string): any[] =>
     .filter(Boolean);
 
 /** `values` go on top of one of `deploy/examples/`. */
-export async function render(example: string, values: object = {}, namespace = "kube-system"): Promise<any[]> {
+export async function render(
+  example: string,
+  values: object = {},
+  namespace = "kube-system",
+  ...flags: string[]
+): Promise<any[]> {
   const files = [`--values=${join(REPO, `deploy/examples/${example}.yaml`)}`, "--values=-"];
   const args = ["template", "nodebridge", CHART, `--namespace=${namespace}`, "--kube-version=1.34.0", IMAGE, ...files];
-  return objectsOf(await run("helm", args, { input: JSON.stringify(values) }));
+  return objectsOf(await run("helm", [...args, ...flags], { input: JSON.stringify(values) }));
 }
 
 export const isHook = (object: any): boolean => object.metadata.annotations?.["helm.sh/hook"] !== undefined;

@@ -61,6 +61,16 @@ imagePullPolicy: {{ $image.pullPolicy }}
 {{ toYaml $pod }}
 {{- end }}
 
+{{/* containerd drops the group of the image's USER, and runs the process in group root. OpenShift picks its own ids. */}}
+{{- define "nodebridge.securityContext" -}}
+{{- $context := deepCopy (.Values.securityContext | default dict) -}}
+{{- $chosen := or (hasKey $context "runAsGroup") (hasKey (.Values.podSecurityContext | default dict) "runAsGroup") -}}
+{{- if not (or $chosen (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
+{{- $_ := set $context "runAsGroup" 65532 }}
+{{- end -}}
+{{ toYaml $context }}
+{{- end }}
+
 {{- define "nodebridge.likeCloudController" -}}
 priorityClassName: system-cluster-critical
 # The node's resolver: the cluster's DNS pods may be on the node that died.
