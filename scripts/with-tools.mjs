@@ -1,20 +1,11 @@
 // Runs a command with all that the lab needs on the PATH, first installing what is missing into .tools/env.
 // Plain JavaScript for Node 20, since Node 24 may be one of the things to install.
 import { spawn, spawnSync } from "node:child_process";
-import {
-  accessSync,
-  constants,
-  existsSync,
-  mkdirSync,
-  mkdtempSync,
-  readdirSync,
-  readFileSync,
-  renameSync,
-  rmSync,
-} from "node:fs";
+import { accessSync, constants, existsSync, mkdirSync, readFileSync, renameSync } from "node:fs";
 import { constants as os } from "node:os";
 import { delimiter, dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { withApt } from "./apt.mjs";
 
 const root = join(dirname(fileURLToPath(import.meta.url)), "..");
 const prefix = join(root, ".tools", "env");
@@ -86,25 +77,22 @@ function installTools() {
   install(installer, args, "Check that conda-forge can be reached, or put those programs on the PATH.");
 }
 
-/** conda-forge has no promtool. Debian's package is only unpacked, with lists of our own, so this needs no root. */
+/** conda-forge has no promtool. */
 function installPromtool() {
   if (find("promtool")) return;
   const remedy = "Put promtool, which comes with Prometheus, on the PATH: the tests of the alerts need it.";
   if (!find("apt-get")) return say(remedy);
   say("Unpacking promtool from the system's packages into .tools/bin. This happens once.");
   mkdirSync(ownBin, { recursive: true });
-  const cwd = mkdtempSync(join(root, ".tools", "apt-"));
-  mkdirSync(join(cwd, "lists", "partial"), { recursive: true });
-  const run = (program, ...args) => spawnSync(program, args, { cwd, env, stdio: "ignore" }).status === 0;
-  const apt = (...args) => run("apt-get", "-o", `Dir::State::Lists=${cwd}/lists`, "-o", `Dir::Cache=${cwd}`, ...args);
-  apt("update");
-  // Newer releases have split it out of the prometheus package.
-  const got = ["promtool", "prometheus"].some((name) => apt("download", name));
-  const archive = readdirSync(cwd).find((name) => name.endsWith(".deb"));
-  if (got && run("dpkg-deb", "--extract", archive, "."))
-    renameSync(join(cwd, "usr/bin/promtool"), join(ownBin, "promtool"));
-  else say(`That failed. ${remedy}`);
-  rmSync(cwd, { recursive: true, force: true });
+  try {
+    withApt(join(root, ".tools"), (apt) => {
+      // Newer releases have split it out of the prometheus package.
+      const files = apt.unpack([apt.has("promtool") ? "promtool" : "prometheus"]);
+      renameSync(join(files, "usr/bin/promtool"), join(ownBin, "promtool"));
+    });
+  } catch (error) {
+    say(`${error.message}\n${remedy}`);
+  }
 }
 
 function packagesMatchLock() {

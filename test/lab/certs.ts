@@ -10,9 +10,12 @@ export interface KeyPair {
 
 export interface Authority {
   caPem: string;
-  /** A serving certificate, for loopback unless other host names or addresses are given. */
+  /** A serving certificate, for loopback and real pods unless other host names or addresses are given. */
   issue(hosts?: string[]): Promise<KeyPair>;
 }
+
+/** Where real pods find the lab's servers. It exists only in the network namespace of `npm run e2e`. */
+export const SERVICE_ADDRESS = "10.96.0.1";
 
 const ALGORITHM = { name: "ECDSA", namedCurve: "P-256", hash: "SHA-256" };
 const DAY_MS = 86_400_000;
@@ -34,7 +37,7 @@ export async function createAuthority(name = "lab-ca"): Promise<Authority> {
   });
   return {
     caPem: `${ca.toString("pem")}\n`,
-    async issue(hosts = ["127.0.0.1", "localhost"]) {
+    async issue(hosts = ["127.0.0.1", "localhost", SERVICE_ADDRESS]) {
       const keys = await newKeys();
       const cert = await x509.X509CertificateGenerator.create({
         subject: `CN=${hosts[0]}`,

@@ -19,6 +19,8 @@ export interface ControlPlaneOptions {
   directory: string;
   /** Also run kube-controller-manager and kube-scheduler. */
   controllers: boolean;
+  /** The names of nodes with real kubelets. Each gets a node's own limited rights, and pods get tokens. */
+  realNodes?: string[];
   apiServerArgs?: string[];
   controllerManagerArgs?: string[];
 }
@@ -27,6 +29,8 @@ export interface ControlPlane extends Detour {
   admin: KubeClient;
   adminKubeconfig: string;
   adminToken: string;
+  /** By the name of each of `realNodes`. */
+  nodeTokens: Record<string, string>;
   /** `kubectl apply`, then a wait until any CRD in it is served. */
   apply(yamlText: string): Promise<void>;
   kubectl(...args: string[]): Promise<string>;
@@ -49,6 +53,12 @@ const ADMIN_LIMITS = { concurrency: 8, requestsPerSecond: 1e6, burst: 1e6 };
 // A busy machine makes the lab slow, and must not make it fail.
 const ADMIN_DEADLINE_MS = 120_000;
 const COMPONENTS = ["admin", "controller-manager", "scheduler"] as const;
+const FOR_STAND_INS = ["--authorization-mode=RBAC", "--disable-admission-plugins=ServiceAccount"];
+const FOR_REAL_NODES = [
+  "--authorization-mode=Node,RBAC",
+  "--enable-admission-plugins=NodeRestriction",
+  "--kubelet-preferred-address-types=InternalIP",
+];
 // Trades memory for processor time, which is what a small CI machine lacks.
 const GO_ENV = { ...process.env, GOGC: "300" };
 
@@ -73,7 +83,7 @@ export function connectionTo(server: Detour, token: string) {
 
 /** A real etcd and kube-apiserver with RBAC, on loopback. */
 export async function startControlPlane(options: ControlPlaneOptions): Promise<ControlPlane> {
-  const { directory } = options;
+  const { directory, realNodes } = options;
   mkdirSync(directory, { recursive: true });
   const file = (name: string, text: string) => {
     writeFileSync(join(directory, name), text, { mode: 0o600 });
@@ -84,6 +94,11 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
   const [port, etcdPort, peerPort] = [await freePort(), await freePort(), await freePort()];
   const server = { url: `https://127.0.0.1:${port}`, caPem: authority.caPem };
   const tokens = { admin: randomUUID(), "controller-manager": randomUUID(), scheduler: randomUUID() };
+  const nodeTokens = Object.fromEntries((realNodes ?? []).map((name) => [name, randomUUID()]));
+  const users = [
+    ...COMPONENTS.map((user) => `${tokens[user]},${user},${user},system:masters\n`),
+    ...Object.entries(nodeTokens).map(([name, token]) => `${token},system:node:${name},${name},system:nodes\n`),
+  ];
   const kubeconfig = (user: keyof typeof tokens) => file(`${user}.kubeconfig`, kubeconfigText(server, tokens[user]));
   const { privateKey } = generateKeyPairSync("ec", { namedCurve: "P-256" });
   const accountKey = file("accounts.key", privateKey.export({ type: "sec1", format: "pem" }).toString());
@@ -105,13 +120,12 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
       `--secure-port=${port}`,
       `--tls-cert-file=${file("serving.crt", serving.certPem)}`,
       `--tls-private-key-file=${file("serving.key", serving.keyPem)}`,
-      `--token-auth-file=${file("tokens.csv", COMPONENTS.map((user) => `${tokens[user]},${user},${user},system:masters\n`).join(""))}`,
-      "--authorization-mode=RBAC",
+      `--token-auth-file=${file("tokens.csv", users.join(""))}`,
+      ...(realNodes ? FOR_REAL_NODES : FOR_STAND_INS),
       "--service-account-issuer=https://kubernetes.default.svc",
       `--service-account-key-file=${accountKey}`,
       `--service-account-signing-key-file=${accountKey}`,
       "--service-cluster-ip-range=10.96.0.0/16",
-      "--disable-admission-plugins=ServiceAccount",
       "--allow-privileged",
       `--audit-policy-file=${file("audit-policy.json", JSON.stringify(AUDIT_POLICY))}`,
       `--audit-log-path=${auditPath}`,
@@ -123,6 +137,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
       "--leader-elect=false",
       "--secure-port=0",
       `--flex-volume-plugin-dir=${join(directory, "flex")}`,
+      ...(realNodes ? [`--root-ca-file=${file("ca.crt", authority.caPem)}`] : []),
       ...(options.controllerManagerArgs ?? []),
     ],
     "kube-scheduler": [`--kubeconfig=${kubeconfig("scheduler")}`, "--leader-elect=false", "--secure-port=0"],
@@ -189,6 +204,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     admin,
     adminKubeconfig,
     adminToken: tokens.admin,
+    nodeTokens,
     async apply(yamlText) {
       const applied = await kubectl(["apply", "--server-side", "--force-conflicts", "-o", "name", "-f", "-"], yamlText);
       const crds = applied.split("\n").filter((name) => name.startsWith("customresourcedefinition"));

@@ -6,7 +6,7 @@ import { Attacher } from "./attacher.ts";
 import { type AuditEntry, isWrite } from "./audit.ts";
 import { Bridge, type BridgeOptions } from "./bridge.ts";
 import { type Cluster, CSI_DRIVERS, NAMESPACES, OUT_OF_SERVICE, watchCluster } from "./cluster.ts";
-import { type ControlPlane, startControlPlane, userOf } from "./control-plane.ts";
+import { type ControlPlane, type ControlPlaneOptions, startControlPlane, userOf } from "./control-plane.ts";
 import { NetworkDriver } from "./csi.ts";
 import type { InfraOptions, LabInfra } from "./infra.ts";
 import { kubeletStarter } from "./kubelet.ts";
@@ -25,6 +25,8 @@ export interface LabOptions {
   throttled?: boolean;
   /** False leaves the NodeVM's CRD out. */
   crd?: boolean;
+  /** Changes to the workload cluster's control plane. */
+  plane?: Partial<ControlPlaneOptions>;
   /** For the shared bridge. */
   policy?: Record<string, unknown>;
 }
@@ -149,6 +151,7 @@ export class Lab {
       directory,
       controllers: true,
       controllerManagerArgs: throttled ? [] : UNTHROTTLED,
+      ...this.#options.plane,
     });
     const folder = join(REPO, "deploy/crds");
     for (const file of crd ? readdirSync(folder) : []) await this.plane.apply(readFileSync(join(folder, file), "utf8"));
