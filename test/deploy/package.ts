@@ -87,6 +87,9 @@ export async function fromDockerfile(folder: string) {
         const to = source.endsWith("/") ? target : join(target, source.split("/").at(-1)!);
         cpSync(join(stage ? join(folder, stage) : REPO, source), to, { recursive: true, verbatimSymlinks: true });
       }
+    } else if (line.startsWith("RUN npm ci ")) {
+      // The dearest step, and `npm run e2e` takes it in a real build.
+      symlinkSync(join(REPO, "node_modules"), here("node_modules"));
     } else if (instruction === "RUN") await run("/bin/sh", ["-c", words.join(" ")], { cwd: here("."), env: NPM_ENV });
     else if (instruction === "ENV") image.path = here(/^PATH=(.*):\$PATH$/.exec(words[0]!)![1]!);
     else if (instruction === "USER") [image.uid, image.gid] = words[0]!.split(":").map(Number) as [number, number];
