@@ -1,11 +1,23 @@
-# Boots one node, in three stages that each end by running the next. machine.ts sets the variables.
+# Boots one node, in four stages that each end by running the next. machine.ts sets the variables.
 set -eu
 
-# Joins the node's cgroup, and leaves every namespace.
+# Joins the node's cgroup, which it will see as the root.
 enter() {
   echo "$CGROUPS" | while read -r _ folder; do echo $$ >"$folder/cgroup.procs"; done
+  exec unshare --cgroup sh "$0" isolate
+}
+
+# Leaves the other namespaces.
+isolate() {
+  if [ "${CGROUPS%% *}" = unified ]; then
+    # Under v2, a cgroup that holds a process can't hand its controllers down.
+    folder=${CGROUPS#* }
+    mkdir "$folder/init"
+    echo $$ >"$folder/init/cgroup.procs"
+    for controller in $(cat "$folder/cgroup.controllers"); do echo "+$controller" >"$folder/cgroup.subtree_control"; done
+  fi
   exec 9</proc/self/ns/net
-  exec unshare --mount --pid --uts --ipc --net --cgroup --fork --kill-child sh "$0" assemble
+  exec unshare --mount --pid --uts --ipc --net --fork --kill-child sh "$0" assemble
 }
 
 bind_read_only() { mount --bind -o ro "$1" "$2"; }
@@ -88,12 +100,6 @@ END
 init() {
   umount --lazy /old
   mount --make-rshared /
-  if [ -e /sys/fs/cgroup/cgroup.controllers ]; then
-    # Under v2, a cgroup that holds a process can't hand its controllers down.
-    mkdir /sys/fs/cgroup/init
-    while read -r pid; do echo "$pid" >/sys/fs/cgroup/init/cgroup.procs; done </sys/fs/cgroup/cgroup.procs
-  fi
-
   containerd --config /etc/containerd.toml &
   until [ -S /run/containerd/containerd.sock ]; do sleep 0.1; done
   if [ ! -e /var/lib/imported ]; then
