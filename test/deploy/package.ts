@@ -87,6 +87,9 @@ export async function fromDockerfile(folder: string) {
         const to = source.endsWith("/") ? target : join(target, source.split("/").at(-1)!);
         cpSync(join(stage ? join(folder, stage) : REPO, source), to, { recursive: true, verbatimSymlinks: true });
       }
+    } else if (line.startsWith("RUN npm ci ")) {
+      // The dearest step, and `npm run e2e` takes it in a real build.
+      symlinkSync(join(REPO, "node_modules"), here("node_modules"));
     } else if (instruction === "RUN") await run("/bin/sh", ["-c", words.join(" ")], { cwd: here("."), env: NPM_ENV });
     else if (instruction === "ENV") image.path = here(/^PATH=(.*):\$PATH$/.exec(words[0]!)![1]!);
     else if (instruction === "USER") [image.uid, image.gid] = words[0]!.split(":").map(Number) as [number, number];
@@ -101,6 +104,8 @@ export async function fromDockerfile(folder: string) {
   mkdirSync(empty);
   chmodSync(folder, 0o755);
   await run("chmod", ["-R", "a-w", root]);
-  const options = { cwd: empty, env: { PATH: node, HOME: empty, TMPDIR: empty }, ...(isRoot ? { uid, gid } : {}) };
+  // Conda's OpenSSL looks for its config inside the checkout, which may be closed to that user.
+  const env = { PATH: node, HOME: empty, TMPDIR: empty, OPENSSL_CONF: "/dev/null" };
+  const options = { cwd: empty, env, ...(isRoot ? { uid, gid } : {}) };
   return { root: dirname(path), uid, start: (args: string[]) => new Child(join(path, entrypoint), args, options) };
 }
