@@ -178,7 +178,8 @@ scenario("A9 a drained VM is powered off with disks still attached, with and wit
   for (const { handle } of [orphan, notOurs]) await scene.infra.publish(handle, node.vm.csiNodeId);
   expect(await explain()).toMatchObject({ safeToDelete: { safe: false } });
 
-  await node.kill();
+  const finish = await scene.infra.beginShutdown(node.vm.name);
+  await finish();
 
   await eventually(async () => expect(await node.disks()).toEqual([notOurs.handle]), { intervalMs: 500 });
   await eventually(() => expect(node.attachments).toEqual([]));
