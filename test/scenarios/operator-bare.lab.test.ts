@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { expect } from "vitest";
 import { stringify } from "yaml";
 import { eventually, NAMESPACES, nodebridge, type Scene, useLab } from "../lab/index.ts";
+import type { KubeVirtInfra } from "../lab/kubevirt/index.ts";
 import { account, credentialsOf, exits, expectEvents, jsonOf } from "./operator/tools.ts";
 
 const { scenario } = useLab({ crd: false });
@@ -35,7 +36,9 @@ async function store(scene: Scene, kind: "Secret" | "ConfigMap", where: string, 
 }
 
 scenario("night: from status to a running pod in two commands, and a third lifts the taint", async (scene) => {
-  const { node, spare, app } = await scene.pair();
+  // Nothing is watching, so the proof must outlast the death. Under Always, KubeVirt deletes the pod that shows it.
+  const kubevirt = scene.infra.type === "kubevirt" ? (scene.infra as KubeVirtInfra) : undefined;
+  const { node, spare, app } = await scene.pair({ infra: kubevirt?.variant({ runStrategy: "Manual" }) });
   const flags = flagsFor(await scene.infra.providerConfig());
   await node.kill();
 

@@ -15,9 +15,8 @@ async function powerCalls(scene: Scene, node: LabNode): Promise<string[]> {
 export function fencingScenarios(scenario: Scenario): void {
   scenario("C1 powerOffAfter fences a silent worker and restarts it, but never a special node", async (scene) => {
     const kubevirt = scene.infra.type === "kubevirt" ? (scene.infra as KubeVirtInfra) : undefined;
-    const infra = kubevirt?.variant({ runStrategy: "Always" });
     const [pair, controlPlane, cordoned, own] = await Promise.all([
-      scene.pair({ infra }),
+      scene.pair(),
       scene.addNode({ labels: { "node-role.kubernetes.io/control-plane": "" } }),
       scene.addNode(),
       scene.addNode(),
