@@ -160,12 +160,13 @@ export class Subject {
     return this.detach(await this.until("stopped")).catch(again);
   }
 
-  /** As the loop does: it asks again for each disk that is held and not blocked, until only `kept` are left. */
+  /** As the loop does: it asks again for each disk that is held and not blocked. It has backed off from `kept`. */
   detachUntilFree(kept: string[] = []): Promise<void> {
     return eventually(async () => {
       const proof = await this.until("stopped");
       const held = this.held(proof).filter(({ id }) => !kept.includes(id));
-      if (held.some(({ blocked }) => !blocked)) await this.detach(proof);
+      const due = held.filter(({ blocked }) => !blocked);
+      if (due.length > 0) await this.provider.detach(this.ref, due, { proof, guard });
       expect(held).toEqual([]);
     });
   }
