@@ -56,7 +56,12 @@ export class KubeVirtProvider implements Provider {
 
   *holders(): ReturnType<Provider["holders"]> {
     for (const vm of this.#port.caches.vms.values()) {
-      const handles = (): string[] => vm.plugs.filter(({ removable }) => removable).map(({ claim }) => claim);
+      const handles = (): string[] => {
+        const vmi = this.#port.caches.vmis.get(vm.name);
+        const lingering =
+          vmi?.owner === vm.uid ? vmi.plugs.filter(({ name }) => !vm.plugs.some((plug) => plug.name === name)) : [];
+        return [...vm.plugs, ...lingering].filter(({ removable }) => removable).map(({ claim }) => claim);
+      };
       if (vm.selected) yield { vm: { id: idOf(vm), name: vm.name }, handles };
     }
   }

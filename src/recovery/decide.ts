@@ -86,7 +86,9 @@ function decideByState(observation: Observation, policy: Policy): Decision {
 /** A VM that was never known as a node is only reported, unless it is down and orphans are to be detached. */
 function decideForgotten(observation: Observation, policy: Policy): Decision | undefined {
   const { forgotten, vm, volumes, status, request } = observation;
-  if (openRecovery(status) && isDown(vm) && volumes.length === 0) return undefined;
+  // The sweep does not see a disk that only a coming start may bring back.
+  const onlyWaiting = volumes.every(({ holder }) => !forgotten && holder?.disk.blocked);
+  if (openRecovery(status) && isDown(vm) && onlyWaiting) return undefined;
   if (!forgotten) {
     const nothingLeft: Wait = { ...waiting("settled", because.nothingLeft), phase: "Recovered" };
     return only(status.recoveries ? nothingLeft : whenDue(observation, { do: "forget" }));

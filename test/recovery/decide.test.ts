@@ -319,6 +319,11 @@ describe("a VM that its infrastructure may start again", () => {
       { ...held(due), ages: { recovery: LONG } },
       "StartDue",
     ],
+    [
+      "a forgotten VM is not done with meanwhile",
+      { ...held({ ...due, identity: { ...due.identity, forgotten: true } }), node: undefined },
+      "StartDue",
+    ],
     ["nor a stalled start", { ...held(stalled), ages: { recovery: LONG } }, "StartDue"],
     ["a start that a detach cancelled waits for the recovery", done, "finish"],
     ["but not for a disk that stays stuck", held(owed), "powerOn"],

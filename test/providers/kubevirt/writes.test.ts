@@ -158,6 +158,11 @@ describe("D3 an instance that waits for a host", () => {
     });
   });
 
+  it("makes its VM a holder of the disk", async () => {
+    const rig = await new Rig().set([cleared("Always"), unschedulable()]).watch();
+    expect([...rig.provider.holders()].map(({ handles }) => handles())).toEqual([["pvc-1"]]);
+  });
+
   it("is not deleted once a host has taken it", async () => {
     const rig = await after([cleared("Always"), unschedulable()]);
     rig.before = (call) => {
