@@ -54,7 +54,7 @@ export function planDetach(sight: Sight, ids: readonly string[], dead: boolean):
     plan.instance = vm.runStrategy === "Once" ? "halt" : "delete";
   }
   // A request to remove a volume fails for as long as such an instance exists, so it counts as done.
-  const cleared = plan.clear.every((id) => vm.removing.includes(id)) && !lagsBehind(vm);
+  const cleared = ids.some((id) => !plan.clear.includes(id) || vm.removing.includes(id)) && !lagsBehind(vm);
   if (sight.unstarted && !isFinal(vmi) && cleared) plan.instance = "delete";
   return plan;
 }

@@ -158,6 +158,15 @@ describe("D3 an instance that waits for a host", () => {
     });
   });
 
+  it("is deleted for the disks that have left the spec, though admission keeps another there", async () => {
+    const rig = await after([cleared("Always", { disks: ["b"] }), unschedulable({ disks: ["a", "b"] })]);
+    rig.before = (call) => {
+      if (call.includes("-b")) throw new KubeError("invalid", "admission webhook denied the request");
+    };
+    expect((await detach(rig)).result.failed).toMatchObject([{ diskId: "b" }]);
+    expect(rig.writes).toEqual(["delete boot-2"]);
+  });
+
   it("makes its VM a holder of the disk", async () => {
     const rig = await new Rig().set([cleared("Always"), unschedulable()]).watch();
     expect([...rig.provider.holders()].map(({ handles }) => handles())).toEqual([["pvc-1"]]);
