@@ -67,7 +67,8 @@ export function proofScenarios(scenario: Scenario): void {
     await node.start();
     await expectLifted(node);
 
-    await node.kill();
+    await silence(node);
+    await infra.stopVm(vm);
 
     await eventually(() => expect(node.record).toMatchObject({ phase: "Recovered", verdict: { state: "stopped" } }));
   });

@@ -1,9 +1,8 @@
 /** The calls to virt-api, the rights that they need, and what `check` can tell of them beforehand. */
 import { expect } from "vitest";
-import { eventually, type LabNode } from "../../lab/index.ts";
+import { type Bridge, eventually, type LabNode } from "../../lab/index.ts";
 import { entryOf } from "../../lab/kubevirt/attachment-pods.ts";
 import { NOT_ACCEPTABLE } from "../../lab/kubevirt/virt-api.ts";
-import { exits } from "../operator/tools.ts";
 import { breakDetach, expectFinding, expectLifted, expectMoved } from "../steps.ts";
 import { cast, EAGER, findingOf, hang, type KubeVirtScene, type Scenario, writesTo } from "./cast.ts";
 
@@ -11,6 +10,16 @@ async function plugOrphan(scene: KubeVirtScene, node: LabNode): Promise<string> 
   const { handle } = await scene.addVolume();
   await scene.infra.publish(handle, node.vm.csiNodeId);
   return handle;
+}
+
+/** What `check` says of the provider, a line each. What it says of nodes depends on the other scenes. */
+async function check(bridge: Bridge): Promise<{ code: unknown; text: string }> {
+  const { code, stdout } = await bridge.cli("check", "-o", "json");
+  const checks = JSON.parse(stdout).checks.filter(({ area }: any) => area.startsWith("provider"));
+  const lines = checks.map(
+    ({ status, subject, message, remedy }: any) => `${status} ${subject}: ${message} ${remedy ?? ""}`,
+  );
+  return { code, text: lines.join("\n") };
 }
 
 export function writeScenarios(scenario: Scenario): void {
@@ -34,7 +43,8 @@ export function writeScenarios(scenario: Scenario): void {
   }
 
   scenario("D1 an orphan leaves the spec and the guest under legacy hot-plug", async (scene) => {
-    const { node, app, vm } = await cast(scene, { hotplug: "legacy" }, { policy: EAGER });
+    // Not EAGER's bridge: a real cluster has one kind of hot-plug, and a bridge remembers which it has met.
+    const { node, app, vm } = await cast(scene, { hotplug: "legacy" }, { policy: { ...EAGER, stuckAfter: "2s" } });
 
     const orphan = await plugOrphan(scene, node);
 
@@ -80,8 +90,10 @@ export function writeScenarios(scenario: Scenario): void {
     const objects = () => Promise.all([infra.world.vms.read(node.vm.name), infra.world.vmis.read(node.vm.name)]);
     const before = await objects();
 
-    await exits(0, bridge.cli("check"));
+    const passed = await check(bridge);
 
+    expect(passed.text).not.toMatch(/^failed/m);
+    expect(passed.text).toMatch(/^ok right to power off: Granted\. Tried/m);
     const tried = proxy.calls
       .filter(({ isWrite }) => isWrite)
       .map(
@@ -102,7 +114,7 @@ export function writeScenarios(scenario: Scenario): void {
     expect(await objects()).toEqual(before);
 
     proxy.fail({ status: 406, body: NOT_ACCEPTABLE }, /subresources\.kubevirt\.io/);
-    expect((await exits(1, bridge.cli("check"))).stdout).toMatch(/right to power off.*406/);
+    expect(await check(bridge)).toEqual({ code: 1, text: expect.stringMatching(/^failed right to power off.*406/m) });
   });
 
   scenario("check in observe mode only asks RBAC, says so, and says what recovery would need", async (scene) => {
@@ -110,14 +122,14 @@ export function writeScenarios(scenario: Scenario): void {
     const checkAs = async (readOnly: boolean) => {
       const provider = await scene.infra.providerConfig({ via: proxy, readOnly });
       const bridge = await scene.installBridge({ provider, config: { mode: "observe" } });
-      return (await exits(0, bridge.cli("check"))).stdout;
+      return (await check(bridge)).text;
     };
     await scene.addNode();
 
-    expect(await checkAs(false)).toMatch(/right to detach.*Granted by RBAC; not tried/);
+    expect(await checkAs(false)).toMatch(/^ok right to detach: Granted by RBAC; not tried/m);
     const lacking = await checkAs(true);
 
-    expect(lacking).toMatch(/right to detach.*with mode: recover, a stopped VM keeps its disks/);
+    expect(lacking).toMatch(/^warning right to detach.*with mode: recover, a stopped VM keeps its disks/m);
     expect(lacking).toContain('resources: ["virtualmachines"], verbs: ["patch"]');
     expect(proxy.calls.filter(({ isWrite }) => isWrite)).toEqual([]);
   });
