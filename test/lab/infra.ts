@@ -62,7 +62,7 @@ export interface LabInfra {
   /** Handles that the VM holds or would get back at its next start, without its boot disk. */
   disksOf(vm: string): Promise<string[]>;
 
-  /** The guest dies at once and stays off. The VM keeps its disks. */
+  /** The guest dies at once, and none runs until `start`. The VM keeps its disks, and may be waiting for a host. */
   kill(vm: string): Promise<void>;
   start(vm: string): Promise<void>;
   /** Pause or suspend. */

@@ -101,7 +101,7 @@ export async function reenact(cluster: KubeVirtInfra, watches: Awaited<ReturnTyp
     const before = JSON.stringify(real.states);
     const action = act(line);
     if (action) {
-      // A write that came while KubeVirt was still busy finds the stand-in further on.
+      // A write that came while KubeVirt was still busy finds the stand-in further on, or held on the way.
       if (line.t > 0.5 && !PATCHED_DURING[name] && isWrite(line)) await compare(line.t - changedAt > AT_REST_SECONDS);
       await world.settled(name);
       await action();

@@ -7,9 +7,10 @@ import { breakDetach, expectFinding, expectLifted, expectMoved } from "../steps.
 import { cast, EAGER, findingOf, hang, type KubeVirtScene, type Scenario, writesTo } from "./cast.ts";
 
 async function plugOrphan(scene: KubeVirtScene, node: LabNode): Promise<string> {
-  const { handle } = await scene.addVolume();
-  await scene.infra.publish(handle, node.vm.csiNodeId);
-  return handle;
+  // The PV comes last, or the bridge might step in before the attach has ended.
+  const disk = await scene.infra.createDisk(scene.nextName("orphan"));
+  await scene.infra.publish(disk.handle, node.vm.csiNodeId);
+  return (await scene.addVolume({ disk })).handle;
 }
 
 /** What `check` says of the provider, a line each. What it says of nodes depends on the other scenes. */
