@@ -16,7 +16,7 @@ import { because } from "./reasons.ts";
 const LIFT_RECHECK_MS = 1000;
 /** Pods are not watched. */
 const PLUGIN_RECHECK_MS = 2000;
-/** From a plugin's start to its registration, which leaves no trace in the API if its node id is unchanged. */
+/** From a plugin's start to its registration, which need leave no trace in the API if its node id is unchanged. */
 const REGISTRATION_MS = 5000;
 const UNSTAGE_MS = 15_000;
 const LONGEST_RETURN_MS = 2 * 60_000;
