@@ -154,12 +154,7 @@ function reportOf({ observation, step, findings }: Conclusion): NodeReport {
     node: name,
     nodeExists: node !== undefined,
     ready: node?.ready ?? false,
-    phase:
-      step.do === "wait"
-        ? step.phase
-        : observation.kubelet.state === "silent" || ownTaint(node)
-          ? "Recovering"
-          : "Healthy",
+    phase: phaseOf(observation, step),
     kubelet: observation.kubelet.state,
     taint: ownTaint(node) ? "ours" : node && isOutOfService(node) ? "foreign" : "none",
     vm: { provider, name: vmName, state, evidence, confirmed, ...causeOf(vm.inspection) },
@@ -183,6 +178,13 @@ function reportOf({ observation, step, findings }: Conclusion): NodeReport {
     lastRequest: status.lastRequest,
     recoveries: status.recoveries ?? [],
   };
+}
+
+function phaseOf({ exclusion, kubelet, node }: Observation, step: Conclusion["step"]): Phase {
+  // Its next step may still be to lift a taint, but no provider was asked about it.
+  if (exclusion) return "Excluded";
+  if (step.do === "wait") return step.phase;
+  return kubelet.state === "silent" || ownTaint(node) ? "Recovering" : "Healthy";
 }
 
 /** Deleting a VM can destroy the disks that it still holds. */

@@ -1,7 +1,7 @@
 /** Two replicas, and the guards that hold the loop back. */
 import { appendFileSync } from "node:fs";
 import { expect } from "vitest";
-import { type Bridge, eventually, type Scene, sleep, throughout, useLab } from "../lab/index.ts";
+import { type Bridge, eventually, RETURNING, type Scene, sleep, throughout, useLab } from "../lab/index.ts";
 import type { SceneBridgeOptions } from "../lab/scene.ts";
 import {
   breakDetach,
@@ -205,3 +205,18 @@ scenario("Excluded nodes are left alone, even once their Nodes are deleted", asy
   await expectHandsOff(scene);
   expect(unselected.record).toBeUndefined();
 });
+
+scenario(
+  "Excluded: check does not judge a node whose taint is another installation's to lift",
+  async (scene) => {
+    const [bridge, other] = await Promise.all([
+      scene.installBridge({ policy: { nodeSelector: `lab/scene=${scene.name},!spared` } }),
+      scene.addNode({ labels: { spared: "yes" } }),
+      scene.addNode(),
+    ]);
+    await other.addTaint({ key: RETURNING, effect: "NoSchedule", timeAdded: "2020-01-01T00:00:00Z" });
+
+    expect(await bridge.cli("check")).toMatchObject({ code: 0, stdout: expect.stringContaining("1 node handled") });
+  },
+  { only: "vsphere" },
+);
