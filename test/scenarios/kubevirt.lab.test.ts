@@ -3,14 +3,14 @@ import { expect } from "vitest";
 import { Attacher } from "../lab/attacher.ts";
 import { CSI_DRIVERS, eventually, type Lab, OUT_OF_SERVICE, throughout, useLab } from "../lab/index.ts";
 import type { KubeVirtInfra } from "../lab/kubevirt/index.ts";
-import { cast, hang, type KubeVirtScene, silence, writesTo } from "./kubevirt/cast.ts";
+import { cast, hang, type KubeVirtScene, SHARED, silence, writesTo } from "./kubevirt/cast.ts";
 import { proofScenarios } from "./kubevirt/proofs.ts";
 import { restartScenarios } from "./kubevirt/restarts.ts";
 import { writeScenarios } from "./kubevirt/writes.ts";
 import { breakDetach, expectBack, expectFinding, expectHandsOff, expectMoved, expectWait } from "./steps.ts";
 import { PAST_SILENCE_MS } from "./steps.ts";
 
-const { scenario: anyScenario } = useLab({ providers: ["kubevirt"] });
+const { scenario: anyScenario } = useLab({ providers: ["kubevirt"], policy: SHARED });
 const scenario = anyScenario<KubeVirtInfra>;
 
 // First, because the later ones leave lost hosts behind.

@@ -16,8 +16,10 @@ interface CastOptions {
   provider?: Record<string, unknown>;
 }
 
+/** To a bridge that scenes share, their deaths together would look like a mass failure. */
+export const SHARED = { maxUnhealthy: "100%" };
 /** A policy that steps in wherever it can, and soon. */
-export const EAGER = { stuckAfter: "3s", detachOrphans: true, powerOffAfter: "1s", maxUnhealthy: "100%" };
+export const EAGER = { stuckAfter: "3s", detachOrphans: true, powerOffAfter: "1s" };
 
 const ACCOUNTS = { hosts: {}, namespace: { hosts: false }, "no-patch": { patch: false } };
 const ACCOUNT_LABEL = "lab/infra-account";
@@ -27,7 +29,7 @@ const bridges = new Map<string, Promise<Bridge>>();
 function bridgeWith({ lab, infra }: KubeVirtScene, account: keyof typeof ACCOUNTS): Promise<Bridge> {
   const start = async () => {
     const providers = [await infra.providerConfig(ACCOUNTS[account])];
-    const policy = { nodeSelector: `${ACCOUNT_LABEL}=${account}` };
+    const policy = { ...SHARED, nodeSelector: `${ACCOUNT_LABEL}=${account}` };
     return (await lab.installBridge({ name: `rights-${account}`, config: { providers, policy } })).start();
   };
   if (!bridges.has(account)) bridges.set(account, start());
