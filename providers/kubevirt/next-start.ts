@@ -59,11 +59,11 @@ export function mayBuildFromOldSpec(sight: Sight, dead: boolean): boolean {
   return startsUnasked(vm) && (lagsBehind(vm) || unheard);
 }
 
-/** An instance waits for a host with a disk that has left the spec, so a detach deletes it. */
+/** An instance waits for a host with a disk that has left the spec, or holds up an add request, so a detach deletes it. */
 export function isToBeReplaced({ vm, unstarted }: Sight): boolean {
   if (!vm || !unstarted || isEnding(unstarted) || isToldToStop(vm)) return false;
   const kept = (name: string): boolean => vm.plugs.some((plug) => plug.name === name) && !vm.removing.includes(name);
-  return unstarted.plugs.some(({ name, removable }) => removable && !kept(name));
+  return vm.adding.length > 0 || unstarted.plugs.some(({ name, removable }) => removable && !kept(name));
 }
 
 export function isToldToStop({ runStrategy, requests }: Vm): boolean {
