@@ -104,6 +104,13 @@ export interface Inspection extends Cause {
   inTransition?: boolean;
   /** With `running`: why `powerOff` can't work, and what would. */
   unstoppable?: Cause;
+  /**
+   * R9: a write to this VM's disks or power, ours or another's, is queued or running. The loop sends none meanwhile, and
+   * keeps whatever guards its own.
+   */
+  busy?: Cause;
+  /** Mistakes that an operator should hear of while the node is healthy. They change no verdict. */
+  warnings?: readonly Cause[];
   /** Replaces the stored memory. On an error, hand back what was given. */
   memory: string | undefined;
   /** Time alone, or something that the watch does not cover, may change the verdict after this long. */
@@ -132,6 +139,11 @@ export interface WriteGrounds {
   proof: Inspection;
   /** Call it at the last moment before each write, after any queueing. Let what it throws pass. */
   guard: () => void;
+  /** R6: call it when a read that confirms `proof` has been answered. `guard` throws once the last is 10 s old. */
+  confirmed?: () => void;
+  /** Aborts if the grounds go while a task runs. Then cancel the task if that is possible, behind `cancelGuard`. */
+  withdrawn?: AbortSignal;
+  cancelGuard?: () => void;
 }
 
 export interface WriteResult {
@@ -188,7 +200,12 @@ export interface Provider {
   /** Never rejects: an error is `unknown`. */
   inspect(vm: VmRef, inquiry: Inquiry): Promise<Inspection>;
 
-  /** One batch, with a read before and after. It destroys nothing, and one refused disk does not stop the others. */
+  /**
+   * One batch, with a read before and after. It destroys nothing, and one refused disk does not stop the others.
+   *
+   * This and the power calls run beside the loop, and may take as long as their tasks do. R9: they throw
+   * `UnansweredError` if a write left and its end was not seen. After any other outcome, nothing can still land.
+   */
   detach(vm: VmRef, disks: readonly Disk[], grounds: WriteGrounds): Promise<DetachResult>;
 
   /** Asks for a hard stop. Only a later inspection shows that it happened. */
@@ -231,6 +248,8 @@ export interface ProviderContext {
   workload: KubeClient;
   /** Toward each of the provider's APIs. */
   limits: Limits;
+  /** How long one request may take. A task has no deadline. */
+  deadlineMs: number;
   /** Reports each call to the infrastructure, for metrics. `operation` comes from a small fixed set. */
   onCall(operation: string, seconds: number, failed: boolean): void;
 }

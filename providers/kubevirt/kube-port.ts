@@ -51,7 +51,7 @@ export class KubePort implements Port {
     this.#load = load;
     this.#selector = selector;
     this.#context = context;
-    this.#client = new KubeClient(target.connection, context.limits);
+    this.#client = new KubeClient(target.connection, context.limits, context.deadlineMs);
     this.#client.onCall(({ method, resource, seconds, error }) => {
       const answered = error?.objectName !== undefined && error.kind === "notFound";
       context.onCall(`${method} ${resource}`, seconds, error !== undefined && !answered);

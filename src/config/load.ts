@@ -51,7 +51,12 @@ export async function loadSetup(flags: ConfigFlags): Promise<Setup> {
     throw new ConfigError(`${origin} lists providers, and a flag names another. Keep one of the two.`);
   }
   const connection = await workloadConnection(flags);
-  return { config, origin, connection, client: new KubeClient(connection, config.limits.workload) };
+  return {
+    config,
+    origin,
+    connection,
+    client: new KubeClient(connection, config.limits.workload, config.deadlines.workload),
+  };
 }
 
 /** For an operator's commands: with no `--config`, the installed bridge's own applies. */
@@ -136,6 +141,7 @@ export async function createProvider(
       sources,
       workload: client,
       limits: config.limits.provider,
+      deadlineMs: config.deadlines.provider,
       onCall: (...call) => onCall?.(entry.name, ...call),
     });
   } catch (error) {

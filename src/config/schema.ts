@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { type ProviderEntry, providerTypes } from "../../providers/index.ts";
 import { parseSelector } from "../kube/selector.ts";
-import { DEFAULT_LIMITS } from "../kube/client.ts";
+import { DEFAULT_LIMITS, REQUEST_DEADLINE_MS } from "../kube/client.ts";
 import type { ObjectRef } from "../provider.ts";
 import { DEFAULT_POLICY, type Policy } from "../recovery/policy.ts";
 import { duration, durationOrNever } from "../support/duration.ts";
@@ -16,6 +16,7 @@ export interface Config {
   policy: Policy;
   lease: ObjectRef;
   limits: { workload: Limits; provider: Limits };
+  deadlines: { workload: number; provider: number };
 }
 
 export const objectName = z
@@ -55,6 +56,12 @@ const limits = z.strictObject({
   burst: count.optional(),
 });
 
+const deadline = duration.refine((ms) => ms >= 1000 && ms <= 600_000, "write a duration from 1s to 10m");
+const deadlines = z.strictObject({
+  workload: deadline.default(REQUEST_DEADLINE_MS),
+  provider: deadline.default(DEFAULT_POLICY.providerDeadline),
+});
+
 type Discriminable = z.ZodType<ProviderEntry> & z.core.$ZodTypeDiscriminable;
 const entries = Object.values(providerTypes).map(({ schema }) => schema) as [Discriminable, ...Discriminable[]];
 
@@ -80,14 +87,16 @@ export const fileSchema = z.strictObject({
     })
     .prefault({}),
   limits: limits.prefault({}),
+  deadlines: deadlines.prefault({}),
 });
 
 export function configOf(file: z.output<typeof fileSchema>): Config {
   return {
     providers: file.providers ?? [],
-    policy: { mode: file.mode, ...file.policy },
+    policy: { mode: file.mode, ...file.policy, providerDeadline: file.deadlines.provider },
     lease: file.leaderElection,
     limits: { workload: { ...DEFAULT_LIMITS, ...file.limits }, provider: { ...PROVIDER_LIMITS, ...file.limits } },
+    deadlines: file.deadlines,
   };
 }
 

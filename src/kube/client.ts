@@ -71,8 +71,8 @@ interface Page<T> {
 }
 
 export const DEFAULT_LIMITS: Limits = { concurrency: 32, requestsPerSecond: 300, burst: 1000 };
-/** A write ends within this, which is the margin between a leader's last write and its successor's first. */
-export const REQUEST_DEADLINE_MS = 5000;
+/** Outlasts an admission webhook that hangs for its default 10 s on a slow API server. */
+export const REQUEST_DEADLINE_MS = 20_000;
 const LIST_DEADLINE_MS = 30_000;
 const SHORTEST_QUIET_WATCH_MS = 500;
 const WATCH_SLACK_MS = 5000;

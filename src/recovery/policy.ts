@@ -10,6 +10,8 @@ export interface Policy {
   retention: number;
   detachOrphans: boolean;
   deleteNodeAfter: number;
+  /** `deadlines.provider` */
+  providerDeadline: number;
 }
 
 export const DEFAULT_POLICY: Policy = {
@@ -23,6 +25,7 @@ export const DEFAULT_POLICY: Policy = {
   retention: 168 * 3_600_000,
   detachOrphans: false,
   deleteNodeAfter: Infinity,
+  providerDeadline: 30_000,
 };
 
 /** No write rests on reads that began longer ago than this. */

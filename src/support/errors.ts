@@ -8,6 +8,11 @@ export class StaleError extends Error {
   override readonly name = "StaleError";
 }
 
+/** A write left, and its end was not seen, so it may still land. */
+export class UnansweredError extends Error {
+  override readonly name = "UnansweredError";
+}
+
 /** The only part of an error that may be shown: its other fields can hold a request with its credentials. */
 export function messageOf(error: unknown): string {
   if (error instanceof AggregateError && !error.message) return error.errors.map(messageOf).join("; ");
