@@ -1,3 +1,4 @@
+import { messageOf } from "../support/errors.ts";
 import { redact } from "../support/secrets.ts";
 import { clip } from "../support/text.ts";
 
@@ -38,6 +39,10 @@ export class KubeError extends Error {
   readonly status: number | undefined;
   /** The object that the server's Status names. A 404 without one is about the path, not about an object. */
   readonly objectName: string | undefined;
+  /** No connection was made, so nothing was sent. */
+  unsent = false;
+  /** The reply's Retry-After. */
+  retryAfterMs: number | undefined;
 
   constructor(kind: KubeErrorKind, message: string, status?: number, objectName?: string) {
     super(clip(redact(message), 1000));
@@ -46,12 +51,21 @@ export class KubeError extends Error {
     this.objectName = objectName;
   }
 
-  static fromReply(what: string, status: number, body: unknown): KubeError {
+  static fromReply(what: string, status: number, body: unknown, retryAfter?: string): KubeError {
     const reply = typeof body === "object" && body !== null ? (body as StatusBody) : {};
     const isStatus = reply.kind === "Status";
     const cause = isStatus && typeof reply.message === "string" ? `: ${reply.message}` : "";
     const name = isStatus ? reply.details?.name : undefined;
-    return new KubeError(KIND_OF_STATUS[status] ?? "server", `${what} answered ${status}${cause}`, status, name);
+    const error = new KubeError(KIND_OF_STATUS[status] ?? "server", `${what} answered ${status}${cause}`, status, name);
+    if (/^\d+$/.test(retryAfter ?? "")) error.retryAfterMs = Number(retryAfter) * 1000;
+    return error;
+  }
+
+  /** From what the socket threw. */
+  static fromFailure(what: string, cause: unknown): KubeError {
+    const error = new KubeError("unreachable", `${what} failed: ${messageOf(cause)}`);
+    error.unsent = failedToConnect(cause);
+    return error;
   }
 }
 
@@ -62,4 +76,16 @@ export function isKubeError(error: unknown, ...kinds: KubeErrorKind[]): error is
 /** The API server was not there to answer, as opposed to answering no. */
 export function isOutage(error: unknown): error is KubeError {
   return isKubeError(error, "unreachable", "timeout", "malformed", "throttled", "server");
+}
+
+/** A write left and no definite answer came, so it may have taken effect, or may yet. */
+export function mayHaveLanded(error: unknown): boolean {
+  if (isKubeError(error, "server")) return (error.status ?? 500) >= 500;
+  return isKubeError(error, "unreachable", "timeout", "malformed") && !error.unsent;
+}
+
+function failedToConnect(cause: unknown): boolean {
+  if (cause instanceof AggregateError) return cause.errors.every(failedToConnect);
+  const syscall = (cause as NodeJS.ErrnoException | undefined)?.syscall;
+  return syscall === "connect" || syscall === "getaddrinfo";
 }
