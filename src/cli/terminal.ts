@@ -1,14 +1,12 @@
 /** All that a command prints passes through here. Results go to stdout; notes, progress and questions to stderr. */
 import { createInterface } from "node:readline/promises";
 import { ConfigError } from "../support/errors.ts";
-import { redact } from "../support/secrets.ts";
+import { escaped, safeJson } from "../support/text.ts";
 import { Interrupted } from "./stop.ts";
 
 const CODES = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33 };
 const SPINNER = "|/-\\";
 const CLEAR_LINE = "\r\u001b[K";
-// Control characters move the cursor, and the others reorder or hide what is shown.
-const UNSAFE = /[\p{Cc}\p{Cf}\u2028\u2029]/gu;
 
 export type Style = keyof typeof CODES;
 export type Span = string | { text: string; style: Style | undefined };
@@ -20,15 +18,6 @@ export interface Stream {
 }
 
 export const styled = (style: Style | undefined, text: string): Span => ({ text, style });
-
-const codeOf = (char: string): string =>
-  char
-    .split("")
-    .map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`)
-    .join("");
-
-/** Names, reasons and errors come from the cluster, and a tenant can write them. */
-export const escaped = (text: string): string => redact(text).replaceAll(UNSAFE, codeOf);
 
 const textOf = (span: Span): string => escaped(typeof span === "string" ? span : span.text);
 const styleOf = (span: Span): Style | undefined => (typeof span === "string" ? undefined : span.style);
@@ -82,10 +71,7 @@ export class Terminal {
   }
 
   json(value: unknown): void {
-    // Redacted value by value, so that a password such as "reason" can't break the document's shape.
-    const clean = (_key: string, item: unknown): unknown => (typeof item === "string" ? redact(item) : item);
-    const text = JSON.stringify(value, clean, 2).replaceAll(UNSAFE, (char) => (char === "\n" ? char : codeOf(char)));
-    this.#write(this.#out, text);
+    this.#write(this.#out, safeJson(value, 2));
   }
 
   /** What we are waiting for: a live line on a terminal, and elsewhere one line for each change. */

@@ -8,6 +8,8 @@ export interface Settings {
   datacenters: string[];
   user: string;
   password: string;
+  /** The login in a Secret, where the file has one of its own too. Upstream's manifest has placeholders there. */
+  fallback?: { user: string; password: string };
   insecure: boolean;
   ca: string | undefined;
   /** Hex digits in upper case, without colons. */
@@ -15,7 +17,7 @@ export interface Settings {
 }
 
 /** One vCenter as vsphere.conf describes it, before any Secret or CA file is read. */
-export interface Described extends Omit<Settings, "user" | "password" | "ca"> {
+export interface Described extends Omit<Settings, "user" | "password" | "fallback" | "ca"> {
   /** As written, since the Secret's keys are made from it. */
   server: string;
   user: string | undefined;
@@ -34,3 +36,8 @@ export interface Sections {
 }
 
 export const plainKey = (key: string): string => key.toLowerCase().replaceAll(/[-_]/g, "");
+
+/** The logins to try, in the cloud controller manager's order. The next is tried only after `InvalidLogin`. */
+export function loginsOf(settings: Settings): Settings[] {
+  return settings.fallback ? [settings, { ...settings, ...settings.fallback }] : [settings];
+}
