@@ -95,10 +95,11 @@ export class Transport {
       const status = reply.statusCode ?? 0;
       if (status >= 200 && status < 300) return await read(reply);
       if (status === 401) this.#credentials = undefined;
-      throw KubeError.fromReply(this.#name(exchange), status, parseOrNothing(await this.#text(exchange, reply)));
+      const body = parseOrNothing(await this.#text(exchange, reply));
+      throw KubeError.fromReply(this.#name(exchange), status, body, reply.headers["retry-after"]);
     } catch (error) {
       if (error instanceof KubeError) throw error;
-      if (!late) throw new KubeError("unreachable", `${this.#name(exchange)} failed: ${messageOf(error)}`);
+      if (!late) throw KubeError.fromFailure(this.#name(exchange), error);
       this.#dropIdleSockets();
       throw new KubeError("timeout", `${this.#name(exchange)} got no answer in ${exchange.deadlineMs / 1000} s`);
     } finally {
