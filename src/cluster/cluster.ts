@@ -80,6 +80,12 @@ export class Cluster {
     else if (before) source.store.bury(before);
   }
 
+  /** Reads the Lease and the Node now, which is what confirms that a kubelet is silent. */
+  readHeartbeat(name: string): Promise<void> {
+    const read = (): Promise<unknown> => Promise.all([this.refresh("leases", name), this.refresh("nodes", name)]);
+    return this.view.heartbeats.confirm(name, read);
+  }
+
   async podsOn(node: string): Promise<PodInfo[]> {
     const pods = await this.#calls.list<RawPod>(PODS, { fieldSelector: fieldEquals("spec.nodeName", node) });
     return pods.map(slimPod);

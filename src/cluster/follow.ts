@@ -1,5 +1,5 @@
 import type { KubeClient, KubeObject } from "../kube/client.ts";
-import { isKubeError, isOutage } from "../kube/errors.ts";
+import { isKubeError } from "../kube/errors.ts";
 import { Informer } from "../kube/informer.ts";
 import type { Versioned } from "../kube/store.ts";
 import { ConfigError, messageOf } from "../support/errors.ts";
@@ -50,11 +50,7 @@ export async function followCluster(client: KubeClient, cluster: Cluster, option
   cluster.storesRecords = hasCrd && options.records !== "readOnce";
   if (cluster.storesRecords) informers.push(recordInformer);
 
-  client.onCall(({ method, resource, error }) => {
-    // A 5xx on another kind of write is usually one webhook, and would otherwise hold up every recovery.
-    const telling = method === "GET" || resource === LEASES.plural || isKubeError(error, "unreachable");
-    if (isOutage(error) && telling) heartbeats.interrupt();
-  });
+  client.onCall((report) => heartbeats.noteCall(report));
   heartbeats.listen();
   for (const informer of informers) void informer.run(options.signal);
 }

@@ -1,57 +1,91 @@
+import type { CallReport } from "../kube/client.ts";
 import type { Store } from "../kube/store.ts";
 import type { Clock } from "../support/clock.ts";
-import { DEFAULT_RENEWAL_MS, type LeaseInfo } from "./objects.ts";
+import { ApiHealth } from "./api-health.ts";
+import { DEFAULT_RENEWAL_MS, type LeaseInfo, type NodeInfo } from "./objects.ts";
 
 export interface Kubelet {
   /**
-   * `beating`: we saw its Lease move within the last interval and grace. `silent`: it has not moved for that long while
-   * the API server answered, and a fresh read agreed. `undecided`: we have not listened for long enough to say.
+   * `beating`: it renewed its Lease or posted its status within the last interval and grace. `silent`: it has done
+   * neither for that long while the API server answered, and a fresh read agreed. `undecided`: we have not listened for
+   * long enough to say.
    */
   state: "beating" | "undecided" | "silent";
-  /** How long the Lease has stood still while the API server answered. */
+  /** How long it has not been heard while the API server answered. */
   quietForMs: number;
-  /** How long it must stand still to count as silent. */
+  /** How long that must last to count as silent. Longer while the API server is slow. */
   limitMs: number;
 }
 
 interface Pulse {
-  /** When the Lease last moved, or was first seen. */
+  /** When the kubelet was last heard, or first seen: by our clock, and by `ApiHealth`'s. */
+  at: number;
   since: number;
   moved: boolean;
   limitMs: number;
   silent: boolean;
+  /** The last seen of each, which outlives its object. */
+  leaseVersion?: string;
+  postedAt?: string;
 }
 
-/** Judges kubelets by when their Leases move, on our own clock. No timestamp inside a Lease is read. */
+/** Whether the kubelet was heard between two of `Heartbeats.mark`, which may come from different processes. */
+export function heardBetween(earlier: string, later: string): boolean {
+  const before = earlier.split("/");
+  // A process that started after the Node or the Lease was deleted lacks that part.
+  return later.split("/").some((part, index) => part !== "" && part !== before[index]);
+}
+
+/** Judges kubelets by when their Leases and status change, on our own clock. No timestamp in either is believed. */
 export class Heartbeats {
   readonly #clock: Clock;
+  readonly #api: ApiHealth;
+  readonly #nodes: Store<NodeInfo>;
   readonly #graceMs: number;
   readonly #pulses = new Map<string, Pulse>();
   #calmSince: number;
   #listening = false;
+  #relisting = false;
   #deaf = false;
 
-  constructor(leases: Store<LeaseInfo>, clock: Clock, graceMs: number) {
+  constructor(leases: Store<LeaseInfo>, nodes: Store<NodeInfo>, clock: Clock, graceMs: number) {
     this.#clock = clock;
+    this.#api = new ApiHealth(clock);
+    this.#nodes = nodes;
     this.#graceMs = graceMs;
-    this.#calmSince = clock.now();
+    this.#calmSince = this.#api.now();
     leases.onChange((lease) => {
       // A Lease goes with its Node, which is no heartbeat. One that appears is.
-      if (!lease) return;
-      const limitMs = lease.renewalMs + graceMs;
-      this.#pulses.set(lease.name, { since: clock.now(), moved: this.#listening, limitMs, silent: false });
+      if (lease) this.#hear(lease.name, { leaseVersion: lease.version, limitMs: lease.renewalMs + graceMs });
+    });
+    nodes.onChange((node) => {
+      if (!node?.postedAt || node.postedAt === this.#pulses.get(node.name)?.postedAt) return;
+      this.#hear(node.name, { postedAt: node.postedAt });
     });
   }
 
-  /** The first list is in: from here on, a Lease that changes has been renewed. */
+  /** The lists are in: from here on, a change is a heartbeat. */
   listen(): void {
     this.#listening = true;
+    this.#relisting = false;
     this.interrupt();
+  }
+
+  /** etcd was restored. Every kubelet is undecided until `listen`, and what the new lists change is no heartbeat. */
+  startAfresh(): void {
+    this.#listening = false;
+    this.#relisting = true;
+    this.#pulses.clear();
+  }
+
+  /** Takes every call of ours to the API server, answered or not. */
+  noteCall(report: CallReport): void {
+    if (this.#api.note(report)) this.interrupt();
   }
 
   /** An API server that fails us may be failing the kubelets, so silence counts anew from here. */
   interrupt(): void {
-    this.#calmSince = this.#clock.now();
+    this.#calmSince = this.#api.now();
   }
 
   /** No silence counts while the watch of the Leases is down. */
@@ -62,10 +96,16 @@ export class Heartbeats {
 
   of(node: string): Kubelet {
     const pulse = this.#pulse(node);
-    const now = this.#clock.now();
-    const quietForMs = this.#deaf ? 0 : now - Math.max(pulse.since, this.#calmSince);
-    const beating = pulse.moved && now - pulse.since < pulse.limitMs;
-    return { state: pulse.silent ? "silent" : beating ? "beating" : "undecided", quietForMs, limitMs: pulse.limitMs };
+    const limitMs = pulse.limitMs + this.#api.slackMs;
+    const quietForMs = this.#deaf || this.#relisting ? 0 : this.#api.now() - Math.max(pulse.since, this.#calmSince);
+    const beating = pulse.moved && this.#clock.now() - pulse.at < limitMs;
+    return { state: pulse.silent ? "silent" : beating ? "beating" : "undecided", quietForMs, limitMs };
+  }
+
+  /** Names the kubelet's last heartbeat. Compare two with `heardBetween`. */
+  mark(node: string): string {
+    const { leaseVersion = "", postedAt = "" } = this.#pulses.get(node) ?? {};
+    return `${leaseVersion}/${postedAt}`;
   }
 
   /** Quiet for long enough, and waiting for a fresh read to confirm it. */
@@ -74,21 +114,28 @@ export class Heartbeats {
     return state !== "silent" && quietForMs >= limitMs;
   }
 
-  /** Runs `readLease`, which must feed the store. A Lease that was overdue before it and still is, is silent. */
-  async confirm(node: string, readLease: () => Promise<void>): Promise<void> {
+  /** `read` must put the Lease and the Node into their stores. A kubelet overdue before and after it is silent. */
+  async confirm(node: string, read: () => Promise<unknown>): Promise<void> {
     const overdue = this.isOverdue(node);
-    await readLease();
+    await read();
     if (overdue && this.isOverdue(node)) this.#pulse(node).silent = true;
   }
 
+  /** Not while the Node exists, or its next change would pass for a status post. */
   forget(node: string): void {
-    this.#pulses.delete(node);
+    if (!this.#nodes.get(node)) this.#pulses.delete(node);
+  }
+
+  #hear(node: string, news: Partial<Pulse>): void {
+    const heard = { at: this.#clock.now(), since: this.#api.now(), moved: this.#listening, silent: false };
+    Object.assign(this.#pulse(node), heard, news);
   }
 
   #pulse(node: string): Pulse {
     let pulse = this.#pulses.get(node);
     if (!pulse) {
-      pulse = { since: this.#clock.now(), moved: false, limitMs: DEFAULT_RENEWAL_MS + this.#graceMs, silent: false };
+      const limitMs = DEFAULT_RENEWAL_MS + this.#graceMs;
+      pulse = { at: this.#clock.now(), since: this.#api.now(), moved: false, limitMs, silent: false };
       this.#pulses.set(node, pulse);
     }
     return pulse;

@@ -34,7 +34,7 @@ const NONE: readonly never[] = [];
 export interface RawNode extends KubeObject {
   spec?: { providerID?: string; unschedulable?: boolean; taints?: Taint[] };
   status?: {
-    conditions?: { type: string; status: string }[];
+    conditions?: { type: string; status: string; reason?: string; lastHeartbeatTime?: string | null }[];
     nodeInfo?: { systemUUID?: string };
     volumesInUse?: string[];
   };
@@ -45,6 +45,8 @@ export interface NodeInfo extends Versioned, Tainted {
   systemUuid: string | undefined;
   clueAnnotations: Readonly<Record<string, string>>;
   ready: boolean;
+  /** When the kubelet last posted its status, by its own clock. */
+  postedAt?: string;
   cordoned: boolean;
   controlPlane: boolean;
   selected: boolean;
@@ -54,6 +56,7 @@ export interface NodeInfo extends Versioned, Tainted {
 
 export function slimNode({ metadata, spec, status }: RawNode, selector: Selector): NodeInfo {
   const { labels = {}, annotations = {} } = metadata;
+  const ready = status?.conditions?.find((each) => each.type === "Ready");
   return {
     name: metadata.name,
     uid: metadata.uid,
@@ -61,7 +64,9 @@ export function slimNode({ metadata, spec, status }: RawNode, selector: Selector
     providerId: spec?.providerID || undefined,
     systemUuid: status?.nodeInfo?.systemUUID || undefined,
     clueAnnotations: Object.fromEntries(Object.entries(annotations).filter(([key]) => CLUE_ANNOTATION.test(key))),
-    ready: status?.conditions?.some((each) => each.type === "Ready" && each.status === "True") ?? false,
+    ready: ready?.status === "True",
+    // The node controller sets this time in one case: for a kubelet that has never posted.
+    postedAt: (ready?.reason !== "NodeStatusNeverUpdated" && ready?.lastHeartbeatTime) || undefined,
     cordoned: spec?.unschedulable === true,
     controlPlane: CONTROL_PLANE_ROLES.some((role) => `node-role.kubernetes.io/${role}` in labels),
     selected: selector(labels),

@@ -14,12 +14,22 @@ export class ClusterView {
   readonly records = new Store<NodeRecord>();
   readonly attachmentsOf = this.attachments.index((attachment) => [attachment.node]);
   readonly persistentVolumesWithHandle = this.persistentVolumes.index((each) => [each.volume?.handle]);
+  /** By `provider/id` of the record's current VM. */
+  readonly recordsWithVm = this.records.index(({ status: { vm } }) => [vm && `${vm.provider}/${vm.id}`]);
+  readonly #nodesWithMachine = this.nodes.index(({ providerId, systemUuid }) => [
+    ...new Set([providerId?.toLowerCase(), systemUuid?.toLowerCase()]),
+  ]);
   readonly heartbeats: Heartbeats;
   /** VMs with our volumes and no Node, each under a name that stands in for the Node's. */
   readonly forgottenVms = new Map<string, Identity>();
 
   constructor(clock: Clock, heartbeatGraceMs: number) {
-    this.heartbeats = new Heartbeats(this.leases, clock, heartbeatGraceMs);
+    this.heartbeats = new Heartbeats(this.leases, this.nodes, clock, heartbeatGraceMs);
+  }
+
+  /** By providerID or system UUID, in any case. */
+  nodesWithMachine(id: string): readonly NodeInfo[] {
+    return this.#nodesWithMachine(id.toLowerCase());
   }
 
   /** Every name with a Node, a record or an attachment, so that a deleted Node still has one. */

@@ -47,6 +47,8 @@ export interface DeleteOptions extends CallOptions {
 export interface CallReport {
   method: string;
   resource: string;
+  /** It read a collection, not one object. */
+  list?: boolean;
   seconds: number;
   error?: KubeError;
 }
