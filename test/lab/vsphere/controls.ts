@@ -24,14 +24,22 @@ export interface VmMarks {
 export type HostConnection = "connected" | "notResponding" | "disconnected";
 export type HaState =
   "master" | "connectedToMaster" | "hostDown" | "networkIsolated" | "networkPartitionedFromMaster" | "fdmUnreachable";
-/** `migrated` is an in-tree VMDK registered as a first-class disk. `multiWriter` is one that takes no lock. */
-export type DiskKind = "fcd" | "inTree" | "migrated" | "multiWriter" | "file";
+/**
+ * `migrated` is an in-tree VMDK registered as a first-class disk. `multiWriter` is one that takes no lock. `supervisor`
+ * has a Tanzu guest cluster's handle, which is not its id.
+ */
+export type DiskKind = "fcd" | "inTree" | "migrated" | "multiWriter" | "supervisor" | "file";
+export type TaskState = "queued" | "running" | "success" | "error" | "cancelled";
 
 export interface Settings {
   /** The most objects in a page of properties, updates or volumes. The default is 100. */
   pageSize?: number;
-  /** How long each of the bridge's tasks takes. */
-  taskMs?: number;
+  /** How long a reconfigure of the bridge's runs, refused or not. The default is 4 s. The driver's take no time. */
+  reconfigureMs?: number;
+  /** How long a power-on or power-off of the bridge's runs. The default is 30 ms. */
+  powerMs?: number;
+  /** A running task can be cancelled. By default only a queued one can. */
+  cancelRunning?: boolean;
   /** The CSI driver is v2.5, which fails to detach from a VM that it can't find. */
   oldDriver?: boolean;
 }
@@ -82,6 +90,13 @@ export function vmControls({ order }: Simulator) {
     /** vSphere HA starts a dead VM on another host, with the disks that it lists. */
     failOver: (vm: string, toHost?: string) => order("failOver", { vm, host: toHost }),
     markVm: (vm: string, set: VmMarks) => order("mark", { vm, set }),
+    /** The bridge's tasks on the VM stay queued until the result is called. Everyone else's overtake them. */
+    async holdTasks(vm: string) {
+      await order("mark", { vm, set: { holdTasks: true } });
+      return () => order("mark", { vm, set: { holdTasks: false } });
+    },
+    /** The bridge's tasks on the VM, oldest first. */
+    tasksOf: (vm: string) => order<TaskState[]>("tasksOf", { vm }),
     /** The disks that the VM has now can't be removed until the result is called. */
     async snapshot(vm: string) {
       await order("snapshot", { vm, on: true });
@@ -125,10 +140,13 @@ export function diskControls({ order }: Simulator) {
     /** CNS forgets the volume. Its disk stays intact, and attached. */
     loseFromCns: (handle: string) => order("markDisk", { handle, set: { lost: true } }),
     /** Every removal of this disk, by anyone, fails with `message` until the result is called. */
-    async failDetach(handle: string, message = "The disk could not be detached.") {
-      await order("markDisk", { handle, set: { detachFault: message } });
+    async failDetach(handle: string, message = "The disk could not be detached.", { faultHasIndex = false } = {}) {
+      await order("markDisk", { handle, set: { detachFault: message, faultHasIndex } });
       return () => order("markDisk", { handle, set: { detachFault: "" } });
     },
+    /** An administrator adds the disk by a plain reconfigure, which only a lock stops. */
+    plug: (handle: string, vm: string) => order("plug", { handle, vm }),
+    /** Waits for the VM's running task. CNS refuses a disk that another VM lists. */
     publish: (handle: string, nodeId: string) => order("publish", { handle, nodeId }),
     unpublish: (handle: string, nodeId: string) => order("unpublish", { handle, nodeId }),
     listVolumes: () => order<Record<string, string[]>>("listVolumes"),

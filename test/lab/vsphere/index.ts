@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { mkdtempSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type { Detour, InfraOptions, LabInfra } from "../infra.ts";
-import { apiControls, diskControls, hostControls, vmControls } from "./controls.ts";
+import { apiControls, diskControls, hostControls, type Settings, vmControls } from "./controls.ts";
 import { type ApiVersion, startSimulator } from "./simulator.ts";
 
 export { swapUuid } from "./controls.ts";
@@ -13,6 +13,7 @@ export const READ_ONLY_USER = "observer@vsphere.local";
 /** Beyond the Read-only role, which every user has. */
 export const BRIDGE_PRIVILEGES = [
   "Cns.Searchable",
+  "Global.CancelTask",
   "VirtualMachine.Config.RemoveDisk",
   "VirtualMachine.Interact.PowerOff",
   "VirtualMachine.Interact.PowerOn",
@@ -20,6 +21,7 @@ export const BRIDGE_PRIVILEGES = [
 
 export interface VSphereOptions extends InfraOptions {
   apiVersion?: ApiVersion;
+  settings?: Settings;
 }
 
 export interface ConfigOptions {
@@ -34,7 +36,12 @@ export interface ConfigOptions {
 export type VSphereInfra = Awaited<ReturnType<typeof startVSphere>>;
 
 /** One vCenter with its hosts, and a stand-in for the vSphere CSI driver. */
-export async function startVSphere({ physics, directory: parent, apiVersion = "8.0.3" }: VSphereOptions) {
+export async function startVSphere({
+  physics,
+  directory: parent,
+  apiVersion = "8.0.3",
+  settings: initial = {},
+}: VSphereOptions) {
   // Several vCenters may be given one folder.
   const directory = mkdtempSync(join(parent, "vcenter-"));
   const simulator = await startSimulator({ physics, directory }, apiVersion);
@@ -69,6 +76,7 @@ export async function startVSphere({ physics, directory: parent, apiVersion = "8
     return `[VirtualCenter "vcenter-${port}"]\n${lines.join("")}`;
   }
 
+  await order("configure", { set: initial });
   await setUser(BRIDGE_USER, { privileges: BRIDGE_PRIVILEGES });
   await setUser(READ_ONLY_USER, { privileges: ["Cns.Searchable"] });
   return {

@@ -14,7 +14,7 @@ const directory = mkdtempSync(join(tmpdir(), "nodebridge-vcenter-"));
 const truth = new Truth();
 let infra: VSphereInfra;
 beforeAll(async () => {
-  infra = await startVSphere({ physics: truth, directory });
+  infra = await startVSphere({ physics: truth, directory, settings: { reconfigureMs: 30 } });
 });
 afterAll(async () => {
   await infra?.stop();
@@ -60,7 +60,7 @@ async function logIn(user = BRIDGE_USER, version = "8.0.3.0") {
     if (reply.includes("Fault>")) return reply;
     return eventually(async () => {
       const info = await read("Task", valueOf("returnval", reply), "info");
-      expect(valueOf("state", info)).not.toBe("running");
+      expect(valueOf("state", info)).toMatch(/success|error/);
       return info;
     });
   }
@@ -107,12 +107,33 @@ test("a running VM locks its disk, even on a lost host, and a VM that lists a lo
   const { handle } = await infra.createDisk("locked");
   await infra.publish(handle, first.csiNodeId);
   await infra.loseHost("cut-off", "live");
-  await expect(infra.publish(handle, second.csiNodeId)).rejects.toThrow("locked");
+  await expect(infra.plug(handle, "second")).rejects.toThrow("locked");
 
   await infra.restoreHost("cut-off");
   await infra.kill("first");
-  await infra.publish(handle, second.csiNodeId);
+  await expect(infra.publish(handle, second.csiNodeId)).rejects.toThrow("is in use");
+  await infra.plug(handle, "second");
   await expect(infra.start("first")).rejects.toThrow("locked");
+});
+
+test("a VM runs one task at a time, and only a queued one can be cancelled", async ({ onTestFinished }) => {
+  const [{ call }, { moRef }] = await Promise.all([logIn(), vmWithDisk("queueing")]);
+  onTestFinished(() => infra.configure({ reconfigureMs: 30 }));
+  const send = async () =>
+    valueOf("returnval", await call("ReconfigVM_Task", "VirtualMachine", moRef, tag("spec", removal(2001))));
+  const expectTasks = (...states: string[]) =>
+    eventually(async () => expect(await infra.tasksOf("queueing")).toEqual(states));
+
+  await infra.configure({ reconfigureMs: 4000 });
+  const first = await send();
+  await expectTasks("running");
+  const second = await send();
+  await expectTasks("running", "queued");
+  expect(await call("CancelTask", "Task", first)).toContain("NotSupported");
+  expect(await call("CancelTask", "Task", second)).toContain("CancelTaskResponse");
+
+  await infra.freeze("queueing");
+  expect(await infra.tasksOf("queueing")).toEqual(["success", "cancelled"]);
 });
 
 test("a VM that died with its host still shows as powered on", async () => {

@@ -13,6 +13,9 @@ import (
 
 const mostVolumeIDs = 1000
 
+// The first version whose CNS gives backingDiskPath.
+const backingPathVersion = "7.0.2"
+
 // CnsQueryVolume leaves unknown ids out, and takes no ids to mean all. The cursor it returns is where the next page starts.
 func (c *call) CnsQueryVolume(req *cnstypes.CnsQueryVolume) soap.HasFault {
 	if !c.session.user.has("Cns.Searchable") {
@@ -26,7 +29,7 @@ func (c *call) CnsQueryVolume(req *cnstypes.CnsQueryVolume) soap.HasFault {
 	for _, d := range c.disks {
 		wanted := len(filter.VolumeIds) == 0 || slices.Contains(filter.VolumeIds, cnstypes.CnsVolumeId{Id: d.ID})
 		if wanted && d.ID != "" && !d.Lost {
-			volumes = append(volumes, d.volume())
+			volumes = append(volumes, d.volume(c.version))
 		}
 	}
 	slices.SortFunc(volumes, func(a, b cnstypes.CnsVolume) int { return cmp.Compare(a.VolumeId.Id, b.VolumeId.Id) })
@@ -40,14 +43,18 @@ func (c *call) CnsQueryVolume(req *cnstypes.CnsQueryVolume) soap.HasFault {
 	return &cnsmethods.CnsQueryVolumeBody{Res: &cnstypes.CnsQueryVolumeResponse{Returnval: result}}
 }
 
-func (d *disk) volume() cnstypes.CnsVolume {
+func (d *disk) volume(version string) cnstypes.CnsVolume {
+	block := &cnstypes.CnsBlockBackingDetails{BackingDiskId: d.ID}
+	if version >= backingPathVersion {
+		block.BackingDiskPath = d.Path
+	}
 	volume := cnstypes.CnsVolume{
 		VolumeId:                     cnstypes.CnsVolumeId{Id: d.ID},
 		Name:                         d.Name,
 		DatastoreUrl:                 "ds:///vmfs/volumes/ds/",
 		DatastoreAccessibilityStatus: "accessible",
 		VolumeType:                   "BLOCK",
-		BackingObjectDetails:         &cnstypes.CnsBlockBackingDetails{BackingDiskId: d.ID, BackingDiskPath: d.Path},
+		BackingObjectDetails:         block,
 	}
 	if d.Kind == "file" {
 		details := &cnstypes.CnsVsanFileShareBackingDetails{Name: d.Name}

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
+	"github.com/vmware/govmomi/vim25/mo"
+	"github.com/vmware/govmomi/vim25/types"
 )
 
 // order is a request from the lab. Each kind uses a few of the fields.
@@ -130,10 +132,28 @@ func (w *world) obeyOnMachine(m *machine, o order) (any, error) {
 			return nil
 		}))
 	case "beginTask":
+		w.waitUntil(func() bool { return len(m.queue) == 0 })
 		if f := m.refusal(); f != nil {
 			return nil, f
 		}
 		m.busy = w.beginTask(m, o.Name, administrator)
+		w.setRunning(m.busy)
+	case "plug":
+		d := w.disks[o.Handle]
+		if d == nil {
+			return nil, fmt.Errorf("there is no disk %s", o.Handle)
+		}
+		return nil, asError(w.runTask(m, "ReconfigVM_Task", func() *fault {
+			return w.changeDevice(m, types.VirtualDeviceConfigSpecOperationAdd, slot{disk: d})
+		}))
+	case "tasksOf":
+		states := []string{}
+		for _, ref := range m.vm.RecentTask {
+			if info := w.registry.Get(ref).(*mo.Task).Info; info.Reason.(*types.TaskReasonUser).UserName != administrator {
+				states = append(states, stateOf(info))
+			}
+		}
+		return states, nil
 	case "finishTask":
 		return nil, w.finishTask(m, o)
 	case "failOver":
@@ -163,6 +183,13 @@ func (w *world) obeyOnMachine(m *machine, o order) (any, error) {
 		return nil, fmt.Errorf("unknown order %q", o.Do)
 	}
 	return nil, nil
+}
+
+func stateOf(info types.TaskInfo) string {
+	if info.Cancelled && info.CompleteTime != nil {
+		return "cancelled"
+	}
+	return string(info.State)
 }
 
 func (w *world) finishTask(m *machine, o order) error {
@@ -208,6 +235,9 @@ func (w *world) createDisk(name, kind string) string {
 	case "migrated":
 		// On vSAN a VM names a folder by its UUID, so only the id ties the device to the in-tree path.
 		d.Handle, d.Path = "[ds] kubevols/"+name+".vmdk", "[ds] "+uuid.NewString()+"/"+name+".vmdk"
+	case "supervisor":
+		// A Tanzu guest cluster's handle is the name of a claim in the Supervisor.
+		d.Handle = uuid.NewString() + "-" + uuid.NewString()
 	case "file":
 		d.Handle, d.ID, d.Path = "file:"+id, "file:"+id, ""
 	}

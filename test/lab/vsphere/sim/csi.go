@@ -39,7 +39,7 @@ func (w *world) publish(handle, nodeID string) error {
 	case m.find(d) >= 0:
 		return nil
 	}
-	if f := w.changeDevice(m, types.VirtualDeviceConfigSpecOperationAdd, slot{disk: d}); f != nil {
+	if f := w.runTask(m, "ReconfigVM_Task", func() *fault { return w.attach(m, d) }); f != nil {
 		return rpcError("failed to attach disk: %q with node: %q err failed to attach cns volume: %s", handle, nodeID, f)
 	}
 	return nil
@@ -58,7 +58,7 @@ func (w *world) unpublish(handle, nodeID string) error {
 	case m == nil || m.find(d) < 0:
 		return nil
 	}
-	if f := w.changeDevice(m, types.VirtualDeviceConfigSpecOperationRemove, m.slots[m.find(d)]); f != nil {
+	if f := w.runTask(m, "ReconfigVM_Task", func() *fault { return w.detach(m, d) }); f != nil {
 		return rpcError("failed to detach disk: %q from node: %q err failed to detach cns volume: %s", handle, nodeID, f)
 	}
 	return nil
@@ -75,8 +75,29 @@ func (w *world) listVolumes() map[string][]string {
 	return published
 }
 
+// attach is CNS's, which refuses a disk that another VM lists, running or not.
+func (w *world) attach(m *machine, d *disk) *fault {
+	if m.find(d) >= 0 {
+		return nil
+	}
+	for _, other := range w.machines {
+		if d.Kind != "multiWriter" && other.find(d) >= 0 {
+			return newFault(&types.ResourceInUse{Name: "volume"}, "The resource 'volume' is in use.")
+		}
+	}
+	return w.changeDevice(m, types.VirtualDeviceConfigSpecOperationAdd, slot{disk: d})
+}
+
+// detach may find that a task before it has removed the disk.
+func (w *world) detach(m *machine, d *disk) *fault {
+	if m.find(d) < 0 {
+		return nil
+	}
+	return w.changeDevice(m, types.VirtualDeviceConfigSpecOperationRemove, m.slots[m.find(d)])
+}
+
 func (w *world) changeDevice(m *machine, operation types.VirtualDeviceConfigSpecOperation, s slot) *fault {
 	change := &types.VirtualDeviceConfigSpec{Operation: operation, Device: s.device()}
 	spec := types.VirtualMachineConfigSpec{DeviceChange: []types.BaseVirtualDeviceConfigSpec{change}}
-	return w.runTask(m, "ReconfigVM_Task", func() *fault { return w.reconfigure(m, spec) })
+	return w.reconfigure(m, spec)
 }

@@ -18,7 +18,7 @@ const (
 type disk struct {
 	Name   string
 	Handle string
-	// boot, fcd, inTree, migrated, multiWriter or file.
+	// boot, fcd, inTree, migrated, multiWriter, supervisor or file.
 	Kind string
 	Path string
 	// Empty unless it is a first-class disk or a file volume.
@@ -27,6 +27,8 @@ type disk struct {
 	Lost bool
 	// Removing it from a VM fails with this message.
 	DetachFault string
+	// That fault says which device of the batch it is about.
+	FaultHasIndex bool
 }
 
 // slot is a disk's place in a VM.
@@ -146,7 +148,8 @@ func (w *world) reconfigure(m *machine, spec types.VirtualMachineConfigSpec) *fa
 	var destroyed []*disk
 	for position, each := range spec.DeviceChange {
 		change := each.GetVirtualDeviceConfigSpec()
-		invalid := newFault(&types.InvalidDeviceSpec{DeviceIndex: int32(position)}, "Invalid configuration for device '%d'.", position)
+		detail := &types.InvalidDeviceSpec{DeviceIndex: int32(position)}
+		invalid := newFault(detail, "Invalid configuration for device '%d'.", position)
 		device, isDisk := change.Device.(*types.VirtualDisk)
 		if !isDisk {
 			return invalid
@@ -166,7 +169,10 @@ func (w *world) reconfigure(m *machine, spec types.VirtualMachineConfigSpec) *fa
 			if at < 0 || slots[at].inSnapshot {
 				return invalid
 			}
-			if reason := slots[at].DetachFault; reason != "" {
+			if reason := slots[at].DetachFault; reason != "" && slots[at].FaultHasIndex {
+				detail.FaultMessage = []types.LocalizableMessage{{Key: "msg.disk.remove", Message: reason}}
+				return invalid
+			} else if reason != "" {
 				return newFault(&types.GenericVmConfigFault{Reason: reason}, "%s", reason)
 			}
 			if change.FileOperation != "" {

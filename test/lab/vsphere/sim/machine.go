@@ -29,7 +29,9 @@ type machine struct {
 	slots    []slot
 	// File volumes that the guest can reach.
 	shares []string
-	// The task that keeps others out.
+	// The task that runs, then those that wait for it.
+	queue []*mo.Task
+	// A task that lasts until the test ends it. Others are refused meanwhile.
 	busy *mo.Task
 	// A bystander has no guest for the lab to hear of.
 	bystander bool
@@ -42,6 +44,8 @@ type marks struct {
 	ConnectionState      types.VirtualMachineConnectionState
 	FaultToleranceState  types.VirtualMachineFaultToleranceState
 	VmFailoverInProgress bool
+	// The bridge's tasks stay in vCenter's own queue, where others' overtake them.
+	HoldTasks bool
 }
 
 func (w *world) addMachine(name, biosUUID string, h *host, bystander bool) *machine {

@@ -53,7 +53,10 @@ type world struct {
 type settings struct {
 	// The most objects in one page of properties, updates or volumes.
 	PageSize int
-	TaskMs   int
+	// How long the bridge's tasks run.
+	ReconfigureMs, PowerMs int
+	// A task that has left the queue can still be cancelled.
+	CancelRunning bool
 	// As CSI v2.5, which fails to detach from a VM that it can't find.
 	OldDriver bool
 }
@@ -100,7 +103,7 @@ func newWorld(version string) *world {
 		disks:        map[string]*disk{},
 		users:        map[string]*user{},
 		sessions:     map[string]*session{},
-		settings:     settings{PageSize: 100, TaskMs: 30},
+		settings:     settings{PageSize: 100, ReconfigureMs: 4000, PowerMs: 30},
 		writes:       []write{},
 		calls:        map[string]int{},
 		serial:       1000,
