@@ -4,9 +4,10 @@ import { hostname } from "node:os";
 import { Cluster } from "./cluster/cluster.ts";
 import { followCluster, type FollowOptions } from "./cluster/follow.ts";
 import { pauseOf } from "./cluster/pause.ts";
+import { startAfreshOnRestore } from "./cluster/restore.ts";
 import { parseSelector } from "./kube/selector.ts";
 import { ClusterView } from "./cluster/view.ts";
-import { type KubeClient, REQUEST_DEADLINE_MS } from "./kube/client.ts";
+import type { KubeClient } from "./kube/client.ts";
 import { Informer } from "./kube/informer.ts";
 import { Election, LEADER_LEASES, type LeaderLease } from "./kube/leader.ts";
 import { fieldEquals } from "./kube/paths.ts";
@@ -24,6 +25,10 @@ import { ConfigError, messageOf } from "./support/errors.ts";
 import type { Log } from "./support/log.ts";
 
 const SHORTEST_SWEEP_MS = 5000;
+/** The three stages of a shutdown. Together they fit a pod's default grace period of 30 s. */
+export const SHUTDOWN_MS = { turns: 5000, release: 15_000, providers: 5000 };
+
+type CachedLease = Versioned & { lease: LeaderLease };
 
 export interface BridgeOptions {
   /** The workload cluster. */
@@ -48,10 +53,14 @@ export class Bridge {
   readonly #options: BridgeOptions;
   readonly #closing = new AbortController();
   readonly #endedTerms = new Set<Promise<void>>();
+  readonly #leases = new Store<CachedLease>();
   #controller: Controller | undefined;
   #campaign: Promise<void> | undefined;
   #only: string | undefined;
   #providersStarting = true;
+  #relisting = false;
+  /** The Lease is ours, or this is a dry run that has been told to lead. */
+  #elected = false;
 
   constructor(options: BridgeOptions) {
     const { client, providers, lease, log, ownNode, dryRun } = options;
@@ -67,7 +76,8 @@ export class Bridge {
       identity: `${hostname()}_${randomUUID()}`,
       clock,
       log,
-      onChange: (leading) => (leading ? this.#beginTerm() : this.#endTerm()),
+      onChange: (leading) => this.#setElected(leading),
+      onRestore: () => this.#leases.rewind(),
     });
     this.world = {
       cluster: new Cluster(client, view, nodeSelector),
@@ -82,6 +92,12 @@ export class Bridge {
     };
     this.surveyor = new Surveyor(this.world, (name) => this.#controller?.sessionOf(name));
     wakeOnChanges(view, () => this.#controller);
+    this.#followLease();
+    startAfreshOnRestore(this.world.cluster, this.#leases, this.election, (relisting) => {
+      if (relisting) log.warn({}, "resourceVersions went back, as after a restore of etcd; starting afresh");
+      this.#relisting = relisting;
+      this.#setElected(this.#elected);
+    });
   }
 
   /** Undefined on a standby. */
@@ -112,8 +128,8 @@ export class Bridge {
   /** Campaigns for the Lease, and runs the loop while it holds it: for every node, or for `only` that one. */
   lead(only?: string): void {
     this.#only = only;
-    if (this.#options.dryRun) this.#beginTerm();
-    else this.#campaign = this.election.run(this.#closing.signal);
+    if (this.#options.dryRun) this.#setElected(true);
+    else this.#campaign = this.election.run(this.#closing.signal, only === undefined ? "controller" : "command");
   }
 
   /** Stops writing, hands the Lease over, and closes the providers. The caller closes the client. */
@@ -122,16 +138,13 @@ export class Bridge {
     this.#closing.abort();
     this.#endTerm();
     await this.#campaign;
-    const patience = new AbortController();
-    // A turn that outlasts this is in a read, or waiting on a task that the provider has already accepted.
-    await Promise.race([Promise.all(this.#endedTerms), sleep(systemClock, REQUEST_DEADLINE_MS, patience.signal)]);
-    patience.abort();
-    if (this.#campaign) {
+    // If a write may still be under way, the Lease is left to run out.
+    if ((await endsWithin(SHUTDOWN_MS.turns, Promise.all(this.#endedTerms))) && this.#campaign) {
       await this.election
-        .release()
+        .release(AbortSignal.timeout(SHUTDOWN_MS.release))
         .catch((error: unknown) => log.warn({ cause: messageOf(error) }, "cannot release the Lease"));
     }
-    await Promise.allSettled(providers.map((provider) => provider.close()));
+    await endsWithin(SHUTDOWN_MS.providers, Promise.allSettled(providers.map((provider) => provider.close())));
   }
 
   async #keepSweeping(signal: AbortSignal): Promise<void> {
@@ -140,6 +153,12 @@ export class Bridge {
       if (signal.aborted) return;
       for (const name of await sweepForgottenVms(this.world)) this.#controller?.wake(name);
     }
+  }
+
+  #setElected(elected: boolean): void {
+    this.#elected = elected;
+    if (elected && !this.#relisting) this.#beginTerm();
+    else this.#endTerm();
   }
 
   #beginTerm(): void {
@@ -160,21 +179,30 @@ export class Bridge {
   }
 
   /** The leader's Lease also carries the pause. */
-  #leaseInformer(): Informer<LeaderLease, Versioned & { lease: LeaderLease }> {
-    const { namespace, name } = this.#options.lease;
-    const store = new Store<Versioned & { lease: LeaderLease }>();
+  #followLease(): void {
     let pausedUntil: string | undefined;
-    store.onChange((now) => {
+    this.#leases.onChange((now) => {
       if (now) this.election.hear(now.lease);
       if (pausedUntil === this.world.pause()?.until) return;
       pausedUntil = this.world.pause()?.until;
       this.#controller?.wakeAll();
     });
+  }
+
+  #leaseInformer(): Informer<LeaderLease, CachedLease> {
+    const { namespace, name } = this.#options.lease;
     return new Informer(this.#options.client, {
       resource: LEADER_LEASES,
       selection: { namespace, fieldSelector: fieldEquals("metadata.name", name) },
-      store,
+      store: this.#leases,
       slim: (lease) => ({ name, uid: lease.metadata.uid, version: lease.metadata.resourceVersion, lease }),
     });
   }
+}
+
+async function endsWithin(ms: number, work: Promise<unknown>): Promise<boolean> {
+  const patience = new AbortController();
+  const ended = await Promise.race([work.then(() => true), sleep(systemClock, ms, patience.signal).then(() => false)]);
+  patience.abort();
+  return ended;
 }

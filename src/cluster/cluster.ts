@@ -1,5 +1,5 @@
 import type { KubeClient, KubeObject } from "../kube/client.ts";
-import { isKubeError } from "../kube/errors.ts";
+import { isKubeError, isMissingApi } from "../kube/errors.ts";
 import { fieldEquals, type Resource } from "../kube/paths.ts";
 import type { StoreInput, Versioned } from "../kube/store.ts";
 import { StaleError } from "../support/errors.ts";
@@ -55,6 +55,7 @@ export class Cluster {
   readonly feeds;
   /** False with no CRD, and in a dry run: records then live in the view alone. */
   storesRecords = true;
+  onRecordsInMemory: (() => void) | undefined;
   readonly #calls: ClusterCalls;
 
   constructor(calls: ClusterCalls, view: ClusterView, nodeSelector: Selector) {
@@ -75,9 +76,36 @@ export class Cluster {
     if (kind === "records" && !this.storesRecords) return;
     const source: Feed = this.feeds[kind];
     const before = source.store.get(name);
-    const raw = await this.#calls.get(source.resource, { namespace: source.namespace, name });
-    if (raw) source.store.put(source.slim(raw));
-    else if (before) source.store.bury(before);
+    const read = source.store.beginRead();
+    try {
+      const raw = await this.#calls.get(source.resource, { namespace: source.namespace, name });
+      if (raw) read.put(source.slim(raw));
+      else if (before) source.store.bury(before);
+    } catch (error) {
+      if (kind !== "records" || !isMissingApi(error)) throw error;
+      this.keepRecordsInMemory();
+    }
+  }
+
+  /** The CRD has been deleted, which must not keep a taint on a node that is back. */
+  keepRecordsInMemory(): void {
+    if (!this.storesRecords) return;
+    const { records } = this.view;
+    this.storesRecords = false;
+    this.onRecordsInMemory?.();
+    const kept = [...records.values()];
+    // Nobody could withdraw a request now.
+    for (const record of kept) {
+      if (record.request) records.put({ ...record, version: nextVersion(record), request: undefined });
+    }
+    // No list will come to end a rewind.
+    records.keepOnly(new Set(kept.map(({ uid }) => uid)), "");
+  }
+
+  /** The CRD is back. Its next list replaces what was kept in memory, whose versions were made up. */
+  storeRecordsAgain(): void {
+    this.view.records.rewind();
+    this.storesRecords = true;
   }
 
   /** Reads the Lease and the Node now, which is what confirms that a kubelet is silent. */
@@ -137,8 +165,7 @@ export class Cluster {
   /** Writes the record whole, over `stored` and nothing newer. */
   async writeRecord(name: string, stored: NodeRecord | undefined, content: RecordContent, guard: Guard): Promise<void> {
     if (!this.storesRecords) {
-      const version = String(BigInt(stored?.version ?? 0) + 1n);
-      return this.view.records.put({ name, uid: stored?.uid ?? name, version, ...content });
+      return this.view.records.put({ name, uid: stored?.uid ?? name, version: nextVersion(stored), ...content });
     }
     const reply = await this.#write("records", name, () => {
       if (!stored) {
@@ -192,6 +219,7 @@ export class Cluster {
     } catch (error) {
       if (error instanceof StaleError) throw error;
       await this.refresh(kind, name).catch(() => {});
+      if (kind === "records" && !this.storesRecords) throw new StaleError("the NodeVM CRD has been deleted");
       const outrun = isKubeError(error, "conflict") || (isKubeError(error, "notFound") && error.objectName === name);
       throw outrun ? new StaleError(`${name} changed before our write`) : error;
     }
@@ -205,6 +233,10 @@ function feed<Raw extends KubeObject, T extends Versioned>(
   namespace?: string,
 ): Feed<T> {
   return { resource, namespace, store, slim: slim as (raw: KubeObject) => T };
+}
+
+function nextVersion(record: NodeRecord | undefined): string {
+  return String(BigInt(record?.version ?? 0) + 1n);
 }
 
 function exactly({ uid, version }: Versioned): { uid: string; resourceVersion: string } {

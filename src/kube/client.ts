@@ -1,8 +1,10 @@
 import { Limiter, type Limits } from "../support/limiter.ts";
 import { retryRead } from "../support/retry.ts";
+import { RoundTrips } from "../support/round-trips.ts";
 import type { Connection } from "./connection.ts";
-import { isKubeError, isOutage, KubeError, type StatusBody } from "./errors.ts";
+import { isKubeError, KubeError, type StatusBody } from "./errors.ts";
 import { pathOf, type Query, type Resource, type Where, withQuery } from "./paths.ts";
+import { isWorthRereading, throughThrottling } from "./retries.ts";
 import { type Exchange, Transport } from "./transport.ts";
 
 export interface ObjectMeta {
@@ -29,7 +31,7 @@ export interface Selection {
 }
 
 export interface CallOptions {
-  /** Runs after any queueing, just before the request leaves, and stops it by throwing. */
+  /** Runs after any queueing, just before each try leaves, and stops it by throwing. */
   guard?: () => void;
   deadlineMs?: number;
   signal?: AbortSignal;
@@ -67,6 +69,8 @@ export interface WatchOptions<T> {
   onEvent: (event: WatchEvent<T>) => void;
 }
 
+type Request = Omit<Exchange, "deadlineMs"> & Pick<CallReport, "list">;
+
 interface Page<T> {
   metadata?: { continue?: string; resourceVersion?: string };
   items?: T[] | null;
@@ -76,15 +80,18 @@ export const DEFAULT_LIMITS: Limits = { concurrency: 32, requestsPerSecond: 300,
 /** Outlasts an admission webhook that hangs for its default 10 s on a slow API server. */
 export const REQUEST_DEADLINE_MS = 20_000;
 const LIST_DEADLINE_MS = 30_000;
+/** A server that has been quick gets this long for a first try at a read, in case the connection is dead. */
+const FIRST_TRY_MS = 5000;
 const SHORTEST_QUIET_WATCH_MS = 500;
 const WATCH_SLACK_MS = 5000;
 const PAGE_SIZE = 250;
 
-/** Typed calls to one API server. Reads are retried; writes are sent once. */
+/** Typed calls to one API server. Reads are retried; a write is sent again only after a 429. */
 export class KubeClient {
   readonly #transport: Transport;
   readonly #limiter: Limiter;
   readonly #deadlineMs: number;
+  readonly #reads = new RoundTrips();
   readonly #listeners: ((report: CallReport) => void)[] = [];
 
   constructor(connection: Connection, limits: Limits = DEFAULT_LIMITS, deadlineMs = REQUEST_DEADLINE_MS) {
@@ -113,7 +120,7 @@ export class KubeClient {
   /** Undefined only when the server says that this very object does not exist. */
   async get<T extends KubeObject>(resource: Resource, where: Where, options?: CallOptions): Promise<T | undefined> {
     try {
-      const object = await this.#read(resource, pathOf(resource, where), options);
+      const object = await this.#readOne(resource, pathOf(resource, where), options);
       if (isObject(object) && object.metadata.name === where.name) return object as T;
       throw new KubeError("malformed", `GET ${pathOf(resource, where)} answered with something else`);
     } catch (error) {
@@ -138,17 +145,16 @@ export class KubeClient {
   ): Promise<string> {
     let token: string | undefined;
     for (;;) {
-      const path = collectionPath(resource, selection, { limit: PAGE_SIZE, continue: token });
-      const page = (await this.#read(resource, path, { deadlineMs: LIST_DEADLINE_MS, ...options })) as Page<T> | null;
-      const items = page?.items === null ? [] : page?.items;
-      const version = page?.metadata?.resourceVersion;
-      if (!Array.isArray(items) || !version || !items.every(isObject)) {
-        throw new KubeError("malformed", `GET ${pathOf(resource, selection)} did not answer with a list`);
-      }
-      onPage(items);
-      token = page?.metadata?.continue;
-      if (!token) return version;
+      const page = await this.#page<T>(resource, selection, { limit: PAGE_SIZE, continue: token }, options);
+      onPage(page.items);
+      token = page.token;
+      if (!token) return page.version;
     }
+  }
+
+  /** The collection's resourceVersion now, for the price of one object. */
+  async versionOf(resource: Resource, selection: Selection, options?: CallOptions): Promise<string> {
+    return (await this.#page(resource, selection, { limit: 1 }, options)).version;
   }
 
   create<T>(resource: Resource, where: Where, body: unknown, options?: CallOptions): Promise<T> {
@@ -168,7 +174,9 @@ export class KubeClient {
 
   /** The object as the server last held it, or undefined if it answered with a Status. */
   async delete<T extends KubeObject>(resource: Resource, where: Where, options: DeleteOptions): Promise<T | undefined> {
-    const body = { preconditions: options.preconditions, gracePeriodSeconds: options.gracePeriodSeconds };
+    const { preconditions, gracePeriodSeconds } = options;
+    // Kubernetes ignores the query of a DELETE that has a body.
+    const body = { preconditions, gracePeriodSeconds, dryRun: options.dryRun ? ["All"] : undefined };
     const reply = await this.#write("DELETE", resource, where, body, "application/json", options);
     return isObject(reply) ? (reply as T) : undefined;
   }
@@ -178,31 +186,60 @@ export class KubeClient {
     const { resourceVersion, timeoutSeconds, signal, onOpen, onEvent } = options;
     const query = { watch: "true", allowWatchBookmarks: "true", resourceVersion, timeoutSeconds };
     const path = collectionPath(resource, selection, query);
-    const exchange = { method: "GET", path, signal, deadlineMs: timeoutSeconds * 1000 + WATCH_SLACK_MS };
+    const deadlineMs = timeoutSeconds * 1000 + WATCH_SLACK_MS + this.#reads.worstMs;
+    const exchange = { method: "GET", path, signal, deadlineMs };
     let emptyUntil = 0;
     const opened = (): void => {
       emptyUntil = performance.now() + SHORTEST_QUIET_WATCH_MS;
       onOpen();
     };
-    await this.#transport.stream(exchange, opened, (line) => {
+    const onLine = (line: unknown): void => {
       emptyUntil = 0;
       const event = line as { type?: string; object?: StatusBody & Partial<KubeObject> } | null;
       const what = `The watch of ${resource.plural}`;
       if (event?.type === "ERROR") throw KubeError.fromReply(what, event.object?.code ?? 500, event.object);
       if (!event?.object?.metadata?.resourceVersion) throw new KubeError("malformed", `${what} sent no object`);
       onEvent(event as WatchEvent<T>);
-    });
+    };
+    await throughThrottling(() => this.#transport.stream(exchange, opened, onLine), this.#deadlineMs, signal);
     // A gateway that answers 200 with nothing, or with its sign-in page, must not pass for a healthy, quiet watch.
     if (performance.now() < emptyUntil) {
       throw new KubeError("malformed", `The watch of ${resource.plural} ended at once, with no event`);
     }
   }
 
-  #read(resource: Resource, path: string, options: CallOptions = {}): Promise<unknown> {
-    // A time-out has used up the caller's patience already.
-    const worthRetrying = (error: Error): boolean =>
-      isOutage(error) && error.kind !== "timeout" && !options.signal?.aborted;
-    return retryRead(() => this.#call(resource, { method: "GET", path }, options), worthRetrying);
+  async #page<T>(
+    resource: Resource,
+    selection: Selection,
+    query: Query,
+    options?: CallOptions,
+  ): Promise<{ items: T[]; version: string; token: string | undefined }> {
+    const request = { path: collectionPath(resource, selection, query), list: true };
+    const deadlineMs = Math.max(LIST_DEADLINE_MS, this.#deadlineMs);
+    const page = (await this.#read(resource, request, { deadlineMs, ...options })) as Page<T> | null;
+    const items = page?.items === null ? [] : page?.items;
+    const version = page?.metadata?.resourceVersion;
+    if (!Array.isArray(items) || !version || !items.every(isObject)) {
+      throw new KubeError("malformed", `GET ${pathOf(resource, selection)} did not answer with a list`);
+    }
+    return { items, version, token: page?.metadata?.continue };
+  }
+
+  async #readOne(resource: Resource, path: string, options: CallOptions = {}): Promise<unknown> {
+    const deadlineMs = Math.max(FIRST_TRY_MS, 3 * this.#reads.worstMs);
+    if (options.deadlineMs === undefined && deadlineMs < this.#deadlineMs) {
+      try {
+        return await this.#read(resource, { path }, { ...options, deadlineMs });
+      } catch (error) {
+        if (!isKubeError(error, "timeout")) throw error;
+      }
+    }
+    return this.#read(resource, { path }, options);
+  }
+
+  #read(resource: Resource, request: Pick<Request, "path" | "list">, options: CallOptions): Promise<unknown> {
+    const worthRetrying = (error: Error): boolean => isWorthRereading(error) && !options.signal?.aborted;
+    return retryRead(() => this.#call(resource, { method: "GET", ...request }, options), worthRetrying);
   }
 
   async #write<T>(
@@ -222,14 +259,16 @@ export class KubeClient {
     return reply as T;
   }
 
-  #call(resource: Resource, request: Omit<Exchange, "deadlineMs">, options: CallOptions): Promise<unknown> {
+  #call(resource: Resource, { list, ...request }: Request, options: CallOptions): Promise<unknown> {
     const { guard, signal, deadlineMs = this.#deadlineMs } = options;
     const send = async (): Promise<unknown> => {
       const startedAt = performance.now();
       const report = (error?: KubeError): void => {
-        const seconds = (performance.now() - startedAt) / 1000;
+        const now = performance.now();
+        if (request.method === "GET" && (!error || error.status)) this.#reads.note(now - startedAt, now);
+        const seconds = (now - startedAt) / 1000;
         for (const listener of this.#listeners) {
-          listener({ method: request.method, resource: resource.plural, seconds, error });
+          listener({ method: request.method, resource: resource.plural, list, seconds, error });
         }
       };
       try {
@@ -241,7 +280,7 @@ export class KubeClient {
         throw error;
       }
     };
-    return options.urgent ? send() : this.#limiter.run(send);
+    return throughThrottling(() => (options.urgent ? send() : this.#limiter.run(send)), deadlineMs, signal);
   }
 }
 

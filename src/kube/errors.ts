@@ -78,6 +78,11 @@ export function isOutage(error: unknown): error is KubeError {
   return isKubeError(error, "unreachable", "timeout", "malformed", "throttled", "server");
 }
 
+/** The server has no such resource at all, as when its CRD is not installed. */
+export function isMissingApi(error: unknown): boolean {
+  return isKubeError(error, "notFound") && error.objectName === undefined;
+}
+
 /** A write left and no definite answer came, so it may have taken effect, or may yet. */
 export function mayHaveLanded(error: unknown): boolean {
   if (isKubeError(error, "server")) return (error.status ?? 500) >= 500;

@@ -3,7 +3,7 @@ import { backoffMs } from "../support/retry.ts";
 import type { KubeClient, KubeObject, Selection } from "./client.ts";
 import { isKubeError } from "./errors.ts";
 import type { Resource } from "./paths.ts";
-import type { StoreInput, Versioned } from "./store.ts";
+import { isNewer, type StoreInput, type Versioned } from "./store.ts";
 
 export interface InformerOptions<Raw, T extends Versioned> {
   resource: Resource;
@@ -22,11 +22,13 @@ const LONGEST_RETRY_MS = 2000;
 const REFUSED_RETRY_MS = 10_000;
 const SHORTEST_WATCH_MS = 1000;
 
-/** Keeps a store equal to a collection through restarts, expired versions and silent connections. */
+/** Keeps a store equal to a collection through restarts, expired versions, silent connections and restores of etcd. */
 export class Informer<Raw extends KubeObject, T extends Versioned> {
   readonly #client: KubeClient;
   readonly #options: InformerOptions<Raw, T>;
   #version: string | undefined;
+  /** The store's `rewound` when `#version` was listed. */
+  #listedIn: AbortSignal | undefined;
   #failures = 0;
 
   constructor(client: KubeClient, options: InformerOptions<Raw, T>) {
@@ -38,24 +40,43 @@ export class Informer<Raw extends KubeObject, T extends Versioned> {
   async sync(signal?: AbortSignal): Promise<void> {
     const { resource, selection = {}, store, slim } = this.#options;
     const uids = new Set<string>();
+    const { rewound } = store;
+    const read = store.beginRead();
     const onPage = (items: Raw[]): void => {
       for (const item of items) {
         uids.add(item.metadata.uid);
-        store.put(slim(item));
+        if (!rewound.aborted) read.put(slim(item));
       }
     };
     const version = await this.#client.listPages(resource, selection, onPage, { signal });
-    store.keepOnly(uids, version);
+    read.at(version);
+    // Part of this list was weighed against versions that are now void.
+    if (rewound.aborted) return this.sync(signal);
     this.#version = version;
+    this.#listedIn = rewound;
+    store.keepOnly(uids, version);
   }
 
   /** Lists if need be, then watches until `signal` aborts. Never rejects. */
   async run(signal: AbortSignal): Promise<void> {
+    const { store, onHealth } = this.#options;
+    while (!signal.aborted) {
+      if (this.#listedIn?.aborted) this.#version = undefined;
+      const { rewound } = store;
+      await this.#follow(AbortSignal.any([signal, rewound]));
+      if (rewound.aborted && !signal.aborted)
+        onHealth?.(new Error("resourceVersions went back, as after a restore of etcd"));
+    }
+  }
+
+  async #follow(signal: AbortSignal): Promise<void> {
     while (!signal.aborted) {
       const startedAt = systemClock.now();
       let pauseMs: number;
       try {
         if (this.#version === undefined) await this.sync(signal);
+        else if (this.#failures > 0) await this.#checkVersion(this.#version, signal);
+        if (signal.aborted) return;
         await this.#watch(signal);
         this.#failures = 0;
         pauseMs = SHORTEST_WATCH_MS - (systemClock.now() - startedAt);
@@ -65,6 +86,13 @@ export class Informer<Raw extends KubeObject, T extends Versioned> {
       }
       if (pauseMs > 0) await sleep(systemClock, pauseMs, signal);
     }
+  }
+
+  /** A restored server may accept a watch from a version that it has not reached, and send nothing. */
+  async #checkVersion(ours: string, signal: AbortSignal): Promise<void> {
+    const { resource, selection = {}, store } = this.#options;
+    const version = await this.#client.versionOf(resource, selection, { signal });
+    if (isNewer(ours, version) && !signal.aborted) store.rewind();
   }
 
   #failed(error: unknown, lastedMs: number): number {
@@ -86,6 +114,7 @@ export class Informer<Raw extends KubeObject, T extends Versioned> {
       signal,
       onOpen: () => onHealth?.(undefined),
       onEvent: ({ type, object }) => {
+        if (signal.aborted) return;
         // A deletion carries the object's last state, which may be the only sight of it.
         const item = type === "BOOKMARK" ? undefined : slim(object);
         if (item) store.put(item);

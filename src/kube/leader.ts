@@ -1,16 +1,23 @@
 import { type Clock, sleep } from "../support/clock.ts";
 import { messageOf, StaleError } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
-import type { KubeClient, KubeObject } from "./client.ts";
-import { isKubeError } from "./errors.ts";
+import { RoundTrips } from "../support/round-trips.ts";
+import type { CallOptions, KubeClient, KubeObject } from "./client.ts";
+import { isKubeError, KubeError } from "./errors.ts";
 import { isNewer } from "./store.ts";
 
 export const LEADER_LEASES = { apiVersion: "coordination.k8s.io/v1", plural: "leases" };
+/** On a quick API server. On a slow one the Lease lasts for `ROUND_TRIPS_A_LEASE`, up to `LONGEST_LEASE_MS`. */
 export const LEASE_DURATION_MS = 15_000;
-/** A leader writes for this long after it sent its last good renewal. The rest of the Lease lets those writes end. */
-const RENEW_DEADLINE_MS = 10_000;
+const LONGEST_LEASE_MS = 60_000;
+const ROUND_TRIPS_A_LEASE = 12;
+/** A leader writes for this share of the Lease from the send of its last good renewal. The rest lets those writes end. */
+const TERM_SHARE = 2 / 3;
 const RETRY_MS = 2000;
-const CALL = { urgent: true, deadlineMs: 3000 };
+/** Three round trips within these bounds, so that a renewal lost on a dead connection is sent again within the term. */
+const SHORTEST_CALL_MS = 4000;
+const LONGEST_CALL_MS = 15_000;
+const COMMAND_SUFFIX = "_command";
 
 export interface LeaderLease extends KubeObject {
   spec?: {
@@ -30,22 +37,42 @@ export interface ElectionOptions {
   clock: Clock;
   log: Log;
   onChange: (leading: boolean) => void;
+  /** A read showed an older Lease than we had seen. */
+  onRestore?: () => void;
+}
+
+interface Instant {
+  at: number;
+  wall: number;
+}
+
+/** The holder is a one-off command, which will let go, and not a controller. */
+export function isHeldByCommand(lease: LeaderLease | undefined): boolean {
+  return lease?.spec?.holderIdentity?.endsWith(COMMAND_SUFFIX) ?? false;
 }
 
 /** Lease-based election as client-go does it: a Lease expires by the observer's clock, never by its timestamps. */
 export class Election {
   readonly #client: Pick<KubeClient, "get" | "create" | "put">;
   readonly #options: ElectionOptions;
+  readonly #roundTrips = new RoundTrips();
+  #identity: string;
   #lease: LeaderLease | undefined;
+  /** etcd was restored since `#lease` was seen. */
+  #undone = false;
+  #notBefore = -Infinity;
+  #timeouts = 0;
+  #cancelLapse: (() => void) | undefined;
   /** When we first saw the Lease's present holder and renewal. */
   #seenAt: number;
-  #renewed: { at: number; wall: number } | undefined;
+  #renewed: (Instant & { termMs: number }) | undefined;
   #leading = false;
   #nudge = new AbortController();
 
   constructor(client: Pick<KubeClient, "get" | "create" | "put">, options: ElectionOptions) {
     this.#client = client;
     this.#options = options;
+    this.#identity = options.identity;
     this.#seenAt = options.clock.now();
   }
 
@@ -58,7 +85,7 @@ export class Election {
     if (!this.#renewed) return false;
     const { clock } = this.#options;
     // The monotonic clock stands still while a machine is suspended; the wall clock may jump. Believe the worse one.
-    return Math.max(clock.now() - this.#renewed.at, clock.wall() - this.#renewed.wall) < RENEW_DEADLINE_MS;
+    return Math.max(clock.now() - this.#renewed.at, clock.wall() - this.#renewed.wall) < this.#renewed.termMs;
   }
 
   /** Called at the last moment before every write. */
@@ -73,87 +100,154 @@ export class Election {
     if (!this.#lease?.spec?.holderIdentity) this.#nudge.abort();
   }
 
+  /** etcd was restored, so the Lease may name any earlier holder, while the one that we last saw may still write. */
+  startAfresh(): void {
+    const { holderIdentity, leaseDurationSeconds = 0 } = this.#lease?.spec ?? {};
+    if (holderIdentity && holderIdentity !== this.#identity) {
+      this.#notBefore = Math.max(this.#notBefore, this.#options.clock.now() + leaseDurationSeconds * 1000);
+    }
+    this.#undone = true;
+    this.resign();
+  }
+
   /** Campaigns and renews until `signal` aborts. Never rejects. */
-  async run(signal: AbortSignal): Promise<void> {
-    const { clock, log } = this.#options;
+  async run(signal: AbortSignal, as: "controller" | "command" = "controller"): Promise<void> {
+    const { clock, log, identity } = this.#options;
+    this.#identity = as === "command" ? identity + COMMAND_SUFFIX : identity;
     const onAbort = (): void => this.#nudge.abort();
     signal.addEventListener("abort", onAbort);
     while (!signal.aborted) {
+      const startedAt = clock.now();
       this.#nudge = new AbortController();
       // A term that lapsed is over even if the next renewal succeeds: nothing decided in it carries on.
       this.#announce();
       try {
-        await this.#campaign();
+        await this.#campaign(signal);
       } catch (error) {
-        if (!isKubeError(error, "conflict")) log.warn({ cause: messageOf(error) }, "cannot read or renew the Lease");
+        const expected = signal.aborted || isKubeError(error, "conflict");
+        if (!expected) log.warn({ cause: messageOf(error) }, "cannot read or renew the Lease");
       }
       this.#announce();
-      const expiresInMs = this.#expiresInMs();
-      await sleep(clock, expiresInMs > 0 ? Math.min(RETRY_MS, expiresInMs) : RETRY_MS, this.#nudge.signal);
+      const [dueInMs, expiresInMs] = [Math.max(0, startedAt + RETRY_MS - clock.now()), this.#expiresInMs()];
+      await sleep(clock, expiresInMs > 0 ? Math.min(dueInMs, expiresInMs) : dueInMs, this.#nudge.signal);
     }
     signal.removeEventListener("abort", onAbort);
+    this.#cancelLapse?.();
   }
 
-  /** Ends our term at once. Call it after `run` has returned. */
+  /** Ends our term at once. */
   resign(): void {
     this.#renewed = undefined;
     this.#announce();
   }
 
-  /** Lets a successor start now. Call it only when no write of ours is still under way. */
-  async release(): Promise<void> {
+  /** Lets a successor start now. Call it after `run` has returned, when no write of ours is still under way. */
+  async release(signal?: AbortSignal): Promise<void> {
     this.resign();
-    const { namespace, name, identity } = this.#options;
-    const lease = await this.#client.get<LeaderLease>(LEADER_LEASES, { namespace, name }, CALL);
-    if (lease?.spec?.holderIdentity !== identity) return;
-    const spec = { ...lease.spec, holderIdentity: "", leaseDurationSeconds: 1 };
-    await this.#client.put(LEADER_LEASES, { namespace, name }, { ...lease, spec }, CALL);
+    const { namespace, name } = this.#options;
+    const letGo = async (): Promise<void> => {
+      const lease = await this.#get(signal);
+      if (lease?.spec?.holderIdentity !== this.#identity) return;
+      const body = { ...lease, spec: { ...lease.spec, holderIdentity: "", leaseDurationSeconds: 1 } };
+      await this.#call(signal, (options) => this.#client.put(LEADER_LEASES, { namespace, name }, body, options));
+    };
+    // Our last renewal may land between the read and the write.
+    await letGo().catch((error: unknown) => (isKubeError(error, "conflict") ? letGo() : Promise.reject(error)));
   }
 
-  async #campaign(): Promise<void> {
-    const { namespace, name, identity } = this.#options;
-    const holding = this.#lease?.spec?.holderIdentity === identity;
+  async #campaign(signal: AbortSignal): Promise<void> {
+    const holding = !this.#undone && this.#lease?.spec?.holderIdentity === this.#identity;
     try {
-      if (holding) return await this.#claim(this.#lease);
+      if (holding && this.#options.clock.now() >= this.#notBefore) return await this.#claim(this.#lease, signal);
     } catch (error) {
       if (!isKubeError(error, "conflict", "notFound")) throw error;
     }
-    const lease = await this.#client.get<LeaderLease>(LEADER_LEASES, { namespace, name }, CALL);
+    const known = this.#undone ? undefined : this.#lease;
+    const lease = await this.#get(signal);
+    const wentBack = known && lease && isNewer(known.metadata.resourceVersion, lease.metadata.resourceVersion);
+    if (wentBack && known === this.#lease && !this.#undone) {
+      this.startAfresh();
+      this.#options.onRestore?.();
+    }
     // A deleted Lease frees nobody: its holder may go on writing until its term ends.
     if (lease) this.#see(lease);
+    if (this.#options.clock.now() < this.#notBefore) return;
     const holder = this.#lease?.spec?.holderIdentity;
-    if (!holder || holder === identity || this.#expiresInMs() <= 0) await this.#claim(lease);
+    if (!holder || holder === this.#identity || this.#expiresInMs() <= 0) await this.#claim(lease, signal);
   }
 
-  async #claim(lease: LeaderLease | undefined): Promise<void> {
-    const { namespace, name, identity, clock } = this.#options;
-    const sent = { at: clock.now(), wall: clock.wall() };
-    const time = new Date(sent.wall).toISOString().replace("Z", "000Z");
-    const renewing = lease?.spec?.holderIdentity === identity;
+  async #claim(lease: LeaderLease | undefined, signal: AbortSignal): Promise<void> {
+    const { namespace, name, clock } = this.#options;
+    const wantedMs = clamp(ROUND_TRIPS_A_LEASE * this.#roundTrips.worstMs, LEASE_DURATION_MS, LONGEST_LEASE_MS);
+    const leaseDurationSeconds = Math.ceil(wantedMs / 1000);
+    const termMs = leaseDurationSeconds * 1000 * TERM_SHARE;
+    // A shorter Lease binds us from the send, since it may land unanswered.
+    if (this.#renewed) this.#renewed.termMs = Math.min(this.#renewed.termMs, clock.now() - this.#renewed.at + termMs);
+    const time = new Date(clock.wall()).toISOString().replace("Z", "000Z");
+    const renewing = lease?.spec?.holderIdentity === this.#identity;
     const spec = {
-      holderIdentity: identity,
-      leaseDurationSeconds: LEASE_DURATION_MS / 1000,
+      holderIdentity: this.#identity,
+      leaseDurationSeconds,
       acquireTime: renewing ? lease.spec?.acquireTime : time,
       renewTime: time,
       leaseTransitions: (lease?.spec?.leaseTransitions ?? 0) + (lease && !renewing ? 1 : 0),
     };
     const body = { apiVersion: LEADER_LEASES.apiVersion, kind: "Lease", metadata: lease?.metadata ?? { name }, spec };
-    const written = lease
-      ? await this.#client.put<LeaderLease>(LEADER_LEASES, { namespace, name }, body, CALL)
-      : await this.#client.create<LeaderLease>(LEADER_LEASES, { namespace }, body, CALL);
-    this.#see(written);
-    if (this.#lease?.spec?.holderIdentity === identity) this.#renewed = sent;
+    const { reply, sent } = await this.#call(signal, (options) =>
+      lease
+        ? this.#client.put<LeaderLease>(LEADER_LEASES, { namespace, name }, body, options)
+        : this.#client.create<LeaderLease>(LEADER_LEASES, { namespace }, body, options),
+    );
+    this.#see(reply);
+    if (this.#lease?.spec?.holderIdentity !== this.#identity) return;
+    this.#renewed = { ...sent, termMs };
+    this.#cancelLapse?.();
+    // The next call may outlast the term. A timer can fire a little early.
+    this.#cancelLapse = clock.after(Math.max(0, sent.at + termMs + 10 - clock.now()), () => this.#announce());
+  }
+
+  async #get(signal: AbortSignal | undefined): Promise<LeaderLease | undefined> {
+    const { namespace, name } = this.#options;
+    const get = (options: CallOptions): Promise<LeaderLease | undefined> =>
+      this.#client.get<LeaderLease>(LEADER_LEASES, { namespace, name }, options);
+    return (await this.#call(signal, get)).reply;
+  }
+
+  /** `sent` is when the try that was answered left. */
+  async #call<T>(
+    signal: AbortSignal | undefined,
+    send: (options: CallOptions) => Promise<T>,
+  ): Promise<{ reply: T; sent: Instant }> {
+    const { clock } = this.#options;
+    let sent = { at: clock.now(), wall: clock.wall() };
+    const guard = (): void => void (sent = { at: clock.now(), wall: clock.wall() });
+    const answered = (): void => {
+      this.#timeouts = 0;
+      this.#roundTrips.note(Math.min(clock.now() - sent.at, LONGEST_CALL_MS), clock.now());
+    };
+    // Only a longer wait can tell a server that has become slow from one that is not there.
+    const patienceMs = Math.max(SHORTEST_CALL_MS, 3 * this.#roundTrips.worstMs) * (1 + this.#timeouts);
+    try {
+      const reply = await send({ urgent: true, deadlineMs: Math.min(patienceMs, LONGEST_CALL_MS), guard, signal });
+      answered();
+      return { reply, sent };
+    } catch (error) {
+      if (isKubeError(error, "timeout")) this.#timeouts++;
+      else if (error instanceof KubeError && error.status !== undefined) answered();
+      throw error;
+    }
   }
 
   #see(lease: LeaderLease): void {
-    const known = this.#lease?.metadata;
+    const known = this.#undone ? undefined : this.#lease?.metadata;
     if (known?.uid === lease.metadata.uid && isNewer(known.resourceVersion, lease.metadata.resourceVersion)) return;
     const [before, now] = [this.#lease?.spec, lease.spec];
     if (before?.holderIdentity !== now?.holderIdentity || before?.renewTime !== now?.renewTime) {
       this.#seenAt = this.#options.clock.now();
     }
     this.#lease = lease;
-    if (now?.holderIdentity !== this.#options.identity) this.#renewed = undefined;
+    this.#undone = false;
+    if (now?.holderIdentity !== this.#identity) this.#renewed = undefined;
   }
 
   #expiresInMs(): number {
@@ -166,4 +260,8 @@ export class Election {
     this.#leading = !this.#leading;
     this.#options.onChange(this.#leading);
   }
+}
+
+function clamp(value: number, least: number, most: number): number {
+  return Math.max(least, Math.min(most, value));
 }

@@ -8,7 +8,17 @@ export interface Versioned {
 export type StoreListener<T> = (now: T | undefined, before: T | undefined) => void;
 
 /** The side of a store that whatever fills it needs. */
-export type StoreInput<T extends Versioned> = Pick<Store<T>, "get" | "put" | "remove" | "bury" | "keepOnly">;
+export type StoreInput<T extends Versioned> = Pick<
+  Store<T>,
+  "get" | "put" | "remove" | "bury" | "keepOnly" | "beginRead" | "rewind" | "rewound"
+>;
+
+/** Takes the answer to one read or list. An answer older than what was held when it was sent rewinds the store. */
+export interface FreshRead<T> {
+  put(item: T): void;
+  /** The resourceVersion of the collection. */
+  at(version: string): void;
+}
 
 /** resourceVersions of one resource are decimal integers, too long for a double. */
 export function isNewer(version: string, than: string): boolean {
@@ -17,13 +27,29 @@ export function isNewer(version: string, than: string): boolean {
 
 /**
  * Objects by name, fed by a watch and by the replies to our own calls. It never goes back in time, so a lagging
- * watch can't make us repeat a write.
+ * watch can't make us repeat a write, unless a fresh read shows that etcd itself has.
  */
 export class Store<T extends Versioned> {
   readonly #items = new Map<string, T>();
   /** UIDs that we know to be gone, until the watch says so too. */
   readonly #buried = new Set<string>();
   readonly #listeners: StoreListener<T>[] = [];
+  readonly #relistingListeners: (() => void)[] = [];
+  /** The highest version that the server has shown us. */
+  #newest = "";
+  /** From a rewind to the next complete list: the names whose versions mean nothing. */
+  #void: Set<string> | undefined;
+  #epoch = new AbortController();
+
+  /** From a rewind until a complete list is in. The objects are then those of a history that was undone. */
+  get relisting(): boolean {
+    return this.#void !== undefined;
+  }
+
+  /** Aborts at the next rewind. */
+  get rewound(): AbortSignal {
+    return this.#epoch.signal;
+  }
 
   get size(): number {
     return this.#items.size;
@@ -39,6 +65,11 @@ export class Store<T extends Versioned> {
 
   onChange(listener: StoreListener<T>): void {
     this.#listeners.push(listener);
+  }
+
+  /** Called at each rewind, before any restored object is put, and when the list after it is in. */
+  onRelisting(listener: () => void): void {
+    this.#relistingListeners.push(listener);
   }
 
   /** Groups the objects by `keysOf`, and returns the look-up. Call it before the store is filled. */
@@ -61,9 +92,39 @@ export class Store<T extends Versioned> {
 
   put(item: T): void {
     const before = this.#items.get(item.name);
-    if (this.#buried.has(item.uid) || (before && !isNewer(item.version, before.version))) return;
+    const outdated = before && !this.#void?.delete(item.name) && !isNewer(item.version, before.version);
+    if (outdated || this.#buried.has(item.uid)) return;
+    this.#saw(item.version);
     this.#items.set(item.name, item);
     for (const listener of this.#listeners) listener(item, before);
+  }
+
+  /** Call it before sending a read or a list that the server answers from its present state. */
+  beginRead(): FreshRead<T> {
+    const [newest, epoch] = [this.#newest, this.#epoch];
+    const check = (version: string, held: string): void => {
+      // What came in while the read was under way may well be newer than its answer.
+      if (epoch === this.#epoch && isNewer(held, version) && !isNewer(held, newest)) this.rewind();
+    };
+    return {
+      at: (version) => check(version, newest),
+      put: (item) => {
+        const held = this.#items.get(item.name);
+        if (held && !this.#void?.has(item.name)) check(item.version, held.version);
+        this.put(item);
+      },
+    };
+  }
+
+  /** Voids every version. The objects stay until they are read again, since none was seen to be deleted. */
+  rewind(): void {
+    const ended = this.#epoch;
+    this.#epoch = new AbortController();
+    this.#void = new Set(this.#items.keys());
+    this.#newest = "";
+    this.#buried.clear();
+    ended.abort();
+    for (const listener of this.#relistingListeners) listener();
   }
 
   /** The watch reported this object deleted. */
@@ -72,6 +133,7 @@ export class Store<T extends Versioned> {
     const before = this.#items.get(gone.name);
     if (before?.uid !== gone.uid) return;
     this.#items.delete(gone.name);
+    this.#void?.delete(gone.name);
     for (const listener of this.#listeners) listener(undefined, before);
   }
 
@@ -84,8 +146,17 @@ export class Store<T extends Versioned> {
 
   /** A complete list at `version` held these UIDs, so anything older that it lacks is gone. */
   keepOnly(uids: ReadonlySet<string>, version: string): void {
-    for (const item of this.#items.values())
-      if (!uids.has(item.uid) && !isNewer(item.version, version)) this.remove(item);
+    for (const item of this.#items.values()) {
+      if (!uids.has(item.uid) && (this.#void?.has(item.name) || !isNewer(item.version, version))) this.remove(item);
+    }
     for (const uid of this.#buried) if (!uids.has(uid)) this.#buried.delete(uid);
+    this.#saw(version);
+    if (!this.#void) return;
+    this.#void = undefined;
+    for (const listener of this.#relistingListeners) listener();
+  }
+
+  #saw(version: string): void {
+    if (isNewer(version, this.#newest)) this.#newest = version;
   }
 }
