@@ -9,6 +9,10 @@ const VERY_LATE_MS = 8000;
 /** The heartbeat's grace covers this much. */
 const USUAL_ROUND_TRIP_MS = 500;
 const THROTTLED_IN_A_ROW = 5;
+/** For this long after a 429 of ours, a kubelet is given time for a few of its own, with their Retry-After. */
+const THROTTLING_MEMORY_MS = 60_000;
+const KUBELET_RETRIES = 3;
+const RETRY_AFTER_MS = 1000;
 /** A process that makes no further call must not stop counting for good. */
 const LONGEST_STALL_MS = 5000;
 
@@ -17,6 +21,7 @@ export class ApiHealth {
   readonly #clock: Clock;
   readonly #roundTrips = new RoundTrips();
   #throttled = 0;
+  #throttledAt = -Infinity;
   #stalledAt: number | undefined;
   #lostMs = 0;
 
@@ -32,7 +37,9 @@ export class ApiHealth {
 
   /** A kubelet's interval starts when its last renewal is answered, and the next may take a read and a write. */
   get slackMs(): number {
-    return 2 * Math.max(0, this.#roundTrips.worstMs - USUAL_ROUND_TRIP_MS);
+    const { worstMs } = this.#roundTrips;
+    const retries = this.#clock.now() - this.#throttledAt < THROTTLING_MEMORY_MS ? KUBELET_RETRIES : 0;
+    return 2 * Math.max(0, worstMs - USUAL_ROUND_TRIP_MS) + retries * (RETRY_AFTER_MS + worstMs);
   }
 
   /** True if the call shows an outage. */
@@ -44,6 +51,7 @@ export class ApiHealth {
     this.#lostMs = now - this.now();
     this.#stalledAt = throttled ? now : undefined;
     this.#throttled = throttled ? this.#throttled + 1 : 0;
+    if (throttled) this.#throttledAt = now;
     if (throttled) return this.#throttled >= THROTTLED_IN_A_ROW || seconds * 1000 >= VERY_LATE_MS;
     if (isOutage(error)) return true;
     // A list is slow on a large cluster, however well it is.

@@ -1,4 +1,7 @@
+import { text } from "node:stream/consumers";
 import { describe, expect, it } from "vitest";
+import type { KubeClient } from "../../src/kube/client.ts";
+import { mayHaveLanded } from "../../src/kube/errors.ts";
 import { type Handler, json, object, scripted } from "./server.ts";
 
 const NODES = { apiVersion: "v1", plural: "nodes" };
@@ -84,7 +87,22 @@ describe("retries", () => {
     expect(await client.get(NODES, A)).toEqual(object("a"));
   });
 
-  it("never repeats a write", async () => {
+  it("repeats a write after a 429, and asks the guard again", async () => {
+    const { client, seen } = await scripted((response, _, count) => json(response, count < 3 ? 429 : 200, object("a")));
+    const asked: number[] = [];
+    await client.patch(NODES, A, {}, { guard: () => asked.push(seen.requests.length) });
+    expect(asked).toEqual([0, 1, 2]);
+  });
+
+  it("does not wait for a Retry-After beyond the deadline", async () => {
+    const { client, seen } = await scripted(
+      (response) => void response.writeHead(429, { "retry-after": "3600" }).end(),
+    );
+    await expect(client.patch(NODES, A, {}, { deadlineMs: 4000 })).rejects.toMatchObject({ kind: "throttled" });
+    expect(seen.requests).toHaveLength(1);
+  });
+
+  it("repeats no other write", async () => {
     const { client, seen } = await scripted(failsOnce);
     await expect(client.patch(NODES, A, {})).rejects.toMatchObject({ kind: "server" });
     expect(seen.requests).toEqual(["PATCH /api/v1/nodes/a"]);
@@ -97,5 +115,42 @@ describe("retries", () => {
     };
     await expect(client.patch(NODES, A, {}, { guard })).rejects.toThrow("deposed");
     expect(seen.requests).toEqual([]);
+  });
+});
+
+it("puts a DELETE's dry run in its body, where Kubernetes reads it", async () => {
+  const { client } = await scripted((response, request) => {
+    void text(request).then((body) => json(response, 200, { ...object("a"), sent: JSON.parse(body) }));
+  });
+  const reply = await client.delete(NODES, A, { preconditions: { uid: "u" }, dryRun: true });
+  expect(reply).toMatchObject({ sent: { dryRun: ["All"] } });
+});
+
+describe("whether a write may have landed", () => {
+  const afterWrite = (client: KubeClient) =>
+    client.patch(NODES, A, {}, { deadlineMs: 1000 }).then(() => "answered", mayHaveLanded);
+
+  it.each<[string, boolean, Handler]>([
+    ["no answer", true, () => {}],
+    ["a cut connection", true, (response) => void response.destroy()],
+    ["a 502", true, (response) => json(response, 502, {})],
+    ["garbage", true, (response) => void response.end("<html>")],
+    ["a 405", false, (response) => json(response, 405, {})],
+    ["a 409", false, (response) => json(response, 409, {})],
+    ["a 429", false, (response) => void response.writeHead(429, { "retry-after": "2" }).end()],
+  ])("after %s: %s", async (_, landed, handler) => {
+    expect(await afterWrite((await scripted(handler)).client)).toBe(landed);
+  });
+
+  it("after a refused connection: false", async () => {
+    const { client, server } = await scripted(() => {});
+    server.close();
+    expect(await afterWrite(client)).toBe(false);
+  });
+
+  it("with no credentials: false", async () => {
+    const { client } = await scripted(() => {});
+    client.use({ ...client.connection, credentials: () => Promise.reject(new Error("no token")) });
+    expect(await afterWrite(client)).toBe(false);
   });
 });

@@ -19,7 +19,7 @@ export async function scripted(handler: Handler) {
     client.close();
     server.close().closeAllConnections();
   });
-  return { client, seen };
+  return { client, seen, server };
 }
 
 export function json(response: ServerResponse, status: number, body: unknown): void {
