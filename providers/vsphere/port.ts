@@ -77,4 +77,6 @@ export interface Workload {
   migrations(): Promise<{ path: string; id: string }[]>;
   /** The CSI node ids of the cluster's nodes. */
   nodeIds(): Promise<string[]>;
+  /** The handles of the cluster's PVs of this provider's drivers. */
+  volumeHandles(): Promise<string[]>;
 }

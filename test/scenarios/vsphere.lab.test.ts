@@ -404,7 +404,7 @@ scenario("Versions: one bridge recovers nodes in vCenters 6.7U3, 7 and 8, with o
   await Promise.all(pairs.map((pair) => expectMoved(scene, pair)));
   await bridge.kill("SIGTERM");
   for (const [index, vCenter] of vCenters.entries()) {
-    expect(await vCenter.bridgeWrites()).toEqual([{ vm: pairs[index]!.node.vm.name, action: "detach" }]);
+    expect(await vCenter.bridgeWrites()).toMatchObject([{ vm: pairs[index]!.node.vm.name, action: "detach" }]);
     expect(await vCenter.counts()).toMatchObject({ logins: 1, failedLogins: 0, sessions: 0 });
   }
 });

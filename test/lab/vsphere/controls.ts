@@ -3,7 +3,7 @@ import type { Simulator } from "./simulator.ts";
 
 export interface VmOptions {
   host?: string;
-  /** Of a new host. The default is `dc1`. */
+  /** Of a new host. The default is `dc1`. `eu/north` is in a folder. */
   datacenter?: string;
   /** The BIOS UUID, in vCenter's byte order. */
   uuid?: string;
@@ -19,6 +19,8 @@ export interface VmMarks {
   connectionState?: "connected" | "disconnected" | "orphaned" | "inaccessible" | "invalid";
   faultToleranceState?: "notConfigured" | "disabled" | "enabled" | "needSecondary" | "starting" | "running";
   vmFailoverInProgress?: boolean;
+  /** How long each of the bridge's tasks runs on this VM. Zero leaves it to the settings. */
+  taskMs?: number;
 }
 
 export type HostConnection = "connected" | "notResponding" | "disconnected";

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/vmware/govmomi/simulator"
 	"github.com/vmware/govmomi/vim25/methods"
@@ -36,6 +37,7 @@ type session struct {
 type write struct {
 	VM     string `json:"vm"`
 	Action string `json:"action"`
+	At     int64  `json:"at"`
 }
 
 func (c *call) Login(ctx *simulator.Context, req *types.Login) soap.HasFault {
@@ -86,7 +88,7 @@ func (c *call) admit(method *simulator.Method) *fault {
 	if m != nil {
 		name = m.vm.Name
 	}
-	c.writes = append(c.writes, write{name, action})
+	c.writes = append(c.writes, write{name, action, time.Now().UnixMilli()})
 	for _, privilege := range privileges {
 		if !c.session.user.has(privilege) || c.hidden(method.This) {
 			return noPermission(method.This, privilege)

@@ -46,6 +46,8 @@ type marks struct {
 	VmFailoverInProgress bool
 	// The bridge's tasks stay in vCenter's own queue, where others' overtake them.
 	HoldTasks bool
+	// How long each of the bridge's tasks runs on this VM, unless zero.
+	TaskMs int
 }
 
 func (w *world) addMachine(name, biosUUID string, h *host, bystander bool) *machine {

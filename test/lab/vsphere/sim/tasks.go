@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -107,7 +108,7 @@ func (c *call) startTask(this moRef, method string, ms int, work func(*machine) 
 	task := c.beginTask(m, method, c.session.user.name)
 	go c.locked(func() {
 		c.waitUntil(func() bool { return !m.HoldTasks || task.Info.Cancelled })
-		_ = c.perform(m, task, ms, func() *fault { return work(m) })
+		_ = c.perform(m, task, cmp.Or(m.TaskMs, ms), func() *fault { return work(m) })
 	})
 	return task.Self
 }

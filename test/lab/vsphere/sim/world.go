@@ -6,7 +6,9 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/google/uuid"
@@ -153,8 +155,15 @@ func (w *world) folder(ref moRef) *mo.Folder {
 
 func (w *world) datacenter(name string) *datacenter {
 	if w.datacenters[name] == nil {
-		dc := &datacenter{simulator.NewDatacenter(w.service.Context, w.folder(vpx.RootFolder.Self)), &mo.ClusterComputeResource{}}
-		dc.Name = name
+		parent := w.folder(vpx.RootFolder.Self)
+		if folderName, _, nested := strings.Cut(name, "/"); nested {
+			folder := &simulator.Folder{}
+			folder.Self, folder.Name, folder.ChildType = w.newRef("Folder", "group-d"), folderName, parent.ChildType
+			w.place(folder, parent)
+			parent = &folder.Folder
+		}
+		dc := &datacenter{simulator.NewDatacenter(w.service.Context, parent), &mo.ClusterComputeResource{}}
+		dc.Name = path.Base(name)
 		dc.cluster.Self, dc.cluster.Name = w.newRef("ClusterComputeResource", "domain-c"), "cluster"
 		w.place(dc.cluster, w.folder(dc.HostFolder))
 		w.datacenters[name] = dc
