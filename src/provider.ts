@@ -130,6 +130,8 @@ export interface Inquiry {
   nodeExists: boolean;
   /** An operator has said that this incarnation is off. The verdict stays the provider's own; `blocked` may change. */
   fencedIncarnation?: string;
+  /** Names the request that gave that word, so that a new word can be told from one that has lapsed. */
+  fenceRequest?: string;
   /** A recovery has begun on that word, so the provider may keep it, and not ask about that boot at a later death. */
   fenceActedOn?: boolean;
 }

@@ -59,6 +59,10 @@ spec:
                     type: string
                   detachOrphans:
                     type: boolean
+                  heartbeat:
+                    description: The kubelet's last heartbeat. powerOff and confirmFenced
+                      lapse at the next.
+                    type: string
                   id:
                     type: string
                   incarnation:
@@ -164,6 +168,8 @@ spec:
                       - orphan
                       - pod
                       - backend
+                      - step
+                      - vm
                       type: string
                     message:
                       type: string
@@ -214,6 +220,58 @@ spec:
                 - reason
                 - message
                 - remedy
+                type: object
+              outstanding:
+                description: A write to the provider that may still land.
+                properties:
+                  at:
+                    type: string
+                  caller:
+                    type: string
+                  disks:
+                    items:
+                      properties:
+                        attachment:
+                          type: string
+                        attachmentUid:
+                          type: string
+                        claim:
+                          description: namespace/name
+                          type: string
+                        driver:
+                          type: string
+                        handle:
+                          type: string
+                        id:
+                          type: string
+                        persistentVolume:
+                          type: string
+                        serial:
+                          type: string
+                      required:
+                      - driver
+                      - id
+                      type: object
+                    type: array
+                  incarnation:
+                    type: string
+                  provider:
+                    type: string
+                  step:
+                    enum:
+                    - detach
+                    - powerOff
+                    - powerOn
+                    type: string
+                  vmId:
+                    type: string
+                required:
+                - step
+                - provider
+                - vmId
+                - incarnation
+                - caller
+                - at
                 type: object
               owner:
                 description: The Lease of the controller that keeps this record.
@@ -309,7 +367,6 @@ spec:
                       type: array
                   required:
                   - id
-                  - outcome
                   - caller
                   - vm
                   - state

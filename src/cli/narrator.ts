@@ -25,8 +25,9 @@ export class Narrator implements Journal {
     this.#terminal = terminal;
   }
 
-  acted({ description, failures }: ActionRecord): void {
+  acted({ description, failures, result }: ActionRecord): void {
     const [failure] = failures;
+    if (result === "pending") return this.#step(styled("yellow", "sent  "), description);
     if (!failure) return this.#step(styled("green", "done  "), description);
     if (this.#isNew(`${description}/${failure.message}`))
       this.#step(styled("red", "failed"), `${description}: ${failure.message}`);

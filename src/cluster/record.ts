@@ -48,7 +48,7 @@ const stepTimes = z.object({
 
 const recovery = z.object({
   id: text,
-  outcome: z.enum(["InProgress", "Recovered", "Returned", "Observed"]),
+  outcome: z.enum(["InProgress", "Recovered", "Returned", "Observed"]).optional(),
   caller: text.describe("`controller`, or who asked."),
   request: text.optional(),
   vm: text,
@@ -69,6 +69,17 @@ const request = z.object({
   detachOrphans: flag,
   confirmFenced: text.optional().describe("The VM that the caller says is off."),
   incarnation: text.optional().describe("The boot of the VM that powerOff and confirmFenced apply to."),
+  heartbeat: text.optional().describe("The kubelet's last heartbeat. powerOff and confirmFenced lapse at the next."),
+});
+
+const outstanding = z.object({
+  step: z.enum(["detach", "powerOff", "powerOn"]),
+  provider: text,
+  vmId: text,
+  incarnation: text,
+  caller: text,
+  at: text,
+  disks: z.array(recordedVolume.extend({ id: text })).optional(),
 });
 
 export const specSchema = z.object({ request: request.optional().describe("A pending manual request.") });
@@ -88,7 +99,7 @@ export const statusSchema = z.object({
   findings: z
     .array(
       z.object({
-        kind: z.enum(["attachment", "orphan", "pod", "backend"]),
+        kind: z.enum(["attachment", "orphan", "pod", "backend", "step", "vm"]),
         subject: text,
         claim: text.optional(),
         ...cause,
@@ -100,6 +111,7 @@ export const statusSchema = z.object({
     .object({ vmId: text, incarnation: text, caller: text, at: text, restartedAt: text.optional() })
     .optional()
     .describe("A power-off of ours, until the kubelet is heard again."),
+  outstanding: outstanding.optional().describe("A write to the provider that may still land."),
   recoveries: z.array(recovery).optional().describe("The last few, newest first."),
   lastRequest: z
     .object({ id: text, caller: text, outcome: z.enum(["Done", "Refused", "Expired"]), at: text, ...cause })
@@ -115,6 +127,7 @@ export type StoredFinding = NonNullable<NodeStatus["findings"]>[number];
 export type Recovery = z.infer<typeof recovery>;
 export type RecordedVolume = z.infer<typeof recordedVolume>;
 export type StepName = keyof Recovery["steps"];
+export type Outstanding = z.infer<typeof outstanding>;
 export type Request = z.infer<typeof request>;
 
 export interface RawRecord extends KubeObject {
@@ -127,15 +140,40 @@ export interface NodeRecord extends Versioned {
   status: NodeStatus;
 }
 
-/** A part that does not fit its shape reads as absent, and is written anew. */
 export function slimRecord({ metadata, spec, status }: RawRecord): NodeRecord {
   return {
     name: metadata.name,
     uid: metadata.uid,
     version: metadata.resourceVersion,
-    request: specSchema.safeParse(spec).data?.request,
-    status: statusSchema.safeParse(status).data ?? {},
+    request: fitting(specSchema, spec)?.request,
+    status: fitting(statusSchema, status) ?? {},
   };
+}
+
+/**
+ * The value without what does not fit its shape, which a newer release or an editor wrote. An object that thereby
+ * lacks a required field goes too. Unknown fields stay.
+ */
+function fitting<T>(schema: z.ZodType<T>, raw: unknown): T | undefined {
+  for (let value = raw; ;) {
+    const { error } = schema.safeParse(value);
+    if (!error) return value as T;
+    const paths = error.issues.map(({ path }) => path);
+    value = without(value, paths);
+    if (value === undefined) return undefined;
+  }
+}
+
+function without(value: unknown, paths: readonly PropertyKey[][]): unknown {
+  if (paths.length === 0) return value;
+  const fields = value as Record<PropertyKey, unknown>;
+  if (paths.some(([key]) => key === undefined || fields[key] === undefined)) return undefined;
+  const below = new Map<string, PropertyKey[][]>();
+  for (const [key, ...rest] of paths) below.set(String(key), [...(below.get(String(key)) ?? []), rest]);
+  const kept = Object.entries(fields)
+    .map(([key, field]) => [key, without(field, below.get(key) ?? [])] as const)
+    .filter(([, field]) => field !== undefined);
+  return Array.isArray(value) ? kept.map(([, field]) => field) : Object.fromEntries(kept);
 }
 
 /** Equality of JSON values, in which a key set to undefined is no key. */

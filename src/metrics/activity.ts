@@ -61,7 +61,7 @@ export class Activity implements Journal {
 
   acted({ action: step, result, seconds, recovery }: ActionRecord): void {
     this.#steps.inc({ step, result });
-    if (result !== "skipped") this.#stepSeconds.observe({ step }, seconds);
+    if (result !== "skipped" && result !== "pending") this.#stepSeconds.observe({ step }, seconds);
     if (step !== "finish" || result !== "done" || !recovery) return;
     this.#recoveries.inc({ outcome: "Recovered" });
     this.#recoveredAttachments.inc(recovery.volumes.filter((volume) => volume.attachment).length);

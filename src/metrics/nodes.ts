@@ -6,7 +6,7 @@ import type { CheckResult } from "../provider.ts";
 import { LabelBudget, Tally } from "./tally.ts";
 
 const PHASES: Phase[] = ["Healthy", "Waiting", "Recovering", "Recovered", "Excluded"];
-const FINDING_KINDS: StoredFinding["kind"][] = ["attachment", "orphan", "pod", "backend"];
+const FINDING_KINDS: StoredFinding["kind"][] = ["attachment", "orphan", "pod", "backend", "step", "vm"];
 
 /** What the leader knows. */
 export interface Snapshot {
@@ -36,7 +36,7 @@ export class NodeGauges {
         "reason",
       ),
       stranded: tally("node_stranded_attachments", "VolumeAttachments still on a silent or deleted node.", "node"),
-      findings: tally("findings", "Stuck attachments, orphan disks, stuck pods and back-end faults.", "kind", "reason"),
+      findings: tally("findings", "Stuck attachments, pods and steps, orphan disks, and faults of a VM or back end.", "kind", "reason"),
       oldest: tally("oldest_finding_age_seconds", "Age of the oldest finding of a kind; 0 with none.", "kind"),
       checks: tally("provider_checks", "Results of the last check of a provider.", "provider", "status"),
     };

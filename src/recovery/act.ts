@@ -1,27 +1,32 @@
 /** Performs one step. Every write is guarded, and none is repeated here: the loop observes again. */
 import type { Guard } from "../cluster/cluster.ts";
-import type { NodeInfo } from "../cluster/objects.ts";
-import { type NodeStatus, type Request, sameValue, type StepName } from "../cluster/record.ts";
+import { type NodeInfo, type PodInfo, podName } from "../cluster/objects.ts";
+import { type NodeStatus, openRecovery, type Request, sameValue } from "../cluster/record.ts";
 import { ownedBy, RETURNING, SHIELD, type Tainted, withKey, withOwnTaint } from "../cluster/taints.ts";
-import type { Cause, Provider, VmRef, WriteGrounds } from "../provider.ts";
+import { isKubeError, mayHaveLanded } from "../kube/errors.ts";
+import type { Cause } from "../provider.ts";
 import { kubeTime } from "../support/clock.ts";
 import { messageOf, StaleError } from "../support/errors.ts";
 import { lastPluginStart } from "./decide-return.ts";
+import { type Effect, effectsOf, expect, SHOWN, stamp } from "./effects.ts";
+import { Grounds } from "./grounds.ts";
+import { type ActionRecord, actionRecord, narrowed } from "./journal.ts";
 import { hasAttacherFinalizer } from "./judgements.ts";
-import { type Action, type Observation, type Release, subject, type VmSight } from "./observation.ts";
-import { hasNewAttachment, type World } from "./observe.ts";
-import { MAX_EVIDENCE_AGE_MS } from "./policy.ts";
+import { type Action, type Observation, type ProviderAction, type Release, subject } from "./observation.ts";
+import type { World } from "./observe.ts";
+import { send, writeOf } from "./outstanding.ts";
 import { because } from "./reasons.ts";
 import type { Session } from "./session.ts";
-import { withEvicted, withRecovery, withStep } from "./status.ts";
+import { recordedVolume, withRecovery, withStep } from "./status.ts";
 
 export interface Performance {
-  /** How many of the step's writes went through. */
-  done: number;
-  /** Why others did not. A write that was merely outrun is no failure. */
-  failures: Cause[];
-  tasks: string[];
+  /** For the audit log. Undefined if nothing was written, or if a read has yet to show what was. */
+  record?: ActionRecord;
+  /** Resolves when the provider's call, which goes on beside the loop, has ended. */
+  call?: Promise<void>;
 }
+
+type ClusterAction = Exclude<Action, ProviderAction>;
 
 /** Stores the session's status, and removes the request `ended`. Any other stays as it now is: it is its caller's. */
 export async function storeRecord(
@@ -41,56 +46,84 @@ export async function storeRecord(
   session.base = status;
 }
 
-/** Carries out the steps of one observation. */
+/** Carries out one step of one observation. */
 export class Actor {
   readonly #world: World;
   readonly #session: Session;
   readonly #observation: Observation;
-  readonly #assertLeading: Guard;
-  readonly #performance: Performance = { done: 0, failures: [], tasks: [] };
+  readonly #grounds: Grounds;
+  readonly #guard: Guard;
+  readonly #done: Effect[] = [];
+  readonly #unanswered: Effect[] = [];
+  /** A write that was merely outrun is no failure. */
+  readonly #failures: Cause[] = [];
+  /** Some write got no reply at all, not even a 5xx. */
+  #silence = false;
 
   constructor(world: World, session: Session, observation: Observation, assertLeading: Guard) {
     this.#world = world;
     this.#session = session;
     this.#observation = observation;
-    this.#assertLeading = assertLeading;
+    this.#grounds = new Grounds(world, observation, assertLeading);
+    this.#guard = this.#grounds.guard;
   }
 
-  /** Never rejects. */
   async perform(action: Action): Promise<Performance> {
-    const { cluster, clock } = this.#world;
-    if (action.do === "detach") await this.#detach(action);
-    else if (action.do === "release") {
+    const { clock } = this.#world;
+    const [startedAt, wallMs] = [clock.now(), clock.wall()];
+    if (action.do === "detach" || action.do === "powerOff" || action.do === "powerOn") {
+      const { call } = await this.#begin(action);
+      if (call) return { call };
+    } else await this.#write(action);
+
+    const session = this.#session;
+    const [done, failures] = [this.#done, this.#failures];
+    const record = actionRecord(this.#observation, action, session.status, wallMs);
+    if (done.length > 0) session.actedFor = this.#observation.request?.id;
+    if (this.#unanswered.length > 0) {
+      const effects = [...done.map((effect) => ({ ...effect, shows: () => true })), ...this.#unanswered];
+      const incomplete = failures.length > this.#unanswered.length;
+      expect(session, { record, startedAt, effects, failures, refused: !this.#silence, incomplete });
+      return {};
+    }
+    if (done.length === 0 && failures.length === 0) return {};
+    const result = failures.length === 0 ? "done" : done.length > 0 ? "partial" : "failed";
+    const seconds = (clock.now() - startedAt) / 1000;
+    return { record: { ...narrowed(record, done), result, failures, seconds, recovery: openRecovery(session.status) } };
+  }
+
+  /** The write is stored before it is sent, so that the next leader knows of it. */
+  async #begin(action: ProviderAction): Promise<Pick<Performance, "call">> {
+    const [world, session, observation] = [this.#world, this.#session, this.#observation];
+    const write = writeOf(observation, action, world.clock.wall());
+    session.lastWriteAt = write.at;
+    try {
+      await this.#store({ ...observation.status, outstanding: write });
+    } catch (error) {
+      for (const { key } of effectsOf(write)) this.#failed(action, key, error);
+      return {};
+    }
+    return { call: send({ world, session, observation, grounds: this.#grounds }, action, write) };
+  }
+
+  async #write(action: ClusterAction): Promise<void> {
+    if (action.do === "release") {
       const releases = action.releases.map((release) =>
-        this.#attempt(action, subject.attachment(release.attachment), () => this.#release(release)),
+        this.#attempt(action, this.#released(release), () => this.#release(release)),
       );
       await Promise.all(releases);
     } else if (action.do === "evict") {
       const evictions = action.pods.map((pod) =>
-        this.#attempt(action, subject.pod(pod), async () => {
-          await cluster.forceDeletePod(pod, this.#guard);
-          this.#session.status = withEvicted(this.#session.status, [pod], clock.wall());
-        }),
+        this.#attempt(action, evicted(pod), () => this.#world.cluster.forceDeletePod(pod, this.#guard)),
       );
       await Promise.all(evictions);
-    } else await this.#attempt(action, action.do, () => this.#plain(action.do));
-    return this.#performance;
+    } else {
+      const effect = { key: action.do, shows: SHOWN[action.do] ?? (() => false) };
+      await this.#attempt(action, effect, () => this.#plain(action.do));
+    }
   }
 
-  /** R1, R6 and R8, at the last moment before a write leaves. */
-  readonly #guard: Guard = () => {
-    const { name, at, wallMs, kubelet, request } = this.#observation;
-    const { clock } = this.#world;
-    this.#assertLeading();
-    // The monotonic clock stands still while our machine is suspended.
-    const ageMs = Math.max(clock.now() - at, clock.wall() - wallMs);
-    if (ageMs > MAX_EVIDENCE_AGE_MS) throw new StaleError("the evidence is too old");
-    const { state } = this.#world.cluster.view.heartbeats.of(name);
-    if (state !== kubelet.state) throw new StaleError(`the kubelet is now ${state}`);
-    if (!request && !this.#observation.pause && this.#world.pause()) throw new StaleError("a pause has begun");
-  };
-
-  async #plain(step: Exclude<Action["do"], "detach" | "release" | "evict">): Promise<void> {
+  async #plain(step: Exclude<ClusterAction["do"], "release" | "evict">): Promise<void> {
     const { cluster, clock, policy } = this.#world;
     const { name, vm, request, status, pods } = this.#observation;
     const now = clock.wall();
@@ -99,14 +132,14 @@ export class Actor {
         return this.#store(withRecovery(this.#observation, policy, now));
       case "taint": {
         const tainted = withOwnTaint(withKey(this.#node, RETURNING, false), "NoSchedule", kubeTime(now));
-        return this.#setTaints({ ...tainted, pluginsMark: lastPluginStart(pods) }, "tainted");
+        return this.#setTaints({ ...tainted, pluginsMark: lastPluginStart(pods) });
       }
       case "noExecute":
-        return this.#setTaints(withOwnTaint(this.#node, "NoExecute", kubeTime(now)), "noExecute");
+        return this.#setTaints(withOwnTaint(this.#node, "NoExecute", kubeTime(now)));
       case "lift":
       case "keepPodsOff": {
         const lifted = withOwnTaint(this.#node, undefined, kubeTime(now));
-        return this.#setTaints(withKey(lifted, RETURNING, true, kubeTime(now)), "lifted");
+        return this.#setTaints(withKey(lifted, RETURNING, true, kubeTime(now)));
       }
       case "admitPods":
         return this.#setTaints(withKey(this.#node, RETURNING, false));
@@ -118,18 +151,10 @@ export class Actor {
       case "unshield":
         return this.#setTaints(withKey(this.#node, SHIELD, step === "shield"));
       case "recordFence": {
+        if (!vm.identity) throw new StaleError("the VM is not known");
         const { incarnation } = vm.inspection;
         const caller = request?.caller ?? "controller";
-        return this.#store({ ...status, fence: { vmId: this.#at(vm).ref.id, incarnation, caller, at: kubeTime(now) } });
-      }
-      case "powerOff":
-      case "powerOn": {
-        const { provider, ref, grounds } = this.#at(vm);
-        this.#performance.tasks = (await provider[step](ref, grounds)).tasks;
-        const fence =
-          status.fence && step === "powerOn" ? { ...status.fence, restartedAt: kubeTime(now) } : status.fence;
-        this.#session.status = { ...status, fence };
-        return;
+        return this.#store({ ...status, fence: { vmId: vm.identity.id, incarnation, caller, at: kubeTime(now) } });
       }
       case "deleteNode":
         return cluster.deleteNode(this.#node, this.#guard);
@@ -154,54 +179,45 @@ export class Actor {
       // Kubernetes may delete it first. Our other write still landed, and belongs in the audit log.
       if (!strip || !(error instanceof StaleError)) throw error;
     }
-    this.#stamp("released");
   }
 
-  async #detach({ vm, volumes }: Extract<Action, { do: "detach" }>): Promise<void> {
-    const { name, volumes: all, otherAttachments } = this.#observation;
-    const disks = [...new Set(volumes.flatMap((sight) => sight.holder?.disk ?? []))];
-    const known = [...all, ...otherAttachments].flatMap((each) => each.attachment ?? []);
-    const guard: Guard = () => {
-      this.#guard();
-      // On a live node, a new attachment may be a new pod's claim on the very disk.
-      if (vm.inspection.state === "running" && hasNewAttachment(this.#world.cluster.view, name, known)) {
-        throw new StaleError("the node has a new attachment");
-      }
+  #released({ attachment, removeFinalizer }: Release): Effect {
+    const sight = this.#observation.volumes.find((each) => each.attachment === attachment);
+    const shows = ({ volumes }: Observation): boolean => {
+      const now = volumes.find((each) => each.attachment?.uid === attachment.uid)?.attachment;
+      return !now || (now.deleting && !(removeFinalizer && hasAttacherFinalizer(now)));
     };
-    const batch = Promise.resolve().then(() => {
-      const { provider, ref, grounds } = this.#at(vm);
-      return provider.detach(ref, disks, { ...grounds, guard });
-    });
-    const attempts = disks.map((disk) =>
-      this.#attempt({ do: "detach", vm, volumes }, subject.disk(vm, disk), async () => {
-        const { failed, tasks } = await batch;
-        this.#performance.tasks = tasks;
-        const failure = failed.find((each) => each.diskId === disk.id);
-        if (failure) return { reason: failure.reason, message: failure.message, remedy: failure.remedy };
-        return this.#stamp("detached");
-      }),
-    );
-    await Promise.all(attempts);
+    return { key: subject.attachment(attachment), volume: sight && recordedVolume(sight), shows };
   }
 
   /** Runs one write, and notes how it went so that the next decision can pace or report it. */
-  async #attempt(action: Action, key: string, write: () => Promise<Cause | void>): Promise<void> {
-    let outcome: { failure?: Cause; slow?: boolean };
+  async #attempt(action: Action, effect: Effect, write: () => Promise<void>): Promise<void> {
     try {
-      const failure = (await write()) ?? undefined;
-      outcome = { failure, slow: action.do === "detach" || action.do === "powerOff" };
-      if (!failure) this.#performance.done++;
+      await write();
     } catch (error) {
-      outcome = error instanceof StaleError ? {} : { failure: because.writeFailed(action.do, messageOf(error)) };
+      if (mayHaveLanded(error)) {
+        this.#unanswered.push(effect);
+        this.#silence ||= !isKubeError(error, "server");
+      }
+      return this.#failed(action, effect.key, error);
     }
-    if (outcome.failure) this.#performance.failures.push(outcome.failure);
-    this.#session.attempted(key, this.#world.clock.now(), outcome);
+    this.#done.push(effect);
+    stamp(this.#session, action.do, [effect], this.#world.clock.wall());
+    this.#session.attempted(effect.key, action.do, this.#world, {});
   }
 
-  async #setTaints(tainted: Tainted, step?: StepName): Promise<void> {
+  #failed(action: Action, key: string, error: unknown): void {
+    const outcome =
+      error instanceof StaleError
+        ? { stale: error.message }
+        : { failure: because.writeFailed(action.do, messageOf(error)) };
+    const failure = this.#session.attempted(key, action.do, this.#world, outcome);
+    if (failure) this.#failures.push(failure);
+  }
+
+  async #setTaints(tainted: Tainted): Promise<void> {
     const { cluster, owner } = this.#world;
     await cluster.setTaints(this.#node, ownedBy(tainted, owner), this.#guard);
-    if (step) this.#stamp(step);
   }
 
   /** The later steps rest on what is stored, so the session keeps the status only if the write went through. */
@@ -216,22 +232,13 @@ export class Actor {
     }
   }
 
-  #stamp(step: StepName): void {
-    this.#session.status = withStep(this.#session.status, step, this.#world.clock.wall());
-  }
-
   get #node(): NodeInfo {
     if (!this.#observation.node) throw new StaleError("the Node is gone");
     return this.#observation.node;
   }
+}
 
-  #at({ identity, inspection, proof = inspection }: VmSight): {
-    provider: Provider;
-    ref: VmRef;
-    grounds: WriteGrounds;
-  } {
-    const provider = this.#world.providers.find((each) => each.name === identity?.provider);
-    if (!provider || !identity) throw new StaleError("the VM is not known");
-    return { provider, ref: identity, grounds: { proof, guard: this.#guard } };
-  }
+function evicted(pod: PodInfo): Effect {
+  const shows = ({ pods }: Observation): boolean => pods.every((each) => each.uid !== pod.uid || each.evicted);
+  return { key: subject.pod(pod), pod: podName(pod), shows };
 }

@@ -9,7 +9,7 @@ import { Admission } from "./admission.ts";
 import type { Journal } from "./journal.ts";
 import type { World } from "./observe.ts";
 import { Session } from "./session.ts";
-import { isOurs, type Rest, takeTurn } from "./turn.ts";
+import { isOurs, reportStall, type Rest, takeTurn, type Turn } from "./turn.ts";
 
 const SWEEP_MS = 1000;
 /** Turns started in one go when every node is woken, so that sockets and timers are served in between. */
@@ -36,6 +36,8 @@ interface Slot {
   /** Its last turn ended with no word from its provider. */
   unheard: boolean;
   failures: number;
+  failingSince: number;
+  interrupt: AbortController | undefined;
   vmKeys: string[];
   cancelTimer: (() => void) | undefined;
 }
@@ -87,7 +89,9 @@ export class Controller {
     const slot = this.#slots.get(name);
     // A provider's first list wakes every node. Until then a heartbeat can only lift a taint, and would slow that list.
     const unheard = slot?.unheard && this.#world.providersStarting();
-    if (unheard ? ownTaint(this.#world.cluster.view.nodes.get(name)) : !slot?.untroubled) this.wake(name);
+    const tainted = ownTaint(this.#world.cluster.view.nodes.get(name));
+    if (tainted) slot?.interrupt?.abort();
+    if (unheard ? tainted : !slot?.untroubled) this.wake(name);
   }
 
   vmChanged(provider: string, vmId: string | undefined): void {
@@ -118,6 +122,8 @@ export class Controller {
         untroubled: false,
         unheard: false,
         failures: 0,
+        failingSince: 0,
+        interrupt: undefined,
         vmKeys: [],
         cancelTimer: undefined,
       };
@@ -182,16 +188,24 @@ export class Controller {
       leave ??= await this.#admission.enter(session.status.vm?.provider, down);
       assertLeading();
     };
+    const world = this.#world;
+    const wake = (): void => this.wake(name);
+    const { signal: interrupt } = (slot.interrupt = new AbortController());
+    const turn: Turn = { world, name, session, journal, assertLeading, storeRoutine, wake, admit, interrupt };
     try {
-      const wake = (): void => this.wake(name);
-      rest = await takeTurn({ world: this.#world, name, session, journal, assertLeading, storeRoutine, wake, admit });
+      rest = await takeTurn(turn);
     } catch (error) {
       const stale = error instanceof StaleError;
       log[stale ? "debug" : "warn"]({ node: name, cause: messageOf(error) }, "turn cut short; observing again");
-      slot.failures++;
+      if (slot.failures++ === 0) slot.failingSince = world.clock.now();
+      const failingForMs = world.clock.now() - slot.failingSince;
+      if (slot.failures > PROMPT_RETRIES && failingForMs >= world.policy.stuckAfter && !this.#stopped) {
+        await reportStall(turn, error);
+      }
       return stale && slot.failures <= PROMPT_RETRIES ? 0 : backoffMs(slot.failures, 100, LONGEST_RETRY_MS);
     } finally {
       leave?.();
+      slot.interrupt = undefined;
       // A change to a VM that came before we knew whose it was would otherwise be missed.
       if (this.#index(name, slot, session.status)) slot.again = true;
     }

@@ -1,4 +1,4 @@
-/** A node whose kubelet is silent: the recovery if its VM is down, the power-off if it runs. */
+/** The recovery of a node whose VM is down and whose kubelet is silent. */
 import { podName } from "../cluster/objects.ts";
 import { openRecovery, type Recovery } from "../cluster/record.ts";
 import { isOutOfService, ownTaint } from "../cluster/taints.ts";
@@ -18,9 +18,11 @@ import {
   volumeName,
   waiting,
   whenDue,
+  whenFree,
+  writeHold,
 } from "./judgements.ts";
-import { type Decision, type Finding, type Observation, type Step, subject, type VolumeSight } from "./observation.ts";
-import { BOOT_ALLOWANCE_MS, CACHE_CATCH_UP_MS, type Policy, RESTART_ALLOWANCE_MS } from "./policy.ts";
+import { type Decision, type Finding, type Observation, type Step, subject, type VmSight, type VolumeSight } from "./observation.ts";
+import { CACHE_CATCH_UP_MS, type Policy, RESTART_ALLOWANCE_MS } from "./policy.ts";
 import { because } from "./reasons.ts";
 
 /** Both witnesses agree, in a fresh observation. */
@@ -48,13 +50,14 @@ function isDone({ place, attachment }: VolumeSight): boolean {
   return place === "free" && attachment?.deleting === true && !hasAttacherFinalizer(attachment);
 }
 
-function obstacleTo(sight: VolumeSight, { attempts }: Observation, policy: Policy): Cause | undefined {
+function obstacleTo(sight: VolumeSight, { attempts, outstanding }: Observation, policy: Policy): Cause | undefined {
   const { holder, attachment, place } = sight;
   if (holder) {
     if (!holder.disk.removable) return because.notRemovable;
     return holder.disk.blocked ?? attempts.get(subject.disk(holder.vm, holder.disk))?.failure;
   }
-  if (place !== "free") return because.cannotPlace(place);
+  // While a task runs on the VM, no disk can be shown free. That is no fault of the volume's.
+  if (place !== "free") return outstanding?.running ? undefined : because.cannotPlace(place);
   if (attachment?.deleting && !noAttachUnderWay(sight, policy)) return because.attachMayBeUnderWay;
   return attachment && attempts.get(subject.attachment(attachment))?.failure;
 }
@@ -86,14 +89,18 @@ export function isRecorded({ volume, attachment }: VolumeSight, recovery: Recove
 
 /** Steps 2 to 6. `moving` are the volumes that have yet to leave. */
 function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[], findings: Finding[]): Step {
-  const { node, ages } = observation;
+  const { node, ages, outstanding } = observation;
   if (node && !isOutOfService(node)) return whenDue(observation, { do: "taint" });
   // This only spares a wait if the Node is deleted, so a failure must not stop the rest.
   if (node && node.volumesInUse.length > 0 && isDue(observation, "clearInUse")) return { do: "clearInUse" };
 
+  const holdOn = (vm: VmSight): Cause | undefined => writeHold(observation, vm, policy);
   const detachable = moving.filter(
     ({ holder }) =>
-      holder?.disk.removable && !holder.disk.blocked && isDue(observation, subject.disk(holder.vm, holder.disk)),
+      holder?.disk.removable &&
+      !holder.disk.blocked &&
+      !holdOn(holder.vm) &&
+      isDue(observation, subject.disk(holder.vm, holder.disk)),
   );
   const vm = detachable[0]?.holder?.vm;
   const detach = vm && ({ do: "detach", vm, volumes: detachable.filter((sight) => sight.holder?.vm === vm) } as const);
@@ -111,7 +118,7 @@ function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[]
   if (releases.length > 0) return { do: "release", releases };
 
   const remaining = observation.pods.filter((pod) => isEvictable(pod, node));
-  const patient = ages.recovery < policy.stuckAfter;
+  const patient = ages.recovery < policy.stuckAfter || outstanding?.running === true;
   const awaited = moving.filter((sight) => patient || mayBootWith(sight));
   const pods = remaining.filter(
     (pod) => isDue(observation, subject.pod(pod)) && !awaited.some((sight) => sight.pods.includes(pod)),
@@ -119,25 +126,28 @@ function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[]
   if (pods.length > 0) return { do: "evict", pods };
 
   const untilNoExecute = node && ownTaint(node) && !isOutOfService(node, "NoExecute") && !sparesPlugin(observation);
-  if (untilNoExecute && remaining.length === 0 && ages.emptied >= CACHE_CATCH_UP_MS) {
-    return whenDue(observation, { do: "noExecute" });
-  }
+  // Pods that we may not delete are left to Kubernetes, which evicts them under NoExecute.
+  const emptied = remaining.every((pod) => observation.attempts.get(subject.pod(pod))?.failure);
+  const noExecuteInMs = Math.max(CACHE_CATCH_UP_MS, remaining.length > 0 ? policy.stuckAfter : 0) - ages.emptied;
+  if (untilNoExecute && emptied && noExecuteInMs <= 0) return whenDue(observation, { do: "noExecute" });
   if (detach) return detach;
-  if (moving.length === 0 && remaining.length === 0 && !untilNoExecute) return conclude(observation, policy);
+  const left = moving.length + remaining.length;
+  if (left === 0 && !untilNoExecute && !outstanding) return conclude(observation, policy);
   // What stays stuck must not keep off a VM that would have started without us.
   const owed = observation.vm.inspection.nextStart === "owed" && isDue(observation, "powerOn");
-  if (owed && moving.length + remaining.length > 0) return { do: "powerOn" };
+  if (owed && left > 0 && !holdOn(observation.vm)) return { do: "powerOn" };
 
   const recheckInMs = soonest(
     nextRetryInMs(observation),
     policy.stuckAfter - ages.recovery,
-    untilNoExecute && remaining.length === 0 ? CACHE_CATCH_UP_MS - ages.emptied : undefined,
+    untilNoExecute && emptied ? noExecuteInMs : undefined,
     ...moving.map((sight) => (sight.attachment?.deleting ? attachEndsInMs(sight, policy) : undefined)),
     moving.length > 0 ? policy.stuckAfter : undefined,
   );
   const stuck = findings.find((finding) => finding.reason !== because.podStays([]).reason);
+  const hold = outstanding || moving.length > 0 ? holdOn(observation.vm) : undefined;
   const cause =
-    stuck ?? (moving.length > 0 ? because.awaitingDetach(moving.map(volumeName)) : because.awaitingNoExecute);
+    (outstanding && hold) ?? stuck ?? hold ?? (moving.length > 0 ? because.awaitingDetach(moving.map(volumeName)) : because.awaitingNoExecute);
   const { reason, message, remedy } = cause;
   return { ...waiting("pending", { reason, message, remedy }, recheckInMs), phase: "Recovering" };
 }
@@ -164,47 +174,9 @@ function conclude(observation: Observation, policy: Policy): Step {
   const ours = status.fence !== undefined && status.fence.vmId === vm.identity?.id && !status.fence.restartedAt;
   const restart = ours && policy.afterPowerOff === "restart" && vm.inspection.state === "stopped" && !vm.proof;
   if (restart || vm.inspection.nextStart === "owed") {
-    return whenDue(observation, { do: "powerOn" });
+    return whenFree(observation, { do: "powerOn" }, policy);
   }
   const deleteInMs = node && volumes.every(isDone) ? Date.parse(finished) + policy.deleteNodeAfter - wallMs : Infinity;
   if (deleteInMs <= 0 && !vm.proof) return whenDue(observation, { do: "deleteNode" });
   return { ...waiting("settled", because.recovered, soonest(deleteInMs)), phase: "Recovered" };
-}
-
-/** The kubelet is silent and the VM runs, in a fresh observation. */
-export function decideSilentGuest(observation: Observation, policy: Policy): Step {
-  const { node, vm, status, request, kubelet, ages } = observation;
-  const { incarnation, unstoppable } = vm.inspection;
-  if (unstoppable) return waiting("refused", unstoppable);
-  const begun = status.fence?.vmId === vm.identity?.id && status.fence?.incarnation === incarnation;
-  // A caller that repeats its request must not pull the plug on the boot that the first one led to.
-  const { fence } = status;
-  const restartedAt = fence?.restartedAt ?? (begun ? undefined : fence?.at);
-  const booting = observation.wallMs - Date.parse(restartedAt ?? "") < BOOT_ALLOWANCE_MS;
-  const asked = request?.powerOff === true && request.incarnation === incarnation && !booting;
-
-  if (!asked) {
-    const stance = vm.inspection.settling ? "pending" : "refused";
-    if (!node) return waiting(stance, because.nodeDeletedVmRunning(vm.inspection));
-    // One power-off for one silence: a VM that we restarted, or that came back by itself, is booting.
-    const again = (status.fence !== undefined && !begun) || status.fence?.restartedAt !== undefined;
-    if (again || openRecovery(status)) return waiting(stance, because.vmReturned);
-    if (policy.powerOffAfter === Infinity || request) return waiting(stance, because.vmRunning(vm.inspection));
-    const exempt = node.controlPlane
-      ? "a control-plane node"
-      : node.cordoned
-        ? "cordoned"
-        : observation.ownNode && "the bridge's own node";
-    if (exempt) return waiting("refused", because.neverPoweredOff(exempt));
-    // Two intervals, so that nodes which fell silent together are all counted before the first is powered off.
-    const dueInMs = Math.max(policy.powerOffAfter, 2 * kubelet.limitMs) - Math.min(kubelet.quietForMs, ages.state);
-    if (dueInMs > 0) return waiting("pending", because.awaitingPowerOff(policy.powerOffAfter), dueInMs);
-    const hold = pauseHold(observation) ?? (begun ? undefined : massFailureHold(observation, policy));
-    if (hold) return hold;
-  }
-  // R1: a healthy kubelet whose connection is black-holed is silent for 45 s, and its Node stays Ready.
-  if (node?.ready)
-    return waiting("pending", vm.identity?.confirmed ? because.awaitingNotReady : because.unconfirmedMatch);
-  const recorded = begun && status.fence?.restartedAt === undefined;
-  return whenDue(observation, { do: recorded ? "powerOff" : "recordFence" });
 }

@@ -8,7 +8,7 @@
 import type { NodeInfo, PodInfo } from "../cluster/objects.ts";
 import { openRecovery } from "../cluster/record.ts";
 import { isOutOfService, returningTaint } from "../cluster/taints.ts";
-import { soonest, waiting, whenDue } from "./judgements.ts";
+import { soonest, waiting, whenDue, writeHold } from "./judgements.ts";
 import type { Observation, Step, Wait } from "./observation.ts";
 import type { Policy } from "./policy.ts";
 import { because } from "./reasons.ts";
@@ -36,7 +36,7 @@ export function decideLift(observation: Observation, policy: Policy): Step {
 }
 
 /** Undefined unless new pods are, or should be, kept off the node. */
-export function decideReturning(observation: Observation): Step | undefined {
+export function decideReturning(observation: Observation, policy: Policy): Step | undefined {
   const { node, depth, ages } = observation;
   const tainted = returningTaint(node) !== undefined;
   if (!tainted && !isBackUntainted(observation)) return undefined;
@@ -45,6 +45,9 @@ export function decideReturning(observation: Observation): Step | undefined {
   // The kubelet's pause between tries doubles, so after a late plugin its next try is as late again.
   const neededMs = REGISTRATION_MS + Math.max(UNSTAGE_MS, ages.returning - ages.csiPlugins);
   const dueInMs = Math.min(neededMs - ages.csiPlugins, LONGEST_RETURN_MS - ages.returning);
+  // R9: a pod that came now could mount a disk that our detach is about to pull.
+  const hold = observation.outstanding && writeHold(observation, observation.vm, policy);
+  if (hold) return waiting("pending", hold, PLUGIN_RECHECK_MS);
   if (dueInMs <= 0) return whenDue(observation, { do: "admitPods" });
   return waiting("pending", because.nodeReturning, Math.min(dueInMs, PLUGIN_RECHECK_MS));
 }

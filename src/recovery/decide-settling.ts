@@ -12,6 +12,7 @@ import {
   soonest,
   waiting,
   whenDue,
+  writeHold,
 } from "./judgements.ts";
 import {
   type Decision,
@@ -98,6 +99,9 @@ function rule(sight: VolumeSight, observation: Observation, policy: Policy): Rul
   }
   if (holder && (!attachment || attachment.deleting)) {
     if (wanted) return ruling(because.inUseWithoutAttachment(attachment?.error));
+    // The disk may be attached under the other Node's name, and in use there.
+    const [sharer] = observation.sharers;
+    if (sharer) return ruling(because.vmSharedWith(sharer.name));
     const allowed = policy.detachOrphans || observation.request?.detachOrphans === true;
     const cause = attachment ? because.detachStuck(attachment.error) : because.orphan;
     return allowed ? detachRuling(sight, observation, cause) : ruling(holder.disk.leaving ?? cause);
@@ -148,6 +152,8 @@ function cure(rulings: Ruling[], observation: Observation, policy: Policy): Step
     const unplugging = held.some(({ attempt }) => attempt && !attempt.failure && attempt.count < SHIELDED_TRIES);
     return unplugging ? shielded(nextRetryInMs(observation)) : undefined;
   }
+  const hold = writeHold(observation, vm, policy);
+  if (hold) return { ...waiting("pending", hold, policy.stuckAfter), phase: "Healthy" };
   if (vm === observation.vm) {
     if (!isShielded(observation.node)) return whenDue(observation, { do: "shield" });
     if (observation.ages.shield < CACHE_CATCH_UP_MS) return shielded(CACHE_CATCH_UP_MS - observation.ages.shield);

@@ -1,13 +1,14 @@
 /** The one function that says what happens next. It does no I/O and reads no clock. */
 import { openRecovery } from "../cluster/record.ts";
 import { isShielded, ownTaint } from "../cluster/taints.ts";
-import { PROVIDER_ERROR } from "../provider.ts";
-import { decideDeath, decideSilentGuest } from "./decide-death.ts";
+import { type Cause, PROVIDER_ERROR } from "../provider.ts";
+import { decideDeath } from "./decide-death.ts";
+import { decideSilentGuest } from "./decide-power-off.ts";
 import { decideLift, decideReturning, whileReturning } from "./decide-return.ts";
 import { decideSettling } from "./decide-settling.ts";
-import { findingOn, isDown, soonest, waiting, whenDue } from "./judgements.ts";
-import type { Decision, Observation, Step, Wait } from "./observation.ts";
-import { LATE_HEARTBEAT_MS, type Policy } from "./policy.ts";
+import { findingOn, isDown, soonest, waiting, whenDue, writeHold } from "./judgements.ts";
+import type { Decision, Finding, Observation, Step, Wait } from "./observation.ts";
+import { LATE_HEARTBEAT_MS, LONGEST_ATTACH_MS, type Policy } from "./policy.ts";
 import { because } from "./reasons.ts";
 import { isLive } from "./request.ts";
 
@@ -17,35 +18,73 @@ const SILENT_RECHECK_MS = 5000;
 const ABSENT_RECHECK_MS = 10 * 60_000;
 
 export function decide(seen: Observation, policy: Policy): Decision {
-  const observation = seen.request && !isLive(seen.request, seen.wallMs) ? { ...seen, request: undefined } : seen;
-  const { node, kubelet, status } = observation;
+  const lapsed = seen.request && (seen.requestLapsed || !isLive(seen.request, seen.wallMs));
+  const observation = lapsed ? { ...seen, request: undefined } : seen;
+  const decision = decideStep(observation, policy);
+  if (decision.step.do !== "wait") return decision;
+  const stalls = stalledSteps(observation, decision.step, decision.findings, policy);
+  return { ...decision, findings: [...decision.findings, ...stalls, ...warnings(observation)] };
+}
+
+function decideStep(observation: Observation, policy: Policy): Decision {
+  const { node, kubelet, status, outstanding } = observation;
   if (ownTaint(node) && kubelet.state === "beating") return only(decideLift(observation, policy));
-  const returning = decideReturning(observation);
+  const returning = decideReturning(observation, policy);
   if (returning && returning.do !== "wait") return only(returning);
 
   const decision = decideByState(observation, policy);
   if (decision.step.do !== "wait") return decision;
-  if (isShielded(node) && !decision.step.shielding)
+  if (isShielded(node) && !decision.step.shielding && !outstanding && !isUnplugging(observation, policy))
     return { ...decision, step: whenDue(observation, { do: "unshield" }) };
 
   const absentForMs = isAbsent(observation)
     ? observation.wallMs - Date.parse(status.absentSince ?? "") || 0
     : -Infinity;
-  if (absentForMs >= policy.retention && status.absentSince) return only(whenDue(observation, { do: "forget" }));
+  if (absentForMs >= policy.retention && status.absentSince && !outstanding) return only(whenDue(observation, { do: "forget" }));
 
   const step = returning ? whileReturning(decision.step, returning) : { ...decision.step };
+  const hold = outstanding && writeHold(observation, observation.vm, policy);
+  if (hold && step.stance === "settled") Object.assign(step, { stance: "pending", cause: hold });
+  const { inspection } = observation.vm;
   const nobodyWaits = isAbsent(observation) && step.stance !== "pending";
   step.recheckInMs = soonest(
     step.recheckInMs,
     Math.max(1, policy.retention - absentForMs),
-    nobodyWaits && !observation.vm.inspection.settling ? undefined : observation.vm.inspection.recheckInMs,
+    // The end of our own call wakes us.
+    (nobodyWaits && !inspection.settling) || outstanding?.running ? undefined : inspection.recheckInMs,
+    outstanding && soonest(outstanding.waitMs, SILENT_RECHECK_MS),
     ...observation.earlier.map((each) => each.inspection.recheckInMs),
   );
-  const { state } = observation.vm.inspection;
+  const { state } = inspection;
   const asBefore = state === status.verdict?.state || (state === "unknown" && status.verdict?.state !== "running");
   step.provisional ||=
     kubelet.state === "undecided" && asBefore && status.phase !== "Excluded" && !observation.exclusion;
   return { ...decision, step };
+}
+
+/** R9: the provider has accepted a detach that the running guest has yet to see. One that never does is a finding. */
+function isUnplugging({ volumes, vm, ages }: Observation, { stuckAfter }: Policy): boolean {
+  const leaving = volumes.some(({ holder }) => holder?.vm === vm && holder.disk.leaving);
+  return leaving && vm.inspection.state === "running" && ages.shield < LONGEST_ATTACH_MS + stuckAfter;
+}
+
+/** R11: what keeps failing to start, or to end, is a finding whatever the node waits for. */
+function stalledSteps(observation: Observation, wait: Wait, others: readonly Finding[], policy: Policy): Finding[] {
+  const { attempts, outstanding, vm } = observation;
+  const shown = (cause: Cause): boolean => [wait.cause, ...others].some(({ message }) => message === cause.message);
+  const causes = new Map<string, Cause>();
+  for (const [key, { step, failure }] of attempts) {
+    // A disk, attachment or pod that is refused has a finding of its own.
+    const ofStep = key === step || failure?.reason === because.stepNotStarting("", "").reason;
+    if (failure && ofStep && shown(failure)) causes.set(step, failure);
+  }
+  const hold = outstanding && outstanding.forMs >= policy.stuckAfter && writeHold(observation, vm, policy);
+  if (hold) causes.set(outstanding.step, hold);
+  return [...causes].map(([subject, cause]) => ({ kind: "step", subject, ...cause }));
+}
+
+function warnings({ vm }: Observation): Finding[] {
+  return (vm.inspection.warnings ?? []).map((cause) => ({ kind: "vm", subject: vm.identity?.name ?? "", ...cause }));
 }
 
 export function isAbsent({ node, volumes, otherAttachments }: Observation): boolean {
@@ -66,11 +105,17 @@ function decideByState(observation: Observation, policy: Policy): Decision {
   // Only fresh reads serve a provider's wait, and a wrong match is found out only if that ends while the kubelet beats.
   const seemsDown = isDown(vm) || vm.inspection.settling === true;
   const suspect = kubelet.state === "silent" || seemsDown || doubted || observation.request !== undefined;
-  if (suspect && depth !== "fresh") return only({ do: "look", depth: "fresh" });
+  if ((suspect || observation.outstanding) && depth !== "fresh") return only({ do: "look", depth: "fresh" });
   const recheckInMs =
     kubelet.state !== "silent" ? undefined : isAbsent(observation) ? ABSENT_RECHECK_MS : SILENT_RECHECK_MS;
 
-  if (vm.inspection.state === "unknown") return only(decideUnknown(observation, recheckInMs));
+  if (vm.inspection.state === "unknown") {
+    const step = decideUnknown(observation, recheckInMs);
+    // R11: Kubernetes is trying to move these, so a pod is probably waiting.
+    const overdue = observation.ages.unknown >= policy.stuckAfter && !vm.inspection.settling;
+    const stuck = observation.volumes.filter((sight) => overdue && sight.attachment?.deleting);
+    return { step, findings: stuck.map((sight) => findingOn(sight, step.cause)) };
+  }
   if (isDown(vm)) {
     const objection = objectionToDeath(observation);
     return objection ? only(objection) : decideDeath(observation, policy);
@@ -118,12 +163,15 @@ function decideUnknown(observation: Observation, recheckInMs: number | undefined
 }
 
 /** R1: the provider's proof is one witness. This is the other. */
-function objectionToDeath({ kubelet, node, vm, earlier, ages, request }: Observation): Wait | undefined {
+function objectionToDeath({ kubelet, node, vm, earlier, ages, request, sharers }: Observation): Wait | undefined {
   if (kubelet.state !== "silent") {
     if (vm.proof && request && kubelet.state === "beating") return waiting("refused", because.kubeletAlive);
     const recheckInMs = soonest(Math.max(1, kubelet.limitMs - kubelet.quietForMs), LATE_HEARTBEAT_MS - ages.state);
     return waiting("pending", because.awaitingSilence, recheckInMs);
   }
+  // A mere likeness of UUIDs does not outweigh the provider's own proof, but it does outweigh a person's word.
+  const sharer = sharers.find(({ silent, matched }) => !silent && (matched || vm.proof));
+  if (sharer) return waiting("pending", vm.proof ? because.vmSharedWith(sharer.name) : because.awaitingSilence, 1000);
   if (!vm.identity?.confirmed && node?.ready) return waiting("pending", because.unconfirmedMatch);
   const alive = earlier.find((each) => !isDown(each));
   if (!alive) return undefined;

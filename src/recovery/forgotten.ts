@@ -2,7 +2,11 @@
 import type { Identity } from "../cluster/record.ts";
 import type { Provider, VmRef } from "../provider.ts";
 import { identify } from "./identify.ts";
+import type { VmSight } from "./observation.ts";
 import type { World } from "./observe.ts";
+import { because } from "./reasons.ts";
+import type { Claimed } from "./volumes.ts";
+import { unknownVm } from "./witnesses.ts";
 
 const keyOf = (provider: string, id: string): string => `${provider}/${id}`;
 
@@ -17,6 +21,39 @@ export async function sweepForgottenVms(world: World): Promise<string[]> {
   forgottenVms.clear();
   for (const [name, identity] of found) forgottenVms.set(name, identity);
   return changed;
+}
+
+/** R2: we may have looked by the wrong key, if a VM that is no other Node's holds one of this node's volumes. */
+export async function unlessHeldElsewhere(
+  { cluster: { view }, providers }: World,
+  name: string,
+  sight: VmSight,
+  claimed: readonly Claimed[],
+): Promise<VmSight> {
+  const { identity, inspection } = sight;
+  const own = claimed.flatMap(({ attachment, volume }) => (attachment && volume ? volume.handle : []));
+  if (!identity || inspection.state !== "gone" || own.length === 0) return sight;
+  // The VMs that had this node's name before are judged each by itself.
+  const known = [identity, ...(view.records.get(name)?.status.earlier ?? [])].map((vm) => keyOf(vm.provider, vm.id));
+  const holders = new Map<string, string>();
+  for (const provider of providers) {
+    for (const { vm, handles } of provider.holders()) {
+      const key = keyOf(provider.name, vm.id);
+      const taken = known.includes(key) || view.recordsWithVm(key).some((each) => view.nodes.get(each.name));
+      if (!taken && handles().some((handle) => own.includes(handle))) holders.set(key, vm.name);
+    }
+  }
+  for (const node of [...view.nodes.values()].filter((each) => each.name !== name)) {
+    if (holders.size === 0) break;
+    const clues = { name: node.name, node, csiNode: view.csiNodes.get(node.name), attachments: [], volumes: [] };
+    const { current } = await identify(providers, { ...clues, fresh: false }, {});
+    if (current) holders.delete(keyOf(current.provider, current.id));
+  }
+  const [holder] = [...holders.values()].toSorted();
+  if (holder === undefined) return sight;
+  const cause = because.volumeOnOtherVm(identity.name, holder);
+  const evidence = [...inspection.evidence, cause.message];
+  return { identity, inspection: { ...unknownVm(cause), evidence, memory: inspection.memory } };
 }
 
 async function findForgotten({ cluster: { view }, providers }: World): Promise<Map<string, Identity>> {

@@ -3,7 +3,7 @@ import { podName } from "../cluster/objects.ts";
 import { type NodeStatus, openRecovery, type RecordedVolume, type Recovery } from "../cluster/record.ts";
 import type { Cause } from "../provider.ts";
 import { plural } from "../support/text.ts";
-import type { Performance } from "./act.ts";
+import type { Effect } from "./effects.ts";
 import type { Action, Observation } from "./observation.ts";
 import { recordedVolume } from "./status.ts";
 
@@ -14,8 +14,8 @@ export interface ActionRecord {
   action: Action["do"];
   /** Completes "The next step is to …". */
   description: string;
-  /** `skipped`: only observing. */
-  result: "done" | "partial" | "failed" | "skipped";
+  /** `pending`: it was sent, and no read has shown its effect yet. `skipped`: only observing. */
+  result: "done" | "partial" | "failed" | "pending" | "skipped";
   failures: Cause[];
   /** The recovery as it stands after the step, if one is open. */
   recovery: Recovery | undefined;
@@ -58,40 +58,41 @@ const PLAIN_STEPS = {
   forget: "remove the node's record",
 };
 
-export const STEPS = ["detach", "release", "evict", ...Object.keys(PLAIN_STEPS)];
+const BATCHES = ["detach", "release", "evict"];
+
+export const STEPS = [...BATCHES, ...Object.keys(PLAIN_STEPS)];
+
+function describeBatch(step: Action["do"], verb: string, count: number, vm?: string): string {
+  if (step === "detach") return `${verb} ${plural(count, "disk")} from VM ${vm}`;
+  return `${verb} ${plural(count, step === "evict" ? "pod" : "VolumeAttachment")}`;
+}
 
 export function describeAction(action: Action): string {
   switch (action.do) {
     case "detach":
-      return `detach ${plural(action.volumes.length, "disk")} from VM ${action.vm.identity?.name}`;
+      return describeBatch(action.do, "detach", action.volumes.length, action.vm.identity?.name);
     case "release": {
       const verb = action.releases.some((each) => each.removeFinalizer) ? "release" : "delete";
-      return `${verb} ${plural(action.releases.length, "VolumeAttachment")}`;
+      return describeBatch(action.do, verb, action.releases.length);
     }
     case "evict":
-      return `force-delete ${plural(action.pods.length, "pod")}`;
+      return describeBatch(action.do, "force-delete", action.pods.length);
     default:
       return PLAIN_STEPS[action.do];
   }
 }
 
-export function actionRecord(
-  observation: Observation,
-  action: Action,
-  after: NodeStatus,
-  performance: Performance | undefined,
-  timing: { wallMs: number; seconds: number },
-): ActionRecord {
+/** The step as it was decided on, before anything has come of it. */
+export function actionRecord(observation: Observation, action: Action, after: NodeStatus, wallMs: number): ActionRecord {
   const { identity, inspection } = action.do === "detach" ? action.vm : observation.vm;
-  const { done = 0, failures = [], tasks = [] } = performance ?? {};
   const recovery = openRecovery(after);
   return {
     node: observation.name,
     nodeUid: observation.node?.uid,
     action: action.do,
     description: describeAction(action),
-    result: !performance ? "skipped" : failures.length === 0 ? "done" : done > 0 ? "partial" : "failed",
-    failures,
+    result: "skipped",
+    failures: [],
     recovery,
     caller: observation.request?.caller ?? "controller",
     requestReason: observation.request?.reason,
@@ -101,10 +102,19 @@ export function actionRecord(
     evidence: inspection.evidence,
     volumes: action.do === "finish" ? (recovery?.volumes ?? []) : volumesOf(observation, action).map(recordedVolume),
     pods: action.do === "evict" ? action.pods.map(podName) : action.do === "finish" ? (recovery?.pods ?? []) : [],
-    tasks,
-    startedAt: new Date(timing.wallMs).toISOString(),
-    seconds: timing.seconds,
+    tasks: [],
+    startedAt: new Date(wallMs).toISOString(),
+    seconds: 0,
   };
+}
+
+/** A batch's record, naming only the volumes or pods on which it took effect. */
+export function narrowed(record: ActionRecord, effects: readonly Effect[]): ActionRecord {
+  if (!BATCHES.includes(record.action)) return record;
+  const [volumes, pods] = [effects.flatMap(({ volume }) => volume ?? []), effects.flatMap(({ pod }) => pod ?? [])];
+  const [verb = ""] = record.description.split(" ");
+  const description = describeBatch(record.action, verb, effects.length, record.vm);
+  return { ...record, volumes, pods, description: effects.length > 0 ? description : record.description };
 }
 
 function volumesOf({ volumes }: Observation, action: Action): Observation["volumes"] {

@@ -65,6 +65,19 @@ export function whenDue(observation: Observation, action: Action): Action | Wait
   return waiting("pending", attempt.failure ?? because.awaitingEffect(action.do), attempt.dueInMs);
 }
 
+/** R9: why no write may be sent to this VM now. */
+export function writeHold({ outstanding }: Observation, vm: VmSight, policy: Policy): Cause | undefined {
+  if (!outstanding) return (vm.proof ?? vm.inspection).busy;
+  const { forMs, waitMs = 0 } = outstanding;
+  return because.writeOutstanding(outstanding, forMs >= policy.stuckAfter && waitMs <= 0);
+}
+
+/** A power step, unless it must wait its turn. */
+export function whenFree(observation: Observation, action: Action, policy: Policy): Action | Wait {
+  const hold = writeHold(observation, observation.vm, policy);
+  return hold ? waiting("pending", hold, policy.stuckAfter) : whenDue(observation, action);
+}
+
 /** A manual request overrides the pause. */
 export function pauseHold({ pause, request }: Observation): Wait | undefined {
   return pause && !request ? waiting("pending", because.paused(pause), soonest(pause.remainingMs)) : undefined;
@@ -73,10 +86,15 @@ export function pauseHold({ pause, request }: Observation): Wait | undefined {
 const CENSUS_RECHECK_MS = 5000;
 
 /** When much of the cluster looks dead at once, our own view is the likelier fault. */
-export function massFailureHold({ census, request }: Observation, policy: Policy): Wait | undefined {
+export function massFailureHold({ census, request, ages, kubelet }: Observation, policy: Policy): Wait | undefined {
   const { maxUnhealthy } = policy;
   const limit = "count" in maxUnhealthy ? maxUnhealthy.count : Math.floor((census.total * maxUnhealthy.percent) / 100);
-  if (request || census.unhealthy <= Math.max(1, limit)) return undefined;
+  if (request) return undefined;
+  if (census.unhealthy <= Math.max(1, limit)) {
+    // By then every kubelet that died with this one has been missed.
+    const countedInMs = census.behind ? 2 * kubelet.limitMs - ages.state : 0;
+    return countedInMs > 0 ? waiting("pending", because.awaitingCensus, Math.min(countedInMs, 1000)) : undefined;
+  }
   return waiting("pending", because.tooManyUnhealthy(census.unhealthy, census.total), CENSUS_RECHECK_MS);
 }
 

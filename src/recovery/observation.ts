@@ -2,7 +2,7 @@
 import type { Kubelet } from "../cluster/heartbeats.ts";
 import type { Attachment, NodeInfo, PodInfo } from "../cluster/objects.ts";
 import type { Pause } from "../cluster/pause.ts";
-import type { Identity, NodeStatus, Phase, Request, StoredFinding } from "../cluster/record.ts";
+import type { Identity, NodeStatus, Outstanding, Phase, Request, StoredFinding } from "../cluster/record.ts";
 import type { Cause, Disk, Inspection, Volume } from "../provider.ts";
 
 /** `cached` makes no request. `cluster` reads the workload cluster anew, and `fresh` the provider too. */
@@ -40,10 +40,37 @@ export interface VolumeSight {
 
 /** An earlier try at a write. */
 export interface Attempt {
+  step: Action["do"];
   count: number;
   /** Zero when it may be tried again. */
   dueInMs: number;
   failure: Cause | undefined;
+}
+
+/** By the monotonic clock and by the wall clock. */
+export interface Instant {
+  at: number;
+  wallMs: number;
+}
+
+/** Another Node that stands for the same VM. */
+export interface Sharer {
+  name: string;
+  /** Its record names the VM. Otherwise it only has the same providerID or system UUID. */
+  matched: boolean;
+  silent: boolean;
+  ready: boolean;
+}
+
+/** A write to a provider that may still land. */
+export interface WriteInFlight {
+  step: Outstanding["step"];
+  vm: string;
+  /** We are waiting for the provider's answer. Otherwise it got none, or an earlier leader sent it. */
+  running: boolean;
+  forMs: number;
+  /** How much longer a request that has left no trace could still arrive. */
+  waitMs: number | undefined;
 }
 
 export interface Observation {
@@ -52,11 +79,16 @@ export interface Observation {
   /** When the reads began, by the monotonic clock and by the wall clock. */
   at: number;
   wallMs: number;
+  /** When the provider had answered, and the last reads of the cluster began. */
+  confirmedAt: Instant;
   /** Why we leave this node alone, if we do. */
   exclusion: "Ignored" | "NotSelected" | undefined;
   node: NodeInfo | undefined;
   kubelet: Kubelet;
+  /** Changes whenever the kubelet is heard. */
+  heartbeatMark: string;
   vm: VmSight;
+  sharers: readonly Sharer[];
   earlier: readonly VmSight[];
   volumes: readonly VolumeSight[];
   /** Attachments of drivers that no provider owns. */
@@ -65,9 +97,17 @@ export interface Observation {
   /** The record, with the VM's identity brought up to date. */
   status: NodeStatus;
   request: Request | undefined;
+  /** R10: the request rests on the node being dead, and its kubelet has been heard since. */
+  requestLapsed: boolean;
+  outstanding?: WriteInFlight;
+  /** Steps that were sent, and whose effect has yet to show. */
+  unconfirmed?: readonly Action["do"][];
   pause: Pause | undefined;
-  /** Nodes that are silent or NotReady with no finished recovery, out of all. Counted in a fresh observation. */
-  census: { unhealthy: number; total: number };
+  /**
+   * Nodes that are silent, NotReady or without their VM, with no finished recovery, out of all. Counted in a fresh
+   * observation. `behind`: the provider's watch has yet to hear that this VM is gone, so it may have missed others.
+   */
+  census: { unhealthy: number; total: number; behind?: boolean };
   /** The bridge itself runs on this node. */
   ownNode: boolean;
   /** The last sweep found this VM holding our volumes with no Node. */
@@ -78,9 +118,11 @@ export interface Observation {
   ages: {
     /** This boot of the VM, in this state. */
     state: number;
+    /** The kubelet has been silent, and the VM's state unknown. */
+    unknown: number;
     /** The open recovery, in that state. */
     recovery: number;
-    /** The node has had no pod for us to evict. */
+    /** The node has had no pod for us to evict, but for those that we fail to delete. */
     emptied: number;
     shield: number;
     /** The kubelet has been heard again under our taint. */
@@ -127,14 +169,15 @@ type PlainAction =
   | "shield"
   | "unshield"
   | "recordFence"
-  | "powerOff"
-  | "powerOn"
   | "deleteNode"
   | "forget";
 
+export type ProviderAction =
+  { do: "powerOff" } | { do: "powerOn" } | { do: "detach"; vm: VmSight; volumes: readonly VolumeSight[] };
+
 export type Action =
   | { do: PlainAction }
-  | { do: "detach"; vm: VmSight; volumes: readonly VolumeSight[] }
+  | ProviderAction
   | { do: "release"; releases: readonly Release[] }
   | { do: "evict"; pods: readonly PodInfo[] };
 
@@ -148,7 +191,8 @@ export interface Decision {
 
 /** What an attempt is kept under. */
 export const subject = {
-  disk: (vm: VmSight, disk: Disk): string => `disk/${vm.identity?.id}/${disk.id}`,
+  disk: (vm: VmSight, disk: Disk): string => subject.diskOf(vm.identity?.id, disk.id),
+  diskOf: (vmId: string | undefined, diskId: string): string => `disk/${vmId}/${diskId}`,
   attachment: (attachment: Attachment): string => `attachment/${attachment.uid}`,
   pod: (pod: PodInfo): string => `pod/${pod.uid}`,
 };

@@ -7,14 +7,17 @@ import type { ClusterView } from "../cluster/view.ts";
 import type { Inquiry, Provider, Volume } from "../provider.ts";
 import type { Clock } from "../support/clock.ts";
 import { StaleError } from "../support/errors.ts";
+import { censusOf } from "./census.ts";
 import { pluginsRun } from "./decide-return.ts";
+import { unlessHeldElsewhere } from "./forgotten.ts";
 import { identify } from "./identify.ts";
 import { isEvictable } from "./judgements.ts";
-import type { Depth, Observation, VmSight, VolumeSight } from "./observation.ts";
+import { type Depth, type Instant, type Observation, subject as subjects, type VmSight, type VolumeSight } from "./observation.ts";
 import type { Policy } from "./policy.ts";
 import { because } from "./reasons.ts";
-import { isLive } from "./request.ts";
+import { hasLapsed, isLive } from "./request.ts";
 import { type Session, Stopwatch } from "./session.ts";
+import { sharersOf } from "./sharers.ts";
 import { claimedVolumes, persistentVolumesOn, volumeSights } from "./volumes.ts";
 import { crossExamine, unknownVm, withOperatorsWord } from "./witnesses.ts";
 
@@ -40,6 +43,20 @@ export interface Look {
   /** Stands in for the stored request, to see what it would lead to. */
   request?: Request;
   impatient?: boolean;
+  /** Gives up waiting for the provider. */
+  interrupt?: AbortSignal;
+}
+
+export const instant = (clock: Clock): Instant => ({ at: clock.now(), wallMs: clock.wall() });
+
+function unlessInterrupted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  if (!signal) return work;
+  return new Promise((resolve, reject) => {
+    const giveUp = (): void => reject(new StaleError("the kubelet was heard while the provider was being read"));
+    if (signal.aborted) return giveUp();
+    signal.addEventListener("abort", giveUp);
+    work.then(resolve, reject).finally(() => signal.removeEventListener("abort", giveUp));
+  });
 }
 
 /** Gathers one observation of a node, and brings the session's identities and stopwatch up to date. */
@@ -47,9 +64,8 @@ export async function observe(world: World, name: string, session: Session, look
   const { cluster, clock } = world;
   const { view } = cluster;
   const { depth } = look;
-  const [at, wallMs] = [clock.now(), clock.wall()];
-  const readLease = (): Promise<void> => view.heartbeats.confirm(name, () => cluster.refresh("leases", name));
-  if (depth === "cached" && view.heartbeats.isOverdue(name)) await readLease();
+  const { at, wallMs } = instant(clock);
+  if (depth === "cached" && view.heartbeats.isOverdue(name)) await cluster.readHeartbeat(name);
   if (depth !== "cached") await readLostVolumes(world, name);
 
   adoptStored(view, name, session);
@@ -60,21 +76,23 @@ export async function observe(world: World, name: string, session: Session, look
   const owned = (attachment: Attachment): boolean => providers.some((each) => each.drivers.includes(attachment.driver));
 
   // Taken before the provider is asked: a disk seen free must be seen so after what its attachment says.
-  const before = { node: view.nodes.get(name), attachments: view.attachmentsOf(name), lease: view.leases.get(name) };
+  const before = { node: view.nodes.get(name), attachments: view.attachmentsOf(name), mark: view.heartbeats.mark(name) };
   const attachments = before.attachments.filter(owned);
   const claimed = claimedVolumes(view, before.node, attachments, openRecovery(session.status)?.volumes ?? []);
   const volumes = claimed.flatMap((each) => each.volume ?? []);
   const fresh = depth === "fresh";
   const subject = { name, node: before.node, csiNode: view.csiNodes.get(name), attachments, volumes, fresh };
-  const identities = await identify(providers, subject, session.status);
+  const interrupt = fresh ? look.interrupt : undefined;
+  const identities = await unlessInterrupted(identify(providers, subject, session.status), interrupt);
 
-  const fenced = request?.confirmFenced !== undefined && isLive(request, wallMs) ? request : undefined;
+  const stands = request && isLive(request, wallMs) && !hasLapsed(request, before.mark);
+  const fenced = stands && request.confirmFenced !== undefined ? request : undefined;
   const begun = openRecovery(session.status);
   const fenceActedOn = fenced !== undefined && begun?.request === fenced.id && begun.outcome !== "Observed";
   const inquiry = { fresh, nodeExists: before.node !== undefined, fencedIncarnation: fenced?.incarnation };
-  const [seen, earlier] = await Promise.all([
+  const inspections = Promise.all([
     identities.current && !identities.doubt
-      ? inspect(providers, identities.current, volumes, { ...inquiry, fenceActedOn })
+      ? inspect(providers, identities.current, volumes, { ...inquiry, fenceActedOn, fenceRequest: fenced?.id })
       : { identity: identities.current, inspection: unknownVm(identities.doubt ?? because.noProvider) },
     Promise.all(
       identities.earlier.map(async (identity) => {
@@ -88,11 +106,15 @@ export async function observe(world: World, name: string, session: Session, look
       }),
     ),
   ]);
+  const [inspected, earlier] = await unlessInterrupted(inspections, interrupt);
+  const seen = fresh ? await unlessHeldElsewhere(world, name, inspected, claimed) : inspected;
 
   // Read last, so that the kubelet has the last word.
+  const confirmedAt = instant(clock);
   let pods: PodInfo[] = [];
   if (depth !== "cached") {
-    const reads = [readLease(), cluster.refresh("nodes", name), cluster.refresh("records", name)];
+    const kubelets = [name, ...(fresh ? sharersOf(view, name, seen.identity) : []).map((each) => each.name)];
+    const reads = [...kubelets.map((each) => cluster.readHeartbeat(each)), cluster.refresh("records", name)];
     [pods] = await Promise.all([cluster.podsOn(name), ...reads]);
   }
   const node = view.nodes.get(name);
@@ -105,8 +127,10 @@ export async function observe(world: World, name: string, session: Session, look
   }
 
   const kubelet = view.heartbeats.of(name);
-  const leases = { before: before.lease?.version, after: view.leases.get(name)?.version };
-  const vm = withOperatorsWord(crossExamine(seen, { kubelet, fresh, at, leases }, session), fenced);
+  const marks = { before: before.mark, after: view.heartbeats.mark(name) };
+  const requestLapsed = depth !== "cached" && request !== undefined && hasLapsed(request, marks.after);
+  const examined = crossExamine(seen, { kubelet, fresh, at, marks }, session);
+  const vm = withOperatorsWord(examined, requestLapsed ? undefined : fenced);
   if (!exclusion) {
     const kept = earlier.flatMap(({ sight, attachments: uids }) =>
       sight.identity ? { ...sight.identity, attachments: uids } : [],
@@ -123,10 +147,13 @@ export async function observe(world: World, name: string, session: Session, look
 
   const state = `${vm.identity?.id}/${vm.inspection.incarnation}/${vm.inspection.state}`;
   const recovery = openRecovery(session.status);
-  const emptied = recovery !== undefined && depth !== "cached" && !pods.some((pod) => isEvictable(pod, node));
+  const attempts = session.attempts(clock.now());
+  const toEvict = (pod: PodInfo): boolean => isEvictable(pod, node) && !attempts.get(subjects.pod(pod))?.failure;
+  const emptied = recovery !== undefined && depth !== "cached" && !pods.some(toEvict);
   const returning = returningTaint(node);
   const ages = {
     state: stopwatch.age(state),
+    unknown: stopwatch.age("unknown", vm.inspection.state === "unknown" && kubelet.state === "silent"),
     recovery: stopwatch.age(`${recovery?.id}/${state}`, recovery !== undefined),
     emptied: stopwatch.age("emptied", emptied),
     shield: stopwatch.age("shield", isShielded(node)),
@@ -149,15 +176,23 @@ export async function observe(world: World, name: string, session: Session, look
     const claim = view.persistentVolumes.get(attachment.persistentVolume ?? "")?.claim;
     return claim === undefined || pods.some((pod) => !pod.finished && pod.claims.includes(claim));
   };
+  const gone = vm.inspection.state === "gone";
+  const mayBeHeld = fresh && kubelet.state === "silent" && !recovery && (gone || world.policy.powerOffAfter < Infinity);
+  const census = mayBeHeld
+    ? await censusOf(world, vm.identity, gone ? ages.state : undefined)
+    : { unhealthy: 0, total: 0 };
   return {
     name,
     depth,
     at,
     wallMs,
+    confirmedAt,
     exclusion,
     node,
     kubelet,
+    heartbeatMark: marks.after,
     vm,
+    sharers: fresh ? sharersOf(view, name, vm.identity) : [],
     earlier: earlier.map((each) => each.sight),
     volumes: sights,
     otherAttachments: before.attachments
@@ -166,13 +201,14 @@ export async function observe(world: World, name: string, session: Session, look
     pods,
     status: session.status,
     request,
+    requestLapsed,
     pause: world.pause(),
-    census: fresh && kubelet.state === "silent" && !recovery ? censusOf(view) : { unhealthy: 0, total: 0 },
+    census,
     ownNode: world.ownNode === name,
     forgotten: view.forgottenVms.has(name),
     impatient: look.impatient ?? false,
     ages,
-    attempts: session.attempts(clock.now()),
+    attempts,
   };
 }
 
@@ -239,15 +275,4 @@ async function readOrphans(
 
 export function hasNewAttachment(view: ClusterView, name: string, known: readonly Attachment[]): boolean {
   return view.attachmentsOf(name).some(({ uid }) => !known.some((each) => each.uid === uid));
-}
-
-function censusOf(view: ClusterView): Observation["census"] {
-  const census = { unhealthy: 0, total: 0 };
-  for (const node of view.nodes.values()) {
-    if (!node.selected) continue;
-    census.total++;
-    if (node.ready && view.heartbeats.of(node.name).state === "beating") continue;
-    if (!openRecovery(view.records.get(node.name)?.status ?? {})?.steps.finished) census.unhealthy++;
-  }
-  return census;
 }

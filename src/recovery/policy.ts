@@ -10,7 +10,8 @@ export interface Policy {
   retention: number;
   detachOrphans: boolean;
   deleteNodeAfter: number;
-  /** `deadlines.provider` */
+  /** The config file's `deadlines`. */
+  workloadDeadline: number;
   providerDeadline: number;
 }
 
@@ -25,11 +26,17 @@ export const DEFAULT_POLICY: Policy = {
   retention: 168 * 3_600_000,
   detachOrphans: false,
   deleteNodeAfter: Infinity,
+  workloadDeadline: 20_000,
   providerDeadline: 30_000,
 };
 
-/** No write rests on reads that began longer ago than this. */
 export const MAX_EVIDENCE_AGE_MS = 10_000;
+/** No write leaves later than this after the last read that confirms its grounds. */
+export const evidenceLifeMs = (policy: Policy): number => Math.max(MAX_EVIDENCE_AGE_MS, policy.workloadDeadline / 2);
+/** A request that got no answer, and that shows neither as a task nor by its effect after this long, never will. */
+export const landingMs = (policy: Policy): number => 2 * policy.providerDeadline;
+/** Kubernetes' own wait before it calls a silent node NotReady. */
+export const NODE_MONITOR_GRACE_MS = 50_000;
 /** Lets the scheduler's and the taint evictor's caches catch up with a write of ours. */
 export const CACHE_CATCH_UP_MS = 2000;
 /** A heartbeat this long after the proof was not merely in flight when the VM stopped. */

@@ -4,6 +4,7 @@ import type { Pause } from "../cluster/pause.ts";
 import type { Identity } from "../cluster/record.ts";
 import type { Cause, Inspection } from "../provider.ts";
 import { formatDuration } from "../support/duration.ts";
+import type { WriteInFlight } from "./observation.ts";
 
 const cause = (reason: string, message: string, remedy: string): Cause => ({ reason, message, remedy });
 const driverSays = (error: string | undefined): string => (error ? ` The CSI driver says: ${error}` : "");
@@ -71,6 +72,19 @@ export const because = {
       `Make sure that ${vm} is off, and name it.`,
     ),
 
+  volumeOnOtherVm: (vm: string, holder: string): Cause =>
+    cause(
+      "VolumeOnOtherVm",
+      `VM ${vm} is not found, but VM ${holder}, which is no other Node's, holds a volume of this node and may be its VM.`,
+      `If it is, correct the Node's providerID. If not, stop ${holder} and detach the disk from it.`,
+    ),
+  vmSharedWith: (node: string): Cause =>
+    cause(
+      "VmSharedWithNode",
+      `This node's VM is also the VM of Node ${node}, which may be alive. It may have booted under another host name.`,
+      "Delete the Node that is the old one: `kubectl delete node NAME`.",
+    ),
+
   awaitingSilence: cause(
     "AwaitingSilence",
     "The VM is down, but the kubelet has not yet missed a heartbeat.",
@@ -130,6 +144,11 @@ export const because = {
       `${unhealthy} of ${total} nodes are unhealthy, which is above policy.maxUnhealthy.`,
       "Find the common cause. `nodebridge recover NODE` overrides this hold.",
     ),
+  awaitingCensus: cause(
+    "AwaitingCensus",
+    "The VM is gone, and it is not yet known how many others went with it.",
+    "Nothing: this takes two heartbeat intervals at most.",
+  ),
   observeOnly: (what: string): Cause =>
     cause(
       "ObserveOnly",
@@ -144,6 +163,20 @@ export const because = {
       "WriteFailed",
       `The ${step} step failed: ${error}`,
       "It is retried. `nodebridge check` tests connections and rights.",
+    ),
+  stepNotStarting: (step: string, why: string): Cause =>
+    cause(
+      "StepNotStarting",
+      `The ${step} step can't get started. Last time: ${why}`,
+      "Find what keeps changing, or slowing, the object named. If an API is just slow, raise `deadlines` in the config.",
+    ),
+  writeOutstanding: ({ step, vm }: WriteInFlight, overdue: boolean): Cause =>
+    cause(
+      "WriteOutstanding",
+      `The ${step} that was sent to VM ${vm} has not been seen to end. Until then no other is sent.`,
+      overdue
+        ? "See the VM's tasks at the provider, and end one that hangs. `nodebridge check` tests the connection."
+        : "Nothing yet: a task can take minutes.",
     ),
   awaitingDetach: (volumes: readonly string[]): Cause =>
     cause("AwaitingDetach", `The provider does not yet show these free: ${some(volumes)}.`, BY_ITSELF),

@@ -1,7 +1,8 @@
 /** The life of a manual request. */
+import { heardBetween } from "../cluster/heartbeats.ts";
 import { type NodeStatus, openRecovery, type Request } from "../cluster/record.ts";
 import type { Cause } from "../provider.ts";
-import type { Wait } from "./observation.ts";
+import type { Observation, Wait } from "./observation.ts";
 import { REQUEST_LIFE_MS } from "./policy.ts";
 import { because } from "./reasons.ts";
 
@@ -20,8 +21,13 @@ export function isLive(request: Request, wallMs: number): boolean {
   return Math.abs(wallMs - Date.parse(request.at)) < REQUEST_LIFE_MS;
 }
 
+/** R10: to power a node off, or to vouch for its death, is to say that it is not alive. */
+export function hasLapsed({ heartbeat }: Request, heartbeatMark: string): boolean {
+  return heartbeat !== undefined && heardBetween(heartbeat, heartbeatMark);
+}
+
 export function asksTheSame(request: Request, other: Request): boolean {
-  const keys = ["powerOff", "detachOrphans", "confirmFenced", "incarnation"] as const;
+  const keys = ["powerOff", "detachOrphans", "confirmFenced", "incarnation", "heartbeat"] as const;
   return keys.every((key) => request[key] === other[key]);
 }
 
@@ -31,12 +37,13 @@ export function endingOf(
   wait: Wait,
   status: NodeStatus,
   acted: boolean,
-  wallMs: number,
+  { wallMs, requestLapsed }: Pick<Observation, "wallMs" | "requestLapsed">,
 ): Ending | undefined {
   if (!isLive(request, wallMs)) return { outcome: "Expired", ...because.requestExpired };
-  if (wait.stance === "pending") return undefined;
+  if (wait.stance === "pending" && !requestLapsed) return undefined;
   const recovery = openRecovery(status) ?? status.recoveries?.[0];
   if (recovery?.request === request.id && recovery.steps.finished) return { outcome: "Done", ...because.recovered };
+  if (requestLapsed) return { outcome: "Refused", ...because.kubeletAlive };
   // Asking to recover a healthy node is a mistake that the caller should hear of.
   const pointless = wait.phase === "Healthy" && !acted && !request.detachOrphans;
   if (wait.stance === "refused") return { outcome: "Refused", ...wait.cause };

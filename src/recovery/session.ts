@@ -1,7 +1,11 @@
 import type { NodeStatus } from "../cluster/record.ts";
 import type { Cause } from "../provider.ts";
 import { backoffMs } from "../support/retry.ts";
+import type { Expectation } from "./effects.ts";
 import type { Attempt } from "./observation.ts";
+import type { World } from "./observe.ts";
+import type { Call } from "./outstanding.ts";
+import { because } from "./reasons.ts";
 
 const FIRST_RETRY_MS = 1000;
 const LONGEST_RETRY_MS = 120_000;
@@ -38,35 +42,54 @@ export class Session {
   /** Handles of the VM's disks that no PV names yet. */
   strangeHandles: string[] | undefined;
   starts: ReadonlyMap<string, number> = new Map();
-  /** The Lease's version once the VM had been down for a while. A newer one contradicts the match. */
-  lastWord: { proof: string; since: number; version?: string } | undefined;
+  /** The heartbeat's mark once the VM had been down for a while. A newer one contradicts the match. */
+  lastWord: { proof: string; since: number; mark?: string } | undefined;
   /** The request for which a step has been taken. */
   actedFor: string | undefined;
   /** What the storage back end said of which volumes. */
   examined: { handles: string; notes: ({ handle: string } & Cause)[] | undefined } | undefined;
-  #attempts: Map<string, { count: number; dueAt: number; failure: Cause | undefined }> | undefined;
+  /** The write to a provider that may still land. */
+  call: Call | undefined;
+  /** Names the last such write of ours, which a stored record may still list. */
+  lastWriteAt: string | undefined;
+  expected: readonly Expectation[] = [];
+  #attempts: Map<string, Omit<Attempt, "dueInMs"> & { dueAt: number; staleSince?: number }> | undefined;
 
   /** A copy that a read-only look can use up. */
   fork(): Session {
     const copy = Object.assign(new Session(), this);
     copy.#attempts = new Map(this.#attempts);
+    copy.call = this.call && { ...this.call, review: undefined };
     return copy;
   }
 
-  /** `slow` is for a write whose effect takes time to show, which must not be repeated at once. */
-  attempted(subject: string, now: number, outcome: { failure?: Cause; slow?: boolean }): void {
+  /**
+   * `stale` says why a write was not sent, which becomes a failure if it keeps happening. `slow` is for a write whose
+   * effect takes time to show, which must not be repeated at once. Returns the failure.
+   */
+  attempted(
+    subject: string,
+    step: Attempt["step"],
+    { clock, policy }: Pick<World, "clock" | "policy">,
+    outcome: { failure?: Cause; stale?: string; slow?: boolean },
+  ): Cause | undefined {
     this.#attempts ??= new Map();
-    const count = (this.#attempts.get(subject)?.count ?? 0) + 1;
+    const [now, last] = [clock.now(), this.#attempts.get(subject)];
+    const count = (last?.count ?? 0) + 1;
+    const staleSince = outcome.stale === undefined ? undefined : (last?.staleSince ?? now);
+    const stalled = staleSince !== undefined && count > PROMPT_TRIES && now - staleSince >= policy.stuckAfter;
+    const failure = stalled ? because.stepNotStarting(step, outcome.stale ?? "") : outcome.failure;
     const pauses = outcome.failure || outcome.slow ? count : count - PROMPT_TRIES;
     const dueAt = pauses > 0 ? now + backoffMs(pauses, FIRST_RETRY_MS, LONGEST_RETRY_MS) : now;
-    this.#attempts.set(subject, { count, dueAt, failure: outcome.failure });
+    this.#attempts.set(subject, { step, count, dueAt, failure, staleSince });
+    return failure;
   }
 
   attempts(now: number): Map<string, Attempt> {
     const attempts = new Map<string, Attempt>();
-    for (const [subject, { count, dueAt, failure }] of this.#attempts ?? []) {
+    for (const [subject, { step, count, dueAt, failure }] of this.#attempts ?? []) {
       if (now - dueAt > ATTEMPT_MEMORY_MS) this.#attempts?.delete(subject);
-      else attempts.set(subject, { count, dueInMs: Math.max(0, dueAt - now), failure });
+      else attempts.set(subject, { step, count, dueInMs: Math.max(0, dueAt - now), failure });
     }
     return attempts;
   }

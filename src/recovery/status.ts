@@ -1,5 +1,4 @@
 /** Turns observations, steps and waits into the record's status. Pure. */
-import { podName } from "../cluster/objects.ts";
 import { type NodeStatus, openRecovery, type RecordedVolume, type Recovery, type StepName } from "../cluster/record.ts";
 import { ownTaint } from "../cluster/taints.ts";
 import { kubeTime } from "../support/clock.ts";
@@ -47,8 +46,8 @@ export function withStep(
   return amend(status, (recovery) => ({ ...recovery, ...change, steps: { ...recovery.steps, [step]: iso(wallMs) } }));
 }
 
-export function withEvicted(status: NodeStatus, pods: Observation["pods"], wallMs: number): NodeStatus {
-  const names = new Set([...(openRecovery(status)?.pods ?? []), ...pods.map(podName)]);
+export function withEvicted(status: NodeStatus, pods: readonly string[], wallMs: number): NodeStatus {
+  const names = new Set([...(openRecovery(status)?.pods ?? []), ...pods]);
   return withStep(status, "evicted", wallMs, { pods: [...names].slice(0, MOST_PODS) });
 }
 
@@ -123,6 +122,9 @@ function followUp(observation: Observation): NodeStatus {
   const { fence } = status;
   if (!fence || vm.inspection.state !== "running") return status;
   const rebooted = fence.incarnation !== vm.inspection.incarnation || fence.restartedAt !== undefined;
+  // R10: a request that was withdrawn before its power-off left must lead to nothing, not even to a later restart.
+  const sent = observation.outstanding !== undefined || observation.unconfirmed?.includes("powerOff");
+  if (fence.caller !== "controller" && !observation.request && !sent && !rebooted) return { ...status, fence: undefined };
   if (back && (rebooted || wallMs - Date.parse(fence.at) > FENCE_LINGER_MS)) return { ...status, fence: undefined };
   return rebooted ? { ...status, fence: { ...fence, restartedAt: fence.restartedAt ?? iso(wallMs) } } : status;
 }

@@ -103,10 +103,11 @@ export class Surveyor {
     if (request.powerOff || request.confirmFenced !== undefined) {
       const { conclusion } = await this.#look(name, { depth: "fresh", request });
       request.incarnation = conclusion.observation.vm.inspection.incarnation;
+      request.heartbeat = conclusion.observation.heartbeatMark;
     }
     const { conclusion } = await this.#look(name, { depth: "fresh", request });
     const { step, observation } = conclusion;
-    const ending = step.do === "wait" ? endingOf(request, step, observation.status, false, clock.wall()) : undefined;
+    const ending = step.do === "wait" ? endingOf(request, step, observation.status, false, observation) : undefined;
     const refusal = ending?.outcome === "Refused" ? causeOf(ending) : undefined;
     const stored = this.#world.cluster.view.records.get(name)?.request;
     return { report: { ...reportOf(conclusion), request: stored }, request, refusal };

@@ -2,18 +2,26 @@
 import type { Guard } from "../cluster/cluster.ts";
 import { type NodeStatus, openRecovery, type Request, sameValue } from "../cluster/record.ts";
 import { isShielded, ownTaint, returningTaint } from "../cluster/taints.ts";
-import { kubeTime } from "../support/clock.ts";
+import { kubeTime, sleep } from "../support/clock.ts";
+import { messageOf } from "../support/errors.ts";
 import { Actor, storeRecord } from "./act.ts";
 import { decide } from "./decide.ts";
+import { confirmEffects } from "./effects.ts";
 import { backendFindings, examine } from "./examine.ts";
 import { actionRecord, describeAction, type Journal } from "./journal.ts";
 import { isDown, waiting } from "./judgements.ts";
 import type { Action, Depth, Finding, Observation, Wait } from "./observation.ts";
 import { exclusionOf, type Look, observe, type World } from "./observe.ts";
+import { followCall } from "./outstanding.ts";
 import { because } from "./reasons.ts";
 import { endingOf } from "./request.ts";
 import type { Session } from "./session.ts";
 import { summarise } from "./status.ts";
+
+/** A quick provider's call ends within this, and then costs no extra observation. */
+const CALL_PATIENCE_MS = 1000;
+/** Another installation's guard for an orphan's detach is left to it for this long. */
+const ABANDONED_SHIELD_MS = 5 * 60_000;
 
 export interface Turn {
   world: World;
@@ -26,6 +34,8 @@ export interface Turn {
   wake(): void;
   /** Resolves when this turn may read afresh. `down`: the VM was last seen stopped or gone. */
   admit(down: boolean): Promise<void>;
+  /** Aborts when the kubelet is heard under our taint, whose lifting must not wait for a slow provider. */
+  interrupt: AbortSignal;
 }
 
 export interface Rest {
@@ -62,11 +72,15 @@ export async function conclude(
   name: string,
   session: Session,
   look: Look,
-  admit?: Turn["admit"],
+  turn?: Pick<Turn, "admit" | "journal">,
 ): Promise<Conclusion> {
   for (let { depth } = look, down = wasDown(session); ;) {
-    if (depth === "fresh") await admit?.(down);
-    const observation = await observe(world, name, session, { ...look, depth });
+    if (depth === "fresh") await turn?.admit(down);
+    const seen = await observe(world, name, session, { ...look, depth });
+    const outstanding = followCall(world, session, seen);
+    for (const record of confirmEffects(session, seen)) turn?.journal.acted?.(record);
+    const unconfirmed = session.expected.map(({ record }) => record.action);
+    const observation = { ...seen, status: session.status, outstanding, unconfirmed };
     const { step, findings } = decide(observation, world.policy);
     if (step.do !== "look") return { observation, step, findings };
     depth = step.depth;
@@ -79,8 +93,8 @@ export async function takeTurn(turn: Turn): Promise<Rest | undefined> {
   for (;;) {
     turn.assertLeading();
     if (!isOurs(world, name)) return undefined;
-    const look = { depth: firstDepth(turn) };
-    const { observation, step, findings } = await conclude(world, name, session, look, (down) => turn.admit(down));
+    const look = { depth: firstDepth(turn), interrupt: turn.interrupt };
+    const { observation, step, findings } = await conclude(world, name, session, look, turn);
     const unheard = observation.depth === "cached" && observation.vm.inspection.state === "unknown";
     // Until the first sweep, every forgotten VM looks as if it had been claimed.
     if (observation.vm.identity?.forgotten && world.providersStarting()) return undefined;
@@ -89,8 +103,7 @@ export async function takeTurn(turn: Turn): Promise<Rest | undefined> {
     if (world.policy.mode === "observe" && !isTakenWhileObserving(step, observation, world)) {
       const wait = waiting("refused", because.observeOnly(describeAction(step)));
       if (!sameValue(session.status.wait, wait.cause)) {
-        const timing = { wallMs: observation.wallMs, seconds: 0 };
-        turn.journal.acted?.(actionRecord(observation, step, session.status, undefined, timing));
+        turn.journal.acted?.(actionRecord(observation, step, session.status, observation.wallMs));
       }
       return rest(turn, observation, wait, findings);
     }
@@ -98,9 +111,12 @@ export async function takeTurn(turn: Turn): Promise<Rest | undefined> {
   }
 }
 
-/** R7 outranks the mode: a taint that this installation set while it was recovering still comes off. */
-function isTakenWhileObserving(action: Action, { node }: Observation, world: World): boolean {
-  if (["lift", "admitPods", "unshield"].includes(action.do)) return !world.dryRun && node?.taintOwner === world.owner;
+/** R7 outranks the mode: a taint that an earlier mode or a command left still comes off. */
+function isTakenWhileObserving(action: Action, { node, ages }: Observation, world: World): boolean {
+  if (action.do === "lift" || action.do === "admitPods") return !world.dryRun;
+  if (action.do === "unshield") {
+    return !world.dryRun && (node?.taintOwner === world.owner || ages.shield >= ABANDONED_SHIELD_MS);
+  }
   return action.do === "record" || action.do === "forget";
 }
 
@@ -109,7 +125,8 @@ function firstDepth({ world, name, session }: Turn): Depth {
   const { view } = world.cluster;
   const [node, { state }] = [view.nodes.get(name), view.heartbeats.of(name)];
   if (state === "beating" && (ownTaint(node) ?? returningTaint(node))) return "cluster";
-  return state === "silent" || wasDown(session) || (isShielded(node) && session.status.findings) ? "fresh" : "cached";
+  const unsettled = session.expected.length > 0 || (isShielded(node) && session.status.findings);
+  return state === "silent" || wasDown(session) || unsettled ? "fresh" : "cached";
 }
 
 function wasDown({ status }: Session): boolean {
@@ -118,12 +135,25 @@ function wasDown({ status }: Session): boolean {
 
 async function act(turn: Turn, observation: Observation, action: Action): Promise<void> {
   const { world, session } = turn;
-  const [startedAt, wallMs] = [world.clock.now(), world.clock.wall()];
-  const performance = await new Actor(world, session, observation, turn.assertLeading).perform(action);
-  if (performance.done > 0) session.actedFor = observation.request?.id;
-  if (performance.done === 0 && performance.failures.length === 0) return;
-  const timing = { wallMs, seconds: (world.clock.now() - startedAt) / 1000 };
-  turn.journal.acted?.(actionRecord(observation, action, session.status, performance, timing));
+  const { record, call } = await new Actor(world, session, observation, turn.assertLeading).perform(action);
+  if (record) turn.journal.acted?.(record);
+  if (!call) return;
+  const ended = new AbortController();
+  let waited = false;
+  void call.then(() => (waited ? turn.wake() : ended.abort()));
+  await sleep(world.clock, CALL_PATIENCE_MS, ended.signal);
+  waited = true;
+}
+
+/** R11: a node whose turns keep failing gets a finding, which its next whole turn removes. Never rejects. */
+export async function reportStall({ world, name, session, journal, assertLeading }: Turn, error: unknown): Promise<void> {
+  const before = session.status;
+  if (before.findings?.some(({ kind, subject }) => kind === "step" && subject === "observe")) return;
+  const cause = because.stepNotStarting("observe", messageOf(error));
+  const finding = { kind: "step" as const, subject: "observe", ...cause, since: kubeTime(world.clock.wall()) };
+  session.told = session.status = { ...before, findings: [...(before.findings ?? []), finding] };
+  journal.changed?.({ name, uid: world.cluster.view.nodes.get(name)?.uid }, session.status, before);
+  await storeRecord(world, name, session, undefined, assertLeading).catch(() => {});
 }
 
 async function rest(turn: Turn, observation: Observation, wait: Wait, findings: readonly Finding[]): Promise<Rest> {
@@ -134,7 +164,7 @@ async function rest(turn: Turn, observation: Observation, wait: Wait, findings: 
   status.owner = world.owner;
 
   let ended: Request | undefined;
-  const ending = request && endingOf(request, wait, status, session.actedFor === request.id, wallMs);
+  const ending = request && endingOf(request, wait, status, session.actedFor === request.id, observation);
   if (request && ending) {
     status.lastRequest = { id: request.id, caller: request.caller, at: kubeTime(wallMs), ...ending };
     ended = request;

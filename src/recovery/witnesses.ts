@@ -1,5 +1,5 @@
 /** Holds the provider's word against the kubelet's and the operator's. */
-import type { Kubelet } from "../cluster/heartbeats.ts";
+import { heardBetween, type Kubelet } from "../cluster/heartbeats.ts";
 import type { Request } from "../cluster/record.ts";
 import type { Cause, Inspection } from "../provider.ts";
 import { isDown } from "./judgements.ts";
@@ -12,8 +12,8 @@ export interface Testimony {
   kubelet: Kubelet;
   fresh: boolean;
   at: number;
-  /** The Lease's version as known before the provider was asked, and as read after. */
-  leases: { before: string | undefined; after: string | undefined };
+  /** The last heartbeat as known before the provider was asked, and as read after. */
+  marks: { before: string; after: string };
 }
 
 export function unknownVm(cause: Cause): Inspection {
@@ -40,12 +40,12 @@ export function crossExamine(vm: VmSight, testimony: Testimony, session: Session
   };
 }
 
-function spokeWhileDown({ identity, inspection }: VmSight, { at, leases }: Testimony, session: Session): boolean {
+function spokeWhileDown({ identity, inspection }: VmSight, { at, marks }: Testimony, session: Session): boolean {
   const proof = `${identity?.id}/${inspection.incarnation}`;
   const last = session.lastWord?.proof === proof ? session.lastWord : { proof, since: at };
   // Both ends come from reads, so a watch that delivers an old heartbeat late accuses nobody.
-  if (last.version !== undefined) return leases.before !== undefined && leases.before !== last.version;
-  session.lastWord = at - last.since >= LATE_HEARTBEAT_MS ? { ...last, version: leases.after ?? "" } : last;
+  if (last.mark !== undefined) return heardBetween(last.mark, marks.before);
+  session.lastWord = at - last.since >= LATE_HEARTBEAT_MS ? { ...last, mark: marks.after } : last;
   return false;
 }
 

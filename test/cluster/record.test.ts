@@ -25,9 +25,27 @@ it("opens stored records whole, with each provider's memory", () => {
   }
 });
 
-it("reads an edited record that no longer fits as empty", () => {
+it("drops a part that has lost its shape", () => {
   const edited = { metadata, spec: { request: { powerOff: true } }, status: { vm: "worker-1" } };
   expect(slimRecord(edited)).toMatchObject({ request: undefined, status: {} });
+});
+
+it("F20 loses only the field whose value it does not know", () => {
+  const [stored] = JSON.parse(readFileSync("test/cluster/stored-v1alpha1.json", "utf8"));
+  const read = (change) => {
+    const status = structuredClone(stored.status);
+    change(status);
+    return slimRecord({ metadata, status }).status;
+  };
+  const { phase: _phase, ...rest } = stored.status;
+  const { outcome: _outcome, ...recovery } = stored.status.recoveries[0];
+  const finding = { kind: "pod", subject: "s", reason: "R", message: "m", remedy: "r", since: "T" };
+
+  expect(read((status) => (status.phase = "Hibernating"))).toEqual(rest);
+  expect(read((status) => (status.recoveries[0].outcome = "Abandoned")).recoveries![0]).toEqual(recovery);
+  expect(read((status) => (status.findings = [{ ...finding, kind: "host" }, 7, finding])).findings).toEqual([finding]);
+  expect(read((status) => (status.conditions = ["new"]))).toEqual({ ...stored.status, conditions: ["new"] });
+  expect(slimRecord({ metadata, status: "text" }).status).toEqual({});
 });
 
 it("compares records as JSON would", () => {

@@ -1,4 +1,8 @@
 /** Observations for table tests. Each builder gives the ordinary case, so that a row states only what differs. */
+import { expect, it } from "vitest";
+import { decide } from "../../src/recovery/decide.ts";
+import { DEFAULT_POLICY } from "../../src/recovery/policy.ts";
+
 export const WALL = Date.parse("2030-01-01T00:00:00Z");
 export const FINALIZER = "external-attacher/csi-example-com";
 
@@ -97,13 +101,23 @@ export function anObservation({ ages = {}, attempts = {}, ...over }): any {
     wallMs: WALL,
     node: aNode(),
     earlier: [],
+    sharers: [],
     volumes: [],
     otherAttachments: [],
     pods: [],
     status: {},
     census: { unhealthy: 1, total: 10 },
-    ages: { state: 0, recovery: 0, emptied: 0, shield: 0, returned: 0, returning: 0, csiPlugins: 0, ...ages },
+    ages: { state: 0, unknown: 0, recovery: 0, emptied: 0, shield: 0, returned: 0, returning: 0, csiPlugins: 0, ...ages },
     attempts: new Map(Object.entries(attempts)),
     ...over,
   };
+}
+
+/** Each row is [situation, what differs from `usual`, the step or the reason to wait, the policy's differences]. */
+export function table(usual, rows) {
+  it.each(rows)("%s", (_, given, want, policy) => {
+    const { step } = decide(anObservation({ ...usual, ...given }), { ...DEFAULT_POLICY, ...policy });
+    const finalizer = step.do === "release" && !step.releases[0]?.removeFinalizer ? " without its finalizer" : "";
+    expect(step.do === "wait" ? step.cause.reason : step.do + finalizer).toBe(want);
+  });
 }

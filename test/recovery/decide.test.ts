@@ -14,6 +14,7 @@ import {
   kubelet,
   returning,
   shielded,
+  table,
   tainted,
   taintedByOthers,
   WALL,
@@ -24,15 +25,6 @@ const pod = aPod();
 const LONG = 600_000;
 const pause = { until: "later", remainingMs: LONG };
 const mostAreDown = { unhealthy: 6, total: 10 };
-
-/** Each row is [situation, what differs from `usual`, the step or the reason to wait, the policy's differences]. */
-function table(usual, rows) {
-  it.each(rows)("%s", (_, given, want, policy) => {
-    const { step } = decide(anObservation({ ...usual, ...given }), { ...DEFAULT_POLICY, ...policy });
-    const finalizer = step.do === "release" && !step.releases[0]?.removeFinalizer ? " without its finalizer" : "";
-    expect(step.do === "wait" ? step.cause.reason : step.do + finalizer).toBe(want);
-  });
-}
 
 describe("before a recovery begins", () => {
   table({ vm: stopped, kubelet: kubelet("silent"), volumes: [heldBy(stopped)] }, [

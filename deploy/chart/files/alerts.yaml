@@ -60,6 +60,14 @@ groups:
           summary: "The {{ $labels.step }} step keeps failing."
           description: "`nodebridge status` shows on which node, and why."
 
+      - alert: NodeBridgeStepStuck
+        expr: sum by (cluster, namespace, reason) (nodebridge_findings{job="nodebridge",kind="step"}) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A step can't get started, or does not end: {{ $labels.reason }}."
+          description: "`nodebridge status` shows on which node, and what is in its way."
+
       - alert: NodeBridgeRecoveryStalled
         expr: max by (cluster, namespace, node) (nodebridge_node_waiting{job="nodebridge",phase="Recovering"}) > 0
         for: 10m

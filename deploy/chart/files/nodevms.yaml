@@ -76,6 +76,9 @@ spec:
                     incarnation:
                       description: The boot of the VM that powerOff and confirmFenced apply to.
                       type: string
+                    heartbeat:
+                      description: The kubelet's last heartbeat. powerOff and confirmFenced lapse at the next.
+                      type: string
                   required:
                     - id
                     - caller
@@ -224,6 +227,8 @@ spec:
                           - orphan
                           - pod
                           - backend
+                          - step
+                          - vm
                       subject:
                         type: string
                       claim:
@@ -259,6 +264,58 @@ spec:
                     restartedAt:
                       type: string
                   required:
+                    - vmId
+                    - incarnation
+                    - caller
+                    - at
+                outstanding:
+                  description: A write to the provider that may still land.
+                  type: object
+                  properties:
+                    step:
+                      type: string
+                      enum:
+                        - detach
+                        - powerOff
+                        - powerOn
+                    provider:
+                      type: string
+                    vmId:
+                      type: string
+                    incarnation:
+                      type: string
+                    caller:
+                      type: string
+                    at:
+                      type: string
+                    disks:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          driver:
+                            type: string
+                          handle:
+                            type: string
+                          serial:
+                            type: string
+                          persistentVolume:
+                            type: string
+                          claim:
+                            description: namespace/name
+                            type: string
+                          attachment:
+                            type: string
+                          attachmentUid:
+                            type: string
+                          id:
+                            type: string
+                        required:
+                          - driver
+                          - id
+                  required:
+                    - step
+                    - provider
                     - vmId
                     - incarnation
                     - caller
@@ -347,7 +404,6 @@ spec:
                           - recorded
                     required:
                       - id
-                      - outcome
                       - caller
                       - vm
                       - state
