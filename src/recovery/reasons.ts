@@ -2,6 +2,7 @@
 import { IGNORE } from "../cluster/objects.ts";
 import type { Pause } from "../cluster/pause.ts";
 import type { Identity } from "../cluster/record.ts";
+import { OUT_OF_SERVICE, RETURNING, SHIELD } from "../cluster/taints.ts";
 import type { Cause, Inspection } from "../provider.ts";
 import { formatDuration } from "../support/duration.ts";
 import type { WriteInFlight } from "./observation.ts";
@@ -15,6 +16,7 @@ const BY_ITSELF = "Nothing: this passes by itself.";
 const IN_TRANSITION = "Nothing yet: the guest is booting or shutting down.";
 const ON_REQUEST = "Run `nodebridge recover NODE --detach-orphans`, or set policy.detachOrphans.";
 const POWER_OFF = "Fix the kubelet or its network, stop the VM, or run `nodebridge recover NODE --power-off`.";
+const TAINT_REMOVED_BY: Record<string, string> = { lift: OUT_OF_SERVICE, admitPods: RETURNING, unshield: SHIELD };
 
 export const because = {
   healthy: cause("VmRunning", "The VM is running.", "Nothing: there is no death to recover from."),
@@ -162,7 +164,9 @@ export const because = {
     cause(
       "WriteFailed",
       `The ${step} step failed: ${error}`,
-      "It is retried. `nodebridge check` tests connections and rights.",
+      step in TAINT_REMOVED_BY
+        ? `Let the bridge patch this Node, or run \`kubectl taint node NODE ${TAINT_REMOVED_BY[step]}-\`.`
+        : "It is retried. `nodebridge check` tests connections and rights.",
     ),
   stepNotStarting: (step: string, why: string): Cause =>
     cause(

@@ -156,6 +156,14 @@ scenario<KubeVirtInfra>(
 
     // The replicas are left running through all of it, as on a node whose kubelet is slow to stop them.
     expect(pair.node.outOfService).toHaveLength(1);
+    // F16: an observing bridge may patch the Nodes that have our taint, and no other.
+    const observing = { ...values, config: { ...values.config, mode: "observe" } };
+    const rendered = await helm(plane, namespace, ["upgrade", name, "--dry-run=server"], observing);
+    const patchable = /resources: \[nodes\], resourceNames: (.*), verbs: \[patch\]/.exec(rendered)?.[1] ?? "[]";
+    const tainted = scene.nodes.filter((each) => each.outOfService.length > 0);
+    expect(scene.nodes.filter((each) => JSON.parse(patchable).includes(each.name))).toEqual(tainted);
+    expect(tainted).toHaveLength(1);
+
     const uninstalled = helm(plane, namespace, ["uninstall", name]);
     await eventually(() => podsOf(namespace, "cleanup").some(isReady));
     const [hook] = podsOf(namespace, "cleanup");

@@ -30,6 +30,7 @@ const CASES: [string, Record<string, string>, number, number][] = [
     17,
   ],
   ["NodeBridgeStepFailing", { 'steps_total{step="lift",result="failed"}': "0+1x30" }, 14, 17],
+  ["NodeBridgeStepStuck", { 'findings{kind="step",reason="StepNotStarting"}': "1x30" }, 4, 6],
   ["NodeBridgeRecoveryStalled", { 'node_waiting{node="a",phase="Recovering",reason="WriteFailed"}': "1x30" }, 9, 11],
   ["NodeBridgeTooManyUnhealthy", { 'waiting_nodes{reason="TooManyUnhealthy"}': "3x30" }, 9, 11],
   ["NodeBridgeAttachmentStuck", { 'oldest_finding_age_seconds{kind="attachment"}': "0+60x30" }, 15, 16],

@@ -20,6 +20,15 @@
 # For policy.deleteNodeAfter.
 - {apiGroups: [""], resources: [nodes], verbs: [delete]}
 {{- end }}
+{{- else }}
+{{- $tainted := list }}
+{{- range (lookup "v1" "Node" "" "").items }}
+{{- if hasKey (.metadata.annotations | default dict) "nodebridge.io/tainted-by" }}{{ $tainted = append $tainted .metadata.name }}{{ end }}
+{{- end }}
+{{- with $tainted }}
+# To lift the taints that a command or an earlier mode has left.
+- {apiGroups: [""], resources: [nodes], resourceNames: {{ toJson . }}, verbs: [patch]}
+{{- end }}
 {{- end }}
 {{- if $vsphere }}
 # For vSphere's migrated in-tree volumes.
