@@ -8,6 +8,11 @@ export const pass = (ms: number) => new Promise<void>((resolve) => setTimeout(re
 const refusal = (code: number, name?: string) =>
   KubeError.fromReply("The call", code, { kind: "Status", details: { name } }, code === 429 ? "1" : undefined);
 
+interface Watcher {
+  onOpen: () => void;
+  onLine: (line: unknown) => void;
+}
+
 interface Change {
   collection: string;
   type: string;
@@ -75,7 +80,7 @@ export class VirtualApi {
     if (this.#random() < this.throttled) throw refusal(429);
   }
 
-  async serve(exchange: Exchange, watcher?: { onOpen(): void; onLine(line: unknown): void }): Promise<unknown> {
+  async serve(exchange: Exchange, watcher?: Watcher): Promise<unknown> {
     this.requests.push(`${exchange.method} ${exchange.path}`);
     const lost = this.loses(exchange);
     if (lost === "request") return new Promise(() => {});
@@ -105,7 +110,7 @@ export class VirtualApi {
     return method === "DELETE" ? this.remove(collection, name) : this.put(collection, after);
   }
 
-  #watch(collection: string, query: URLSearchParams, { onOpen, onLine }: { onOpen(): void; onLine(line: any): void }) {
+  #watch(collection: string, query: URLSearchParams, { onOpen, onLine }: Watcher) {
     const from = Number(query.get("resourceVersion"));
     if (from > this.#history.length && this.futureWatch === 504) throw refusal(504);
     const hear = (change: Change) => {
@@ -116,7 +121,7 @@ export class VirtualApi {
     const { promise, resolve, reject } = Promise.withResolvers<void>();
     const watch = { hear, cut: () => reject(new KubeError("unreachable", "socket hang up")) };
     this.#watches.add(watch);
-    setTimeout(resolve, Number(query.get("timeoutSeconds")) * 1000);
+    setTimeout(() => resolve(), Number(query.get("timeoutSeconds")) * 1000);
     return promise.finally(() => this.#watches.delete(watch));
   }
 
