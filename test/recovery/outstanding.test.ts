@@ -18,7 +18,7 @@ const holding = (ids, state = "stopped", more = {}) => aVm(state, {}, { disks: i
 const cause = { reason: "DetachRefused", message: "no", remedy: "r" };
 
 /** A silent node whose stopped VM holds disks a and b. */
-async function dead(detach = async (..._: any[]): Promise<any> => {}, over = {}) {
+async function dead(detach?: (...args: any[]) => Promise<any>, over = {}) {
   const world = aWorld({ detach });
   await silence(world, "n");
   const session = new Session();

@@ -10,7 +10,7 @@ export function aWorld(provider = {}): any {
   const clock = {
     now: () => Date.now() - start,
     wall: () => WALL + Date.now() - start,
-    after(ms, callback) {
+    after(ms: number, callback: () => void) {
       const timer = setTimeout(callback, ms);
       return () => clearTimeout(timer);
     },
