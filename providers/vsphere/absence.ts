@@ -1,11 +1,13 @@
 /** The absence rule, for a VM that we never saw. */
 import type { Inquiry } from "../../src/provider.ts";
 import type { Clock } from "../../src/support/clock.ts";
-import { isFileShare, isPath } from "./disks.ts";
-import { namesOf } from "./identity.ts";
+import { findDisk } from "./disks.ts";
+import { isDiskId, isForeign, normalId } from "./handles.ts";
+import { isAmong, keysOfNodeId, namesOf } from "./identity.ts";
 import type { Inventory } from "./inventory.ts";
 import type { HostFacts, VmFacts } from "./model.ts";
 import type { Workload } from "./port.ts";
+import { findCached } from "./search.ts";
 import { judgeAbsent, objectionToAbsence, unknown, type Verdict } from "./verdict.ts";
 
 export interface Patience {
@@ -53,13 +55,14 @@ export class Absences {
     const hosts: HostFacts[] = surveys.every((survey) => survey.hosts.length > 0)
       ? surveys.flatMap((survey) => survey.hosts)
       : [];
-    const others = nodeIds
-      .map((id) => id.toLowerCase())
-      .filter((id) => !sought.uuids.includes(id) && !sought.names.includes(id));
-    const control = await this.#control(vms, new Set(others), inquiry);
-    const survey = { vms, hosts, control, elsewhere: anywhere.flat().length > 0 };
+    const own = [...sought.uuids, ...sought.names];
+    const others = nodeIds.filter((id) => !keysOfNodeId(id).some((key) => own.includes(key)));
+    const control = await this.#control(vms, others, inquiry);
+    const onlyName = sought.uuids.length === 0 && inquiry.volumes.some(({ handle }) => isForeign(handle));
+    const survey = { vms, hosts, control, elsewhere: anywhere.flat().length > 0, onlyName };
     const objection =
-      this.#lookalike(sought, vms, inquiry) ??
+      lookalike(sought, vms) ??
+      this.#holder(sought, others, inquiry) ??
       objectionToAbsence(sought.name, survey, inquiry.nodeExists, this.#patience.trustAbsence);
     if (objection) {
       this.reset(sought.id);
@@ -76,38 +79,49 @@ export class Absences {
     return judgeAbsent(sought.name, control ?? "", this.#patience.absenceGrace, left);
   }
 
-  /** A name is a weak clue, so with no UUID to go by, any VM that holds one of the volumes may be the one. */
-  #lookalike({ name, uuids, names }: Sought, vms: readonly VmFacts[], { volumes }: Inquiry): Verdict | undefined {
-    const holds = (vm: VmFacts): boolean =>
-      vm.disks?.some((disk) => volumes.some(({ handle }) => handle === disk.fcdId || handle === disk.file)) ?? false;
-    const vm =
-      vms.find(
-        (each) =>
-          !each.template && (uuids.includes(each.uuid ?? "") || namesOf(each).some((one) => names.includes(one))),
-      ) ??
-      (uuids.length === 0 ? this.#inventories.flatMap((inventory) => [...inventory.vms()]).find(holds) : undefined);
-    const message = `VM ${vm?.name} may be the VM of ${name}.`;
-    return (
-      vm &&
-      unknown({ reason: "VmAppeared", message, remedy: "Wait for it to be matched, or detach its disks by hand." })
-    );
+  /**
+   * We may have the wrong key, and a VM that holds one of the volumes be the one. Where that key is only a name, even
+   * another node's VM may be: the guest may have been renamed.
+   */
+  #holder({ name, uuids }: Sought, otherNodes: readonly string[], { volumes }: Inquiry): Verdict | undefined {
+    if (volumes.length === 0) return undefined;
+    // Only the watch has every VM's disks, so it must be working.
+    findCached(this.#inventories, []);
+    const isOtherNodes = isAmong(uuids.length > 0 ? otherNodes : []);
+    const vm = this.#inventories
+      .flatMap((inventory) => [...inventory.vms()])
+      .find((each) => !isOtherNodes(each) && volumes.some(({ handle }) => findDisk(handle, each.disks ?? [])));
+    const message = `No VM fits ${name}, but VM ${vm?.name} holds one of its volumes and may be it.`;
+    const remedy = "Make sure that no guest uses the volume, then remove the disk from that VM, keeping its file.";
+    return vm && unknown({ reason: "VolumeOnOtherVm", message, remedy });
   }
 
   /** Another node's VM shows both the right place and the right permissions. CNS serves only where there is none. */
   async #control(
     vms: readonly VmFacts[],
-    otherNodes: ReadonlySet<string>,
+    otherNodes: readonly string[],
     { volumes }: Inquiry,
   ): Promise<string | undefined> {
-    if (otherNodes.size > 0) {
-      const visible = vms.some(
-        (vm) => otherNodes.has(vm.uuid ?? "") || namesOf(vm).some((name) => otherNodes.has(name)),
-      );
-      return visible ? "The VMs of other nodes of this cluster are visible." : undefined;
-    }
-    const ids = volumes.map(({ handle }) => handle).filter((handle) => !isPath(handle) && !isFileShare(handle));
+    if (otherNodes.length > 0)
+      return vms.some(isAmong(otherNodes)) ? "The VMs of other nodes of this cluster are visible." : undefined;
+    const ids = volumes.map(({ handle }) => normalId(handle)).filter(isDiskId);
     if (ids.length === 0 || vms.length === 0) return undefined;
     const known = await Promise.all(this.#inventories.map(({ vCenter }) => vCenter.queryVolumes(ids).catch(() => [])));
     return known.flat().length > 0 ? "CNS knows the node's volumes, and other VMs are visible." : undefined;
   }
+}
+
+/** A node's name may have a domain that the VM's lacks, or the other way round. */
+function lookalike({ name, uuids, names }: Sought, vms: readonly VmFacts[]): Verdict | undefined {
+  const hostLabel = (each: string): string | undefined => (/^[\d.]+$/.test(each) ? each : each.split(".")[0]);
+  const labels = names.map(hostLabel);
+  const vm = vms.find(
+    (each) =>
+      !each.template &&
+      (uuids.includes(each.uuid ?? "") || namesOf(each).some((one) => labels.includes(hostLabel(one)))),
+  );
+  const message = `VM ${vm?.name} may be the VM of ${name}.`;
+  return (
+    vm && unknown({ reason: "VmAppeared", message, remedy: "Wait for it to be matched, or detach its disks by hand." })
+  );
 }

@@ -1,37 +1,43 @@
 /** Which of a VM's disks is which volume. Pure. */
 import type { Cause, Disk } from "../../src/provider.ts";
+import { isDiskId, isFileShare, isForeign, isPath, normalId, normalPath } from "./handles.ts";
 import type { DiskFacts, VmFacts, VmReading } from "./model.ts";
+import { mayChangeDevices } from "./task-kinds.ts";
 
 /** The other name of a volume: a path's first-class disk id, or an id's path. */
 export type Aliases = (handle: string) => string | undefined;
 
-const HAS_UUID = /[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}/i;
-const CHANGES_DEVICES = /reconfig|attach|detach/i;
-
-export const isPath = (handle: string): boolean => handle.trimStart().startsWith("[") || handle.includes(".vmdk");
-export const isFileShare = (handle: string): boolean => handle.startsWith("file:");
-export const diskIdOf = (disk: DiskFacts): string => `${disk.key}/${disk.fcdId ?? disk.file}`;
-
-/** In-tree PVs may name a datastore with its cluster or folder, space it freely, and leave out `.vmdk`. */
-export function normalPath(path: string): string {
-  const text = path.trim();
-  const end = text.indexOf("]");
-  if (!text.startsWith("[") || end < 0) return text;
-  const datastore = text.slice(1, end).split("/").at(-1)?.trim();
-  const file = text
-    .slice(end + 1)
-    .trim()
-    .replace(/^\//, "");
-  return `[${datastore}] ${file}${file.endsWith(".vmdk") ? "" : ".vmdk"}`;
+export interface Hints {
+  /** The device key at which a handle was once found on this VM, which shows that it is the right key to look by. */
+  seenAt?: (handle: string) => number | undefined;
+  /** Handles of a driver other than VMware's. A UUID of theirs need not be a disk's id. */
+  ofOtherDriver?: readonly string[];
+  /** Our own tasks, which attach nothing. */
+  removals?: ReadonlySet<string>;
 }
+
+export interface Placement {
+  disks: Disk[];
+  unidentified: string[];
+  /** For `seenAt`: the handles whose later absence could not be trusted without it. */
+  sightings: Map<string, number>;
+}
+
+const HAS_UUID = /[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}/i;
+
+export const diskIdOf = (disk: DiskFacts): string => `${disk.key}/${disk.fcdId ?? disk.file}`;
 
 const folderOf = (path: string): string => path.slice(0, Math.max(path.lastIndexOf("/"), path.indexOf("]")) + 1);
 const storeOf = (path: string): string => path.slice(0, path.indexOf("]") + 1);
 const baseOf = (path: string): string => path.slice(folderOf(path).length).trim();
 
-/** The VM's own disks live beside its `.vmx` file. The first may be the boot disk wherever it lives. */
+/**
+ * The VM's own disks live beside its `.vmx` file, as do a linked clone's deltas. The first may be the boot disk wherever
+ * it lives.
+ */
 function ownDisks({ disks = [], home }: VmFacts): readonly DiskFacts[] {
-  const atHome = (disk: DiskFacts): boolean => home !== undefined && folderOf(disk.file) === folderOf(home);
+  const atHome = (disk: DiskFacts): boolean =>
+    home !== undefined && [disk.file, disk.deltaFile ?? disk.file].some((file) => folderOf(file) === folderOf(home));
   // Storage vMotion can move a volume there, under the VM's name. It is still a first-class disk.
   const own = disks.filter((disk, index) =>
     index === 0 ? atHome(disk) || disk.fcdId === undefined : atHome(disk) && disk.fcdId === undefined,
@@ -39,8 +45,8 @@ function ownDisks({ disks = [], home }: VmFacts): readonly DiskFacts[] {
   return own.length > 0 ? own : disks.slice(0, 1);
 }
 
-function find(handle: string, disks: readonly DiskFacts[]): DiskFacts | undefined {
-  if (!isPath(handle)) return disks.find((disk) => disk.fcdId?.toLowerCase() === handle.toLowerCase());
+export function findDisk(handle: string, disks: readonly DiskFacts[]): DiskFacts | undefined {
+  if (!isPath(handle)) return disks.find((disk) => disk.fcdId?.toLowerCase() === normalId(handle));
   const path = normalPath(handle);
   // vSAN shows a folder by its UUID. A provisioned file's own name is unique, whatever its folder is called.
   const unique = HAS_UUID.test(baseOf(path));
@@ -52,44 +58,62 @@ function find(handle: string, disks: readonly DiskFacts[]): DiskFacts | undefine
   );
 }
 
-export function disksOf(
-  reading: VmReading,
-  asked: readonly string[],
-  aliases: Aliases,
-): { disks: Disk[]; unidentified: string[] } {
+export function disksOf(reading: VmReading, asked: readonly string[], aliases: Aliases, hints: Hints = {}): Placement {
   const { vm, tasks } = reading;
   const facts = vm.disks ?? [];
   const own = ownDisks(vm);
+  const unvouched = (handle: string): boolean => isForeign(handle) || hints.ofOtherDriver?.includes(handle) === true;
+  const hasPlainDisk = facts.some((disk) => disk.fcdId === undefined && !own.includes(disk));
   const named = new Map<DiskFacts, string[]>();
+  const sightings = new Map<string, number>();
   const unmatched: string[] = [];
-  for (const handle of asked) {
-    if (isFileShare(handle)) continue;
+  for (const handle of asked.filter((each) => !isFileShare(each))) {
     const alias = aliases(handle);
-    const disk = find(handle, facts) ?? (alias === undefined ? undefined : find(alias, facts));
+    const direct = findDisk(handle, facts);
+    const disk = direct ?? (alias === undefined ? undefined : findDisk(alias, facts));
     if (disk) named.set(disk, [...(named.get(disk) ?? []), handle]);
     else unmatched.push(handle);
+    const doubtfulOnceGone = hasPlainDisk || !isDiskId(handle) || unvouched(handle);
+    const key = hints.seenAt?.(handle);
+    if (direct && (doubtfulOnceGone || key !== undefined)) sightings.set(handle, direct.key);
+    else if (!disk && key !== undefined) sightings.set(handle, key);
   }
+
+  const strangers = facts.filter((disk) => disk !== own[0] && !named.has(disk));
+  const inDoubt = (handle: string): boolean => {
+    const [alias, key] = [aliases(handle), sightings.get(handle)];
+    if (isForeign(handle) && key === undefined) return true;
+    const path = isPath(handle) ? handle : alias;
+    return strangers.some((disk) => {
+      if (disk.fcdId !== undefined && (isPath(handle) ? alias !== undefined : !unvouched(handle))) return false;
+      if (path !== undefined && sameFileName(disk.file, normalPath(path))) return true;
+      // A disk keeps its device key when it is renamed, or stops being a first-class disk.
+      if (key !== undefined) return disk.key === key;
+      // Storage vMotion names a file after the VM, and may put it among the VM's own.
+      if (isPath(handle)) return (alias === undefined || !own.includes(disk)) && !hasUniqueName(disk, vm);
+      return alias === undefined && !own.includes(disk);
+    });
+  };
+  const changing = tasks.some((task) => mayChangeDevices(task) && !hints.removals?.has(task.id));
+  const unidentified = unmatched.filter((handle) => changing || inDoubt(handle));
 
   // A disk that the CSI driver made has an id and lives in `fcd/`. Any other may be known by a path we can't foresee.
   const inexact = (disk: DiskFacts): boolean =>
-    !own.includes(disk) && (disk.fcdId === undefined || !/\bfcd\//.test(disk.file));
-  const strangers = facts.filter((disk) => inexact(disk) && !named.has(disk));
-  const mayBe = (handle: string, disk: DiskFacts): boolean => {
-    if (!isPath(handle)) return disk.fcdId === undefined && aliases(handle) === undefined;
-    if (disk.fcdId !== undefined && aliases(handle) !== undefined) return false;
-    return baseOf(disk.file) === baseOf(normalPath(handle)) || !HAS_UUID.test(baseOf(disk.file));
-  };
-  const changing = tasks.some((task) => CHANGES_DEVICES.test(task));
-  const unidentified = unmatched.filter((handle) => changing || strangers.some((disk) => mayBe(handle, disk)));
-
+    disk.fcdId === undefined || !/\bfcd\//.test(disk.file) || unmatched.some(isForeign);
   const disks = facts.map((disk): Disk => {
     const handles = new Set([...(disk.fcdId ? [disk.fcdId] : []), disk.file, ...(named.get(disk) ?? [])]);
     const removable = !own.includes(disk);
     const blocked = removable ? blockOn(disk, reading) : undefined;
-    return { id: diskIdOf(disk), handles: [...handles], removable, inexact: inexact(disk), blocked };
+    return { id: diskIdOf(disk), handles: [...handles], removable, inexact: removable && inexact(disk), blocked };
   });
-  return { disks, unidentified };
+  return { disks, unidentified, sightings };
 }
+
+const sameFileName = (a: string, b: string): boolean => baseOf(a).toLowerCase() === baseOf(b).toLowerCase();
+
+/** The name that a provisioner gave it, so no other volume's. */
+const hasUniqueName = ({ file }: DiskFacts, vm: VmFacts): boolean =>
+  HAS_UUID.test(baseOf(file)) && !baseOf(file).startsWith(vm.name);
 
 function blockOn(disk: DiskFacts, { vm, host }: VmReading): Cause | undefined {
   if (vm.connection !== "connected" || (host && host.connection !== "connected")) {

@@ -2,7 +2,7 @@
 import type { Cause, Identification, NodeClues, VmRef } from "../../src/provider.ts";
 import { clip } from "../../src/support/text.ts";
 import type { VmFacts } from "./model.ts";
-import { bothOrders, parseUuid } from "./uuid.ts";
+import { bothOrders, parseUuid, uuidInNodeId } from "./uuid.ts";
 
 /** A VM is known by its two UUIDs, which it keeps when it is registered anew or moved to another vCenter. */
 export type Subject =
@@ -24,7 +24,7 @@ const MOST_CLUES = 8;
 export function readClues({ providerId = "", systemUuid, csiNodeIds }: NodeClues): Clues {
   const own = /^vsphere:\/\/\/?(.*)$/i.exec(providerId.trim())?.[1];
   const firm = [parseUuid(own), parseUuid(systemUuid)].filter((uuid) => uuid !== undefined);
-  const loose = csiNodeIds.flatMap((id) => parseUuid(id) ?? []).slice(0, MOST_CLUES);
+  const loose = csiNodeIds.flatMap((id) => uuidInNodeId(id) ?? []).slice(0, MOST_CLUES);
   const names = firm.length + loose.length > 0 ? [] : csiNodeIds.map((id) => id.trim().toLowerCase());
   return {
     firm,
@@ -40,6 +40,17 @@ export function uuidsOf({ firm, loose }: Clues): string[] {
 
 export function namesOf(vm: VmFacts): string[] {
   return [vm.name, vm.hostName].flatMap((name) => name?.toLowerCase() || []);
+}
+
+/** Whether a VM is that of one of these CSI node ids. */
+export function isAmong(nodeIds: readonly string[]): (vm: VmFacts) => boolean {
+  const keys = new Set(nodeIds.flatMap(keysOfNodeId));
+  return (vm) => keys.has(vm.uuid ?? "") || namesOf(vm).some((name) => keys.has(name));
+}
+
+export function keysOfNodeId(id: string): string[] {
+  const uuid = uuidInNodeId(id);
+  return uuid === undefined ? [id.trim().toLowerCase()] : bothOrders(uuid);
 }
 
 export function idOf(vm: VmFacts): string | undefined {

@@ -13,26 +13,40 @@ import { clip } from "../../src/support/text.ts";
 import { Absences, type Patience } from "./absence.ts";
 import { AliasBook } from "./aliases.ts";
 import { disksOf } from "./disks.ts";
+import { isForeign } from "./handles.ts";
 import { ambiguous, idOf, type Subject, subjectOf } from "./identity.ts";
+import { VSPHERE_DRIVER } from "./index.ts";
 import type { Inventory, Trace } from "./inventory.ts";
-import { type Memory, readMemory, writeMemory } from "./memory.ts";
+import { type Memory, readMemory, seenAt, writeMemory, writeSightings } from "./memory.ts";
+import type { HostFacts } from "./model.ts";
 import type { Workload } from "./port.ts";
-import { findCached, findFresh, type Found } from "./search.ts";
+import { findCached, findFresh, type Found, isConnected, lookForCopies } from "./search.ts";
 import { bothOrders } from "./uuid.ts";
-import { judgeDeleted, judgeVm, outsideDatacenters, TASK_RECHECK_MS, unknown, type Verdict } from "./verdict.ts";
+import {
+  busyWith,
+  judgeDeleted,
+  judgeVm,
+  outsideDatacenters,
+  TASK_RECHECK_MS,
+  unknown,
+  type Verdict,
+} from "./verdict.ts";
 
 export interface Timing extends Patience {
   settleTime: number;
 }
 
-/** An inspection, and the VM that a write would go to. */
-export interface Findings {
-  inspection: Inspection;
-  found?: Found;
-}
-
 interface Place extends Pick<Trace, "vmId" | "host" | "boot"> {
   inventory: Inventory;
+}
+
+interface Look {
+  /** Every VM of the UUID in the configured datacenters. */
+  all: Found[];
+  /** What is at the VM's last place. */
+  atPlace?: Found;
+  /** Read only when nothing is: whether any datacenter has the UUID, and the last host. */
+  left?: { elsewhere: boolean; host: HostFacts | undefined };
 }
 
 const NO_BOOT_SEEN = "none";
@@ -50,45 +64,57 @@ export class Inspector {
   readonly #timing: Timing;
   readonly #clock: Clock;
   readonly #absences: Absences;
-  readonly #aliases: AliasBook;
+  readonly aliases: AliasBook;
 
   constructor(inventories: readonly Inventory[], workload: Workload, timing: Timing, clock: Clock) {
     this.#inventories = inventories;
     this.#timing = timing;
     this.#clock = clock;
     this.#absences = new Absences(inventories, workload, timing, clock);
-    this.#aliases = new AliasBook(workload, clock);
+    this.aliases = new AliasBook(workload, clock);
   }
 
   async inspect(ref: VmRef, inquiry: Inquiry): Promise<Inspection> {
     try {
-      return (await this.examine(ref, inquiry)).inspection;
+      return await this.#examine(ref, inquiry);
     } catch (error) {
       this.#absences.reset(ref.id);
-      return bare(unknown(providerError(error), { evidence: [] }), ref, inquiry).inspection;
+      return bare(unknown(providerError(error), { evidence: [] }), ref, inquiry);
     }
   }
 
-  /** As `inspect`, but it throws. */
-  async examine(ref: VmRef, inquiry: Inquiry): Promise<Findings> {
+  /** One request, for the object that an inspection has just judged. Undefined if that is no longer this VM. */
+  async reread(ref: VmRef, stored: string | undefined): Promise<(Found & { inspection: Inspection }) | undefined> {
+    const memory = readMemory(stored, ref.id);
+    const place = await this.#lastPlace(ref.id, memory, true);
+    const askedAt = this.#clock.now();
+    const reading = await place?.inventory.vCenter.readVm(place.vmId);
+    if (!place || !reading || idOf(reading.vm) !== ref.id || reading.vm.template) return undefined;
+    const found = { inventory: place.inventory, reading };
+    const inquiry = { fresh: true, memory: stored, volumes: [], nodeExists: true };
+    return { ...found, inspection: await this.#present(ref, found, memory, inquiry, askedAt) };
+  }
+
+  async #examine(ref: VmRef, inquiry: Inquiry): Promise<Inspection> {
+    const doubt = (cause: Cause): Inspection => bare(unknown(cause), ref, inquiry);
     const subject = subjectOf(ref);
     if (!subject) {
       const message = "The recorded VM id is not one of this provider's.";
-      const remedy = "Delete the NodeVM, so that the node is matched anew.";
-      return bare(unknown({ reason: "BadRecord", message, remedy }), ref, inquiry);
+      return doubt({ reason: "BadRecord", message, remedy: "Delete the NodeVM, so that the node is matched anew." });
     }
     if (!subject.seen) return this.#absent(ref, subject, inquiry);
 
     const memory = readMemory(inquiry.memory, ref.id);
     const place = await this.#lastPlace(ref.id, memory, inquiry.fresh);
-    const { all, atPlace } = await this.#look(subject.uuid, place, inquiry.fresh);
+    const askedAt = this.#clock.now();
+    const { all, atPlace, left } = await this.#look(ref, subject.uuid, place, inquiry.fresh);
     const found = all[0] ?? atPlace;
     if (found) this.#absences.reset(ref.id);
-    const doubt = (cause: Cause): Findings => bare(unknown(cause), ref, inquiry);
 
     if (all.length > 1) return doubt(ambiguous(all.map(({ reading }) => reading.vm)));
     if (!found) {
-      if (place?.host !== undefined) return this.#deleted(ref, subject.uuid, place, inquiry);
+      if (left?.elsewhere) return doubt(outsideDatacenters(ref.name));
+      if (place?.host !== undefined) return this.#deleted(ref, place, left, inquiry);
       return this.#absent(ref, { seen: false, uuids: bothOrders(subject.uuid), names: [] }, inquiry);
     }
     const { vm } = found.reading;
@@ -99,17 +125,31 @@ export class Inspector {
     // The search by UUID misses a VM that can't be read, and one that is not ours to look at.
     if (all.length === 0 && vm.uuid !== undefined && vm.connection === "connected")
       return doubt(outsideDatacenters(vm.name));
-    return this.#present(ref, found, memory, inquiry);
+    return this.#present(ref, found, memory, inquiry, askedAt);
   }
 
-  async #look(uuid: string, place: Place | undefined, fresh: boolean): Promise<{ all: Found[]; atPlace?: Found }> {
-    if (!fresh) return { all: findCached(this.#inventories, [uuid]) };
-    if (!place) return { all: await findFresh(this.#inventories, bothOrders(uuid)) };
+  /** One round of requests for a VM that is where it was, and two for one that is not. */
+  async #look(ref: VmRef, uuid: string, place: Place | undefined, fresh: boolean): Promise<Look> {
+    const inventories = this.#inventories;
+    if (!fresh) return { all: findCached(inventories, [uuid]) };
+    if (!place) return { all: await findFresh(inventories, bothOrders(uuid)) };
     const { inventory, vmId } = place;
+    const others = inventories.filter((each) => each !== inventory);
+    const copies = lookForCopies(others, uuid, this.#clock);
     const read = inventory.vCenter.readVm(vmId);
-    const [reading, all] = await Promise.all([read, findFresh(this.#inventories, [uuid], { inventory, vmId, read })]);
-    if (reading) return { all, atPlace: { inventory, reading } };
-    return { all: all.length > 0 ? all : await findFresh(this.#inventories, bothOrders(uuid).slice(1)) };
+    const [reading, near] = await Promise.all([read, findFresh([inventory], [uuid], { inventory, vmId, read })]);
+    if (reading) {
+      const settled = near.length > 0 && idOf(reading.vm) === ref.id && isConnected(reading);
+      const far = await (settled ? copies() : findFresh(others, [uuid]));
+      return { all: [...near, ...far], atPlace: { inventory, reading } };
+    }
+    const uuids = bothOrders(uuid);
+    const [all, anywhere, host] = await Promise.all([
+      findFresh(inventories, uuids),
+      Promise.all(inventories.flatMap(({ vCenter }) => uuids.map((each) => vCenter.findByUuid(each, true)))),
+      place.host === undefined ? undefined : inventory.vCenter.readHost(place.host),
+    ]);
+    return { all, left: { elsewhere: anywhere.flat().length > 0, host } };
   }
 
   async #lastPlace(id: string, memory: Memory | undefined, fresh: boolean): Promise<Place | undefined> {
@@ -119,50 +159,75 @@ export class Inspector {
     });
     const place = traced.find((each) => each.goneSince === undefined) ?? traced[0];
     if (place || !memory || !fresh) return place && { ...place, boot: place.boot ?? memory?.boot };
-    const instances = await Promise.all(this.#inventories.map(({ vCenter }) => vCenter.instance()));
-    const inventory = this.#inventories[instances.indexOf(memory.vCenter)];
+    const inventory = await this.#inventoryOf(memory.vCenter);
     return inventory && { inventory, vmId: memory.vmId, host: memory.host, boot: memory.boot };
   }
 
-  async #present(ref: VmRef, found: Found, memory: Memory | undefined, inquiry: Inquiry): Promise<Findings> {
-    const { inventory, reading } = found;
+  /** The first to answer to that name. Only "none of them" needs every answer. */
+  #inventoryOf(instance: string): Promise<Inventory | undefined> {
+    return new Promise((resolve, reject) => {
+      const asked = this.#inventories.map(async (inventory) => {
+        if ((await inventory.vCenter.instance()) === instance) resolve(inventory);
+      });
+      void Promise.allSettled(asked)
+        .then(() => Promise.all(asked))
+        .then(() => resolve(undefined), reject);
+    });
+  }
+
+  async #present(
+    ref: VmRef,
+    { inventory, reading }: Found,
+    memory: Memory | undefined,
+    inquiry: Inquiry,
+    askedAt: number,
+  ): Promise<Inspection> {
     // The watch notes what it delivers. To note the cache again would undo what a newer read has shown.
-    const trace = (inquiry.fresh ? undefined : inventory.trace(ref.id)) ?? inventory.note(ref.id, reading);
+    const trace = (inquiry.fresh ? undefined : inventory.trace(ref.id)) ?? inventory.note(ref.id, reading, askedAt);
     const verdict = judgeVm(reading, this.#settleInMs(trace.offSince));
     const boot = trace.boot ?? memory?.boot;
 
     const handles = inquiry.volumes.map(({ handle }) => handle);
-    let held = disksOf(reading, handles, this.#aliases.of);
-    if (inquiry.fresh && held.unidentified.length > 0 && reading.tasks.length === 0) {
-      await this.#aliases.learn(held.unidentified, inventory.vCenter);
-      held = disksOf(reading, handles, this.#aliases.of);
-    }
-    const waitsOnTask = reading.tasks.length > 0 && held.unidentified.length > 0;
-    const vCenter = await inventory.vCenter.instance();
-    const inspection: Inspection = {
-      ...verdict,
-      ...(reading.vm.disks ? held : {}),
-      recheckInMs: verdict.recheckInMs ?? (waitsOnTask ? TASK_RECHECK_MS : undefined),
-      incarnation: boot ?? NO_BOOT_SEEN,
-      memory: writeMemory({ of: ref.id, vCenter, vmId: trace.vmId, host: trace.host ?? memory?.host, boot }),
+    const hints = {
+      seenAt: (handle: string) => seenAt(memory, handle),
+      ofOtherDriver: inquiry.volumes.flatMap(({ driver, handle }) => (driver === VSPHERE_DRIVER ? [] : handle)),
+      removals: inventory.removals,
     };
-    return { inspection, found };
+    let placement = disksOf(reading, handles, this.aliases.of, hints);
+    if (inquiry.fresh && placement.unidentified.length > 0 && reading.tasks.length === 0) {
+      await this.aliases.learn(placement.unidentified, inventory.vCenter);
+      placement = disksOf(reading, handles, this.aliases.of, hints);
+    }
+    const { disks, unidentified, sightings } = placement;
+    const busy = busyWith(reading);
+    const waits = busy !== undefined || unidentified.some(this.aliases.isAsking);
+    const place = { vCenter: await inventory.vCenter.instance(), vmId: trace.vmId, host: trace.host ?? memory?.host };
+    return {
+      ...verdict,
+      ...(reading.vm.disks ? { disks, unidentified } : {}),
+      busy,
+      recheckInMs: verdict.recheckInMs ?? (waits ? TASK_RECHECK_MS : undefined),
+      incarnation: boot ?? NO_BOOT_SEEN,
+      memory: writeMemory({ of: ref.id, ...place, boot, seen: writeSightings(sightings) }),
+    };
   }
 
-  async #deleted(ref: VmRef, uuid: string, place: Place, inquiry: Inquiry): Promise<Findings> {
+  async #deleted(ref: VmRef, place: Place, left: Look["left"], inquiry: Inquiry): Promise<Inspection> {
     const { inventory } = place;
-    const searches = inquiry.fresh ? this.#inventories.map(({ vCenter }) => vCenter.findByUuid(uuid, true)) : [];
-    if ((await Promise.all(searches)).flat().length > 0)
-      return bare(unknown(outsideDatacenters(ref.name)), ref, inquiry);
     // A cache that has yet to hear of a VM must not start its settle time.
     const trace = inquiry.fresh ? inventory.noteGone(ref.id, place) : inventory.trace(ref.id);
-    const host = inquiry.fresh ? await inventory.vCenter.readHost(place.host ?? "") : inventory.host(place.host);
+    const host = inquiry.fresh ? left?.host : inventory.host(place.host);
     const verdict = judgeDeleted(ref.name, host, this.#settleInMs(trace?.goneSince));
-    const memory = writeMemory({ of: ref.id, vCenter: await inventory.vCenter.instance(), ...place });
-    return { inspection: { ...verdict, disks: [], incarnation: place.boot ?? NO_BOOT_SEEN, memory } };
+    const { seen } = readMemory(inquiry.memory, ref.id) ?? {};
+    const memory = writeMemory({ of: ref.id, vCenter: await inventory.vCenter.instance(), ...place, seen });
+    return { ...verdict, ...holdingNothing(inquiry), incarnation: place.boot ?? NO_BOOT_SEEN, memory };
   }
 
-  async #absent(ref: VmRef, { uuids, names }: Extract<Subject, { seen: false }>, inquiry: Inquiry): Promise<Findings> {
+  async #absent(
+    ref: VmRef,
+    { uuids, names }: Extract<Subject, { seen: false }>,
+    inquiry: Inquiry,
+  ): Promise<Inspection> {
     if (!inquiry.fresh) {
       findCached(this.#inventories, []);
       const remedy = 'Check the vCenter, datacenters and permissions with "nodebridge check".';
@@ -170,8 +235,7 @@ export class Inspector {
     }
     const verdict = await this.#absences.judge({ id: ref.id, name: ref.name, uuids, names }, inquiry);
     const holdsNothing = verdict.reason !== NO_POSITIVE_CONTROL && (verdict.state === "gone" || verdict.fenceable);
-    const { inspection } = bare(verdict, ref, inquiry);
-    return { inspection: holdsNothing ? { ...inspection, disks: [] } : inspection };
+    return { ...bare(verdict, ref, inquiry), ...(holdsNothing ? holdingNothing(inquiry) : {}) };
   }
 
   #settleInMs(since: number | undefined): number {
@@ -181,6 +245,11 @@ export class Inspector {
 }
 
 /** A verdict that has taught us nothing about the VM's disks or whereabouts. */
-function bare(verdict: Verdict, ref: VmRef, { memory }: Inquiry): Findings {
-  return { inspection: { ...verdict, incarnation: readMemory(memory, ref.id)?.boot ?? NO_BOOT_SEEN, memory } };
+function bare(verdict: Verdict, ref: VmRef, { memory }: Inquiry): Inspection {
+  return { ...verdict, incarnation: readMemory(memory, ref.id)?.boot ?? NO_BOOT_SEEN, memory };
+}
+
+/** Of a volume that we can't look for, we can't say that no other VM holds it (R2). */
+function holdingNothing({ volumes }: Inquiry): Pick<Inspection, "disks" | "unidentified"> {
+  return { disks: [], unidentified: volumes.map(({ handle }) => handle).filter(isForeign) };
 }

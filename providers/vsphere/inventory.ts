@@ -1,4 +1,5 @@
 /** What the watch has shown of one vCenter, and for how long each VM has looked off. */
+import { setMaxListeners } from "node:events";
 import type { Clock } from "../../src/support/clock.ts";
 import type { Log } from "../../src/support/log.ts";
 import { NamedTimers } from "../../src/support/timers.ts";
@@ -19,6 +20,9 @@ export interface Trace {
   host: string | undefined;
   /** The last boot time seen. vCenter unsets it when the VM is off. */
   boot: string | undefined;
+  /** It was off or out of reach, so if it runs again that may be another boot. */
+  down?: boolean;
+  notedAt?: number;
   offSince: number | undefined;
   goneSince: number | undefined;
 }
@@ -26,7 +30,12 @@ export interface Trace {
 export class Inventory {
   readonly vCenter: VCenter;
   /** Why the cache can't be used, once that has lasted. */
-  outage: string | undefined = "Its watch has not started";
+  outage: string | undefined;
+  /** The watch has been tried, and is in that outage. */
+  silent = false;
+  /** Our own tasks that remove disks. */
+  readonly removals = new Set<string>();
+  readonly #closing = new AbortController();
   readonly #clock: Clock;
   readonly #log: Log;
   readonly #vms = new Map<string, VmFacts>();
@@ -44,6 +53,13 @@ export class Inventory {
     this.#clock = clock;
     this.#timers = new NamedTimers(clock);
     this.#log = log;
+    this.outage = `The watch of ${vCenter.endpoint} has not started`;
+    // Each task that is being followed listens.
+    setMaxListeners(0, this.closing);
+  }
+
+  get closing(): AbortSignal {
+    return this.#closing.signal;
   }
 
   watch(onChange: (vmId?: string) => void): Promise<void> {
@@ -59,6 +75,7 @@ export class Inventory {
   }
 
   close(): void {
+    this.#closing.abort();
     this.#timers.close();
   }
 
@@ -71,8 +88,10 @@ export class Inventory {
     return this.#byKey.get(key) ?? [];
   }
 
+  /** A host that the account can't read is listed with no properties. */
   host(id: string | undefined): HostFacts | undefined {
-    return this.#hosts.get(id ?? "");
+    const host = this.#hosts.get(id ?? "");
+    return host?.connection === undefined ? undefined : host;
   }
 
   reading(vm: VmFacts): VmReading {
@@ -83,20 +102,24 @@ export class Inventory {
     return this.#traces.get(id);
   }
 
-  /** Anything but a clean "off", another host or another boot starts the settle time again. */
-  note(id: string, reading: VmReading): Trace {
+  /**
+   * Anything but a clean "off", another host or another boot starts the settle time again. `askedAt` is when a read
+   * left: its slow "off" does not undo what was heard meanwhile.
+   */
+  note(id: string, reading: VmReading, askedAt = Infinity): Trace {
     const { vm } = reading;
     const before = this.#traces.get(id);
-    const boot = vm.bootTime ?? before?.boot;
+    const off = looksOff(reading);
+    if (off && before && before.offSince === undefined && (before.notedAt ?? -Infinity) > askedAt) return before;
+
+    const notedAt = this.#clock.now();
+    const down = vm.power === undefined ? before?.down : vm.power === "poweredOff" || vm.connection === "disconnected";
+    // A running VM may have no boot time, and a start must still change the incarnation.
+    const started = before?.down && !down ? `seen ${new Date(this.#clock.wall()).toISOString()}` : undefined;
+    const boot = vm.bootTime ?? started ?? before?.boot;
     const unchanged = before?.vmId === vm.id && before.host === vm.host && before.boot === boot;
-    const since = (unchanged ? before.offSince : undefined) ?? this.#clock.now();
-    const trace = {
-      vmId: vm.id,
-      host: vm.host,
-      boot,
-      offSince: looksOff(reading) ? since : undefined,
-      goneSince: undefined,
-    };
+    const offSince = off ? ((unchanged ? before.offSince : undefined) ?? notedAt) : undefined;
+    const trace = { vmId: vm.id, host: vm.host, boot, down, notedAt, offSince, goneSince: undefined };
     this.#traces.set(id, trace);
     return trace;
   }
@@ -170,6 +193,7 @@ export class Inventory {
     if (this.#everSynced && this.outage)
       this.#log.info({ vCenter: this.vCenter.endpoint }, "The watch of vCenter works again");
     this.outage = undefined;
+    this.silent = false;
     this.#everSynced = true;
     this.#onChange();
   }
@@ -178,6 +202,7 @@ export class Inventory {
     const giveUp = (): void => {
       if (this.outage === problem) return;
       this.outage = problem;
+      this.silent = true;
       this.#log.warn({ vCenter: this.vCenter.endpoint, error: problem }, "Cannot watch vCenter");
       this.#onChange();
     };

@@ -1,4 +1,10 @@
+import { hash } from "node:crypto";
 import * as z from "zod";
+
+/** Older releases read no more than this, and a VM's 60 disks fit. */
+const LONGEST = 1000;
+const MOST_SIGHTINGS = 60;
+const DIGEST_LENGTH = 6;
 
 const id = z.string().regex(/^[\w:.-]{1,80}$/);
 const shape = z.object({
@@ -9,13 +15,15 @@ const shape = z.object({
   vmId: id,
   host: id.optional(),
   boot: z.string().max(64).optional(),
+  /** Handles once found on the VM, each as a short digest followed by its device key in base 36. */
+  seen: z.string().optional().catch(undefined),
 });
 
-/** Where a VM was last seen. It says where to look, and proves nothing. */
+/** Where a VM was last seen. It says where to look and by which keys, and proves nothing. */
 export type Memory = z.infer<typeof shape>;
 
 export function readMemory(text: string | undefined, vm: string): Memory | undefined {
-  if (text === undefined || text.length > 1000) return undefined;
+  if (text === undefined || text.length > LONGEST) return undefined;
   try {
     const memory = shape.safeParse(JSON.parse(text)).data;
     return memory?.of === vm ? memory : undefined;
@@ -24,6 +32,23 @@ export function readMemory(text: string | undefined, vm: string): Memory | undef
   }
 }
 
-export function writeMemory({ of, vCenter, vmId, host, boot }: Memory): string {
-  return JSON.stringify({ of, vCenter, vmId, host, boot });
+export function writeMemory({ of, vCenter, vmId, host, boot, seen }: Memory): string {
+  return JSON.stringify({ of, vCenter, vmId, host, boot, seen });
+}
+
+const digestOf = (handle: string): string => hash("sha256", handle, "base64url").slice(0, DIGEST_LENGTH);
+
+export function writeSightings(sightings: ReadonlyMap<string, number>): string | undefined {
+  const entries = [...sightings].map(([handle, key]) => digestOf(handle) + key.toString(36));
+  return entries.toSorted().slice(0, MOST_SIGHTINGS).join(" ") || undefined;
+}
+
+export function seenAt(memory: Memory | undefined, handle: string): number | undefined {
+  if (memory?.seen === undefined) return undefined;
+  const digest = digestOf(handle);
+  const key = memory.seen
+    .split(" ")
+    .find((entry) => entry.startsWith(digest))
+    ?.slice(DIGEST_LENGTH);
+  return key !== undefined && /^[0-9a-z]{1,6}$/.test(key) ? Number.parseInt(key, 36) : undefined;
 }

@@ -2,13 +2,16 @@
 
 export interface DiskFacts {
   key: number;
-  capacityInKB: string;
   /** Set on a first-class disk. It is the PV's volume handle. */
   fcdId: string | undefined;
   /** `[datastore] path.vmdk` of the base file. */
   file: string;
-  /** Writes go to a snapshot's delta file. */
+  /** Writes go to a delta file, a snapshot's or a linked clone's. */
   delta: boolean;
+  /** That file. */
+  deltaFile?: string;
+  /** The whole device, for `removeDisks` to send back. The watch does not keep it. */
+  device?: unknown;
 }
 
 export interface VmFacts {
@@ -43,8 +46,28 @@ export interface VmReading {
   vm: VmFacts;
   /** Undefined if the account can't see it. */
   host: HostFacts | undefined;
-  /** `descriptionId` of each queued or running task. */
-  tasks: readonly string[];
+  /** Those that are queued or running. */
+  tasks: readonly TaskRef[];
+}
+
+export interface TaskRef {
+  id: string;
+  /** Its `descriptionId`, such as `VirtualMachine.powerOn`. */
+  kind: string;
+}
+
+export interface TaskError {
+  fault: string;
+  message: string;
+  /** Which device of a reconfigure the fault is about. */
+  deviceIndex?: number;
+}
+
+export interface TaskFacts {
+  state: "queued" | "running" | "success" | "error";
+  cancelable: boolean;
+  /** Set in the state `error`. */
+  error?: TaskError;
 }
 
 export interface CnsVolume {

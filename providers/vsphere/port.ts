@@ -1,5 +1,5 @@
 /** All that the provider asks of one vCenter. SOAP implements it, and so does the simulation's model. */
-import type { CnsVolume, DiskFacts, HostFacts, VmFacts, VmReading } from "./model.ts";
+import type { CnsVolume, DiskFacts, HostFacts, TaskFacts, VmFacts, VmReading } from "./model.ts";
 
 /** An answer of "no" from vCenter, or the lack of an answer. Its message holds no credential. */
 export class VSphereError extends Error {
@@ -11,22 +11,23 @@ export class VSphereError extends Error {
   /** Worth another try at once, if the call was a read. */
   readonly transient: boolean;
 
-  constructor(message: string, details: Partial<Pick<VSphereError, "fault" | "object" | "transient">> = {}) {
+  /** The request was turned away unread, as with HTTP 429. */
+  readonly refused: boolean;
+  /** HTTP 429 or 503. */
+  readonly throttled: boolean;
+
+  constructor(message: string, details: Partial<Omit<VSphereError, keyof Error>> = {}) {
     super(message);
     this.fault = details.fault;
     this.object = details.object;
     this.transient = details.transient ?? false;
+    this.refused = details.refused ?? false;
+    this.throttled = details.throttled ?? false;
   }
 }
 
 export function isFault(error: unknown, ...faults: string[]): error is VSphereError {
   return error instanceof VSphereError && faults.includes(error.fault ?? "");
-}
-
-export interface TaskOutcome {
-  task: string;
-  /** Set if the task ended in an error. */
-  error?: { fault: string; message: string };
 }
 
 export interface WatchListener {
@@ -49,6 +50,7 @@ export interface VCenter {
 
   /** Undefined only when vCenter says that this very object does not exist. */
   readVm(id: string): Promise<VmReading | undefined>;
+  /** Undefined if it does not exist, or the account can't see it. */
   readHost(id: string): Promise<HostFacts | undefined>;
   /** Every VM of that BIOS UUID in the configured datacenters, or `anywhere` in this vCenter. */
   findByUuid(uuid: string, anywhere?: boolean): Promise<string[]>;
@@ -59,14 +61,16 @@ export interface VCenter {
   /** Those that the account lacks on a VM, or on the root folder. */
   missingPrivileges(vmId: string | undefined, privileges: readonly string[]): Promise<string[]>;
 
-  /** One task that removes the devices and keeps their files. `guard` runs just before the request leaves. */
-  removeDisks(
-    vmId: string,
-    changeVersion: string,
-    disks: readonly DiskFacts[],
-    guard: () => void,
-  ): Promise<TaskOutcome>;
-  setPower(vmId: string, on: boolean, guard: () => void): Promise<TaskOutcome>;
+  /**
+   * Starts one task that removes the devices and keeps their files, and gives its id. `guard` runs just before the
+   * request leaves.
+   */
+  removeDisks(vmId: string, changeVersion: string, disks: readonly DiskFacts[], guard: () => void): Promise<string>;
+  setPower(vmId: string, on: boolean, guard: () => void): Promise<string>;
+  /** Undefined only when vCenter says that this very task does not exist. */
+  readTask(id: string): Promise<TaskFacts | undefined>;
+  /** Only asks. A task that is cancelled ends with the fault `RequestCanceled`. */
+  cancelTask(id: string, guard: () => void): Promise<void>;
 
   close(): Promise<void>;
 }

@@ -15,8 +15,9 @@ import type {
   WriteGrounds,
   WriteResult,
 } from "../../src/provider.ts";
-import { check } from "./check.ts";
-import { disksOf, isPath } from "./disks.ts";
+import { check, checkHandles } from "./check.ts";
+import { disksOf } from "./disks.ts";
+import { isDiskId, isFileShare, normalId } from "./handles.ts";
 import { type Clues, idOf, match, readClues, uuidsOf } from "./identity.ts";
 import type { VSphereConfig } from "./index.ts";
 import { Inspector, providerError } from "./inspector.ts";
@@ -24,7 +25,7 @@ import { Inventory } from "./inventory.ts";
 import type { VmFacts } from "./model.ts";
 import type { VCenter, Workload } from "./port.ts";
 import { findCached, findFresh } from "./search.ts";
-import { detach, setPower } from "./writer.ts";
+import { Writer } from "./writer.ts";
 
 export interface Ports {
   vCenters: readonly VCenter[];
@@ -40,6 +41,7 @@ export class VSphereProvider implements Provider {
   readonly #ports: Ports;
   readonly #inventories: Inventory[];
   readonly #inspector: Inspector;
+  readonly #writer: Writer;
 
   constructor(config: VSphereConfig, ports: Ports, { clock, log }: Pick<ProviderContext, "clock" | "log">) {
     this.name = config.name;
@@ -48,6 +50,7 @@ export class VSphereProvider implements Provider {
     this.#ports = ports;
     this.#inventories = ports.vCenters.map((vCenter) => new Inventory(vCenter, clock, log));
     this.#inspector = new Inspector(this.#inventories, ports.workload, config, clock);
+    this.#writer = new Writer(this.#inspector, { clock, log });
   }
 
   async watch(onChange: (vmId?: string) => void): Promise<void> {
@@ -77,8 +80,8 @@ export class VSphereProvider implements Provider {
     for (const inventory of this.#inventories) {
       for (const vm of inventory.vms()) {
         const id = idOf(vm);
-        const handles = (): string[] =>
-          disksOf(inventory.reading(vm), [], () => undefined).disks.flatMap((disk) =>
+        const handles = (asked: readonly string[] = []): string[] =>
+          disksOf(inventory.reading(vm), asked, this.#inspector.aliases.of).disks.flatMap((disk) =>
             disk.removable ? disk.handles : [],
           );
         if (id !== undefined && !vm.template) yield { vm: { id, name: vm.name }, handles };
@@ -91,26 +94,27 @@ export class VSphereProvider implements Provider {
   }
 
   detach(vm: VmRef, disks: readonly Disk[], grounds: WriteGrounds): Promise<DetachResult> {
-    return detach(this.#inspector, vm, disks, grounds);
+    return this.#writer.detach(vm, disks, grounds);
   }
 
   powerOff(vm: VmRef, grounds: WriteGrounds): Promise<WriteResult> {
-    return setPower(this.#inspector, vm, false, grounds);
+    return this.#writer.setPower(vm, false, grounds);
   }
 
   powerOn(vm: VmRef, grounds: WriteGrounds): Promise<WriteResult> {
-    return setPower(this.#inspector, vm, true, grounds);
+    return this.#writer.setPower(vm, true, grounds);
   }
 
   async examine(volumes: readonly Volume[]): Promise<({ handle: string } & Cause)[]> {
-    const ids = volumes.map(({ handle }) => handle).filter((handle) => !isPath(handle));
+    const handles = volumes.map(({ handle }) => handle).filter((handle) => isDiskId(handle) || isFileShare(handle));
+    const ids = handles.map(normalId);
     if (ids.length === 0) return [];
     const answers = await Promise.all(this.#ports.vCenters.map((vCenter) => vCenter.queryVolumes(ids))).catch(
       () => undefined,
     );
-    const known = new Set(answers?.flat().map(({ id }) => id) ?? ids);
-    return ids
-      .filter((id) => !known.has(id))
+    const known = new Set(answers?.flat().map(({ id }) => normalId(id)) ?? ids);
+    return handles
+      .filter((handle) => !known.has(normalId(handle)))
       .map((handle) => ({
         handle,
         reason: "MissingFromCns",
@@ -120,8 +124,10 @@ export class VSphereProvider implements Provider {
   }
 
   async check(needs: Needs): Promise<CheckResult[]> {
-    const nodeIds = await this.#ports.workload.nodeIds().catch(() => []);
-    return (await Promise.all(this.#ports.vCenters.map((vCenter) => check(vCenter, needs, nodeIds)))).flat();
+    const { workload, vCenters } = this.#ports;
+    const nodeIds = await workload.nodeIds().catch(() => []);
+    const checks = vCenters.map((vCenter) => check(vCenter, needs, nodeIds));
+    return (await Promise.all([...checks, checkHandles(workload)])).flat();
   }
 
   reload(): Promise<void> {

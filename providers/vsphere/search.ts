@@ -1,19 +1,50 @@
-/** Looks for VMs across every vCenter. One that does not answer fails the whole search. */
+/** Looks for VMs across every vCenter. A miss counts only if all of them answer. */
+import type { Clock } from "../../src/support/clock.ts";
 import type { Inventory } from "./inventory.ts";
 import type { VmFacts, VmReading } from "./model.ts";
 import { VSphereError } from "./port.ts";
+import { within } from "./within.ts";
+
+/** How long another vCenter may lag behind the VM's own, before its cache speaks for it. */
+const PATIENCE_MS = 1000;
 
 export interface Found {
   inventory: Inventory;
   reading: VmReading;
 }
 
+/** A VM that is connected in a working vCenter is found, whichever other is silent. */
 export function findCached(inventories: readonly Inventory[], keys: readonly string[]): Found[] {
-  return inventories.flatMap((inventory) => {
-    if (inventory.outage !== undefined) throw new VSphereError(inventory.outage);
-    const vms = new Set<VmFacts>(keys.flatMap((key) => inventory.find(key)));
-    return [...vms].map((vm) => ({ inventory, reading: inventory.reading(vm) }));
-  });
+  const found = inventories.flatMap((inventory) => lastKnown(inventory, keys));
+  const outage = inventories.find((inventory) => inventory.outage !== undefined)?.outage;
+  const speaksForItself = ({ inventory, reading }: Found): boolean =>
+    inventory.outage === undefined && isConnected(reading);
+  if (outage !== undefined && !found.some(speaksForItself)) throw new VSphereError(outage);
+  return found;
+}
+
+/** One that is not may have gone to another vCenter with its host. */
+export const isConnected = ({ vm, host }: VmReading): boolean =>
+  vm.connection === "connected" && (host?.connection ?? "connected") === "connected";
+
+function lastKnown(inventory: Inventory, keys: readonly string[]): Found[] {
+  const vms = new Set<VmFacts>(keys.flatMap((key) => inventory.find(key)));
+  return [...vms].map((vm) => ({ inventory, reading: inventory.reading(vm) }));
+}
+
+/** Starts to look for copies of a VM in other vCenters. The result waits only briefly, and never fails. */
+export function lookForCopies(others: readonly Inventory[], uuid: string, clock: Clock): () => Promise<Found[]> {
+  const searches = others.map((inventory) => ({
+    inventory,
+    search: inventory.silent ? undefined : findFresh([inventory], [uuid]).catch(() => undefined),
+  }));
+  return async () => {
+    const each = searches.map(
+      async ({ inventory, search }) =>
+        (search && (await within(clock, PATIENCE_MS, search))) ?? lastKnown(inventory, [uuid]),
+    );
+    return (await Promise.all(each)).flat();
+  };
 }
 
 /** `known` is a read that is already under way, and is not made twice. */

@@ -6,6 +6,12 @@ export function parseUuid(text: string | undefined): string | undefined {
   return uuid !== undefined && UUID.test(uuid) && /[1-9a-f]/.test(uuid) ? uuid : undefined;
 }
 
+/** A node id may also be a providerID, or the guest's serial number `VMware-42 1a …`, or lack its dashes. */
+export function uuidInNodeId(id: string): string | undefined {
+  const digits = id.replace(/^\s*(vsphere:\/*|vmware-)/i, "").replaceAll(/[\s{}-]/g, "");
+  return parseUuid(digits.replace(/^(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-"));
+}
+
 /** Some guests report the first three groups with their bytes reversed. */
 export function swapByteOrder(uuid: string): string {
   const reversed = (group: string): string => (group.match(/../g) ?? []).toReversed().join("");

@@ -4,15 +4,17 @@ import { formatDuration } from "../../src/support/duration.ts";
 import { clip } from "../../src/support/text.ts";
 import { unreadable } from "./identity.ts";
 import type { HostFacts, VmFacts, VmReading } from "./model.ts";
+import { mayStartVm } from "./task-kinds.ts";
 
 export type Verdict = Pick<Inspection, keyof Cause | "state" | "evidence" | "fenceable" | "settling" | "recheckInMs">;
 
 /** The watch does not report the end of a task, nor what lies outside a VM. */
 export const TASK_RECHECK_MS = 500;
 const SURVEY_RECHECK_MS = 15_000;
-const HA_DOUBTS = ["hostDown", "networkIsolated", "networkPartitionedFromMaster", "fdmUnreachable"];
-/** Any other task may be about to start the VM. */
-const LEAVES_POWER_ALONE = /reconfig|(at|de)tach|createSnapshot|remove(All)?Snapshot|consolidate/i;
+/** `fdmUnreachable` is not among them: on a connected host it means only that the HA agent is broken. */
+const HA_DOUBTS = ["hostDown", "networkIsolated", "networkPartitionedFromMaster"];
+/** vSphere HA hears the host, over the network or through a datastore. */
+const HA_HEARS = ["master", "connectedToMaster", "networkIsolated", "networkPartitionedFromMaster"];
 
 export const unknown = (cause: Cause, more: Partial<Verdict> = {}): Verdict => ({
   state: "unknown",
@@ -46,8 +48,15 @@ export function judgeVm({ vm, host, tasks }: VmReading, settleInMs: number): Ver
     const message = `vSphere HA is restarting VM ${vm.name}, which will come back with its disks.`;
     return doubt("HaRestarting", message, "Wait for vSphere HA.", { settling: true });
   }
-  if (vm.connection === "disconnected" || (host && host.connection !== "connected")) {
-    return unknown(hostUnreachable(host?.name ?? vm.host ?? "", vm.name), { evidence, fenceable: true });
+  const moving = tasks.some(mayStartVm);
+  const underWay = (words: string): Verdict =>
+    doubt("TaskUnderWay", `VM ${vm.name} ${words}, but a power or migration task is under way.`, "Wait for the task.", {
+      settling: true,
+      recheckInMs: TASK_RECHECK_MS,
+    });
+  if (host ? host.connection !== "connected" : vm.connection === "disconnected") {
+    // It may already run on the host that it was moving to.
+    return moving ? underWay("is on a lost host") : lostHost(host, host?.name ?? vm.host ?? "", vm.name, { evidence });
   }
   if (vm.connection === "orphaned") {
     const message = `VM ${vm.name} is not registered on the host where vCenter expects it, and may run on another.`;
@@ -67,7 +76,6 @@ export function judgeVm({ vm, host, tasks }: VmReading, settleInMs: number): Ver
     );
   }
 
-  const moving = tasks.some((task) => !LEAVES_POWER_ALONE.test(task));
   const running = (reason: string, words: string): Verdict => ({
     state: "running",
     evidence,
@@ -78,13 +86,12 @@ export function judgeVm({ vm, host, tasks }: VmReading, settleInMs: number): Ver
   if (vm.power === "poweredOn") return running("VmRunning", "running");
   if (vm.power === "suspended") return running("VmSuspended", "suspended, and can resume with its mounts");
   if (vm.power !== "poweredOff") return unknown(unreadable(vm), { evidence });
+  if (moving) {
+    return underWay("shows as off");
+  }
   if (!host) {
     const message = `VM ${vm.name} shows as off, but this account can't see whether its host is connected.`;
     return doubt("HostUnreadable", message, "Grant Read-only on the hosts.", { fenceable: true });
-  }
-  if (moving) {
-    const message = `VM ${vm.name} shows as off, but a power or migration task is under way.`;
-    return doubt("TaskUnderWay", message, "Wait for the task.", { settling: true, recheckInMs: TASK_RECHECK_MS });
   }
   if (settleInMs > 0) return settling(`VM ${vm.name} has only just been seen off.`, settleInMs, evidence);
   evidence.push("It has stayed so, with no power or migration task.");
@@ -96,8 +103,8 @@ export function judgeDeleted(name: string, lastHost: HostFacts | undefined, sett
   const evidence = [`vCenter says that VM ${name} does not exist, and no VM has its UUID.`];
   // Taking a dead host out of the inventory takes its VMs along, running or not.
   if (lastHost?.connection !== "connected" || HA_DOUBTS.includes(lastHost.haState ?? "")) {
-    const cause = hostUnreachable(lastHost?.name ?? "(no longer in the inventory)", name);
-    return unknown(cause, { evidence, fenceable: true, recheckInMs: SURVEY_RECHECK_MS });
+    const hostName = lastHost?.name ?? "(hidden, or no longer in the inventory)";
+    return lostHost(lastHost, hostName, name, { evidence, recheckInMs: SURVEY_RECHECK_MS });
   }
   evidence.push(`Its last host ${lastHost.name} is connected.`);
   return settleInMs > 0 ? settling(`VM ${name} has only just gone.`, settleInMs, evidence) : gone(name, evidence);
@@ -110,6 +117,8 @@ export interface Survey {
   control: string | undefined;
   /** A VM outside the configured datacenters has the UUID. */
   elsewhere: boolean;
+  /** We know neither the VM's UUID nor which disks its volumes are. */
+  onlyName?: boolean;
 }
 
 /** What speaks against a VM that we never saw being gone. */
@@ -133,6 +142,10 @@ export function objectionToAbsence(
   if (nodeExists) {
     const message = `No VM fits ${name}, but a permission could be hiding it, and its Node still exists.`;
     return doubt("VmNotFound", message, "Grant Read-only on the VM. If it has been deleted, delete the Node.", true);
+  }
+  if (survey.onlyName) {
+    const message = `No VM is named ${name}, but a VM can have any name, and its volumes can't be looked for.`;
+    return doubt("VmNotFound", message, "Make sure that the VM is off or deleted, and use --confirm-fenced.", true);
   }
   const blind = survey.vms.find((vm) => !vm.uuid || vm.connection === "inaccessible" || vm.connection === "invalid");
   if (blind) {
@@ -170,12 +183,27 @@ export function outsideDatacenters(name: string): Cause {
   };
 }
 
-function hostUnreachable(host: string, vm: string): Cause {
+/** An operator's word that the host is off stands in only while nothing hears that host. */
+function lostHost(host: HostFacts | undefined, hostName: string, vm: string, more: Partial<Verdict>): Verdict {
+  if (HA_HEARS.includes(host?.haState ?? "")) {
+    const message = `vSphere HA still hears host ${hostName} (${host?.haState}), so VM ${vm} may be running on it.`;
+    const remedy = "Connect the host to vCenter again, or power the host off.";
+    return unknown({ reason: "HostAlive", message, remedy }, more);
+  }
+  const message = `vCenter has lost host ${hostName}, so VM ${vm} may still be running on it.`;
+  const remedy =
+    "Bring the host back or wait for vSphere HA. Or make sure that it is powered off, then use --confirm-fenced.";
+  return unknown({ reason: "HostUnreachable", message, remedy }, { ...more, fenceable: true });
+}
+
+/** vCenter runs one task at a time on a VM. */
+export function busyWith({ vm, tasks }: VmReading): Cause | undefined {
+  if (tasks.length === 0) return undefined;
+  const kinds = [...new Set(tasks.map(({ kind }) => kind || "unnamed"))].toSorted();
   return {
-    reason: "HostUnreachable",
-    message: `vCenter has lost host ${host}, so VM ${vm} may still be running on it.`,
-    remedy:
-      "Bring the host back or wait for vSphere HA. Or make sure that it is powered off, then use --confirm-fenced.",
+    reason: "TaskUnderWay",
+    message: clip(`A task is queued or running on VM ${vm.name}: ${kinds.join(", ")}.`),
+    remedy: "Wait for it, or cancel it in vCenter.",
   };
 }
 

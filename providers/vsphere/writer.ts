@@ -1,104 +1,163 @@
 /** Every write to vCenter. Each begins with a fresh read, which must agree with the caller's proof. */
-import type { Cause, DetachResult, Disk, VmRef, WriteGrounds, WriteResult } from "../../src/provider.ts";
+import type { Cause, DetachResult, Disk, Inspection, VmRef, WriteGrounds, WriteResult } from "../../src/provider.ts";
+import { sleep } from "../../src/support/clock.ts";
 import { StaleError } from "../../src/support/errors.ts";
+import { BatchBook, type Batches } from "./batches.ts";
 import { diskIdOf, inSnapshot } from "./disks.ts";
-import type { Findings, Inspector } from "./inspector.ts";
-import type { VmFacts } from "./model.ts";
-import { isFault, type TaskOutcome, VSphereError } from "./port.ts";
+import type { Inspector } from "./inspector.ts";
+import type { DiskFacts, TaskError, VmFacts } from "./model.ts";
+import { isFault, VSphereError } from "./port.ts";
+import type { Found } from "./search.ts";
+import { followTask, startTask, type TaskContext, type TaskOutcome } from "./task.ts";
+import { TASK_RECHECK_MS } from "./verdict.ts";
 
 const REMOVE_DISK = "VirtualMachine.Config.RemoveDisk";
 /** Someone else is changing the VM. */
 const RACES = ["ConcurrentAccess", "TaskInProgress", "InvalidPowerState", "ManagedObjectNotFound"];
 /** These are about the VM or the account, so a smaller batch would fare no better. */
-const WHOLESALE = ["NoPermission", "HostNotConnected", "HostCommunication", "InvalidState"];
+const WHOLESALE = ["NoPermission", "HostNotConnected", "InvalidState", "RequestCanceled"];
+/** Between two of our tasks, another's is waited for this long. After that the loop does the waiting. */
+const LONGEST_TURN_MS = 30_000;
 const NOT_REMOVABLE: Cause = {
   reason: "NotRemovable",
   message: "It is a boot disk, or another of the VM's own.",
   remedy: "If it must move, remove it from the VM in vCenter.",
 };
 
-/** One reconfigure. If that is refused, halves of the batch, so that one bad disk costs few tasks and stops no other. */
-export async function detach(
-  inspector: Inspector,
-  ref: VmRef,
-  disks: readonly Disk[],
-  grounds: WriteGrounds,
-): Promise<DetachResult> {
-  const result: DetachResult = { tasks: [], failed: [], changed: false };
-  let findings = await confirm(inspector, ref, grounds);
-  const wanted: string[] = [];
-  for (const { id } of disks) {
-    const disk = findings.inspection.disks?.find((each) => each.id === id);
-    const refusal = disk && (disk.removable ? disk.blocked : NOT_REMOVABLE);
-    if (refusal) result.failed.push({ diskId: id, ...refusal });
-    else if (disk) wanted.push(id);
+type Confirmed = Found & { inspection: Inspection };
+
+export class Writer {
+  readonly #inspector: Inspector;
+  readonly #context: TaskContext;
+  readonly #book: BatchBook;
+
+  constructor(inspector: Inspector, context: TaskContext) {
+    this.#inspector = inspector;
+    this.#context = context;
+    this.#book = new BatchBook(context.clock);
   }
 
-  const batches = [wanted];
-  for (let batch = batches.shift(); batch; batch = batches.shift()) {
-    const ids = batch;
-    const { found } = findings;
-    const present = found?.reading.vm.disks?.filter((disk) => ids.includes(diskIdOf(disk))) ?? [];
-    if (!found || present.length === 0) continue;
-    const { vm } = found.reading;
-    if (vm.changeVersion === undefined)
-      throw new VSphereError(`VM ${vm.name} shows no changeVersion to guard a detach with`);
+  /** One reconfigure, or as few as it takes to single out a disk that refuses. */
+  async detach(ref: VmRef, disks: readonly Disk[], grounds: WriteGrounds): Promise<DetachResult> {
+    const result: DetachResult = { tasks: [], failed: [], changed: false };
+    let now = idle(await this.#confirm(ref, grounds));
+    const batches = this.#book.of(ref.id);
+    batches.keepOnly(now.reading.vm.disks?.map(diskIdOf) ?? []);
+    const asked = new Set<string>();
+    const left = (): DiskFacts[] => {
+      const wanted = (id: string): boolean => !asked.has(id) && !result.failed.some(({ diskId }) => diskId === id);
+      for (const { id, removable, blocked } of now.inspection.disks ?? []) {
+        const refusal = removable ? blocked : NOT_REMOVABLE;
+        if (refusal && wanted(id) && disks.some((disk) => disk.id === id))
+          result.failed.push({ diskId: id, ...refusal });
+      }
+      return now.reading.vm.disks?.filter((disk) => disks.some(({ id }) => id === diskIdOf(disk) && wanted(id))) ?? [];
+    };
+
     try {
-      const { task, error } = await outcomeOf(
-        found.inventory.vCenter.removeDisks(vm.id, vm.changeVersion, present, grounds.guard),
-      );
-      if (error && RACES.includes(error.fault)) throw new StaleError(error.message);
-      if (task) result.tasks.push(task);
-      if (error && (present.length === 1 || WHOLESALE.includes(error.fault))) {
-        result.failed.push(...present.map((disk) => ({ diskId: diskIdOf(disk), ...refused(vm, error) })));
-      } else if (error) batches.unshift(ids.slice(0, ids.length >> 1), ids.slice(ids.length >> 1));
-      findings = await confirm(inspector, ref, grounds);
+      for (let rest = left(); rest.length > 0; rest = left()) {
+        const ids = batches.next(rest.map(diskIdOf));
+        const batch = rest.filter((disk) => ids.includes(diskIdOf(disk)));
+        const { task, error } = await this.#remove(now, batch, grounds);
+        if (task) result.tasks.push(task);
+        if (error) {
+          const refusing = WHOLESALE.includes(error.fault) ? rest.map(diskIdOf) : singleOut(ids, error, batches);
+          result.failed.push(...refusing.map((diskId) => ({ diskId, ...refused(now.reading.vm, error) })));
+        } else for (const id of ids) asked.add(id);
+        now = await this.#confirm(ref, grounds);
+        if (left().length > 0) now = await this.#awaitTurn(now, ref, grounds);
+      }
     } catch (error) {
-      if (!(error instanceof StaleError) || result.tasks.length === 0) throw error;
-      return { ...result, changed: true };
+      if (result.tasks.length === 0) throw error;
+      if (error instanceof StaleError) return { ...result, changed: true };
+      // The tasks so far must still be reported. The next inspection shows what is left.
+      if (!(error instanceof VSphereError)) throw error;
+      const cause = { reason: "DetachRefused", message: error.message, remedy: "The detach is tried again." };
+      result.failed.push(...left().map((disk) => ({ diskId: diskIdOf(disk), ...cause })));
     }
+    return result;
   }
-  return result;
+
+  async setPower(ref: VmRef, on: boolean, grounds: WriteGrounds): Promise<WriteResult> {
+    const now = await this.#confirm(ref, grounds);
+    const { vm } = now.reading;
+    if (vm.power === (on ? "poweredOn" : "poweredOff")) return { tasks: [] };
+    const { vCenter } = idle(now).inventory;
+    const { task, error } = await outcomeOf(async () => {
+      const id = await startTask((guard) => vCenter.setPower(vm.id, on, guard), grounds);
+      return followTask(id, now, grounds, false, this.#context);
+    });
+    if (error) throw new VSphereError(`vCenter would not power VM ${vm.name} ${on ? "on" : "off"}: ${error.message}`);
+    // The task takes no precondition. This read starts the settle time, and the next inspection judges the result.
+    await this.#inspector.reread(ref, grounds.proof.memory).catch(() => {});
+    return { tasks: [task] };
+  }
+
+  #remove(now: Confirmed, batch: readonly DiskFacts[], grounds: WriteGrounds): Promise<TaskOutcome> {
+    const { vCenter, removals } = now.inventory;
+    const { id, name, changeVersion, power } = now.reading.vm;
+    if (changeVersion === undefined) throw new VSphereError(`VM ${name} shows no changeVersion to guard a detach with`);
+    return outcomeOf(async () => {
+      const task = await startTask((guard) => vCenter.removeDisks(id, changeVersion, batch, guard), grounds);
+      removals.add(task);
+      try {
+        return await followTask(task, now, grounds, power === "poweredOff", this.#context);
+      } finally {
+        removals.delete(task);
+      }
+    });
+  }
+
+  /** One request, so that the VM's power state is the last thing read before a write. */
+  async #confirm(ref: VmRef, { proof, confirmed }: WriteGrounds): Promise<Confirmed> {
+    const now = await this.#inspector.reread(ref, proof.memory);
+    if (!now) throw new StaleError(`VM ${ref.name} is no longer where it was`);
+    const { state, incarnation, reason, message } = now.inspection;
+    const same = state === proof.state && incarnation === proof.incarnation && reason === proof.reason;
+    if (!same) throw new StaleError(message);
+    confirmed?.();
+    return now;
+  }
+
+  async #awaitTurn(first: Confirmed, ref: VmRef, grounds: WriteGrounds): Promise<Confirmed> {
+    const { clock } = this.#context;
+    const until = clock.now() + LONGEST_TURN_MS;
+    let now = first;
+    while (now.inspection.busy && clock.now() < until && !grounds.withdrawn?.aborted) {
+      await sleep(clock, TASK_RECHECK_MS, now.inventory.closing);
+      now = await this.#confirm(ref, grounds);
+    }
+    return idle(now);
+  }
 }
 
-export async function setPower(
-  inspector: Inspector,
-  ref: VmRef,
-  on: boolean,
-  grounds: WriteGrounds,
-): Promise<WriteResult> {
-  const { found } = await confirm(inspector, ref, grounds);
-  if (!found) throw new StaleError(`VM ${ref.name} is not there`);
-  const { vm } = found.reading;
-  if (vm.power === (on ? "poweredOn" : "poweredOff")) return { tasks: [] };
-  const { task, error } = await outcomeOf(found.inventory.vCenter.setPower(vm.id, on, grounds.guard));
-  if (error && RACES.includes(error.fault)) throw new StaleError(error.message);
-  if (error) throw new VSphereError(`vCenter would not power VM ${vm.name} ${on ? "on" : "off"}: ${error.message}`);
-  // The task takes no precondition. This read starts the settle time, and the next inspection judges the result.
-  await inspector.inspect(ref, { fresh: true, memory: grounds.proof.memory, volumes: [], nodeExists: true });
-  return { tasks: [task] };
+/** A task behind another would wait without bound, and run on grounds that nobody has checked. */
+function idle(now: Confirmed): Confirmed {
+  if (now.inspection.busy) throw new StaleError(now.inspection.busy.message);
+  return now;
 }
 
-async function confirm(inspector: Inspector, ref: VmRef, { proof }: WriteGrounds): Promise<Findings> {
-  const findings = await inspector.examine(ref, { fresh: true, memory: proof.memory, volumes: [], nodeExists: true });
-  const { state, incarnation, reason, message } = findings.inspection;
-  const same = state === proof.state && incarnation === proof.incarnation && reason === proof.reason;
-  if (!same) throw new StaleError(message);
-  return findings;
-}
-
-/** A refusal may come from the call or from its task. Anything else leaves open whether the write landed. */
-async function outcomeOf(write: Promise<TaskOutcome>): Promise<TaskOutcome> {
-  try {
-    return await write;
-  } catch (error) {
+/** A refusal may come from the call or from its task. */
+async function outcomeOf(write: () => Promise<TaskOutcome>): Promise<TaskOutcome> {
+  const outcome = await write().catch((error: unknown): TaskOutcome => {
     if (!isFault(error, ...RACES, ...WHOLESALE)) throw error;
     return { task: "", error: { fault: error.fault ?? "", message: error.message } };
-  }
+  });
+  if (outcome.error && RACES.includes(outcome.error.fault)) throw new StaleError(outcome.error.message);
+  return outcome;
 }
 
-function refused(vm: VmFacts, { fault, message }: NonNullable<TaskOutcome["error"]>): Cause {
-  if (vm.hasSnapshot && /invalid configuration for device|snapshot/i.test(message)) {
+/** The disk that a refusal of `ids` is about, or none if that takes more tasks to find. */
+function singleOut(ids: readonly string[], { deviceIndex }: TaskError, batches: Batches): string[] {
+  const culprit = ids.length === 1 ? ids[0] : ids[deviceIndex ?? -1];
+  if (culprit === undefined) batches.halve(ids);
+  else batches.blame(culprit);
+  return culprit === undefined ? [] : [culprit];
+}
+
+function refused(vm: VmFacts, { fault, message }: TaskError): Cause {
+  // With no `faultMessage` after it, this is how a disk in a snapshot is refused.
+  if (vm.hasSnapshot && /invalid configuration for device \S+$|snapshot/i.test(message)) {
     const cause = inSnapshot(vm);
     return { ...cause, message: `${cause.message} vCenter says: ${message}` };
   }

@@ -19,6 +19,8 @@ const ENVELOPE =
   '<?xml version="1.0" encoding="UTF-8"?><soapenv:Envelope xmlns:soapenv="http://schemas.xmlsoap.org/soap/envelope/" ' +
   'xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance"><soapenv:Body>';
 
+export const isThrottled = (status: number): boolean => status === 429 || status === 503;
+
 export async function loadCodec(file: URL, namespace: string): Promise<Codec> {
   const wsdl = new WSDL(await readFile(file, "utf8"), file.pathname, {});
   wsdl.options.attributesKey = "attributes";
@@ -33,6 +35,8 @@ export async function loadCodec(file: URL, namespace: string): Promise<Codec> {
       const unusable = (): VSphereError =>
         new VSphereError(`${operation} got ${status === 200 ? "no well-formed answer" : `HTTP ${status}`}`, {
           transient: status !== 401 && status !== 403,
+          refused: status >= 400 && status < 500,
+          throttled: isThrottled(status),
         });
       if (!/^\s*</.test(body) || !/Envelope>\s*$/.test(body.slice(-100))) throw unusable();
       let envelope: Xml;

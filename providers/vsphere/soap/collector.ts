@@ -5,7 +5,7 @@ import type { Login } from "./session.ts";
 import { child, many, refer, type Reference, referenceOf, text, typed, typeOf, type Xml } from "./values.ts";
 
 export const PAGE_SIZE = 100;
-const PAGE_DEADLINE_MS = 30_000;
+export const VMS_AND_HOSTS = ["VirtualMachine", "HostSystem"];
 
 export interface Content extends Reference {
   properties: Xml[];
@@ -17,8 +17,13 @@ export interface Query {
   start: readonly Reference[];
   /** Properties of the starting objects whose references are read too. */
   follow?: string[];
-  /** Faults of a followed object that leave it out, and do not fail the read. */
-  tolerate?: string[];
+  /** By object type, the faults that leave a followed object with no properties, and do not fail the read. */
+  tolerate?: Record<string, string[]>;
+}
+
+export function valueOf({ properties }: Content, name: string): Xml {
+  const property = properties.find((each) => text(each, "name") === name);
+  return child(property, "val");
 }
 
 export function filterSpec({ properties, start, follow = [] }: Query): object {
@@ -42,10 +47,9 @@ export function missingFault(operation: string, object: Xml): VSphereError | und
 
 export async function retrieve(login: Login, query: Query): Promise<Content[]> {
   const collector = login.service.propertyCollector;
-  const options = query.start.some(({ type }) => type === "ContainerView") ? { deadlineMs: PAGE_DEADLINE_MS } : {};
   const contents: Content[] = [];
   const fields = { specSet: filterSpec(query), options: { maxObjects: PAGE_SIZE } };
-  let page = await login.call("RetrievePropertiesEx", collector, fields, options);
+  let page = await login.call("RetrievePropertiesEx", collector, fields);
   const tokens = new Set<string>();
   for (;;) {
     for (const object of many(child(page, "objects"))) {
@@ -53,14 +57,14 @@ export async function retrieve(login: Login, query: Query): Promise<Content[]> {
       if (!reference) throw new VSphereError("RetrievePropertiesEx answered with an object that has no reference");
       const fault = missingFault("RetrievePropertiesEx", object);
       const followed = !query.start.some(({ id }) => id === reference.id);
-      if (fault && !(followed && isFault(fault, ...(query.tolerate ?? [])))) throw fault;
-      if (!fault) contents.push({ ...reference, properties: many(child(object, "propSet")) });
+      if (fault && !(followed && isFault(fault, ...(query.tolerate?.[reference.type] ?? [])))) throw fault;
+      contents.push({ ...reference, properties: fault ? [] : many(child(object, "propSet")) });
     }
     const token = text(page, "token");
     if (token === undefined) return contents;
     if (tokens.has(token)) throw new VSphereError("RetrievePropertiesEx gave the same page twice");
     tokens.add(token);
-    page = await login.call("ContinueRetrievePropertiesEx", collector, { token }, options);
+    page = await login.call("ContinueRetrievePropertiesEx", collector, { token });
     if (page === undefined) throw new VSphereError("ContinueRetrievePropertiesEx ended a list with no page");
   }
 }
@@ -89,16 +93,17 @@ export function expectReference(operation: string, value: Xml): Reference {
   return reference;
 }
 
-/** Runs `work` over views of the VMs and hosts under `containers`. A view lasts as long as the login unless destroyed. */
+/** Runs `work` over views of the `types` under `containers`. A view lasts as long as the login unless destroyed. */
 export async function withViews<T>(
   login: Login,
   containers: readonly Reference[],
+  types: readonly string[],
   work: (views: Reference[]) => Promise<T>,
 ): Promise<T> {
   const views: Reference[] = [];
   try {
     for (const container of containers) {
-      const fields = { container: refer(container), type: ["VirtualMachine", "HostSystem"], recursive: true };
+      const fields = { container: refer(container), type: types, recursive: true };
       views.push(
         expectReference(
           "CreateContainerView",

@@ -20,6 +20,7 @@ export const VM_OUTLINE: Readers<VmFacts> = {
   "guest.hostName": (value) => ({ hostName: kept(value) }),
   "config.instanceUuid": (value) => ({ instanceUuid: parseUuid(kept(value)) }),
   "runtime.connectionState": (value) => ({ connection: kept(value) }),
+  "runtime.host": (value) => ({ host: kept(value) }),
 };
 
 const VM_DETAIL: Readers<VmFacts> = {
@@ -29,7 +30,6 @@ const VM_DETAIL: Readers<VmFacts> = {
   "config.hardware.device": (value) => ({ disks: disksIn(many(child(value, "VirtualDevice"))) }),
   rootSnapshot: (value) => ({ hasSnapshot: many(child(value, "ManagedObjectReference")).length > 0 }),
   "runtime.powerState": (value) => ({ power: kept(value) }),
-  "runtime.host": (value) => ({ host: kept(value) }),
   "runtime.bootTime": (value) => ({ bootTime: kept(value) }),
   "runtime.faultToleranceState": (value) => ({ faultTolerance: kept(value) }),
 };
@@ -72,13 +72,14 @@ function disksIn(devices: readonly Xml[]): DiskFacts[] | undefined {
     const key = Number(text(device, "key"));
     const file = kept(base, "fileName") ?? kept(base, "descriptorFileName");
     if (!Number.isInteger(key) || file === undefined) return undefined;
-    disks.push({
-      key,
-      capacityInKB: kept(device, "capacityInKB") ?? "0",
-      fcdId: kept(device, "vDiskId", "id"),
-      file,
-      delta,
-    });
+    const deltaFile = delta ? kept(device, "backing", "fileName") : undefined;
+    disks.push({ key, fcdId: kept(device, "vDiskId", "id"), file, delta, deltaFile });
   }
   return disks;
+}
+
+/** Gives each disk its whole device, from the value of `config.hardware.device`. */
+export function withDevices(vm: VmFacts, value: Xml): VmFacts {
+  const devices = new Map(many(child(value, "VirtualDevice")).map((each) => [Number(text(each, "key")), each]));
+  return { ...vm, disks: vm.disks?.map((disk) => ({ ...disk, device: devices.get(disk.key) })) };
 }

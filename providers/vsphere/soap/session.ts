@@ -1,20 +1,23 @@
 /** The one login to a vCenter, shared by every call. */
+import pRetry from "p-retry";
 import type { ProviderContext } from "../../../src/provider.ts";
 import { ConfigError, messageOf } from "../../../src/support/errors.ts";
 import { Limiter } from "../../../src/support/limiter.ts";
-import { backoffMs, retryRead } from "../../../src/support/retry.ts";
+import { backoffMs } from "../../../src/support/retry.ts";
 import { registerSecret } from "../../../src/support/secrets.ts";
-import type { Settings } from "../config/settings.ts";
+import { loginsOf, type Settings } from "../config/settings.ts";
 import { isFault, VSphereError } from "../port.ts";
-import type { Codec } from "./codec.ts";
+import { type Codec, isThrottled } from "./codec.ts";
 import { Http } from "./http.ts";
 import { child, refer, type Reference, referenceOf, text, type Xml } from "./values.ts";
+import { vimVersionIn, vsanVersionIn } from "./versions.ts";
 
-const CALL_DEADLINE_MS = 8000;
 const LOGOUT_DEADLINE_MS = 2000;
 /** Five bad passwords in three minutes lock an account, which other replicas and the CSI driver may share. */
 const FIRST_LOCKOUT_PAUSE_MS = 10 * 60_000;
 const LONGEST_LOCKOUT_PAUSE_MS = 30 * 60_000;
+/** With one request in five throttled, five tries fail once in 3,000 calls. */
+const MOST_TRIES = { throttled: 5, failed: 3 };
 const OLDEST_VERSION = "6.7.3";
 const PATHS = { vim25: "/sdk", vsan: "/vsanHealth" };
 const SERVICE_OBJECTS = [
@@ -27,12 +30,16 @@ const SERVICE_OBJECTS = [
 ] as const;
 
 type Api = keyof typeof PATHS;
-type Context = Pick<ProviderContext, "clock" | "log" | "limits" | "onCall">;
+type Context = Pick<ProviderContext, "clock" | "log" | "limits" | "deadlineMs" | "onCall">;
 
 export interface CallOptions {
   api?: Api;
   /** Runs after any queueing, just before the request leaves. */
   guard?: () => void;
+  /** Which failures are worth another try at once. The default suits a read. */
+  retry?: (error: VSphereError) => boolean;
+  /** How long vCenter was asked to wait before it answers. The deadline starts after that. */
+  waitMs?: number;
   deadlineMs?: number;
   /** Marks a long poll, which neither takes a place in the limiter nor counts as latency. */
   signal?: AbortSignal;
@@ -73,13 +80,13 @@ export class Session {
   /** New credentials are used at the next login. A new CA or thumbprint is used once it fits vCenter's certificate. */
   async use(next: Settings): Promise<void> {
     const { ca, thumbprint, insecure } = this.#settings;
-    const kept = [keyOf(next), this.#lastGood && keyOf(this.#lastGood)];
+    const kept = this.#loginsToTry(next).map(keyOf);
     this.#refusals = new Map([...this.#refusals].filter(([key]) => kept.includes(key)));
     this.#settings = { ...next, ca, thumbprint, insecure };
     if (ca === next.ca && thumbprint === next.thumbprint && insecure === next.insecure) return;
     const http = new Http(next);
     try {
-      await http.send({ path: "/sdk/vimServiceVersions.xml", deadlineMs: CALL_DEADLINE_MS });
+      await http.send({ path: "/sdk/vimServiceVersions.xml", deadlineMs: this.#context.deadlineMs });
     } catch (error) {
       http.close();
       throw new ConfigError(`The new CA or thumbprint is not in use yet, since with it ${messageOf(error)}.`);
@@ -88,8 +95,19 @@ export class Session {
     [this.#http, this.#settings] = [http, next];
   }
 
-  /** Runs `work`, once more after a new login if vCenter says that the old one has expired. It did nothing then. */
+  /** Its errors name the vCenter, as one provider may have several. */
   async run<T>(work: (login: Login) => Promise<T>): Promise<T> {
+    try {
+      return await this.#loggedIn(work);
+    } catch (error) {
+      const { endpoint } = this.#settings;
+      if (!(error instanceof VSphereError) || error.message.includes(endpoint)) throw error;
+      throw new VSphereError(`${endpoint}: ${error.message}`, error);
+    }
+  }
+
+  /** Runs `work`, once more after a new login if vCenter says that the old one has expired. It did nothing then. */
+  async #loggedIn<T>(work: (login: Login) => Promise<T>): Promise<T> {
     const pending = this.#currentLogin();
     const login = await pending;
     try {
@@ -99,13 +117,6 @@ export class Session {
       if (this.#login === pending) this.#login = undefined;
       return work(await this.#currentLogin());
     }
-  }
-
-  read<T>(work: (login: Login) => Promise<T>): Promise<T> {
-    return retryRead(
-      () => this.run(work),
-      (error) => error instanceof VSphereError && error.transient && !this.#closed,
-    );
   }
 
   async close(): Promise<void> {
@@ -127,24 +138,31 @@ export class Session {
     return this.#login;
   }
 
-  async #logInWithFallback(): Promise<Login> {
-    const [newest, lastGood] = [this.#settings, this.#lastGood];
-    try {
-      return await this.#logIn(newest);
-    } catch (error) {
-      if (!isFault(error, "InvalidLogin") || !lastGood || keyOf(lastGood) === keyOf(newest)) throw error;
-      return this.#logIn(lastGood);
-    }
+  #loginsToTry(newest: Settings): Settings[] {
+    const all = [...loginsOf(newest), ...(this.#lastGood ? [this.#lastGood] : [])];
+    return all.filter((each, index) => all.findIndex((other) => keyOf(other) === keyOf(each)) === index);
   }
 
-  async #logIn(settings: Settings): Promise<Login> {
+  async #logInWithFallback(): Promise<Login> {
+    const logins = this.#loginsToTry(this.#settings);
+    for (const settings of logins.slice(0, -1)) {
+      try {
+        return await this.#logIn(settings, "warn");
+      } catch (error) {
+        if (!isFault(error, "InvalidLogin")) throw error;
+      }
+    }
+    return this.#logIn(logins.at(-1) ?? this.#settings, "error");
+  }
+
+  async #logIn(settings: Settings, level: "warn" | "error"): Promise<Login> {
     const { clock, log } = this.#context;
     const refusal = this.#refusals.get(keyOf(settings));
     if (refusal && clock.now() < refusal.until) throw refusal.error;
 
     const [vim25, vsan] = await Promise.all([
-      this.#newestVersion("vimServiceVersions"),
-      this.#newestVersion("vsanServiceVersions"),
+      this.#versions("vimServiceVersions").then(vimVersionIn),
+      this.#versions("vsanServiceVersions").then(vsanVersionIn),
     ]);
     const wire = { versions: { vim25: vim25 ?? OLDEST_VERSION, vsan: vsan ?? vim25 ?? OLDEST_VERSION }, cookie: "" };
     const call: Login["call"] = (operation, on, fields = {}, options = {}) =>
@@ -160,9 +178,10 @@ export class Session {
 
     let session: Xml;
     try {
-      session = await call("Login", service.sessionManager, { userName: settings.user, password: settings.password });
-    } catch (error) {
+      const fields = { userName: settings.user, password: settings.password };
       // A login whose answer was lost may have counted against the account, so it is not retried at once.
+      session = await call("Login", service.sessionManager, fields, { retry: (error) => error.throttled });
+    } catch (error) {
       if (!isFault(error, "InvalidLogin")) throw new VSphereError(messageOf(error));
       const count = (refusal?.count ?? 0) + 1;
       const pauseMs = backoffMs(count, FIRST_LOCKOUT_PAUSE_MS, LONGEST_LOCKOUT_PAUSE_MS);
@@ -170,7 +189,7 @@ export class Session {
         fault: "InvalidLogin",
       });
       this.#refusals.set(keyOf(settings), { count, until: clock.now() + pauseMs, error: refused });
-      log.error({ vCenter: settings.endpoint, nextTryInSeconds: pauseMs / 1000 }, "vCenter refused the login");
+      log[level]({ vCenter: settings.endpoint, nextTryInSeconds: pauseMs / 1000 }, "vCenter refused the login");
       throw refused;
     }
     const sessionKey = text(session, "key");
@@ -187,10 +206,28 @@ export class Session {
     };
   }
 
-  /** Too old a version in SOAPAction hides newer fields. */
-  async #newestVersion(document: string): Promise<string | undefined> {
-    const { status, body } = await this.#http.send({ path: `/sdk/${document}.xml`, deadlineMs: CALL_DEADLINE_MS });
-    return status === 200 ? /<version>([\w. ]{1,40})<\/version>/.exec(body)?.[1] : undefined;
+  /** Empty if the server has no such document. A failure must not pass for that, and so for an old vCenter. */
+  #versions(document: string): Promise<string> {
+    const path = `/sdk/${document}.xml`;
+    return this.#retrying(async () => {
+      const { status, body } = await this.#http.send({ path, deadlineMs: this.#context.deadlineMs });
+      if (status < 500 && status !== 429) return status === 200 ? body : "";
+      throw new VSphereError(`${path} got HTTP ${status}`, { transient: true, throttled: isThrottled(status) });
+    });
+  }
+
+  /** Each request is retried by itself, so that a login or a listing of many survives throttling. */
+  #retrying<T>(send: () => Promise<T>, retry = (error: VSphereError): boolean => error.transient): Promise<T> {
+    return pRetry(send, {
+      retries: MOST_TRIES.throttled - 1,
+      minTimeout: 50,
+      randomize: true,
+      shouldRetry: ({ error, attemptNumber }) =>
+        error instanceof VSphereError &&
+        retry(error) &&
+        !this.#closed &&
+        (error.throttled || attemptNumber < MOST_TRIES.failed),
+    });
   }
 
   #call(
@@ -199,7 +236,7 @@ export class Session {
     fields: object,
     options: CallOptions,
   ): Promise<Xml> {
-    const { api = "vim25", guard, deadlineMs = CALL_DEADLINE_MS, signal } = options;
+    const { api = "vim25", guard, retry, waitMs = 0, deadlineMs = waitMs + this.#context.deadlineMs, signal } = options;
     const { clock, onCall } = this.#context;
     const codec = this.#codecs[api];
     const send = async (): Promise<Xml> => {
@@ -226,7 +263,7 @@ export class Session {
         if (!signal) onCall(operation, (clock.now() - startedAt) / 1000, failed);
       }
     };
-    return signal ? send() : this.#limiter.run(send);
+    return this.#retrying(signal ? send : () => this.#limiter.run(send), retry);
   }
 }
 

@@ -45,3 +45,12 @@ export function refer({ type, id }: Reference): object {
 export function typed(type: string, fields: object): object {
   return { attributes: { "xsi:type": type }, ...fields };
 }
+
+/** A value that came from vCenter, fit to be sent back: of its attributes, only the two kinds of type are kept. */
+export function echoed(node: Xml): Xml {
+  if (Array.isArray(node)) return node.map(echoed);
+  if (typeof node !== "object" || node === null) return node ?? "";
+  const attributes = { "xsi:type": typeOf(node), type: text(node, "attributes", "type") };
+  const fields = Object.entries(node).filter(([name]) => name !== "attributes");
+  return { attributes, ...Object.fromEntries(fields.map(([name, value]) => [name, echoed(value)])) };
+}

@@ -1,28 +1,31 @@
 /** The port, in real SOAP. */
-import { type Clock, sleep } from "../../../src/support/clock.ts";
-import { redact } from "../../../src/support/secrets.ts";
-import { clip } from "../../../src/support/text.ts";
-import type { CnsVolume, DiskFacts, HostFacts, VmFacts, VmReading } from "../model.ts";
-import { type TaskOutcome, type VCenter, VSphereError, type WatchListener } from "../port.ts";
-import { type Content, expectReference, retrieve, retrieveOne, withViews } from "./collector.ts";
-import { factsOf, HOST, type Readers, VM_OUTLINE, vmReaders } from "./properties.ts";
+import type { Clock } from "../../../src/support/clock.ts";
+import type { CnsVolume, DiskFacts, HostFacts, TaskFacts, VmFacts, VmReading } from "../model.ts";
+import { isFault, type VCenter, VSphereError, type WatchListener } from "../port.ts";
+import {
+  type Content,
+  expectReference,
+  retrieve,
+  retrieveOne,
+  valueOf,
+  VMS_AND_HOSTS,
+  withViews,
+} from "./collector.ts";
+import { findDatacenter } from "./datacenters.ts";
+import { factsOf, HOST, type Readers, VM_OUTLINE, vmReaders, withDevices } from "./properties.ts";
 import type { Login, Session } from "./session.ts";
-import { child, many, refer, type Reference, referenceOf, text, typed, typeOf, type Xml } from "./values.ts";
+import { stateOf, TASK_PROPERTIES, taskFacts } from "./tasks.ts";
+import { child, echoed, many, refer, type Reference, text, typed } from "./values.ts";
 import { keepWatching } from "./watch.ts";
 
 const CNS_MANAGER = { type: "CnsVolumeManager", id: "cns-volume-manager" };
 const CNS_BATCH = 500;
-const CNS_DEADLINE_MS = 3000;
-const TASK_DEADLINE_MS = 20_000;
-const TASK_POLL_MS = { first: 20, longest: 500 };
+const HOST_HIDDEN = ["ManagedObjectNotFound", "NoPermission"];
 
 const vmRef = (id: string): Reference => ({ type: "VirtualMachine", id });
 const ofType = (contents: readonly Content[], type: string): Content[] => contents.filter((each) => each.type === type);
-const valueOf = ({ properties }: Content, name: string): Xml =>
-  child(
-    properties.find((each) => text(each, "name") === name),
-    "val",
-  );
+const taskRef = (id: string): Reference => ({ type: "Task", id });
+const isRead = ({ properties }: Content): boolean => properties.length > 0;
 
 function named<T>(readers: Readers<T>, { id, properties }: Content): Partial<T> & { id: string; name: string } {
   return { id, name: id, ...factsOf(readers, properties) };
@@ -43,7 +46,7 @@ export class SoapVCenter implements VCenter {
   }
 
   async instance(): Promise<string> {
-    return this.#instanceUuid ?? this.#session.read(async (login) => login.instanceUuid);
+    return (this.#instanceUuid ??= await this.#session.run(async (login) => login.instanceUuid));
   }
 
   watch(listener: WatchListener): Promise<void> {
@@ -62,7 +65,7 @@ export class SoapVCenter implements VCenter {
 
   /** The VM, its host and its tasks come in one answer, so they describe one moment. */
   readVm(id: string): Promise<VmReading | undefined> {
-    return this.#session.read(async (login) => {
+    return this.#session.run(async (login) => {
       const readers = vmReaders(login.apiVersion);
       const contents = await retrieveOne(login, vmRef(id), {
         properties: {
@@ -71,33 +74,37 @@ export class SoapVCenter implements VCenter {
           Task: ["info.state", "info.descriptionId"],
         },
         follow: ["runtime.host", "recentTask"],
-        tolerate: ["ManagedObjectNotFound"],
+        tolerate: { HostSystem: HOST_HIDDEN, Task: ["ManagedObjectNotFound"] },
       });
       if (!contents) return undefined;
       const [content] = contents;
-      const vm = named(readers, content);
-      const host = ofType(contents, "HostSystem").find((each) => each.id === vm.host);
+      const vm = withDevices(named(readers, content), valueOf(content, "config.hardware.device"));
+      const host = ofType(contents, "HostSystem").find((each) => each.id === vm.host && isRead(each));
       const active = ofType(contents, "Task").filter(
-        (task) => !["success", "error"].includes(text(valueOf(task, "info.state")) ?? ""),
+        (task) => isRead(task) && !["success", "error"].includes(stateOf(task)),
       );
       return {
         vm,
         host: host && named(HOST, host),
-        tasks: active.map((task) => text(valueOf(task, "info.descriptionId")) ?? ""),
+        tasks: active.map((task) => ({ id: task.id, kind: text(valueOf(task, "info.descriptionId")) ?? "" })),
       };
     });
   }
 
-  readHost(id: string): Promise<HostFacts | undefined> {
-    return this.#session.read(async (login) => {
+  async readHost(id: string): Promise<HostFacts | undefined> {
+    const query = { properties: { HostSystem: Object.keys(HOST) } };
+    try {
       const [content] =
-        (await retrieveOne(login, { type: "HostSystem", id }, { properties: { HostSystem: Object.keys(HOST) } })) ?? [];
+        (await this.#session.run((login) => retrieveOne(login, { type: "HostSystem", id }, query))) ?? [];
       return content && named(HOST, content);
-    });
+    } catch (error) {
+      if (isFault(error, "NoPermission")) return undefined;
+      throw error;
+    }
   }
 
   findByUuid(uuid: string, anywhere = false): Promise<string[]> {
-    return this.#session.read(async (login) => {
+    return this.#session.run(async (login) => {
       const datacenters = anywhere ? [] : await this.#configuredDatacenters(login);
       const searches = (datacenters.length > 0 ? datacenters.map(refer) : [undefined]).map((datacenter) =>
         login.call("FindAllByUuid", login.service.searchIndex, {
@@ -113,9 +120,9 @@ export class SoapVCenter implements VCenter {
 
   survey(): Promise<{ vms: VmFacts[]; hosts: HostFacts[] }> {
     const properties = { VirtualMachine: Object.keys(VM_OUTLINE), HostSystem: Object.keys(HOST) };
-    return this.#session.read(async (login) => {
-      const contents = await withViews(login, await this.#containers(login), (start) =>
-        retrieve(login, { properties, start, follow: ["view"] }),
+    return this.#session.run(async (login) => {
+      const contents = await withViews(login, await this.#containers(login), VMS_AND_HOSTS, (start) =>
+        retrieve(login, { properties, start, follow: ["view"], tolerate: { HostSystem: HOST_HIDDEN } }),
       );
       return {
         vms: ofType(contents, "VirtualMachine").map((content) => named(VM_OUTLINE, content)),
@@ -131,8 +138,9 @@ export class SoapVCenter implements VCenter {
       const volumeIds = ids.slice(from, from + CNS_BATCH).map((id) => ({ id }));
       for (let cursor: { offset: number; limit: number } | undefined; ;) {
         const fields = { filter: typed("CnsQueryFilter", { volumeIds, cursor }) };
-        const options = { api: "vsan", deadlineMs: CNS_DEADLINE_MS } as const;
-        const page = await this.#session.read((login) => login.call("CnsQueryVolume", CNS_MANAGER, fields, options));
+        const page = await this.#session.run((login) =>
+          login.call("CnsQueryVolume", CNS_MANAGER, fields, { api: "vsan" }),
+        );
         if (page === undefined) throw new VSphereError("CnsQueryVolume answered with no result");
         for (const volume of many(child(page, "volumes"))) {
           volumes.push({
@@ -153,7 +161,7 @@ export class SoapVCenter implements VCenter {
   }
 
   missingPrivileges(vmId: string | undefined, privileges: readonly string[]): Promise<string[]> {
-    return this.#session.read(async (login) => {
+    return this.#session.run(async (login) => {
       const entity = refer(vmId === undefined ? login.service.rootFolder : vmRef(vmId));
       const fields = { entity, sessionId: login.sessionKey, privId: privileges };
       const granted = many(await login.call("HasPrivilegeOnEntity", login.service.authorizationManager, fields));
@@ -161,22 +169,27 @@ export class SoapVCenter implements VCenter {
     });
   }
 
-  /** There is no `fileOperation` here, and there must never be one: `destroy` deletes the data. */
-  removeDisks(
-    vmId: string,
-    changeVersion: string,
-    disks: readonly DiskFacts[],
-    guard: () => void,
-  ): Promise<TaskOutcome> {
-    const deviceChange = disks.map(({ key, capacityInKB }) => ({
-      operation: "remove",
-      device: typed("VirtualDisk", { key, capacityInKB }),
-    }));
-    return this.#task("ReconfigVM_Task", vmId, { spec: { changeVersion, deviceChange } }, guard);
+  /**
+   * The whole device goes back, as VMware's own clients send it. There is no `fileOperation` here, and there must never
+   * be one: `destroy` deletes the data.
+   */
+  removeDisks(vmId: string, changeVersion: string, disks: readonly DiskFacts[], guard: () => void): Promise<string> {
+    const deviceChange = disks.map(({ device }) => ({ operation: "remove", device: echoed(device) }));
+    return this.#startTask("ReconfigVM_Task", vmId, { spec: { changeVersion, deviceChange } }, guard);
   }
 
-  setPower(vmId: string, on: boolean, guard: () => void): Promise<TaskOutcome> {
-    return this.#task(on ? "PowerOnVM_Task" : "PowerOffVM_Task", vmId, {}, guard);
+  setPower(vmId: string, on: boolean, guard: () => void): Promise<string> {
+    return this.#startTask(on ? "PowerOnVM_Task" : "PowerOffVM_Task", vmId, {}, guard);
+  }
+
+  async readTask(id: string): Promise<TaskFacts | undefined> {
+    const query = { properties: { Task: TASK_PROPERTIES } };
+    const [content] = (await this.#session.run((login) => retrieveOne(login, taskRef(id), query))) ?? [];
+    return content && taskFacts(content);
+  }
+
+  async cancelTask(id: string, guard: () => void): Promise<void> {
+    await this.#session.run((login) => login.call("CancelTask", taskRef(id), {}, { guard }));
   }
 
   close(): Promise<void> {
@@ -184,30 +197,12 @@ export class SoapVCenter implements VCenter {
     return this.#session.close();
   }
 
-  async #task(operation: string, vmId: string, fields: object, guard: () => void): Promise<TaskOutcome> {
-    const task = expectReference(
-      operation,
-      await this.#session.run((login) => login.call(operation, vmRef(vmId), fields, { guard })),
+  /** A write is sent again only after a 429. A 503 may come from a proxy that had passed it on. */
+  #startTask(operation: string, vmId: string, fields: object, guard: () => void): Promise<string> {
+    const options = { guard, retry: (error: VSphereError) => error.throttled && error.refused };
+    return this.#session.run(
+      async (login) => expectReference(operation, await login.call(operation, vmRef(vmId), fields, options)).id,
     );
-    const startedAt = this.#clock.now();
-    for (let pauseMs = TASK_POLL_MS.first; ; pauseMs = Math.min(pauseMs * 2, TASK_POLL_MS.longest)) {
-      const query = { properties: { Task: ["info.state", "info.error"] } };
-      const [content] = (await this.#session.read((login) => retrieveOne(login, task, query))) ?? [];
-      const state = content && text(valueOf(content, "info.state"));
-      if (state === "success") return { task: task.id };
-      if (content && state === "error") {
-        const error = valueOf(content, "info.error");
-        const fault = typeOf(child(error, "fault")) ?? "TaskFailed";
-        return {
-          task: task.id,
-          error: { fault, message: clip(redact(text(error, "localizedMessage") ?? fault), 300) },
-        };
-      }
-      if (!content || this.#closing.signal.aborted || this.#clock.now() - startedAt > TASK_DEADLINE_MS) {
-        throw new VSphereError(`${operation} was accepted, but its end was not seen`);
-      }
-      await sleep(this.#clock, pauseMs, this.#closing.signal);
-    }
   }
 
   async #containers(login: Login): Promise<Reference[]> {
@@ -219,20 +214,8 @@ export class SoapVCenter implements VCenter {
     this.#instanceUuid = login.instanceUuid;
     const datacenters =
       this.#datacenters.get(login) ??
-      (await Promise.all(this.#session.settings.datacenters.map((name) => this.#datacenter(login, name))));
+      (await Promise.all(this.#session.settings.datacenters.map((name) => findDatacenter(login, name))));
     this.#datacenters.set(login, datacenters);
     return datacenters;
-  }
-
-  async #datacenter(login: Login, name: string): Promise<Reference> {
-    const byId = /^Datacenter:(.+)$/.exec(name)?.[1];
-    if (byId !== undefined) return { type: "Datacenter", id: byId };
-    const found = referenceOf(
-      await login.call("FindByInventoryPath", login.service.searchIndex, { inventoryPath: name.replace(/^\//, "") }),
-    );
-    if (found?.type === "Datacenter") return found;
-    throw new VSphereError(
-      `${this.endpoint} shows no datacenter "${name}". Correct \`datacenters\` (with its folders, if any), or grant Read-only on it`,
-    );
   }
 }

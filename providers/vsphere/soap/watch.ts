@@ -3,13 +3,12 @@ import { type Clock, sleep } from "../../../src/support/clock.ts";
 import { messageOf } from "../../../src/support/errors.ts";
 import { backoffMs } from "../../../src/support/retry.ts";
 import { isFault, VSphereError, type WatchListener } from "../port.ts";
-import { expectReference, filterSpec, missingFault, PAGE_SIZE, withViews } from "./collector.ts";
+import { expectReference, filterSpec, missingFault, PAGE_SIZE, VMS_AND_HOSTS, withViews } from "./collector.ts";
 import { factsOf, HOST, kept, vmReaders } from "./properties.ts";
 import type { Login, Session } from "./session.ts";
 import { child, many, type Reference, text, type Xml } from "./values.ts";
 
 const POLL_SECONDS = 25;
-const POLL_DEADLINE_MS = (POLL_SECONDS + 10) * 1000;
 const SHORTEST_IDLE_POLL_MS = 1000;
 const LONGEST_RETRY_MS = 5000;
 
@@ -27,12 +26,12 @@ export async function keepWatching(parts: WatchParts, listener: WatchListener): 
     const startedAt = clock.now();
     try {
       await session.run(async (login) =>
-        withViews(login, await parts.containers(login), (views) => watch(parts, login, views, listener)),
+        withViews(login, await parts.containers(login), VMS_AND_HOSTS, (views) => watch(parts, login, views, listener)),
       );
     } catch (error) {
       if (!signal.aborted) listener.broken(messageOf(error));
     }
-    if (clock.now() - startedAt > POLL_DEADLINE_MS) failures = 1;
+    if (clock.now() - startedAt > POLL_SECONDS * 1000) failures = 1;
     await sleep(clock, backoffMs(failures, 200, LONGEST_RETRY_MS) * (0.5 + Math.random() / 2), signal);
   }
 }
@@ -61,13 +60,14 @@ async function watch(
         "WaitForUpdatesEx",
         collector,
         { version, options },
-        { deadlineMs: POLL_DEADLINE_MS, signal },
+        { waitMs: options.maxWaitSeconds * 1000, signal },
       );
       if (updates !== undefined) version = deliver(updates, login, listener);
+      const earlyByMs = startedAt + SHORTEST_IDLE_POLL_MS - clock.now();
       if (listing && text(updates, "truncated") !== "true") {
         listing = false;
         listener.synced();
-      } else if (updates === undefined) await sleep(clock, startedAt + SHORTEST_IDLE_POLL_MS - clock.now(), signal);
+      } else if (updates === undefined && earlyByMs > 0) await sleep(clock, earlyByMs, signal);
     }
   } finally {
     if (!signal.aborted) login.call("DestroyPropertyCollector", collector).catch(() => {});

@@ -80,7 +80,7 @@ function answering(body: string) {
     service: {},
     call: async (operation) => codecs.vim25.decode(operation, 200, body),
   };
-  return new SoapVCenter({ settings: SETTINGS, read: (work) => work(login) } as any, systemClock);
+  return new SoapVCenter({ settings: SETTINGS, run: (work) => work(login) } as any, systemClock);
 }
 const MARKUP = ["<", ">", "</returnval>", "<returnval/>", "<!--", "<![CDATA[", "&", '"', "<__proto__>x</__proto__>"];
 const clear = (error: unknown) => (error instanceof VSphereError ? "error" : Promise.reject(error));

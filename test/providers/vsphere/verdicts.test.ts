@@ -6,6 +6,7 @@ import { judgeAbsent, judgeDeleted, judgeVm, objectionToAbsence } from "../../..
 
 const UUID = "421a2b3c-4d5e-6f70-8192-a3b4c5d6e7f8";
 const OTHER = "42ffffff-4d5e-6f70-8192-a3b4c5d6e7f8";
+const id = (n: number) => `0000000${n}-aaaa-4bbb-8ccc-dddddddddddd`;
 const host = { id: "host-1", name: "esx-1", connection: "connected" };
 const boot = { key: 2000, file: "[ds] w1/w1.vmdk" };
 const vm = {
@@ -19,10 +20,13 @@ const vm = {
   disks: [boot],
 };
 const reading = (over: any = {}): any => ({
-  tasks: [],
-  ...over,
+  tasks: (over.tasks ?? []).map((kind) => ({ id: kind, kind })),
   vm: { ...vm, ...over.vm },
   host: "host" in over ? over.host && { ...host, ...over.host } : host,
+});
+const lost = (haState: string) => ({
+  vm: { connection: "disconnected" },
+  host: { connection: "notResponding", haState },
 });
 const summary = (verdict) => `${verdict.state} ${verdict.reason}${verdict.fenceable ? " fenceable" : ""}`;
 
@@ -34,10 +38,22 @@ describe("a VM that vCenter lists", () => {
     ["off, but being moved", { tasks: ["VirtualMachine.relocate"] }, "unknown TaskUnderWay"],
     ["off, with a task that we don't know", { tasks: ["com.example.boot"] }, "unknown TaskUnderWay"],
     ["off, with a task that has no name", { tasks: [""] }, "unknown TaskUnderWay"],
+    ["off, while a snapshot is removed", { tasks: ["vm.Snapshot.remove"] }, "stopped VmStopped"],
+    ["off, but reverting to a snapshot", { tasks: ["vm.Snapshot.revert"] }, "unknown TaskUnderWay"],
+    ["off, while CNS updates a volume", { tasks: ["com.vmware.cns.tasks.updatevolume"] }, "stopped VmStopped"],
+    ["off, while CNS extends a volume", { tasks: ["com.vmware.cns.tasks.extendvolume"] }, "stopped VmStopped"],
     ["on", { vm: { power: "poweredOn" } }, "running VmRunning"],
     ["suspended", { vm: { power: "suspended" } }, "running VmSuspended"],
     ["in no power state", { vm: { power: undefined } }, "unknown VmUnreadable"],
-    ["disconnected", { vm: { connection: "disconnected" } }, "unknown HostUnreachable fenceable"],
+    ["disconnected", { vm: { connection: "disconnected" }, host: undefined }, "unknown HostUnreachable fenceable"],
+    ["disconnected, on a host that answers", { vm: { connection: "disconnected" } }, "unknown VmUnreadable"],
+    ["on a lost host that HA calls down", lost("hostDown"), "unknown HostUnreachable fenceable"],
+    ["on a lost host that HA can't tell of", lost("fdmUnreachable"), "unknown HostUnreachable fenceable"],
+    ["on a lost host that HA's master hears", lost("connectedToMaster"), "unknown HostAlive"],
+    ["on a lost host that is only isolated", lost("networkIsolated"), "unknown HostAlive"],
+    ["on a lost host that is only partitioned", lost("networkPartitionedFromMaster"), "unknown HostAlive"],
+    ["moving off a lost host", { ...lost("hostDown"), tasks: ["Drm.ExecuteVMotionLRO"] }, "unknown TaskUnderWay"],
+    ["starting on a hidden host", { host: undefined, tasks: ["VirtualMachine.powerOn"] }, "unknown TaskUnderWay"],
     [
       "on a host that is not responding",
       { host: { connection: "notResponding" } },
@@ -56,7 +72,7 @@ describe("a VM that vCenter lists", () => {
     ["on a host that HA calls down", { host: { haState: "hostDown" } }, "unknown HostInDoubt"],
     ["on an isolated host", { host: { haState: "networkIsolated" } }, "unknown HostInDoubt"],
     ["on a partitioned host", { host: { haState: "networkPartitionedFromMaster" } }, "unknown HostInDoubt"],
-    ["on a host whose HA agent is unreachable", { host: { haState: "fdmUnreachable" } }, "unknown HostInDoubt"],
+    ["on a host whose HA agent is unreachable", { host: { haState: "fdmUnreachable" } }, "stopped VmStopped"],
     ["on a healthy HA host", { host: { haState: "connectedToMaster" } }, "stopped VmStopped"],
     [
       "being restarted by HA",
@@ -77,7 +93,7 @@ describe("a VM that vCenter does not list", () => {
     ["its last host is connected", host, 0, "gone VmGone"],
     ["it has only just gone", host, 1, "unknown Settling"],
     ["its last host is silent", { ...host, connection: "notResponding" }, 0, "unknown HostUnreachable fenceable"],
-    ["HA doubts its last host", { ...host, haState: "networkIsolated" }, 0, "unknown HostUnreachable fenceable"],
+    ["HA doubts its last host", { ...host, haState: "networkIsolated" }, 0, "unknown HostAlive"],
     ["its last host was removed", undefined, 0, "unknown HostUnreachable fenceable"],
   ])("that we saw: %s", (_, last, left, want) => expect(summary(judgeDeleted("w1", last, left))).toBe(want));
 
@@ -106,6 +122,10 @@ describe("matching a node", () => {
     ["by providerID, in any case", { providerId: ` vsphere://${UUID.toUpperCase()} ` }, [vm], "matched"],
     ["by a system UUID in the other byte order", { systemUuid: swapByteOrder(UUID) }, [vm], "matched"],
     ["under k3s's providerID", { providerId: "k3s://w1", systemUuid: UUID }, [vm], "matched"],
+    ["by a node id with no dashes", { csiNodeIds: [UUID.replaceAll("-", "")] }, [vm], "matched"],
+    ["by a node id in braces", { csiNodeIds: [`{${UUID.toUpperCase()}}`] }, [vm], "matched"],
+    ["by a node id that is a providerID", { csiNodeIds: [`vsphere://${UUID}`] }, [vm], "matched"],
+    ["by a serial number", { csiNodeIds: ["VMware-42 1a 2b 3c 4d 5e 6f 70-81 92 a3 b4 c5 d6 e7 f8"] }, [vm], "matched"],
     ["by an old driver's node id", { csiNodeIds: ["W1"] }, [vm], "matched"],
     [
       "but never by a name when there is a UUID",
@@ -136,12 +156,32 @@ describe("matching a node", () => {
 
 describe("matching a volume to a disk", () => {
   const made = `kubernetes-dynamic-pvc-${UUID}.vmdk`;
-  const fcd = { key: 2001, fcdId: "id-1", file: "[ds] fcd/1.vmdk" };
+  const fcd = { key: 2001, fcdId: id(1), file: "[ds] fcd/1.vmdk" };
   const at = (file, fcdId?: string) => ({ key: 2002, file, fcdId });
   it.each([
-    ["a first-class disk", "id-1", [fcd], undefined, "held"],
-    ["one that is not there", "id-2", [fcd], undefined, "free"],
-    ["a file share", "file:abc", [at("[ds] x/y.vmdk")], undefined, "free"],
+    ["a first-class disk", id(1), [fcd], undefined, "held"],
+    ["one that is not there", id(2), [fcd], undefined, "free"],
+    ["a file share", `file:${OTHER}`, [at("[ds] x/y.vmdk")], undefined, "free"],
+    ["an id in upper case, with padding", ` ${id(1).toUpperCase()}\n`, [fcd], undefined, "held"],
+    ["a handle that only begins as a file share's", "file:///vmfs/a", [fcd], undefined, "unidentified"],
+    ["a Tanzu guest cluster's handle", `${UUID}-${OTHER}`, [fcd], undefined, "unidentified"],
+    [
+      "a path beside a first-class disk that it may have become",
+      `[ds] kubevols/${made}`,
+      [fcd],
+      undefined,
+      "unidentified",
+    ],
+    [
+      "a path that may have been moved among the VM's own",
+      "[ds] v/a.vmdk",
+      [at("[ds] w1/w1_1.vmdk")],
+      undefined,
+      "unidentified",
+    ],
+    ["a path in another case", `[ds] v/${made.toUpperCase()}`, [at(`[ds] v/${made}`)], undefined, "unidentified"],
+    ["a path beside another provisioned file", "[ds] v/a.vmdk", [at(`[ds] v/${made}`)], undefined, "free"],
+    ["an id whose path has a vSAN folder's name", id(7), [at(`[ds] ${OTHER}/a.vmdk`)], "[ds] v/a.vmdk", "unidentified"],
     [
       "a copy of a provisioned file",
       `[ds] kubevols/${made}`,
@@ -165,23 +205,17 @@ describe("matching a volume to a disk", () => {
       undefined,
       "unidentified",
     ],
-    [
-      "a migrated path whose file has moved",
-      "[ds] kubevols/a.vmdk",
-      [at("[ds2] w1/w1_1.vmdk", "id-7")],
-      "id-7",
-      "held",
-    ],
+    ["a migrated path whose file has moved", "[ds] kubevols/a.vmdk", [at("[ds2] w1/w1_1.vmdk", id(7))], id(7), "held"],
     [
       "the same with no record of the migration",
       "[ds] kubevols/a.vmdk",
-      [at("[ds2] w1/w1_1.vmdk", "id-7")],
+      [at("[ds2] w1/w1_1.vmdk", id(7))],
       undefined,
       "unidentified",
     ],
-    ["an id whose disk shows only a path", "id-7", [at("[ds] kubevols/a.vmdk")], "[ds] kubevols/a.vmdk", "held"],
-    ["the same while CNS is down", "id-7", [at("[ds] kubevols/a.vmdk")], undefined, "unidentified"],
-    ["an id beside the VM's own data disk", "id-7", [at("[ds] w1/w1_1.vmdk")], undefined, "free"],
+    ["an id whose disk shows only a path", id(7), [at("[ds] kubevols/a.vmdk")], "[ds] kubevols/a.vmdk", "held"],
+    ["the same while CNS is down", id(7), [at("[ds] kubevols/a.vmdk")], undefined, "unidentified"],
+    ["an id beside the VM's own data disk", id(7), [at("[ds] w1/w1_1.vmdk")], undefined, "free"],
   ])("%s", (_, handle, more, alias, want) => {
     const { disks, unidentified } = disksOf(reading({ vm: { disks: [boot, ...more] } }), [handle], () => alias);
     const held = disks.some(({ handles }) => handles.includes(handle));
@@ -189,18 +223,23 @@ describe("matching a volume to a disk", () => {
   });
 
   it("calls nothing free while the VM's devices are being changed", () => {
-    expect(disksOf(reading({ tasks: ["VirtualMachine.attachDisk"] }), ["id-2"], () => undefined).unidentified).toEqual([
-      "id-2",
+    expect(disksOf(reading({ tasks: ["VirtualMachine.attachDisk"] }), [id(2)], () => undefined).unidentified).toEqual([
+      id(2),
     ]);
   });
 
   it.each([
     ["beside the .vmx", [boot, fcd], [false, true]],
-    ["registered as a first-class disk", [{ ...boot, fcdId: "id-0" }, fcd], [false, true]],
+    ["registered as a first-class disk", [{ ...boot, fcdId: id(0) }, fcd], [false, true]],
     ["listed after a volume", [fcd, { ...boot, key: 16_000 }], [true, false]],
     [
       "elsewhere, with a data disk beside the .vmx",
       [{ ...boot, file: "[fast] os.vmdk" }, at("[ds] w1/w1_1.vmdk")],
+      [false, false],
+    ],
+    [
+      "of a linked clone, nor its second disk",
+      [0, 1].map((n) => ({ key: n, file: `[ds] template/${n}.vmdk`, delta: true, deltaFile: `[ds] w1/w1_${n}.vmdk` })),
       [false, false],
     ],
     ["on another datastore", [{ ...boot, file: "[fast] w1/w1.vmdk" }, fcd], [false, true]],
@@ -211,7 +250,7 @@ describe("matching a volume to a disk", () => {
   });
 
   it("blocks a disk that a snapshot holds, and only that one", () => {
-    const disks = [boot, { ...fcd, delta: true }, at("[ds] fcd/2.vmdk", "id-2")];
+    const disks = [boot, { ...fcd, delta: true }, at("[ds] fcd/2.vmdk", id(2))];
     const found = disksOf(reading({ vm: { disks, hasSnapshot: true } }), [], () => undefined).disks;
     expect(found.map(({ blocked }) => blocked?.reason)).toEqual([undefined, "DiskInSnapshot", undefined]);
   });

@@ -24,7 +24,6 @@ afterEach(() => nock.cleanAll());
 
 const TASK = (operation) => response(operation, '<returnval type="Task">task-1</returnval>');
 const taskInfo = (inner) => retrieved(object("Task", "task-1", inner));
-const SUCCESS = taskInfo(property("info.state", "TaskInfoState", "success"));
 const notFound = (type, id) => fault("ManagedObjectNotFound", `<obj type="${type}">${id}</obj>`);
 const view = {
   CreateContainerView: [response("CreateContainerView", '<returnval type="ContainerView">view-1</returnval>')],
@@ -98,6 +97,20 @@ describe("the login", () => {
     expect(await triesAt(1_700_000)).toBe(3);
   });
 
+  it("goes on to the Secret's when the file's is a placeholder, and does not send that again", async () => {
+    const found = response("FindAllByUuid");
+    const { vCenter, sentOf } = wired(
+      {
+        Login: [fault("InvalidLogin"), response("Login", "<returnval><key>k</key></returnval>")],
+        FindAllByUuid: [found, fault("NotAuthenticated"), found],
+      },
+      { settings: { user: "placeholder", fallback: { user: "real", password: "from-secret" } } },
+    );
+    expect([await vCenter.findByUuid(UUID), await vCenter.findByUuid(UUID)]).toEqual([[], []]);
+    const users = sentOf("Login").map(({ body }) => /<userName>(.*)<\/userName>/.exec(body)?.[1]);
+    expect(users).toEqual(["placeholder", "real", "real"]);
+  });
+
   it("falls back on the last good password when a new one is refused", async () => {
     const good = response("Login", "<returnval><key>k</key></returnval>");
     const found = response("FindAllByUuid");
@@ -136,15 +149,42 @@ describe("the login", () => {
 });
 
 describe("requests", () => {
-  it("remove disks under a changeVersion, in schema order, typed, and with no fileOperation", async () => {
-    const { vCenter, sentOf } = wired({ ReconfigVM_Task: [TASK("ReconfigVM_Task")], RetrievePropertiesEx: [SUCCESS] });
-    const disks: any = [2001, 2002].map((key) => ({ key, capacityInKB: "1024" }));
-    expect(await vCenter.removeDisks("vm-1", "v7", disks, guard)).toEqual({ task: "task-1" });
-    const change = (key) =>
-      `<deviceChange><operation>remove</operation><device xsi:type="VirtualDisk"><key>${key}</key><capacityInKB>1024</capacityInKB></device></deviceChange>`;
+  it("remove a whole device under a changeVersion, in schema order, typed, and with no fileOperation", async () => {
+    const fields =
+      '<key>2001</key><deviceInfo xsi:type="Description"><label>R&amp;D &lt;1&gt;</label><summary></summary></deviceInfo>' +
+      '<backing xsi:type="VirtualDiskFlatVer2BackingInfo"><fileName>[ds] fcd/1.vmdk</fileName><datastore type="Datastore">ds-1</datastore>' +
+      "<parent><fileName>[ds] fcd/0.vmdk</fileName></parent></backing><controllerKey>1000</controllerKey><unitNumber>0</unitNumber>" +
+      "<capacityInKB>1024</capacityInKB><iofilter>a</iofilter><iofilter>b</iofilter><vDiskId><id>id-1</id></vDiskId>";
+    const reply = VM_REPLY.replace(DISK, () => `<VirtualDevice xsi:type="VirtualDisk">${fields}</VirtualDevice>`);
+    const { vCenter, sentOf } = wired({
+      ReconfigVM_Task: [TASK("ReconfigVM_Task")],
+      RetrievePropertiesEx: [reply.replaceAll("xsi", "_XMLSchema-instance")],
+    });
+    const disk = (await vCenter.readVm("vm-1"))!.vm.disks![0]!;
+    expect(await vCenter.removeDisks("vm-1", "v7", [disk, disk], guard)).toBe("task-1");
+    const change = `<deviceChange><operation>remove</operation><device xsi:type="VirtualDisk">${fields}</device></deviceChange>`;
     expect(sentOf("ReconfigVM_Task")[0]?.body).toContain(
-      `<ReconfigVM_Task xmlns="urn:vim25"><_this type="VirtualMachine">vm-1</_this><spec><changeVersion>v7</changeVersion>${change(2001)}${change(2002)}</spec></ReconfigVM_Task>`,
+      `<ReconfigVM_Task xmlns="urn:vim25"><_this type="VirtualMachine">vm-1</_this><spec><changeVersion>v7</changeVersion>${change}${change}</spec></ReconfigVM_Task>`,
     );
+  });
+
+  it.each([
+    ["north", "datacenter-1"],
+    ["datacenter-2", "datacenter-2"],
+    ["Datacenter:datacenter-3", "datacenter-3"],
+    ["south", /Several datacenters are named "south"/],
+    ["west", /127.0.0.1:8443: No datacenter "west" is visible/],
+  ])("find the datacenter %s, which is in a folder", async (name, want) => {
+    const all = ["north", "south", "south"].map((each, index) =>
+      object("Datacenter", `datacenter-${index + 1}`, property("name", "xsd:string", each)),
+    );
+    const answers = { ...view, RetrievePropertiesEx: [retrieved(all.join(""))] };
+    const { vCenter, sentOf } = wired(answers, { settings: { datacenters: [name] } });
+    const said = await vCenter.findByUuid(UUID).then(
+      () => sentOf("FindAllByUuid")[0]?.body,
+      (error) => error.message,
+    );
+    expect(said).toMatch(typeof want === "string" ? `<datacenter type="Datacenter">${want}<` : want);
   });
 
   it("send a write once, whatever the reply, and a read again", async () => {
@@ -175,6 +215,7 @@ describe("requests", () => {
     ["7.0.1.0", false],
     ["7.0.3.0", true],
     ["8.0.3.0", true],
+    ["u1A2B3C4D</version><priorVersions><version>8.0.2.0</version><version>6.7.3", true],
   ])("ask API %s only for properties that it has", async (version, asked) => {
     const { vCenter, sentOf } = wired({ RetrievePropertiesEx: [VM_REPLY] }, { version });
     await vCenter.readVm("vm-1");
@@ -245,11 +286,19 @@ describe("replies", () => {
       taskInfo(property("info.state", "TaskInfoState", "running")),
       taskInfo(property("info.state", "TaskInfoState", "error") + error),
     ];
-    const { vCenter } = wired({ PowerOffVM_Task: [TASK("PowerOffVM_Task")], RetrievePropertiesEx: states });
-    expect(await vCenter.setPower("vm-1", false, guard)).toEqual({
-      task: "task-1",
-      error: { fault: "InvalidPowerState", message: "It is off." },
-    });
+    const { vCenter } = wired({ RetrievePropertiesEx: states });
+    expect([await vCenter.readTask("task-1"), await vCenter.readTask("task-1")]).toEqual([
+      { state: "running", cancelable: false },
+      { state: "error", cancelable: false, error: { fault: "InvalidPowerState", message: "It is off." } },
+    ]);
+  });
+
+  it("give a VM without its host if the account may not read that, but never without one of its tasks", async () => {
+    const host = /<objects><obj type="HostSystem">.*<\/objects>/;
+    const hidden = (type, id) => VM_REPLY.replace(host, object(type, id, missing("NoPermission")));
+    const { vCenter } = wired({ RetrievePropertiesEx: [hidden("HostSystem", "host-1"), hidden("Task", "task-1")] });
+    expect(await vCenter.readVm("vm-1")).toMatchObject({ vm: { power: "poweredOn" }, host: undefined });
+    await expect(vCenter.readVm("vm-1")).rejects.toMatchObject({ fault: "NoPermission" });
   });
 
   it("are followed to the last page, and a lost page fails the list", async () => {

@@ -67,6 +67,10 @@ const SERVICE = [
   "sessionManager",
   "authorizationManager",
 ];
+export const SERVICE_CONTENT = response(
+  "RetrieveServiceContent",
+  `<returnval>${SERVICE.map((name) => `<${name} type="T">${name}</${name}>`).join("")}</returnval>`,
+);
 type Reply = string | [number, string];
 
 /** `answers` gives each operation's replies in turn; the last one repeats. */
@@ -76,12 +80,7 @@ export function wired(
 ) {
   const sent: { operation: string; path: string; body: string; headers: Record<string, string | null> }[] = [];
   const queues: Record<string, Reply[]> = {
-    RetrieveServiceContent: [
-      response(
-        "RetrieveServiceContent",
-        `<returnval>${SERVICE.map((name) => `<${name} type="T">${name}</${name}>`).join("")}</returnval>`,
-      ),
-    ],
+    RetrieveServiceContent: [SERVICE_CONTENT],
     Login: [response("Login", "<returnval><key>session-key</key></returnval>")],
     ...answers,
   };
@@ -110,6 +109,7 @@ export function wired(
     clock,
     log: silentLog,
     limits: DEFAULT_LIMITS,
+    deadlineMs: 30_000,
     onCall() {},
   });
   return { vCenter: new SoapVCenter(session, clock), session, sentOf };

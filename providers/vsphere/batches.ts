@@ -1,0 +1,50 @@
+/** Which of a VM's disks go in one task. What a refusal has taught is kept for the next detach. */
+import type { Clock } from "../../src/support/clock.ts";
+
+const FORGET_AFTER_MS = 3_600_000;
+const UNTRIED = { batch: 0, refuses: false };
+
+export class Batches {
+  readonly #disks = new Map<string, { batch: number; refuses: boolean }>();
+  #serial = 0;
+
+  /** Disks that may go together, of those that are `left`. One known to refuse goes alone, and last. */
+  next(left: readonly string[]): string[] {
+    const of = (id: string): typeof UNTRIED => this.#disks.get(id) ?? UNTRIED;
+    const [first] = left.map(of).toSorted((a, b) => Number(a.refuses) - Number(b.refuses) || a.batch - b.batch);
+    return left.filter((id) => of(id).batch === first?.batch);
+  }
+
+  halve(ids: readonly string[]): void {
+    const middle = ids.length >> 1;
+    for (const half of [ids.slice(0, middle), ids.slice(middle)]) {
+      const batch = ++this.#serial;
+      for (const id of half) this.#disks.set(id, { batch, refuses: false });
+    }
+  }
+
+  blame(id: string): void {
+    this.#disks.set(id, { batch: ++this.#serial, refuses: true });
+  }
+
+  keepOnly(ids: readonly string[]): void {
+    for (const id of this.#disks.keys()) if (!ids.includes(id)) this.#disks.delete(id);
+  }
+}
+
+export class BatchBook {
+  readonly #clock: Clock;
+  readonly #vms = new Map<string, { batches: Batches; usedAt: number }>();
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
+
+  of(vm: string): Batches {
+    const now = this.#clock.now();
+    const batches = this.#vms.get(vm)?.batches ?? new Batches();
+    this.#vms.set(vm, { batches, usedAt: now });
+    for (const [id, { usedAt }] of this.#vms) if (now - usedAt > FORGET_AFTER_MS) this.#vms.delete(id);
+    return batches;
+  }
+}
