@@ -1,5 +1,5 @@
-import { isMap, isScalar, LineCounter, type Pair, parseDocument } from "yaml";
 import { ConfigError } from "../../src/support/errors.ts";
+import { assertConfigSize, isNull, readYaml, type YamlEntry } from "../../src/support/yaml.ts";
 import { NAMESPACE } from "./config.ts";
 
 /** The cloud controller manager's cloud-config. Harvester's is a plain kubeconfig. */
@@ -12,20 +12,15 @@ export interface CloudConfig {
 const KNOWN_KEYS = ["kubeconfig", "namespace", "loadbalancer", "instances", "instancesv2", "infralabels", "zones"];
 
 /** No error quotes the text, which may hold a credential. */
-export function parseCloudConfig(saved: string, origin: string): CloudConfig {
+export function parseCloudConfig(text: string, origin: string): CloudConfig {
+  assertConfigSize(text, origin);
   // Text copied from a web page brings no-break spaces with it.
-  const text = saved.replaceAll("\u00a0", " ");
-  const lineCounter = new LineCounter();
-  const document = parseDocument(text, { lineCounter, uniqueKeys: false });
-  const at = (offset = 0): string => `${origin}, line ${lineCounter.linePos(offset).line}`;
-  const [error] = document.errors;
-  if (error) {
-    const remedy = error.code === "MULTIPLE_DOCS" ? "Keep one document" : "Check its quotes, and indent with spaces";
-    throw new ConfigError(`${at(error.pos[0])}: not valid YAML. ${remedy}.`);
-  }
-  const pairs = isMap(document.contents) ? document.contents.items : [];
+  const cleaned = text.replaceAll("\u00a0", " ");
+  const root = readYaml(cleaned, origin);
+  const at = (line: number): string => `${origin}, line ${line}`;
+  const pairs = root?.kind === "map" ? root.entries : [];
   const keys = pairs.map(keyOf);
-  if (keys.includes("clusters") || keys.includes("contexts")) return { kubeconfig: { text } };
+  if (keys.includes("clusters") || keys.includes("contexts")) return { kubeconfig: { text: cleaned } };
   if (!keys.some((key) => KNOWN_KEYS.includes(key))) {
     throw new ConfigError(
       `${origin} is neither a kubeconfig nor a KubeVirt cloud-config. ` +
@@ -35,11 +30,11 @@ export function parseCloudConfig(saved: string, origin: string): CloudConfig {
 
   function read(key: string): { value: string; where: string } | undefined {
     const [pair, second] = pairs.filter((each) => keyOf(each) === key);
-    if (second) throw new ConfigError(`${at(second.key.range[0])}: "${key}" is set twice. Keep one.`);
-    if (!pair?.value || (isScalar(pair.value) && pair.value.value === null)) return undefined;
-    const where = at(pair.key.range[0]);
-    if (!isScalar(pair.value)) throw new ConfigError(`${where}: "${key}" must be text. Write "${key}: VALUE".`);
-    const value = pair.value.source.trim();
+    if (second) throw new ConfigError(`${at(second.line)}: "${key}" is set twice. Keep one.`);
+    if (!pair || isNull(pair.value)) return undefined;
+    const where = at(pair.line);
+    if (pair.value.kind !== "scalar") throw new ConfigError(`${where}: "${key}" must be text. Write "${key}: VALUE".`);
+    const value = pair.value.text.trim();
     return value === "" ? undefined : { value, where };
   }
 
@@ -58,6 +53,6 @@ export function parseCloudConfig(saved: string, origin: string): CloudConfig {
   };
 }
 
-function keyOf({ key }: Pair): string {
-  return isScalar(key) && typeof key.value === "string" ? key.value.trim().toLowerCase() : "";
+function keyOf({ key }: YamlEntry): string {
+  return key.trim().toLowerCase();
 }

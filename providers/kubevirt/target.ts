@@ -1,5 +1,7 @@
 import { dirname, isAbsolute, join } from "node:path";
+import { areFound } from "../../src/config/untrusted.ts";
 import { type Connection, inClusterConnection, kubeconfigConnection, runsInPod } from "../../src/kube/connection.ts";
+import type { KubeconfigText as Document } from "../../src/kube/kubeconfig.ts";
 import type { Sources } from "../../src/provider.ts";
 import { ConfigError } from "../../src/support/errors.ts";
 import { decodeText } from "../../src/support/text.ts";
@@ -12,15 +14,10 @@ export interface Target {
   namespace: string;
 }
 
-interface Document {
-  text: string;
-  origin: { name: string; directory?: string };
-}
-
 // As the CSI driver, Cluster API, the cloud controller manager and Harvester's charts name them.
 const USUAL_KEYS = ["kubeconfig", "value", "cloud-config", "cloud-provider-config", "credential", "config"];
 
-export async function loadTarget(config: KubeVirtConfig, sources: Sources): Promise<Target> {
+export async function loadTarget(config: KubeVirtConfig, sources: Sources, pluginDeadlineMs?: number): Promise<Target> {
   const documents = await Promise.all([credentialsOf(config, sources), cloudConfigOf(config, sources)]);
   const given = documents
     .filter((document) => document !== undefined)
@@ -30,8 +27,13 @@ export async function loadTarget(config: KubeVirtConfig, sources: Sources): Prom
   let connection: Connection;
   if (kubeconfig && origin) {
     const document = "text" in kubeconfig ? { ...kubeconfig, origin } : await follow(kubeconfig.path, origin, sources);
-    connection = kubeconfigConnection([document]);
+    connection = kubeconfigConnection([document], undefined, pluginDeadlineMs);
   } else if (runsInPod()) {
+    if (areFound(sources) && !sources.found.mayReadFiles) {
+      throw new ConfigError(
+        `Provider ${config.name} has no kubeconfig. This pod's token is not read for a config from another cluster.`,
+      );
+    }
     connection = inClusterConnection();
   } else {
     throw new ConfigError(
@@ -57,7 +59,7 @@ async function credentialsOf(
   if (kubeconfig !== undefined) return file(kubeconfig, sources);
   if (!secretRef) return undefined;
   const { value, name } = pick("Secret", secretRef, await sources.secret(secretRef));
-  return { text: decodeText(value), origin: { name } };
+  return { text: decodeText(value), origin: { name, untrusted: areFound(sources) } };
 }
 
 async function cloudConfigOf(
@@ -67,7 +69,7 @@ async function cloudConfigOf(
   if (configFile !== undefined) return file(configFile, sources);
   if (!configMapRef) return undefined;
   const { value, name } = pick("ConfigMap", configMapRef, await sources.configMap(configMapRef));
-  return { text: decodeText(new TextEncoder().encode(value)), origin: { name } };
+  return { text: decodeText(new TextEncoder().encode(value)), origin: { name, untrusted: areFound(sources) } };
 }
 
 async function file(path: string, sources: Sources): Promise<Document> {

@@ -109,10 +109,10 @@ export async function check(call: Call): Promise<ExitStatus> {
 }
 
 async function checkCluster(local: Setup, findings: Findings, { flags }: Call): Promise<Setup> {
-  const { client, connection } = local;
   const remedy = "Check --kubeconfig and --context, its credentials, and that the server can be reached from here.";
   const setup =
     (await findings.attempt(CLUSTER, "installed config", () => withInstalled(local, flags), remedy)) ?? local;
+  const { client, connection } = setup;
   const rights = await findings.attempt(
     CLUSTER,
     "connection and rights",

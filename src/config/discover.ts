@@ -34,7 +34,8 @@ const VSPHERE: [Kind, namespace: string, name: string, key: string][] = [
   ["Secret", "vmware-system-csi", "vsphere-config-secret", "csi-vsphere.conf"], // upstream
   ["Secret", "kube-system", "vsphere-config-secret", "csi-vsphere.conf"], // RKE2
   ["Secret", "openshift-cluster-csi-drivers", "vsphere-csi-config-secret", "cloud.conf"],
-  ["ConfigMap", "kube-system", "vsphere-cloud-config", "vsphere.conf"], // upstream's manifests, RKE2, Cluster API
+  ["ConfigMap", "kube-system", "vsphere-cloud-config", "vsphere.conf"], // upstream's manifests, Cluster API
+  ["ConfigMap", "kube-system", "vsphere-cloud-config", "vsphere.yaml"], // RKE2
   ["Secret", "kube-system", "vsphere-cloud-config", "vsphere.conf"],
   ["ConfigMap", "kube-system", "cloud-config", "vsphere.conf"], // upstream's chart
   ["ConfigMap", "openshift-config", "cloud-provider-config", "config"],
@@ -44,18 +45,19 @@ const HARVESTER = { namespace: "kube-system", name: "harvester-cloud-provider" }
 const DEPLOYMENTS = { apiVersion: "apps/v1", plural: "deployments" };
 
 /** At most one of each kind of infrastructure. It reads only the workload cluster, and logs in nowhere. */
-export async function discoverProviders(client: KubeClient): Promise<Discovery> {
+export async function discoverProviders(client: KubeClient, mayReadFiles = false): Promise<Discovery> {
   const search = new Search(client);
   const [vsphere, kubevirt] = await Promise.all([
     search.vsphere(),
-    search.kubevirt().then((found) => found ?? search.harvester()),
+    search.kubevirt().then((found) => found ?? search.harvester(mayReadFiles)),
   ]);
-  const denied = search.denied.length > 0 ? [`This account may not read ${search.denied.toSorted().join(", ")}.`] : [];
+  const denied =
+    search.denied.size > 0 ? [`This account may not read ${[...search.denied].toSorted().join(", ")}.`] : [];
   return { found: [kubevirt, vsphere].filter((each) => each !== undefined), notes: [...search.notes, ...denied] };
 }
 
 class Search {
-  readonly denied: string[] = [];
+  readonly denied = new Set<string>();
   readonly notes: string[] = [];
   readonly #client: KubeClient;
 
@@ -83,7 +85,7 @@ class Search {
   }
 
   /** Its chart has no fixed name for the Secret, and by default uses a file on the nodes instead. */
-  async harvester(): Promise<Discovered | undefined> {
+  async harvester(mayReadFiles: boolean): Promise<Discovered | undefined> {
     const deployment = await this.#get<Workload>("Deployment", HARVESTER);
     const volume = deployment?.spec?.template?.spec?.volumes?.find(({ name }) => name === "cloud-config");
     if (volume?.secret) {
@@ -94,10 +96,12 @@ class Search {
     const path = volume?.hostPath?.path;
     if (path === undefined) return undefined;
     const onANode = path.startsWith("/var/lib/rancher/") || path.startsWith("/etc/kubernetes/");
-    if (onANode && !path.includes("..") && existsSync(path)) {
+    if (mayReadFiles && onANode && !path.includes("..") && existsSync(path)) {
       return { keys: { type: "kubevirt", kubeconfig: path }, origin: path };
     }
-    this.notes.push(`Harvester's config is the file ${path} on each node. Pass a copy with --kubevirt-kubeconfig.`);
+    this.notes.push(
+      `Harvester's config is the file ${path} on each node. Pass it, or a copy, with --kubevirt-kubeconfig.`,
+    );
     return undefined;
   }
 
@@ -111,7 +115,7 @@ class Search {
       return await this.#client.get<T>(resource, where);
     } catch (error) {
       if (!isKubeError(error, "denied", "notFound")) throw error;
-      if (error.kind === "denied") this.denied.push(`${kind} ${where.namespace}/${where.name}`);
+      if (error.kind === "denied") this.denied.add(`${kind} ${where.namespace}/${where.name}`);
       return undefined;
     }
   }

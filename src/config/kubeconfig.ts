@@ -13,35 +13,46 @@ export interface ClusterFlags {
 
 /** The workload cluster's connection, which follows its kubeconfig as that is rotated. */
 export interface WorkloadConnection extends Connection {
+  /** This is a pod that reaches the cluster by its own account, and so no operator's machine. */
+  readonly ownAccount: boolean;
   /** Takes up changed credentials once the server has accepted them. Otherwise it throws and keeps the last. */
   reload(): Promise<void>;
 }
 
 /** `--kubeconfig`, else `KUBECONFIG`, else the pod's own account, else `~/.kube/config`. */
-export async function workloadConnection({ kubeconfig, context }: ClusterFlags): Promise<WorkloadConnection> {
+export async function workloadConnection(
+  { kubeconfig, context }: ClusterFlags,
+  pluginDeadlineMs?: number,
+): Promise<WorkloadConnection> {
+  const from = (paths: string[]): Promise<WorkloadConnection> => fromFiles(paths, context, pluginDeadlineMs);
   const listed = process.env["KUBECONFIG"]?.split(delimiter).filter(Boolean) ?? [];
-  if (kubeconfig !== undefined) return fromFiles([kubeconfig], context);
+  if (kubeconfig !== undefined) return from([kubeconfig]);
   if (listed.length > 0) {
     // kubectl skips a listed file that does not exist.
     const present = listed.filter((path) => existsSync(path));
-    return fromFiles(present.length > 0 ? present : listed, context);
+    return from(present.length > 0 ? present : listed);
   }
   if (runsInPod() && context === undefined) {
     // It reads its token and CA anew by itself.
-    return { ...inClusterConnection(), reload: async () => {} };
+    return { ...inClusterConnection(), ownAccount: true, reload: async () => {} };
   }
   const usual = join(homedir(), ".kube", "config");
-  if (existsSync(usual)) return fromFiles([usual], context);
+  if (existsSync(usual)) return from([usual]);
   throw new ConfigError(`No cluster to connect to: ${usual} does not exist. Pass --kubeconfig FILE or set KUBECONFIG.`);
 }
 
-async function fromFiles(paths: string[], context: string | undefined): Promise<WorkloadConnection> {
+async function fromFiles(
+  paths: string[],
+  context: string | undefined,
+  pluginDeadlineMs: number | undefined,
+): Promise<WorkloadConnection> {
   const read = (): Promise<string[]> => Promise.all(paths.map(readTextFile));
   const connect = (texts: string[]): Connection => {
     const origins = paths.map((path) => ({ name: path, directory: dirname(resolve(path)) }));
     return kubeconfigConnection(
       origins.map((origin, index) => ({ origin, text: texts[index] ?? "" })),
       context,
+      pluginDeadlineMs,
     );
   };
   let texts = await read();
@@ -49,6 +60,7 @@ async function fromFiles(paths: string[], context: string | undefined): Promise<
   return {
     server: current.server,
     namespace: current.namespace,
+    ownAccount: false,
     credentials: () => current.credentials(),
     async reload() {
       const now = await read();

@@ -50,7 +50,7 @@ export async function loadSetup(flags: ConfigFlags): Promise<Setup> {
   if (providersOfFlags(flags).length > 0 && config.providers.length > 0) {
     throw new ConfigError(`${origin} lists providers, and a flag names another. Keep one of the two.`);
   }
-  const connection = await workloadConnection(flags);
+  const connection = await workloadConnection(flags, config.deadlines.workload);
   return {
     config,
     origin,
@@ -63,23 +63,33 @@ export async function loadSetup(flags: ConfigFlags): Promise<Setup> {
 export async function withInstalled(setup: Setup, flags: ConfigFlags, node?: string): Promise<Setup> {
   if (flags.config !== undefined) return setup;
   const { config, origin } = await findInstalled(setup.client, node);
+  const client = new KubeClient(setup.connection, setup.config.limits.workload, config.deadlines.workload);
   // Observe mode binds the installed controller, not a person who runs `recover` in its absence.
-  return { ...setup, origin, config: { ...config, policy: { ...config.policy, mode: "recover" } } };
+  return { ...setup, origin, client, config: { ...config, policy: { ...config.policy, mode: "recover" } } };
 }
 
 /** The providers of the flags, else of the config, else those whose config is found in the cluster. */
-export async function planProviders({ config, origin, client }: Setup, flags: ConfigFlags): Promise<ProviderPlan[]> {
-  const home = runsInPod() ? new KubeClient(inClusterConnection()) : client;
+export async function planProviders(
+  { config, origin, client, connection }: Setup,
+  flags: ConfigFlags,
+): Promise<ProviderPlan[]> {
+  const home = runsInPod()
+    ? new KubeClient(inClusterConnection(), config.limits.workload, config.deadlines.workload)
+    : client;
   const given = createSources(home, flags.config === undefined ? process.cwd() : dirname(resolve(flags.config)));
-  const found = distrusting(createSources(client, process.cwd()));
+  const found = distrusting(createSources(client, process.cwd()), connection.ownAccount);
+  const ofConfig = flags.config === undefined ? { sources: found, foundIn: origin } : { sources: given };
 
   const flagged = providersOfFlags(flags);
-  if (flagged.length > 0) return flagged.map((entry) => ({ entry: asInstalled(entry, config), sources: given }));
-  if (config.providers.length > 0) {
-    const from = flags.config === undefined ? { sources: found, foundIn: origin } : { sources: given };
-    return config.providers.map((entry) => ({ entry, ...from }));
+  if (flagged.length > 0) {
+    return flagged.map((own) => {
+      const entry = asInstalled(own, config);
+      // A flag for the namespace alone leaves the installed credentials in use, and does not vouch for them.
+      return entry === own || hasCredentials(own) ? { entry, sources: given } : { entry, ...ofConfig };
+    });
   }
-  const discovery = await discoverProviders(client);
+  if (config.providers.length > 0) return config.providers.map((entry) => ({ entry, ...ofConfig }));
+  const discovery = await discoverProviders(client, connection.ownAccount);
   if (discovery.found.length === 0) {
     const problem = "No provider is configured, and no vSphere, KubeVirt or Harvester config was found in the cluster.";
     throw new ConfigError([problem, ...discovery.notes, `Pass --config FILE, or ${PROVIDER_FLAGS}.`].join("\n"));
@@ -96,9 +106,15 @@ function asInstalled(flagged: ProviderEntry, { providers }: Config): ProviderEnt
   const [installed, second] = providers.filter(({ type }) => type === flagged.type);
   if (!installed || second) return flagged;
   const { kubeconfig, configFile, namespace } = flagged as ProviderEntry & Record<string, unknown>;
-  const credentials =
-    (kubeconfig ?? configFile) ? { kubeconfig, configFile, secretRef: undefined, configMapRef: undefined } : {};
+  const credentials = hasCredentials(flagged)
+    ? { kubeconfig, configFile, secretRef: undefined, configMapRef: undefined }
+    : {};
   return { ...installed, ...credentials, ...(namespace === undefined ? {} : { namespace }) };
+}
+
+function hasCredentials(flagged: ProviderEntry): boolean {
+  const { kubeconfig, configFile } = flagged as ProviderEntry & Record<string, unknown>;
+  return (kubeconfig ?? configFile) !== undefined;
 }
 
 function providersOfFlags({ kubevirtKubeconfig, kubevirtNamespace, vsphereConfig }: ConfigFlags): ProviderEntry[] {

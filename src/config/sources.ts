@@ -1,5 +1,6 @@
-import { readFile, stat } from "node:fs/promises";
+import { createReadStream } from "node:fs";
 import { resolve } from "node:path";
+import { buffer } from "node:stream/consumers";
 import type { KubeClient, KubeObject } from "../kube/client.ts";
 import { isKubeError } from "../kube/errors.ts";
 import type { ObjectRef, Sources } from "../provider.ts";
@@ -15,8 +16,10 @@ const FILE_PROBLEMS: Record<string, string> = {
 
 export async function readTextFile(path: string): Promise<string> {
   try {
-    if ((await stat(path)).size > LARGEST_FILE_BYTES) throw new Error("it is over 4 MiB. Check the path");
-    return decodeText(await readFile(path));
+    // A pipe has no size to ask for.
+    const bytes = await buffer(createReadStream(path, { end: LARGEST_FILE_BYTES }));
+    if (bytes.length > LARGEST_FILE_BYTES) throw new Error("it is over 4 MiB. Check the path");
+    return decodeText(bytes);
   } catch (error) {
     const problem = FILE_PROBLEMS[(error as NodeJS.ErrnoException).code ?? ""] ?? messageOf(error);
     throw new ConfigError(`Cannot read ${path}: ${problem}.`);

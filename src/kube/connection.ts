@@ -1,23 +1,44 @@
+import { readFileSync } from "node:fs";
 import type { RequestOptions } from "node:https";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
-import { ConfigError, messageOf } from "../support/errors.ts";
+import { ConfigError } from "../support/errors.ts";
+import { parseProxy, proxyFor } from "../support/proxy.ts";
 import { registerSecret } from "../support/secrets.ts";
+import { type Cluster, type Kubeconfig, type KubeconfigText, parseKubeconfigs, type User } from "./kubeconfig.ts";
+import { pluginOf } from "./plugin.ts";
 
 /** Where an API server is and how we prove who we are. */
 export interface Connection {
   readonly server: string;
   /** The context's namespace, or the pod's own. */
   readonly namespace: string | undefined;
-  /** TLS material and headers. It reads rotated files and runs credential plugins, so ask again now and then. */
-  credentials(): Promise<RequestOptions>;
+  /** It reads rotated files and runs credential plugins, so ask again now and then. */
+  credentials(): Promise<Credentials>;
 }
 
-export interface KubeconfigOrigin {
-  /** How errors name it, such as a path or `Secret kube-system/infra`. */
-  name: string;
-  /** What relative paths inside it start from. */
-  directory?: string;
+/** TLS material and headers. */
+export interface Credentials extends RequestOptions {
+  proxy?: URL;
+  /** Call it when the server answers 401. */
+  onRefused?: () => void;
 }
+
+const PLUGIN_DEADLINE_MS = 20_000;
+
+/** All that an untrusted kubeconfig may set. Any other key that we read runs a program or names a file. */
+const SELF_CONTAINED = new Set<string>([
+  "server",
+  "certificate-authority-data",
+  "insecure-skip-tls-verify",
+  "tls-server-name",
+  "proxy-url",
+  "token",
+  "client-certificate-data",
+  "client-key-data",
+  "username",
+  "password",
+  "as",
+] satisfies (keyof Cluster | keyof User)[]);
 
 export function runsInPod(): boolean {
   return Boolean(process.env["KUBERNETES_SERVICE_HOST"]);
@@ -25,76 +46,99 @@ export function runsInPod(): boolean {
 
 export function inClusterConnection(): Connection {
   if (!runsInPod()) throw new ConfigError("Not in a pod, so there is no in-cluster account. Give a kubeconfig.");
-  const config = new KubeConfig();
-  config.loadFromCluster();
-  return connectionOf(config, "the pod's service account");
+  const pod = new KubeConfig();
+  pod.loadFromCluster();
+  const account = pod.users[0]?.authProvider as { config: { tokenFile: string } };
+  return connectionOf({
+    origin: { name: "the pod's service account" },
+    namespace: pod.contexts[0]?.namespace,
+    cluster: { server: pod.clusters[0]?.server, "certificate-authority": pod.clusters[0]?.caFile },
+    user: { tokenFile: account.config.tokenFile },
+  });
 }
 
-/** Several kubeconfigs merge as kubectl merges them: the first to define a name wins. */
-export function kubeconfigConnection(
-  files: { text: string; origin: KubeconfigOrigin }[],
-  context?: string,
-): Connection {
-  const merged = new KubeConfig();
-  for (const { text, origin } of files) {
-    const one = parseKubeconfig(text, origin);
-    merged.clusters.push(...one.clusters);
-    merged.users.push(...one.users);
-    merged.contexts.push(...one.contexts);
-    merged.currentContext ||= one.currentContext;
-  }
-  const name = files.map((file) => file.origin.name).join(", ");
-  const contexts = merged.contexts.map((each) => each.name);
-  const chosen = context ?? (merged.currentContext || (contexts.length === 1 ? contexts[0] : undefined));
-  if (chosen === undefined || !contexts.includes(chosen)) {
-    const problem = chosen === undefined ? "no current-context is set" : `there is no context "${chosen}"`;
-    throw new ConfigError(`${name}: ${problem}. Choose one of: ${contexts.join(", ") || "(it defines none)"}.`);
-  }
-  merged.setCurrentContext(chosen);
-  return connectionOf(merged, name);
+export function kubeconfigConnection(files: KubeconfigText[], context?: string, pluginDeadlineMs?: number): Connection {
+  return connectionOf(parseKubeconfigs(files, context), pluginDeadlineMs);
 }
 
-function parseKubeconfig(text: string, origin: KubeconfigOrigin): KubeConfig {
-  const config = new KubeConfig();
-  try {
-    config.loadFromString(text);
-  } catch (error) {
-    // A YAML error quotes the lines around it, and they may hold a token.
-    const line = (error as { mark?: { line?: number } }).mark?.line;
-    const missing = /^[\w.[\]-]+ is missing$/.exec(messageOf(error))?.[0];
-    const cause = line === undefined ? (missing ?? "not a kubeconfig") : `line ${line + 1} is not valid YAML`;
-    throw new ConfigError(`${origin.name}: ${cause}. Test it with "kubectl --kubeconfig FILE config view".`);
-  }
-  if (origin.directory !== undefined) config.makePathsAbsolute(origin.directory);
-  return config;
-}
-
-function connectionOf(config: KubeConfig, name: string): Connection {
-  const cluster = config.getCurrentCluster();
-  if (!cluster || !/^https?:\/\//.test(cluster.server) || !URL.canParse(cluster.server)) {
+function connectionOf(kubeconfig: Kubeconfig, pluginDeadlineMs = PLUGIN_DEADLINE_MS): Connection {
+  const { origin, namespace, cluster, user } = kubeconfig;
+  if (origin.untrusted) assertSelfContained(kubeconfig);
+  const { server = "", "proxy-url": proxyUrl } = cluster;
+  if (!/^https?:\/\//.test(server) || !URL.canParse(server)) {
     throw new ConfigError(
-      `${name}: its context names no cluster with an https:// server. Set clusters[].cluster.server.`,
+      `${origin.name}: its context names no cluster with an https:// server. Set clusters[].cluster.server.`,
     );
   }
-  if (!config.getCurrentUser()) {
-    // The library applies the cluster's CA only when there is a user.
-    const user = config.getContextObject(config.currentContext)?.user ?? "";
-    config.users.push({ name: user });
-  }
-  const url = new URL(cluster.server);
+  const url = new URL(server);
+  const proxy = proxyUrl ? parseProxy(proxyUrl, `${origin.name}: proxy-url`) : proxyFor(url);
+  const tokenFile = user.token ? undefined : (user.tokenFile ?? user["token-file"]);
+  const plugin = (user.token ?? tokenFile) ? undefined : pluginOf(user, cluster);
+  // A provider whose command is our plugin is kept from the library.
+  const authProvider = pluginOf(user, cluster) ? undefined : user["auth-provider"];
+  const library = libraryConfig(
+    server,
+    { ...cluster, "proxy-url": proxy?.href },
+    { ...user, "auth-provider": authProvider },
+  );
   return {
     server: url.origin + url.pathname.replace(/\/$/, ""),
-    namespace: config.getContextObject(config.currentContext)?.namespace,
+    namespace,
     async credentials() {
       const headers: Record<string, string> = {};
-      const options: RequestOptions = { headers };
-      await config.applyToHTTPSOptions(options);
-      const bearer = headers["Authorization"]?.trim();
-      if (bearer) headers["Authorization"] = bearer;
-      registerSecret(bearer?.replace(/^Bearer /, ""));
-      // The library's own agent is wanted only when it leads through a proxy.
-      if (!cluster.proxyUrl) delete options.agent;
+      const options: Credentials = { headers, proxy };
+      await library.applyToHTTPSOptions(options);
+      // The transport has agents of its own, which keep connections alive.
+      delete options.agent;
+      const issued = await plugin?.credential(pluginDeadlineMs);
+      if (issued) options.onRefused = () => plugin?.refused(issued);
+      if (issued?.clientCertificateData && issued.clientKeyData) {
+        [options.cert, options.key] = [issued.clientCertificateData, issued.clientKeyData];
+      }
+      const given = issued?.token ?? headers["Authorization"]?.replace(/^Bearer /, "");
+      const token = (tokenFile ? readFileSync(tokenFile, "utf8") : given)?.trim();
+      if (token) headers["Authorization"] = `Bearer ${token}`;
+      for (const secret of [token, user.password]) registerSecret(secret);
       return options;
     },
   };
+}
+
+function assertSelfContained({ origin, cluster, user }: Kubeconfig): void {
+  const [key] =
+    Object.entries({ ...cluster, ...user }).find(([name, value]) => value && !SELF_CONTAINED.has(name)) ?? [];
+  if (key === undefined) return;
+  throw new ConfigError(
+    `${origin.name} holds a kubeconfig with "${key}", which would run a program or read a file on this machine. ` +
+      `Read it, and pass it yourself with --kubevirt-kubeconfig.`,
+  );
+}
+
+/** The library gets parsed values, never the text: its own parser reads files as it goes. */
+function libraryConfig(server: string, cluster: Cluster, user: User): KubeConfig {
+  const config = new KubeConfig();
+  config.loadFromClusterAndUser(
+    {
+      name: "cluster",
+      server,
+      caFile: cluster["certificate-authority"],
+      caData: cluster["certificate-authority-data"],
+      skipTLSVerify: cluster["insecure-skip-tls-verify"] === true,
+      tlsServerName: cluster["tls-server-name"],
+      proxyUrl: cluster["proxy-url"],
+    },
+    {
+      name: "user",
+      token: user.token,
+      certFile: user["client-certificate"],
+      certData: user["client-certificate-data"],
+      keyFile: user["client-key"],
+      keyData: user["client-key-data"],
+      username: user.username,
+      password: user.password,
+      impersonateUser: user.as,
+      authProvider: user["auth-provider"],
+    },
+  );
+  return config;
 }

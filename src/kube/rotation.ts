@@ -12,6 +12,6 @@ export async function vetReplacement(current: Connection, next: Connection): Pro
 }
 
 async function materialOf(connection: Connection): Promise<string> {
-  const { headers, auth, ca, cert, key, servername, rejectUnauthorized } = await connection.credentials();
-  return JSON.stringify([headers, auth, ca, cert, key, servername, rejectUnauthorized]);
+  const { headers, auth, ca, cert, key, servername, rejectUnauthorized, proxy } = await connection.credentials();
+  return JSON.stringify([headers, auth, ca, cert, key, servername, rejectUnauthorized, proxy]);
 }

@@ -1,7 +1,8 @@
 import http, { type IncomingMessage } from "node:http";
-import https, { type RequestOptions } from "node:https";
+import https from "node:https";
 import { messageOf } from "../support/errors.ts";
-import type { Connection } from "./connection.ts";
+import { throughProxy } from "../support/tunnel.ts";
+import type { Connection, Credentials } from "./connection.ts";
 import { KubeError } from "./errors.ts";
 
 export interface Exchange {
@@ -10,7 +11,7 @@ export interface Exchange {
   path: string;
   body?: string;
   contentType?: string;
-  /** For the whole exchange, body included. */
+  /** For the whole exchange, body included. A wait for credentials before it gets as long again. */
   deadlineMs: number;
   signal?: AbortSignal;
   /** Runs at the last moment before the request leaves, and stops it by throwing. */
@@ -18,6 +19,8 @@ export interface Exchange {
 }
 
 const CREDENTIALS_LIFE_MS = 10_000;
+/** Lets a plugin with the same deadline fail first, since its own error says more. */
+const PLUGIN_SLACK_MS = 100;
 const LARGEST_MESSAGE_CHARS = 128 * 1024 * 1024;
 // Below the idle limit of common load balancers, which drop a connection without a word.
 const AGENT_OPTIONS = { keepAlive: true, timeout: 45_000, maxFreeSockets: 32, noDelay: true };
@@ -25,8 +28,9 @@ const AGENT_OPTIONS = { keepAlive: true, timeout: 45_000, maxFreeSockets: 32, no
 /** HTTP to one API server over kept-alive connections, with a deadline on everything. */
 export class Transport {
   #connection: Connection;
-  #credentials: { value: Promise<RequestOptions>; at: number } | undefined;
-  readonly #agents = { http: new http.Agent(AGENT_OPTIONS), https: new https.Agent(AGENT_OPTIONS) };
+  #credentials: { value: Promise<Credentials>; at: number } | undefined;
+  /** By protocol and proxy. */
+  readonly #agents = new Map<string, http.Agent>();
 
   constructor(connection: Connection) {
     this.#connection = connection;
@@ -42,8 +46,7 @@ export class Transport {
   }
 
   close(): void {
-    this.#agents.http.destroy();
-    this.#agents.https.destroy();
+    for (const agent of this.#agents.values()) agent.destroy();
   }
 
   /** The parsed body of a 2xx reply, or undefined if it has none. Anything else throws. */
@@ -66,7 +69,7 @@ export class Transport {
   }
 
   async #exchange<T>(exchange: Exchange, read: (reply: IncomingMessage) => Promise<T>): Promise<T> {
-    const credentials = await this.#currentCredentials(exchange);
+    const { proxy, onRefused, ...credentials } = await this.#currentCredentials(exchange);
     exchange.guard?.();
     const secure = this.#connection.server.startsWith("https:");
     const headers = {
@@ -78,7 +81,7 @@ export class Transport {
         ? {}
         : { "content-type": exchange.contentType, "content-length": Buffer.byteLength(exchange.body) }),
     };
-    const agent = credentials.agent ?? (secure ? this.#agents.https : this.#agents.http);
+    const agent = this.#agent(secure, proxy);
     const options = { ...credentials, agent, headers, method: exchange.method, signal: exchange.signal };
     let timer: NodeJS.Timeout | undefined;
     let late = false;
@@ -88,13 +91,18 @@ export class Transport {
         timer = setTimeout(() => {
           late = true;
           request.destroy(new Error("deadline"));
+          // A request that still waits for a proxy's tunnel reports nothing until it has one.
+          reject(new Error("deadline"));
         }, exchange.deadlineMs);
         request.on("error", reject).end(exchange.body);
       });
       reply.setEncoding("utf8");
       const status = reply.statusCode ?? 0;
       if (status >= 200 && status < 300) return await read(reply);
-      if (status === 401) this.#credentials = undefined;
+      if (status === 401) {
+        onRefused?.();
+        this.#credentials = undefined;
+      }
       const body = parseOrNothing(await this.#text(exchange, reply));
       throw KubeError.fromReply(this.#name(exchange), status, body, reply.headers["retry-after"]);
     } catch (error) {
@@ -107,20 +115,27 @@ export class Transport {
     }
   }
 
+  #agent(secure: boolean, proxy: URL | undefined): http.Agent {
+    const key = `${secure} ${proxy?.href}`;
+    const agent = this.#agents.get(key) ?? throughProxy(new (secure ? https : http).Agent(AGENT_OPTIONS), proxy);
+    this.#agents.set(key, agent);
+    return agent;
+  }
+
   /** What silenced one connection has usually silenced its idle neighbours too. */
   #dropIdleSockets(): void {
-    for (const agent of Object.values(this.#agents)) {
+    for (const agent of this.#agents.values()) {
       for (const socket of Object.values(agent.freeSockets).flat()) socket?.destroy();
     }
   }
 
-  async #currentCredentials(exchange: Exchange): Promise<RequestOptions> {
+  async #currentCredentials(exchange: Exchange): Promise<Credentials> {
     const now = performance.now();
     if (!this.#credentials || now - this.#credentials.at > CREDENTIALS_LIFE_MS) {
       this.#credentials = { value: this.#connection.credentials(), at: now };
     }
     try {
-      return await this.#credentials.value;
+      return await inTime(this.#credentials.value, exchange);
     } catch (error) {
       this.#credentials = undefined;
       throw new KubeError("unauthorized", `${this.#name(exchange)} has no credentials: ${messageOf(error)}`);
@@ -147,6 +162,22 @@ export class Transport {
   #name({ method, path }: Exchange): string {
     return `${method} ${this.#connection.server}${path.split("?")[0]}`;
   }
+}
+
+/** Only the wait ends. A credential plugin is shared, and has a deadline of its own. */
+function inTime(credentials: Promise<Credentials>, { deadlineMs, signal }: Exchange): Promise<Credentials> {
+  let timer: NodeJS.Timeout | undefined;
+  let onAbort: () => void;
+  return new Promise<Credentials>((resolve, reject) => {
+    const late = `none came in ${deadlineMs / 1000} s. Check the kubeconfig's credential plugin`;
+    timer = setTimeout(() => reject(new Error(late)), deadlineMs + PLUGIN_SLACK_MS);
+    onAbort = () => reject(new Error("the request was withdrawn before any came"));
+    signal?.addEventListener("abort", onAbort);
+    credentials.then(resolve, reject);
+  }).finally(() => {
+    clearTimeout(timer);
+    signal?.removeEventListener("abort", onAbort);
+  });
 }
 
 function parseOrNothing(text: string): unknown {

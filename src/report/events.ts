@@ -7,8 +7,7 @@ import { type Clock, kubeTime, sleep } from "../support/clock.ts";
 import { messageOf, StaleError } from "../support/errors.ts";
 import type { Limits } from "../support/limiter.ts";
 import type { Log } from "../support/log.ts";
-import { redact } from "../support/secrets.ts";
-import { clip } from "../support/text.ts";
+import { clip, escaped } from "../support/text.ts";
 import { type News, newsOf, newsOfStep } from "./news.ts";
 
 /** For a client of their own, so that no Event takes a place in the recovery's queue. */
@@ -126,7 +125,7 @@ export class EventRecorder implements Journal {
       involvedObject,
       type: news.level === "info" ? "Normal" : "Warning",
       reason: news.reason,
-      message: clip(redact(news.message), 1000),
+      message: clip(escaped(news.message), 1000),
       source: { component: "nodebridge" },
       reportingComponent: "nodebridge",
       reportingInstance: hostname(),

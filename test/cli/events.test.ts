@@ -90,3 +90,10 @@ test("a refused Event is not sent again, and stops no other", async () => {
   expect(sent).toHaveLength(3);
   expect(warnings).toMatchObject([{ cause: "forbidden" }]);
 });
+
+test("a VM's name can't steer the terminal that shows an Event, nor add a line to it", async () => {
+  const { events, sent } = recorder();
+  events.changed(node, waiting(because.wrongMatch("a\u009b\u202e\r\nb")), {});
+  await events.flush(5000);
+  expect(sent[0].message).toContain(String.raw`a\u009b\u202e\u000d\u000ab`);
+});

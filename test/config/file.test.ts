@@ -75,6 +75,40 @@ test("a name that looks like a number stays as typed, and anchors merge", () => 
   ]);
 });
 
+test("the deadlines have defaults, and the provider's reaches the policy", () => {
+  expect(parse(HEAD).deadlines).toEqual({ workload: 20_000, provider: 30_000 });
+  expect(parse(`${HEAD}deadlines: {workload: 1s, provider: 10m}`)).toMatchObject({
+    deadlines: { workload: 1000, provider: 600_000 },
+    policy: { providerDeadline: 600_000 },
+  });
+});
+
+describe("a key with no value", () => {
+  const provider = (keys: string) => `providers:\n- name: a\n  type: kubevirt\n  ${keys}`;
+
+  test.each([
+    ...["vmSelector", "namespace", "drivers", "kubeconfig", "secretRef", "configFile", "configMapRef"].map((key) =>
+      provider(`${key}:`),
+    ),
+    provider("vmSelector: ~"),
+    provider("vmSelector: # cluster=a"),
+    provider("? vmSelector"),
+    "providers:",
+    "policy:\n  nodeSelector:",
+    "policy: {nodeSelector}",
+    "policy:\n  maxUnhealthy:",
+    "leaderElection:\n  name:",
+  ])("is an error where its default reaches further: %j", (rest) => {
+    expect(errorOf(HEAD + rest)).toMatch(/^c.yaml, line \d: \S+: it is empty\. Give a value, or remove the key to /);
+  });
+
+  test.each([
+    [provider("kubeconfig: a\n  secretRef:\n  configFile:"), provider("kubeconfig: a")],
+    [provider('vmSelector: ""\n  absenceGrace:'), provider("")],
+    ["policy:\n  powerOffAfter:\nlimits:", ""],
+  ])("is otherwise left out: %j", (rest, clean) => expect(parse(HEAD + rest)).toEqual(parse(HEAD + clean)));
+});
+
 describe("an error names the file, the line, the key and the remedy", () => {
   test.each([
     ["policy:\n  stuckAfer: 1s", 'line 4: policy.stuckAfer: unknown key. Did you mean "stuckAfter"?'],
@@ -88,6 +122,9 @@ describe("an error names the file, the line, the key and the remedy", () => {
     ["policy:\n  nodeSelector: {a: b}", "line 4: policy.nodeSelector: write one value"],
     ["policy:\n  nodeSelector: !spot", "line 4: not valid YAML. Quote a value that starts with !."],
     ["policy:\n\tstuckAfter: 1s", "line 4: not valid YAML. Indent with spaces"],
+    ["deadlines:\n  workload: 500ms", "line 4: deadlines.workload: write a duration from 1s to 10m."],
+    ["deadlines:\n  provider: 11m", "line 4: deadlines.provider: write a duration from 1s to 10m."],
+    ["deadlines:\n  provider: 30", "line 4: deadlines.provider: write a duration with its unit"],
     ["mode: dry", "line 3: mode: write recover or observe."],
     ["mode:", "line 3: mode: it is empty."],
     ["mode: observe\nMode: recover", "line 4: mode: it is set twice."],

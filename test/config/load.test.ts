@@ -1,46 +1,19 @@
-import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { existsSync } from "node:fs";
 import { delimiter, join } from "node:path";
-import { afterAll, afterEach, describe, expect, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { discoverProviders } from "../../src/config/discover.ts";
 import { workloadConnection } from "../../src/config/kubeconfig.ts";
 import { loadSetup, planProviders, withInstalled } from "../../src/config/load.ts";
 import { inClusterConnection } from "../../src/kube/connection.ts";
 import { json, object, scripted } from "../kube/server.ts";
+import { cluster, file, folder, HEAD, kubeconfig } from "./cluster.ts";
 
 // A pod's account is at a fixed path, which a test must not write to.
 vi.mock("../../src/kube/connection.ts", async (original) => ({ ...(await original()), inClusterConnection: vi.fn() }));
-
-const HEAD = "apiVersion: nodebridge.io/v1alpha1\nkind: Config\n";
-const folder = mkdtempSync(join(tmpdir(), "nodebridge-config-"));
-afterAll(() => rmSync(folder, { recursive: true }));
-afterEach(() => vi.unstubAllEnvs());
-
-function file(name: string, text: string): string {
-  writeFileSync(join(folder, name), text);
-  return join(folder, name);
-}
-
-function kubeconfig(name: string, server: string, token = "first-token"): string {
-  const clusters = [{ name, cluster: { server, "insecure-skip-tls-verify": true } }];
-  const contexts = [{ name, context: { cluster: name, user: name } }];
-  return file(
-    name,
-    JSON.stringify({ clusters, contexts, users: [{ name, user: { token } }], "current-context": name }),
-  );
-}
-
-/** A cluster with these objects, each under `namespace/plural/name`, and these NodeVMs. */
-async function cluster(objects: Record<string, object | 403>, records: object[] = []) {
-  const { client } = await scripted((response, { url }) => {
-    if (url!.includes("/nodevms")) return json(response, 200, { metadata: { resourceVersion: "1" }, items: records });
-    const path = url!.split("/namespaces/")[1]!;
-    const [found, name] = [objects[path], path.split("/")[2]!];
-    if (typeof found === "object") json(response, 200, { ...object(name), ...found });
-    else json(response, found ?? 404, { kind: "Status", details: { name } });
-  });
-  return client;
-}
+vi.mock("node:fs", async (original) => {
+  const fs = await original<typeof import("node:fs")>();
+  return { ...fs, existsSync: vi.fn(fs.existsSync) };
+});
 
 describe("the workload cluster", () => {
   test("is --kubeconfig's, else KUBECONFIG's, whose files merge", async () => {
@@ -99,6 +72,19 @@ describe("an installed bridge", () => {
     ]);
   });
 
+  test("lends a command its deadline", async () => {
+    const data = { "config.yaml": `${HEAD}deadlines: {workload: 1s}` };
+    const { client } = await scripted((response, { method, url }) => {
+      if (url!.includes("/nodevms")) json(response, 404, {});
+      else if (method === "GET") json(response, 200, { ...object("nodebridge"), data });
+    });
+    const flags = { kubeconfig: kubeconfig("slow", client.connection.server) };
+    const setup = await withInstalled(await loadSetup(flags), flags);
+    await expect(setup.client.create({ apiVersion: "v1", plural: "nodes" }, {}, {})).rejects.toThrow(
+      "no answer in 1 s",
+    );
+  });
+
   test("is found by the Lease that the node's record names, so that there is one writer", async () => {
     const records = ["a", "b"].map((name) => ({ ...object(name), status: { owner: `ops/bridge-${name}` } }));
     const flags = { kubeconfig: kubeconfig("two", (await cluster({}, records)).connection.server) };
@@ -123,6 +109,11 @@ describe("discovery", () => {
       { secretRef: { key: "csi-vsphere.conf" } },
     ],
     [
+      "RKE2's cloud controller manager",
+      { "kube-system/configmaps/vsphere-cloud-config": { data: { "vsphere.yaml": "" } } },
+      { configMapRef: { name: "vsphere-cloud-config", key: "vsphere.yaml" } },
+    ],
+    [
       "upstream's chart",
       { "kube-system/configmaps/cloud-config": { data: { "vsphere.conf": "" } } },
       { configMapRef: { name: "cloud-config" } },
@@ -139,6 +130,15 @@ describe("discovery", () => {
     ],
   ])("finds %s", async (_, objects, keys) => {
     expect((await discoverProviders(await cluster(objects))).found).toMatchObject([{ keys }]);
+  });
+
+  test("takes Harvester's file on a node only where files may be read", async () => {
+    const path = "/etc/kubernetes/cloud-config";
+    vi.mocked(existsSync).mockReturnValue(true);
+    onTestFinished(() => void vi.mocked(existsSync).mockReset());
+    const client = await cluster(harvester({ hostPath: { path } }));
+    expect(await discoverProviders(client)).toMatchObject({ found: [], notes: [expect.stringContaining(path)] });
+    expect((await discoverProviders(client, true)).found).toMatchObject([{ keys: { kubeconfig: path } }]);
   });
 
   test("passes over another cloud's config, and says what it could not see", async () => {

@@ -1,17 +1,23 @@
 /** What vsphere.conf and csi-vsphere.conf mean, in either syntax. Pure. */
 import { isIPv6 } from "node:net";
 import { ConfigError } from "../../../src/support/errors.ts";
+import { assertConfigSize } from "../../../src/support/yaml.ts";
 import { parseIni } from "./ini.ts";
 import type { Described, Keys } from "./settings.ts";
 import { parseYaml } from "./yaml.ts";
 
+const MOST_VCENTERS = 100;
 const TRUE = ["true", "yes", "on", "1", "y"];
 const FALSE = ["false", "no", "off", "0", "n", ""];
 
 export function parseConf(text: string, origin: string): Described[] {
+  assertConfigSize(text, origin);
   const firstLine = text.split("\n").find((line) => /^\s*[^\s#;]/.test(line)) ?? "";
   const isIni = /^\s*(\[|[\w-]+\s*=)/.test(firstLine);
   const { global, vCenters } = (isIni ? parseIni : parseYaml)(text, origin);
+  if (vCenters.size > MOST_VCENTERS) {
+    throw new ConfigError(`${origin} names over ${MOST_VCENTERS} vCenters. Keep those that hold this cluster's VMs.`);
+  }
   const described = [...vCenters].map(([label, keys]) =>
     describe(keys.get("server")?.value || label, keys, global, origin),
   );

@@ -9,7 +9,7 @@ import type { VSphereConfig } from "../index.ts";
 import { parseConf } from "./conf.ts";
 import type { Described, Settings } from "./settings.ts";
 
-const USUAL_KEYS = ["vsphere.conf", "csi-vsphere.conf", "cloud.conf"];
+const USUAL_KEYS = ["vsphere.conf", "csi-vsphere.conf", "cloud.conf", "vsphere.yaml"];
 
 interface Conf {
   text: string;
@@ -47,14 +47,20 @@ async function readConf({ configFile, secretRef, configMapRef }: VSphereConfig, 
 async function complete(described: Described, conf: Conf, sources: Sources): Promise<Settings> {
   const { server, endpoint, datacenters, insecure, thumbprint, caFile, secret, secretsDirectory } = described;
   const pathOf = (path: string): string => (conf.directory ? resolve(conf.directory, path) : path);
-  let stored: Credentials = {};
-  if (!described.user || !described.password) {
-    if (secret) stored = await fromSecret(server, secret, sources);
-    else if (secretsDirectory) stored = await fromDirectory(server, pathOf(secretsDirectory), sources);
-  }
-  const user = stored.user ?? described.user;
-  const password = stored.password ?? described.password;
-  registerSecret(password);
+  const readStored = async (): Promise<Credentials> => {
+    if (secret) return fromSecret(server, secret, sources);
+    return secretsDirectory ? fromDirectory(server, pathOf(secretsDirectory), sources) : {};
+  };
+  const inline = Boolean(described.user && described.password);
+  // A login in the file may be all that is needed, so a Secret beside it need not be readable.
+  const stored = await readStored().catch((error: unknown): Credentials => {
+    if (inline && error instanceof ConfigError) return {};
+    throw error;
+  });
+  const { user = described.user, password = described.password } = inline ? described : stored;
+  const fallback =
+    inline && stored.user && stored.password ? { user: stored.user, password: stored.password } : undefined;
+  for (const each of [password, fallback?.password]) registerSecret(each);
   if (!user || !password) {
     const remedy = secret
       ? `Add ${server}.username and ${server}.password to Secret ${secret.namespace}/${secret.name}.`
@@ -67,7 +73,7 @@ async function complete(described: Described, conf: Conf, sources: Sources): Pro
     );
   }
   const ca = caFile && !insecure ? await readCa(pathOf(caFile), sources) : undefined;
-  return { endpoint, datacenters, user, password, insecure, ca, thumbprint };
+  return { endpoint, datacenters, user, password, fallback, insecure, ca, thumbprint };
 }
 
 /** `<server>.username` and `<server>.password`, or for an IPv6 server `server_<x>`, `username_<x>` and `password_<x>`. */

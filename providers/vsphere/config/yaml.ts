@@ -1,50 +1,40 @@
 /** The cloud controller manager's YAML form. Scalars stay strings, so a password such as `0123` is read as written. */
-import { isMap, isScalar, isSeq, LineCounter, parseDocument, type YAMLMap } from "yaml";
 import { ConfigError } from "../../../src/support/errors.ts";
+import { isNull, readYaml, uniqueEntries, type YamlEntry } from "../../../src/support/yaml.ts";
 import { type Keys, plainKey, type Sections } from "./settings.ts";
 
+const CREDENTIALS = ["user", "password"];
+
 export function parseYaml(text: string, origin: string): Sections {
-  const lineCounter = new LineCounter();
-  const document = parseDocument(text, { schema: "failsafe", lineCounter, prettyErrors: false, logLevel: "error" });
-  const fail = (offset: number, problem: string): never => {
-    throw new ConfigError(`${origin}, line ${lineCounter.linePos(offset).line}: ${problem}`);
+  const fail = (line: number, problem: string): never => {
+    throw new ConfigError(`${origin}, line ${line}: ${problem}`);
   };
-  // The library's message may quote the line, and so a password.
-  const [trouble] = [...document.errors, ...document.warnings];
-  if (trouble)
-    fail(
-      trouble.pos[0],
-      `this is not valid YAML (${trouble.code}). Indent with spaces, and quote values that hold symbols.`,
-    );
-
-  const entries = (map: YAMLMap): { key: string; value: unknown; offset: number }[] =>
-    map.items.flatMap(({ key, value }) =>
-      isScalar(key) ? { key: String(key.value), value, offset: key.range?.[0] ?? 0 } : [],
-    );
-  const mapOf = ({ key, value, offset }: { key: string; value: unknown; offset: number }): YAMLMap | undefined => {
-    if (isMap(value)) return value;
-    return value === null || (isScalar(value) && !value.value)
-      ? undefined
-      : fail(offset, `${key} must hold keys. Indent them under it.`);
+  const entriesOf = ({ key, line, value }: YamlEntry): YamlEntry[] => {
+    if (value.kind === "map") return uniqueEntries(value, origin);
+    const empty = value.kind === "scalar" && (value.isNull || value.text === "");
+    return empty ? [] : fail(line, `${key} must hold keys. Indent them under it.`);
   };
-  const keysOf = (map: YAMLMap | undefined): Keys => {
-    const keys: Keys = new Map();
-    for (const { key, value, offset } of map ? entries(map) : []) {
-      const scalars = isSeq(value) ? value.items : [value];
-      const credential = ["user", "password"].includes(plainKey(key));
-      if (credential && !isScalar(value)) fail(offset, `${key} is not plain text. Put the value in quotes.`);
-      const joined = scalars.flatMap((each) => (isScalar(each) ? String(each.value) : [])).join(",");
-      keys.set(plainKey(key), { value: joined, line: lineCounter.linePos(offset).line });
+  const textOf = ({ key, line, value }: YamlEntry): string => {
+    if (CREDENTIALS.includes(plainKey(key))) {
+      return value.kind === "scalar" ? value.text : fail(line, `${key} is not plain text. Put the value in quotes.`);
     }
-    return keys;
+    const items = (value.kind === "list" ? value.items : [value]).filter((each) => !isNull(each));
+    const texts = items.flatMap((each) => (each.kind === "scalar" ? each.text : []));
+    // Other keys may be ones that only upstream reads. This one, if passed over, would mean all datacenters.
+    if (texts.length < items.length && plainKey(key) === "datacenters") {
+      fail(line, `${key} is not a list of names. Write each as "- NAME".`);
+    }
+    return texts.join(",");
   };
+  const keysOf = (section: YamlEntry): Keys =>
+    new Map(entriesOf(section).map((entry) => [plainKey(entry.key), { value: textOf(entry), line: entry.line }]));
 
+  const root = readYaml(text, origin);
   const sections: Sections = { global: new Map(), vCenters: new Map() };
-  if (!isMap(document.contents)) return sections;
-  for (const entry of entries(document.contents)) {
-    if (plainKey(entry.key) === "global") sections.global = keysOf(mapOf(entry));
-    const vCenters = plainKey(entry.key) === "vcenter" ? mapOf(entry) : undefined;
-    for (const each of vCenters ? entries(vCenters) : []) sections.vCenters.set(each.key, keysOf(mapOf(each)));
+  for (const entry of root?.kind === "map" ? uniqueEntries(root, origin) : []) {
+    if (plainKey(entry.key) === "global") sections.global = keysOf(entry);
+    if (plainKey(entry.key) !== "vcenter") continue;
+    for (const each of entriesOf(entry)) sections.vCenters.set(each.key, keysOf(each));
   }
   return sections;
 }

@@ -4,7 +4,9 @@ import type { Duplex } from "node:stream";
 import { connect, type ConnectionOptions, type PeerCertificate, type TLSSocket } from "node:tls";
 import { type AxiosInstance, create } from "axios";
 import { messageOf } from "../../../src/support/errors.ts";
+import { proxyFor } from "../../../src/support/proxy.ts";
 import { redact } from "../../../src/support/secrets.ts";
+import { throughProxy } from "../../../src/support/tunnel.ts";
 import type { Settings } from "../config/settings.ts";
 import { VSphereError } from "../port.ts";
 
@@ -53,14 +55,16 @@ export class Http {
 
   constructor({ endpoint, insecure, ca, thumbprint }: Settings) {
     this.#endpoint = endpoint;
-    this.#agent =
+    const agent =
       thumbprint && !insecure
         ? new PinningAgent(thumbprint, ca)
         : new Agent({ ...AGENT_OPTIONS, ca, rejectUnauthorized: !insecure });
+    this.#agent = throughProxy(agent, proxyFor(new URL(`https://${endpoint}`)));
     this.#axios = create({
       adapter: "http",
       baseURL: `https://${endpoint}`,
       httpsAgent: this.#agent,
+      // The agent leads through the proxy, so that the thumbprint is checked there too.
       proxy: false,
       maxRedirects: 0,
       maxContentLength: LARGEST_REPLY_BYTES,

@@ -1,6 +1,7 @@
 import { describe, expect, it } from "vitest";
 import { parseConf } from "../../../providers/vsphere/config/conf.ts";
 import { loadSettings } from "../../../providers/vsphere/config/load.ts";
+import { loginsOf } from "../../../providers/vsphere/config/settings.ts";
 import { ConfigError } from "../../../src/support/errors.ts";
 
 const INI =
@@ -83,6 +84,31 @@ it.each(["*secret", "{secret}", '"secret', "!secret x", "@secret"])(
   },
 );
 
+it.each([
+  ["a list", "x: &a [dc1, dc2]\nvcenter: {vc: {datacenters: *a}}"],
+  ["an item", "x: &a dc1\nvcenter: {vc: {datacenters: [*a, dc2]}}"],
+  ["a section", "x: &a {datacenters: [dc1, dc2]}\nglobal: *a\nvcenter: {vc: }"],
+  ["a merge", "x: &a {datacenters: [dc1, dc2], port: 1}\nvcenter: {vc: {port: 443, <<: *a}}"],
+  ["the latest of two anchors", "x: &a [dc0]\ny: &a [dc1, dc2]\nvcenter: {vc: {datacenters: *a}}\nz: &a [dc3]"],
+])("follows a YAML alias for %s", (_, text) => {
+  expect(parseConf(text, "f")).toMatchObject([{ endpoint: "vc:443", datacenters: ["dc1", "dc2"] }]);
+});
+
+it("reads YAML indented with no-break spaces, and keeps one in a password", () => {
+  const text = YAML.replaceAll(" ", "\u00a0").replace("pw", "p\u00a0w");
+  expect(parseConf(text, "f")).toMatchObject([{ ...WANTED, password: "p\u00a0w" }]);
+});
+
+it.each(["datacenters: *none", "datacenters: {dc1: }", "datacenters: [name: dc1]", "datacenters: [[dc1]]"])(
+  "does not take %j for all datacenters",
+  (line) => expect(() => parseConf(`vcenter:\n  vc:\n    ${line}`, "f")).toThrow(/^f, line 3: /),
+);
+
+it("refuses a YAML key that is set twice, and a second document", () => {
+  expect(() => parseConf(`${YAML}    datacenters: []`, "f")).toThrow(/^f, line 11: .*twice/);
+  expect(() => parseConf(`${YAML}---\n${YAML}`, "f")).toThrow(/^f, line 11: a second/);
+});
+
 it("lets a vCenter inherit from the global section, which may define one itself", () => {
   const text =
     '[Global]\nserver=a\nuser=u\nport=8443\ninsecure-flag\n[VirtualCenter "label"]\nserver=fd00::1\nuser=v\ninsecure-flag=false\n[Labels]\nzone=z\n';
@@ -107,6 +133,15 @@ describe("credentials kept apart", () => {
   ])("are read from a Secret %s", async (_, secret) =>
     expect(await load(inSecret, secret)).toMatchObject([{ user: "u", password: "p w" }]),
   );
+
+  it("come second to a login in the file, which may be a placeholder", async () => {
+    const both = conf("user=your-user\npassword=your-password\nsecret-name=creds\nsecret-namespace=ns");
+    const logins = async (secret) =>
+      loginsOf((await load(both, secret))[0]!).map(({ user, password }) => [user, password]);
+    const inline = ["your-user", "your-password"];
+    expect(await logins({ "vc.username": "u", "vc.password": "p" })).toEqual([inline, ["u", "p"]]);
+    for (const useless of [{}, { "vc.vc-session-manager-url": "x" }]) expect(await logins(useless)).toEqual([inline]);
+  });
 
   it("are read from a directory", async () => {
     const files = { "/etc/s/vc.username": "u", "/etc/s/vc.password": "p\n" };

@@ -1,0 +1,23 @@
+/** A template leaves a key with no value. Where the default reaches further than what was meant, that is an error. */
+import { type Blank, pathText, type Problem } from "./tidy.ts";
+
+const SOURCES = ["kubeconfig", "secretRef", "configFile", "configMapRef"];
+
+const DEFAULTS: Record<string, string> = {
+  providers: "use the credentials that are found in the cluster",
+  "providers[].vmSelector": "take every VM in the namespace",
+  "providers[].namespace": "take the namespace of the kubeconfig or cloud-config",
+  "providers[].drivers": "take the usual CSI drivers",
+  "policy.nodeSelector": "take every node",
+  "policy.maxUnhealthy": "allow the default share",
+  "leaderElection.namespace": "use the default Lease",
+  "leaderElection.name": "use the default Lease",
+};
+
+export function problemsOfBlanks(blanks: readonly Blank[]): Problem[] {
+  return blanks.flatMap(({ path, line, beside }) => {
+    const noSource = SOURCES.includes(String(path.at(-1))) && !SOURCES.some((key) => beside.includes(key));
+    const meaning = noSource ? "do without it" : DEFAULTS[pathText(path).replace(/\[\d+\]/, "[]")];
+    return meaning ? { path, line, message: `it is empty. Give a value, or remove the key to ${meaning}` } : [];
+  });
+}
