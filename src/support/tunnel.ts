@@ -7,7 +7,8 @@ import { SocksClient } from "socks";
 import { messageOf } from "./errors.ts";
 import { hostOf } from "./proxy.ts";
 
-const TUNNEL_DEADLINE_MS = 10_000;
+/** Ends a connection that never opens. The request that waits for it has its own deadline. */
+export const CONNECT_DEADLINE_MS = 60_000;
 
 /** Makes `agent` open its connections through `proxy`, if there is one. */
 export function throughProxy<Agent extends http.Agent>(agent: Agent, proxy: URL | undefined): Agent {
@@ -41,7 +42,7 @@ function httpTunnel(proxy: URL, host: string, port: number): Promise<Socket> {
   const options = { method: "CONNECT", path: target, headers, servername, agent: false };
   return new Promise((resolve, reject) => {
     const request = (proxy.protocol === "https:" ? https : http).request(proxy.origin, options);
-    const timer = setTimeout(() => request.destroy(new Error("no answer")), TUNNEL_DEADLINE_MS);
+    const timer = setTimeout(() => request.destroy(new Error("no answer")), CONNECT_DEADLINE_MS);
     request.on("error", reject).on("close", () => clearTimeout(timer));
     request.on("connect", ({ statusCode }, socket) => {
       clearTimeout(timer);
@@ -64,7 +65,7 @@ async function socksTunnel(proxy: URL, host: string, port: number): Promise<Sock
       password: unescape(proxy.password),
     },
     destination: { host, port },
-    timeout: TUNNEL_DEADLINE_MS,
+    timeout: CONNECT_DEADLINE_MS,
   });
   return socket;
 }

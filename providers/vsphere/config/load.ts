@@ -52,10 +52,12 @@ async function complete(described: Described, conf: Conf, sources: Sources): Pro
     return secretsDirectory ? fromDirectory(server, pathOf(secretsDirectory), sources) : {};
   };
   const inline = Boolean(described.user && described.password);
+  let fallbackProblem: string | undefined;
   // A login in the file may be all that is needed, so a Secret beside it need not be readable.
   const stored = await readStored().catch((error: unknown): Credentials => {
-    if (inline && error instanceof ConfigError) return {};
-    throw error;
+    if (!inline || !(error instanceof ConfigError)) throw error;
+    fallbackProblem = error.message;
+    return {};
   });
   const { user = described.user, password = described.password } = inline ? described : stored;
   const fallback =
@@ -73,7 +75,7 @@ async function complete(described: Described, conf: Conf, sources: Sources): Pro
     );
   }
   const ca = caFile && !insecure ? await readCa(pathOf(caFile), sources) : undefined;
-  return { endpoint, datacenters, user, password, fallback, insecure, ca, thumbprint };
+  return { endpoint, datacenters, user, password, fallback, fallbackProblem, insecure, ca, thumbprint };
 }
 
 /** `<server>.username` and `<server>.password`, or for an IPv6 server `server_<x>`, `username_<x>` and `password_<x>`. */

@@ -10,6 +10,8 @@ export interface Settings {
   password: string;
   /** The login in a Secret, where the file has one of its own too. Upstream's manifest has placeholders there. */
   fallback?: { user: string; password: string };
+  /** Why that Secret could not be used. It matters once the file's login is refused. */
+  fallbackProblem?: string;
   insecure: boolean;
   ca: string | undefined;
   /** Hex digits in upper case, without colons. */
@@ -17,7 +19,7 @@ export interface Settings {
 }
 
 /** One vCenter as vsphere.conf describes it, before any Secret or CA file is read. */
-export interface Described extends Omit<Settings, "user" | "password" | "fallback" | "ca"> {
+export interface Described extends Omit<Settings, "user" | "password" | "fallback" | "fallbackProblem" | "ca"> {
   /** As written, since the Secret's keys are made from it. */
   server: string;
   user: string | undefined;

@@ -6,12 +6,11 @@ import { type AxiosInstance, create } from "axios";
 import { messageOf } from "../../../src/support/errors.ts";
 import { proxyFor } from "../../../src/support/proxy.ts";
 import { redact } from "../../../src/support/secrets.ts";
-import { throughProxy } from "../../../src/support/tunnel.ts";
+import { CONNECT_DEADLINE_MS, throughProxy } from "../../../src/support/tunnel.ts";
 import type { Settings } from "../config/settings.ts";
 import { VSphereError } from "../port.ts";
 
 const LARGEST_REPLY_BYTES = 64 * 1024 * 1024;
-const HANDSHAKE_DEADLINE_MS = 10_000;
 const AGENT_OPTIONS = { keepAlive: true, maxFreeSockets: 32, timeout: 45_000, noDelay: true };
 
 export interface HttpRequest {
@@ -34,7 +33,7 @@ class PinningAgent extends Agent {
 
   override createConnection(options: object, done?: (error: Error | null, socket: Duplex) => void): undefined {
     const socket: TLSSocket = connect({ ...(options as ConnectionOptions), rejectUnauthorized: false });
-    const timer = setTimeout(() => socket.destroy(new Error("the TLS handshake timed out")), HANDSHAKE_DEADLINE_MS);
+    const timer = setTimeout(() => socket.destroy(new Error("the TLS handshake timed out")), CONNECT_DEADLINE_MS);
     const failed = (error: Error): void => done?.(error, socket);
     socket.once("error", failed).once("close", () => clearTimeout(timer));
     socket.once("secureConnect", () => {

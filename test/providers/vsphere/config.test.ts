@@ -141,6 +141,7 @@ describe("credentials kept apart", () => {
     const inline = ["your-user", "your-password"];
     expect(await logins({ "vc.username": "u", "vc.password": "p" })).toEqual([inline, ["u", "p"]]);
     for (const useless of [{}, { "vc.vc-session-manager-url": "x" }]) expect(await logins(useless)).toEqual([inline]);
+    expect((await load(both, { "vc.vc-session-manager-url": "x" }))[0]?.fallbackProblem).toContain("Secret ns/creds");
   });
 
   it("are read from a directory", async () => {
