@@ -3,7 +3,7 @@ import { clip } from "../../src/support/text.ts";
 import type { Trust } from "./config.ts";
 import { type Key, keysOf, machineOf } from "./identity.ts";
 import type { ClaimUser, Host, HostAttachment, Launcher, Vm, Vmi } from "./model.ts";
-import { isFinal } from "./model.ts";
+import { handlesOf, isFinal } from "./model.ts";
 import { DENIED, type Denied } from "./port.ts";
 import { type Doubt, HOST_RECHECK_MS, hostsUnreadable, hostUnreachable, isFenced } from "./proof.ts";
 
@@ -80,8 +80,11 @@ function holder(
   fenced: ReadonlySet<string | undefined>,
 ): string | undefined {
   for (const claim of sought.claims) {
-    const names = (plugs: Vm["plugs"]): boolean => plugs.some((plug) => plug.claim === claim);
+    const names = (plugs: Vm["plugs"]): boolean => plugs.some((plug) => handlesOf(plug).includes(claim));
     const live = survey.vmis.filter((vmi) => !isFinal(vmi) && (names(vmi.plugs) || names(vmi.unplugging)));
+    const isSelected = (vmi: Vmi): boolean => (survey.vms.find(({ uid }) => uid === vmi.owner) ?? vmi).selected;
+    // Such a VM is no other node of this cluster, and no Node's clues can show whether it is this one.
+    if (!live.every(isSelected)) return `A running VM outside vmSelector has claim ${claim}.`;
     const pods = survey.launchers.filter((pod) => live.some(({ uid }) => uid === pod.vmiUid));
     const explained = (user: ClaimUser): boolean => {
       const pod = survey.launchers.find(({ uid }) => uid === user.launcherUid);

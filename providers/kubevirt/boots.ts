@@ -1,5 +1,5 @@
 /** What is known of one boot of a VM and of its qemu processes. Pure. */
-import type { Ending, Memory } from "./memory.ts";
+import type { Ending, Mark, Memory } from "./memory.ts";
 import { isFinal, type Launcher, type Vmi } from "./model.ts";
 
 /** One qemu, in one launcher pod. A boot has several when it has migrated. */
@@ -25,6 +25,8 @@ export interface Process {
   unused?: true;
   /** An operator has said that it is off. That counts once a later boot has followed. False: the word has lapsed. */
   vouched?: boolean;
+  /** Its host, as it stood when a fence or an operator's word was taken for its end. */
+  mark?: Mark;
 }
 
 /** One VMI. */
@@ -35,6 +37,8 @@ export interface Boot {
   /** Another VM that the VMI has since belonged to. It is a boot of both. */
   adopter?: string;
   order: string;
+  /** `order` was raised above versions from before a restore of etcd, so a stored one must not replace it. */
+  raised?: true;
   /** The newest state of the VMI that we have taken in. */
   version?: string;
   processes: Process[];
@@ -80,13 +84,14 @@ export function toRemember(boots: readonly Boot[]): Memory["boots"] {
       order,
       processes: processes
         .filter((process) => !process.ended || processes.slice(-ENDED_KEPT).includes(process))
-        .map(({ uid, host, graceSeconds, ended, unused, vouched }) => ({
+        .map(({ uid, host, graceSeconds, ended, unused, vouched, mark }) => ({
           uid,
           host,
           graceSeconds,
           ended,
           unused,
           vouched: vouched || undefined,
+          mark: vouched || ended === "fenced" ? mark : undefined,
         }))
         .sort((a, b) => (a.uid + a.host < b.uid + b.host ? -1 : 1)),
       finished,

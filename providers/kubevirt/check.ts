@@ -4,8 +4,9 @@ import type { CheckResult, Needs } from "../../src/provider.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import { plural } from "../../src/support/text.ts";
 import { HARVESTER_DRIVER, type KubeVirtConfig } from "./config.ts";
+import { fenceMistakes } from "./fences.ts";
 import type { Vm } from "./model.ts";
-import type { Port, WriteKind } from "./port.ts";
+import { DENIED, type Port, type WriteKind } from "./port.ts";
 
 interface Right {
   subject: string;
@@ -23,13 +24,18 @@ interface Right {
 
 const READ = ["get", "list", "watch"];
 
-export async function check(port: Port, config: KubeVirtConfig, needs: Needs): Promise<CheckResult[]> {
+export async function check(
+  port: Port,
+  config: KubeVirtConfig,
+  needs: Needs,
+  hosts: Port["listHosts"],
+): Promise<CheckResult[]> {
   const rights = rightsFor(port.namespace, config, needs);
   try {
     const missing = await port.missingAccess([
       ...new Set(rights.flatMap(({ access, fallback }) => [...access, ...(fallback?.access ?? [])])),
     ]);
-    const { result, vm } = await checkNamespace(port, config);
+    const [{ result, vm }, fences] = await Promise.all([checkNamespace(port, config), checkFences(hosts, config)]);
     const judged = rights.map(async (right) => {
       const { verdict, writes } = judgeRight(right, missing, port.namespace);
       return writes && !right.later && !needs.askOnly ? tryWrites(port, verdict, writes, vm) : verdict;
@@ -38,6 +44,7 @@ export async function check(port: Port, config: KubeVirtConfig, needs: Needs): P
       { status: "ok", subject: "connection", message: `Logged in at ${port.endpoint}.` },
       ...(await Promise.all(judged)),
       result,
+      ...fences,
     ];
   } catch (error) {
     const remedy = isKubeError(error, "unauthorized")
@@ -173,6 +180,22 @@ async function tryWrites(
     ? `A dry run of an empty patch of VM ${vm.name} passed admission.`
     : "Tried on a VM that can't exist, which tests all but admission.";
   return { ...verdict, message: `${verdict.status === "ok" ? "Granted." : verdict.message} ${tried}` };
+}
+
+async function checkFences(list: Port["listHosts"], { trustHostTaint }: KubeVirtConfig): Promise<CheckResult[]> {
+  try {
+    const hosts = await list();
+    return (hosts === DENIED ? [] : hosts).flatMap((host) =>
+      fenceMistakes(host, trustHostTaint).map(({ message, remedy }) => ({
+        status: "warning" as const,
+        subject: `host ${host.name}`,
+        message,
+        remedy,
+      })),
+    );
+  } catch (error) {
+    return [{ status: "failed", subject: "fences on hosts", message: `Could not list the hosts: ${messageOf(error)}` }];
+  }
 }
 
 interface NamespaceCheck {

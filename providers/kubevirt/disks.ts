@@ -1,6 +1,6 @@
 /** Which disks a VM holds, and what would take one away. Pure. */
-import type { Cause, Disk } from "../../src/provider.ts";
-import { isFinal, type Plug, type RunStrategy, type Vmi } from "./model.ts";
+import type { Cause, Disk, Volume } from "../../src/provider.ts";
+import { handlesOf, isFinal, type Plug, type RunStrategy, type Vmi } from "./model.ts";
 import { instanceOf, lagsBehind, startDue } from "./next-start.ts";
 import { taintCommand } from "./proof.ts";
 import type { Sight, Verdict } from "./verdict.ts";
@@ -22,20 +22,34 @@ export interface DetachPlan {
 }
 
 /** `dead`: proven so, or confirmed by an operator. */
-export function disksOf(sight: Sight, verdict: Verdict, dead: boolean): Disk[] {
-  const [vm, vmi] = [sight.vm, instanceOf(sight)];
-  const disks = new Map<string, Disk>();
-  for (const { name, claim, removable } of [vm?.plugs, vm?.adding, vmi?.plugs, vmi?.unplugging].flatMap(orNone)) {
-    const known = disks.get(name);
+export function disksOf(sight: Sight, verdict: Verdict, dead: boolean, volumes: readonly Volume[]): Disk[] {
+  const all = plugsIn(sight);
+  return [...new Set(all.map(({ name }) => name))].map((id) => {
+    const plugs = all.filter(({ name }) => name === id);
     // The VM and its instance may give one name to different claims.
-    const handles = known?.handles.includes(claim) ? known.handles : [...(known?.handles ?? []), claim];
-    disks.set(name, { id: name, handles, removable: removable && (known?.removable ?? true) && handles.length === 1 });
-  }
-  return [...disks.values()].map((disk) => {
-    const blocked = disk.removable ? blockOn(disk.id, sight, verdict, dead) : undefined;
-    const leaving = verdict.state === "running" ? leavingOn(disk.id, sight) : undefined;
-    return { ...disk, ...(blocked && { blocked }), ...(leaving && { leaving }) };
+    const claims = [...new Set(plugs.map(({ claim }) => claim))];
+    const removable = plugs.every((plug) => plug.removable) && claims.length === 1;
+    const moved = volumes.filter(
+      (volume) => !claims.includes(volume.handle) && plugs.some((plug) => fits(plug, volume)),
+    );
+    const handles = [...new Set([...claims, ...plugs.flatMap(handlesOf), ...moved.map(({ handle }) => handle)])];
+    const blocked = !removable
+      ? undefined
+      : moved[0]
+        ? claimDiffers(sight, id, claims.join(), moved[0].handle)
+        : blockOn(id, sight, verdict, dead);
+    const leaving = verdict.state === "running" ? leavingOn(id, sight) : undefined;
+    return { id, handles, removable, ...(blocked && { blocked }), ...(leaving && { leaving }) };
   });
+}
+
+export function plugsIn(sight: Sight): Plug[] {
+  const [vm, vmi] = [sight.vm, instanceOf(sight)];
+  return [vm?.plugs, vm?.adding, vmi?.plugs, vmi?.unplugging].flatMap(orNone);
+}
+
+export function fits({ name, claim, serial }: Plug, volume: Volume): boolean {
+  return claim === volume.handle || name === volume.handle || (Boolean(serial) && serial === volume.serial);
 }
 
 /** Only what has not been asked for already, so that a repeated detach writes nothing. */
@@ -101,6 +115,15 @@ function leavingOn(id: string, { label, target, vm, vmi }: Sight): Cause | undef
   const until = pod === undefined ? "its attachment pod" : `attachment pod ${pod}`;
   const message = `The disk has left the spec of instance ${label}, but stays until the guest lets go of it and ${until} has gone.`;
   return cause("UnplugPending", message, remedy);
+}
+
+/** On another node the driver would attach the claim that the handle names, which may hold older data. */
+function claimDiffers({ label, target }: Sight, id: string, claim: string, handle: string): Cause {
+  return cause(
+    "ClaimDiffers",
+    `Disk ${id} of VM ${label} stands for volume ${handle}, but is on claim ${claim}, as after a storage migration.`,
+    `Have the PV's handle name the claim that holds the data. Then in the infra cluster: \`virtctl removevolume ${target} --volume-name=${id} --persist\`.`,
+  );
 }
 
 function inInstance(vmi: Vmi | undefined, id: string): boolean {

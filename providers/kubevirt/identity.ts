@@ -57,6 +57,11 @@ export function keysOf({ name, uid, firmwareUuid }: Machine): Key[] {
   return [`name:${name}`, `uid:${uid}`, ...(firmwareUuid ? [`uuid:${firmwareUuid}` as const] : [])];
 }
 
+/** Names repeat across namespaces, and so do version 5 UUIDs, which KubeVirt derives from them. */
+export function isUnique(key: Key): boolean {
+  return key.startsWith("uid:") || /^uuid:.{14}[^5]/.test(key);
+}
+
 export function namesIn(keys: readonly Key[]): string[] {
   return keys.filter((key) => key.startsWith("name:")).map(valueOf);
 }
@@ -80,7 +85,9 @@ export function match(clues: Clues, find: (key: Key) => readonly Machine[], name
   const keys = [...new Set([...clues.firm, ...clues.loose])].sort();
   const fits = new Map<string, { machine: Machine; keys: Key[] }>();
   for (const key of keys) {
-    for (const machine of find(key)) {
+    // Harvester's node id is a bare name, which may look like a UUID.
+    const named = clues.loose.includes(key) && key.startsWith("uuid:") ? find(`name:${valueOf(key)}`) : [];
+    for (const machine of [...find(key), ...named]) {
       const fit = fits.get(machine.uid) ?? { machine, keys: [] };
       fits.set(machine.uid, { machine: fit.machine, keys: [...fit.keys, key] });
     }

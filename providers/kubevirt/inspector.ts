@@ -8,16 +8,26 @@ import {
   PROVIDER_ERROR,
   type VmRef,
 } from "../../src/provider.ts";
+import { isKubeError } from "../../src/kube/errors.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import { clip } from "../../src/support/text.ts";
 import { toRemember } from "./boots.ts";
-import type { Trust } from "./config.ts";
-import { disksOf } from "./disks.ts";
-import { isName, type Subject, subjectOf } from "./identity.ts";
+import { DEFAULT_DRIVERS, type Trust } from "./config.ts";
+import { disksOf, fits, plugsIn } from "./disks.ts";
+import { fenceMistakes, followRequest, type HostOf, markOf, requestLapsed, restsOnWord, reviewEnd } from "./fences.ts";
+import { isName, isUnique, type Subject, subjectOf } from "./identity.ts";
 import type { Ledger } from "./ledger.ts";
-import { readMemory, writeMemory } from "./memory.ts";
+import { type Memory, readMemory, writeMemory } from "./memory.ts";
 import type { RunStrategy } from "./model.ts";
-import { instanceOf, isSynced, isToBeReplaced, mayBuildFromOldSpec, nextStartOf, startDue } from "./next-start.ts";
+import {
+  instanceOf,
+  isSynced,
+  isToBeReplaced,
+  mayBuildFromOldSpec,
+  nextStartOf,
+  startDue,
+  stopUnderWay,
+} from "./next-start.ts";
 import { DENIED } from "./port.ts";
 import { CONFIRM_FENCED } from "./proof.ts";
 import type { Looker } from "./sight.ts";
@@ -60,7 +70,8 @@ export async function inspect(parts: Parts, ref: VmRef, inquiry: Inquiry): Promi
   try {
     return (await examine(parts, ref, subject, inquiry)).inspection;
   } catch (error) {
-    parts.surveyor.reset(ref.id);
+    // A server that only asks us to wait has hidden nothing, and under steady throttling no run would ever end.
+    if (!isKubeError(error, "throttled")) parts.surveyor.reset(ref.id);
     return unknown(providerError(messageOf(error)));
   }
 }
@@ -81,14 +92,31 @@ export async function examine(parts: Parts, ref: VmRef, subject: Subject, inquir
   const name = clip(ref.name, 253);
   const sight = inquiry.fresh ? await looker.fresh(subject, name) : looker.cached(subject, name);
 
-  lapse(sight);
+  const hostOf: HostOf = (hostName) => {
+    const host = sight.host(hostName);
+    return host && host !== DENIED ? ledger.hosts.newest(hostName) : undefined;
+  };
+  ledger.hosts.recall(stored?.fences ?? []);
+  for (const process of sight.boots.flatMap(({ processes }) => processes)) reviewEnd(process, hostOf(process.host));
   const judged = judgeProcesses(sight, trust);
-  if (inquiry.fresh || watcher.current) keepProof(judged);
+  if (inquiry.fresh || watcher.current) keepProof(judged, hostOf);
+  const open = judged.filter(({ process }) => !process.ended || restsOnWord(process));
+  const hosts = [...new Set(open.map(({ process }) => process.host))];
   const served = stored?.absent === true;
-  const surroundings = inquiry.fresh
-    ? await surveyor.fresh(ref.id, subject, sight, inquiry, served)
-    : surveyor.cached(ref.id, sight, served);
-  const verdict = judge(sight, surroundings, trust);
+  const onRecord = stored?.namespace === sight.namespace;
+  const [found, home] = await Promise.all([
+    inquiry.fresh ? surveyor.fresh(ref.id, subject, sight, inquiry, served) : surveyor.cached(ref.id, sight, served),
+    onRecord || isHome(surveyor, sight, inquiry),
+  ]);
+  let verdict = judge(sight, { ...found, onRecord, namesake: home === false }, trust);
+  const incarnation = sight.last?.uid ?? NEVER_SEEN;
+  const request = inquiry.fencedIncarnation === incarnation ? inquiry.fenceRequest : undefined;
+  const unproven = judged.flatMap(({ process, standing }) => (standing.ended ? [] : [process.host]));
+  const inDoubt = [...unproven, ...(verdict.awaits ?? [])];
+  const confirmation =
+    request === undefined ? undefined : followRequest(request, stored?.confirmation, inDoubt, hostOf);
+  if (confirmation?.heard && verdict.fenceable)
+    verdict = { ...verdict, ...requestLapsed(confirmation.heard), fenceable: undefined };
   const down = verdict.state === "stopped" || verdict.state === "gone";
   if (inquiry.fresh && down && !sight.vmi && sight.last?.processes.length) sight.last.vetted = true;
   const { awaits, ...shown } = verdict;
@@ -100,23 +128,34 @@ export async function examine(parts: Parts, ref: VmRef, subject: Subject, inquir
   const known = subject.seen ? ledger.vm(subject.name) : undefined;
   const runStrategy =
     (subject.seen && known?.uid === subject.uid ? known.runStrategy : undefined) ?? stored?.runStrategy;
-  const incarnation = sight.last?.uid ?? NEVER_SEEN;
   const confirmed = verdict.fenceable === true && inquiry.fencedIncarnation === incarnation;
   const inspection: Inspection = { ...shown, incarnation, memory: inquiry.memory };
   // Nothing of another tenant's VM goes into this cluster's records.
   if (verdict.reason === "OutsideSelector")
     return { inspection: { ...inspection, incarnation: NEVER_SEEN }, sight, runStrategy };
 
-  if (confirmed && inquiry.fenceActedOn && inquiry.fresh) vouch(judged);
+  if (confirmed && inquiry.fenceActedOn && inquiry.fresh) vouch(judged, hostOf);
+  noteFences(inspection, parts, sight, hosts);
+  if (verdict.state === "running") inspection.busy = stopUnderWay(sight);
   const dead = confirmed || down;
   // R9: noted ahead of the deletion, whose answer, or whose leader, may be lost.
   if (dead && sight.newest && isToBeReplaced(sight)) sight.newest.cancelled ??= true;
   if (dead) inspection.nextStart = nextStartOf(sight);
   const absent = !sight.vmi && (surveyor.served(ref.id) ?? served);
   const boots = subject.seen ? toRemember(sight.boots) : [];
-  inspection.memory = writeMemory({ vm: ref.id, boots, runStrategy, absent: absent || undefined });
-  if (verdict.reason !== NO_POSITIVE_CONTROL) {
-    const disks = disksOf(sight, { ...verdict, ...shown }, dead);
+  const fences = ledger.hosts.toRemember(hosts, stored?.fences ?? []);
+  const memory: Memory = {
+    vm: ref.id,
+    boots,
+    runStrategy,
+    absent: absent || undefined,
+    namespace: home ? sight.namespace : stored?.namespace,
+    fences: fences.length > 0 ? fences : undefined,
+    confirmation,
+  };
+  inspection.memory = writeMemory(memory);
+  if (verdict.reason !== NO_POSITIVE_CONTROL || confirmed) {
+    const disks = disksOf(sight, { ...verdict, ...shown }, dead, inquiry.volumes);
     inspection.disks = disks;
     const carried =
       verdict.state !== "unknown" || confirmed ? carriedDisks(ledger, sight, inquiry, disks, dead) : undefined;
@@ -128,6 +167,9 @@ export async function examine(parts: Parts, ref: VmRef, subject: Subject, inquir
       const listed = new Set(disks.flatMap(({ handles }) => handles));
       inspection.partial = true;
       inspection.unidentified = inquiry.volumes.map(({ handle }) => handle).filter((handle) => !listed.has(handle));
+    } else if (!subject.seen || sight.vm || instanceOf(sight)) {
+      const handles = await unmapped(surveyor, disks, inquiry);
+      if (handles.length > 0) inspection.unidentified = handles;
     }
   }
   return { inspection, sight, runStrategy };
@@ -151,23 +193,60 @@ function carriedDisks(
   return claims.map((claim) => ({ id: claim, handles: [claim], removable: true, blocked: startDue(sight) }));
 }
 
-/** A pod that is still in the API can show its own end, so only one that has gone needs the operator's word kept. */
-function vouch(judged: readonly Judged[]): void {
-  for (const { process, pod, standing } of judged) if (!standing.ended && !pod) process.vouched = true;
+/**
+ * Whether the VM that we found is in this cluster's namespace. Another namespace may have a VM of its name, and that
+ * one's state and disks say nothing of ours. Undefined if there is no VM, or no telling.
+ */
+async function isHome(surveyor: Surveyor, sight: Sight, inquiry: Inquiry): Promise<boolean | undefined> {
+  const { vm } = sight;
+  if (!vm?.selected) return undefined;
+  const listed = plugsIn(sight).some((plug) => inquiry.volumes.some((volume) => fits(plug, volume)));
+  if (!listed && inquiry.nodeExists && isUnique(`uuid:${vm.firmwareUuid}`)) return true;
+  return surveyor.isHome(listed, inquiry);
 }
 
-/** R10: a host that is heard from can prove the end itself. */
-function lapse(sight: Sight): void {
-  for (const process of sight.boots.flatMap(({ processes }) => processes).filter(({ vouched }) => vouched)) {
-    const host = sight.host(process.host);
-    if (host !== DENIED && host?.ready) process.vouched = false;
+/** R2: the handles that no disk has, but that we may have looked for by the wrong key. */
+async function unmapped(surveyor: Surveyor, disks: readonly Disk[], { volumes, fresh }: Inquiry): Promise<string[]> {
+  const missed = volumes.filter(({ handle }) => !disks.some(({ handles }) => handles.includes(handle)));
+  const unclaimed = disks.some(
+    ({ removable, handles }) => removable && !volumes.some(({ handle }) => handles.includes(handle)),
+  );
+  // Only the two drivers whose source we know are sure to name a volume by its claim.
+  const foreign = missed.filter(
+    ({ driver, handle }) => unclaimed && isName(handle) && !DEFAULT_DRIVERS.includes(driver),
+  );
+  const strangers = await surveyor.strangers(
+    foreign.map(({ handle }) => handle),
+    fresh,
+  );
+  return missed.map(({ handle }) => handle).filter((handle) => !isName(handle) || strangers.includes(handle));
+}
+
+function noteFences(inspection: Inspection, { ledger, trust }: Parts, sight: Sight, hosts: readonly string[]): void {
+  for (const name of hosts) {
+    const host = sight.host(name);
+    const mistakes = host && host !== DENIED ? fenceMistakes(host, trust.trustHostTaint) : [];
+    if (mistakes.length > 0) inspection.warnings = [...(inspection.warnings ?? []), ...mistakes];
+    const left = ledger.hosts.lapsesInMs(name);
+    if (left !== undefined) inspection.recheckInMs = Math.min(left, inspection.recheckInMs ?? Infinity);
+  }
+}
+
+/** A pod that is still in the API can show its own end, so only one that has gone needs the operator's word kept. */
+function vouch(judged: readonly Judged[], hostOf: HostOf): void {
+  for (const { process, pod, standing } of judged) {
+    if (standing.ended || pod || process.vouched) continue;
+    process.vouched = true;
+    process.mark = markOf(hostOf(process.host));
   }
 }
 
 /** A fenced host's pod may outlast the declaration, so that proof is kept only once the pod has gone. */
-function keepProof(judged: readonly Judged[]): void {
+function keepProof(judged: readonly Judged[], hostOf: HostOf): void {
   for (const { process, pod, standing } of judged) {
-    if (process.missedAt !== undefined && pod?.compute !== "notTerminated") process.ended ??= standing.ended;
+    if (process.ended || process.missedAt === undefined || pod?.compute === "notTerminated") continue;
+    process.ended = standing.ended;
+    if (standing.ended === "fenced" && !process.vouched) process.mark = markOf(hostOf(process.host));
   }
 }
 

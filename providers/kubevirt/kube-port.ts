@@ -61,10 +61,15 @@ export class KubePort implements Port {
   async watch(onHealth: (health: WatchHealth) => void): Promise<void> {
     const { vms, vmis, launchers, hosts } = this.caches;
     const selection = { namespace: this.namespace };
-    const errors = new Map<Resource, string | undefined>();
+    const errors = new Map<Resource, unknown>();
     let hostsAllowed = true;
     let started = false;
-    const report = (): void => onHealth({ error: [...errors.values()].find(Boolean), hosts: hostsAllowed });
+    const report = (): void => {
+      const failures = [...errors.values()].filter(Boolean);
+      const broken = failures.find((error) => !isKubeError(error, "throttled", "expired"));
+      const error = failures.length > 0 ? messageOf(broken ?? failures[0]) : undefined;
+      onHealth({ error, slow: error !== undefined && !broken, hosts: hostsAllowed });
+    };
 
     const follow = <Raw extends KubeObject, T extends Versioned>(options: InformerOptions<Raw, T>): Promise<void> =>
       new Promise((tried) => {
@@ -73,7 +78,7 @@ export class KubePort implements Port {
           const optional = options.resource === NODES && isKubeError(error, "denied");
           if (options.resource === NODES && (optional || !error)) hostsAllowed = !optional;
           const matters = error !== undefined && (options.resource !== NODES || hostsAllowed);
-          errors.set(options.resource, matters ? messageOf(error) : undefined);
+          errors.set(options.resource, matters ? error : undefined);
           if (started) report();
           tried();
         });
@@ -178,11 +183,12 @@ export class KubePort implements Port {
     try {
       return this.#patchable(await this.#client.patch<RawVm>(VMS, this.#at(vm.name), patchFor(vm, edit), { guard }));
     } catch (error) {
-      // A patch that no longer applies gets the same 422 as one that a webhook refuses.
-      if (isKubeError(error, "invalid") && (await this.getVm(vm.name))?.version !== vm.version) {
-        throw new KubeError("conflict", `VirtualMachine ${vm.name} has changed since it was read`);
-      }
-      throw error;
+      if (!isKubeError(error, "invalid")) throw error;
+      // A patch that no longer applies gets the same 422 as one that a webhook refuses. Either way it has not landed,
+      // so the failure of this read must not pass for the patch's.
+      const now = await this.getVm(vm.name).catch(() => undefined);
+      if (now?.version === vm.version) throw error;
+      throw new KubeError("conflict", `VirtualMachine ${vm.name} may have changed since it was read`);
     }
   }
 

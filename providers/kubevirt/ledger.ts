@@ -15,15 +15,19 @@ import {
   type Process,
   processOf,
 } from "./boots.ts";
+import { restsOnWord } from "./fences.ts";
+import { HostLedger } from "./host-ledger.ts";
 import { UID } from "./identity.ts";
 import type { Memory } from "./memory.ts";
-import { type Host, isFinal, type Launcher, type RunStrategy, type Vm, type Vmi } from "./model.ts";
+import { isFinal, type Launcher, type RunStrategy, type Vm, type Vmi } from "./model.ts";
 import { type Carried, carriedAfter, isToldToStop } from "./next-start.ts";
 
 interface Trail {
   boots: Boot[];
   /** The newest state that we have seen of the VM of this name. */
   vm?: { uid: string; version: string; runStrategy: RunStrategy | undefined; carried: Carried | undefined; at: number };
+  /** It holds orders from before a restore of etcd, which later resourceVersions may be below. */
+  rewound?: true;
   touchedAt: number;
 }
 
@@ -31,12 +35,19 @@ interface Trail {
 const LAUNCHER_EXTRA_GRACE_SECONDS = 30;
 
 export class Ledger {
+  readonly hosts: HostLedger;
   readonly #clock: Clock;
   readonly #trails = new Map<string, Trail>();
-  readonly #heartbeats = new Map<string, { host: Host; at: number | undefined; steadySince: number }>();
+  #epoch = 0;
 
-  constructor(clock: Clock) {
+  constructor(clock: Clock, trustHostTaint: boolean) {
     this.#clock = clock;
+    this.hosts = new HostLedger(clock, trustHostTaint, () => this.#doubtSurveys());
+  }
+
+  /** It changes when what a survey of the hosts showed may have been wrong. */
+  get epoch(): number {
+    return this.#epoch;
   }
 
   /** Oldest first. With an owner: that VM's boots, and those of this name whose owner we don't know. */
@@ -56,20 +67,10 @@ export class Ledger {
 
   /** The VMs that may still have a process on this host. */
   unprovenOn(host: string): { name: string; uid: string }[] {
-    const open = (process: Process): boolean => process.host === host && !process.ended;
+    const open = (process: Process): boolean => process.host === host && (!process.ended || restsOnWord(process));
     return [...this.#trails].flatMap(([name, { boots }]) =>
       boots.flatMap(({ owner: uid, processes }) => (uid !== undefined && processes.some(open) ? [{ name, uid }] : [])),
     );
-  }
-
-  /** When we last saw the host's heartbeat change. */
-  heartbeatAt(host: string): number | undefined {
-    return this.#heartbeats.get(host)?.at;
-  }
-
-  /** Since when we know the host's readiness not to have changed. */
-  steadySince(host: string): number | undefined {
-    return this.#heartbeats.get(host)?.steadySince;
   }
 
   noteVm(vm: Vm): void {
@@ -115,7 +116,9 @@ export class Ledger {
     noteUse(boot, vmi);
     if (vmi.deleting || isFinal(vmi)) boot.endingAt ??= this.#clock.now();
     else if (vmi.phase !== "Running") boot.startingAt ??= this.#clock.now();
-    if (boot.order === "0") this.#place(vmi.name, boot, vmi.version);
+    if (boot.order !== "0") return;
+    this.#place(vmi.name, boot, vmi.version);
+    if (this.#trail(vmi.name).rewound) this.#placeLast(vmi.name, boot);
   }
 
   noteLauncher(pod: Launcher): void {
@@ -145,16 +148,30 @@ export class Ledger {
     }
   }
 
-  noteHost(host: Host): void {
-    const [last, now] = [this.#heartbeats.get(host.name), this.#clock.now()];
-    if (last && !isNewer(host.version, last.host.version)) return;
-    const beat = last !== undefined && host.heartbeat !== undefined && host.heartbeat !== last.host.heartbeat;
-    const steady = last?.host.ready === host.ready && last.host.readyChanged === host.readyChanged;
-    this.#heartbeats.set(host.name, { host, at: beat ? now : last?.at, steadySince: steady ? last.steadySince : now });
+  /** A read that began after we knew `before` has shown this VMI, so it is the newest boot, whatever their versions say. */
+  noteNewest({ name, uid }: Vmi, before: readonly Boot[]): void {
+    const boots = this.boots(name);
+    const index = boots.findIndex((boot) => boot.uid === uid);
+    const boot = boots[index];
+    if (boot && boots.slice(index + 1).some((each) => before.includes(each))) this.#placeLast(name, boot);
   }
 
-  forgetHost(name: string): void {
-    this.#heartbeats.delete(name);
+  /**
+   * The infra cluster's etcd has been restored, so versions have gone back. The boots stay: a qemu that began after
+   * the backup has lost its objects, and may still run.
+   */
+  rewind(): void {
+    for (const trail of this.#trails.values()) {
+      trail.rewound = true;
+      if (trail.vm) trail.vm = { ...trail.vm, version: "0", carried: undefined };
+      for (const boot of trail.boots) {
+        if (boot.version !== undefined) boot.version = "0";
+        boot.finished = undefined;
+        for (const process of boot.processes) process.shown = undefined;
+      }
+    }
+    this.hosts.rewind();
+    this.#doubtSurveys();
   }
 
   recall(name: string, owner: string, memory: Memory | undefined): void {
@@ -166,16 +183,17 @@ export class Ledger {
       if (boot.version === undefined) boot.moved ??= stored.moved;
       if (boot.version === undefined) boot.unused ??= stored.unused;
       boot.cancelled ??= stored.cancelled;
-      for (const { ended, unused, vouched, ...known } of stored.processes) {
+      for (const { ended, unused, vouched, mark, ...known } of stored.processes) {
         const process = processOf(boot, known);
         const stillThere = process.shown === "notTerminated" && process.missedAt === undefined;
         if (process.uid !== known.uid || stillThere) continue;
         process.ended ??= ended;
         process.vouched ??= vouched;
+        process.mark ??= mark;
         if (unused && process.stage !== "started") markUnused(process);
       }
       // Taking the stored order keeps the memory's text the same from one leader to the next.
-      if (boot.order !== stored.order) this.#place(name, boot, stored.order);
+      if (boot.order !== stored.order && !boot.raised) this.#place(name, boot, stored.order);
     }
   }
 
@@ -201,6 +219,19 @@ export class Ledger {
       trail.boots = [boot, ...trail.boots.filter((each) => !surplus.includes(each))];
     }
     return boot;
+  }
+
+  #doubtSurveys(): void {
+    this.#epoch++;
+    for (const { boots } of this.#trails.values()) for (const boot of boots) boot.vetted = undefined;
+  }
+
+  #placeLast(name: string, boot: Boot): void {
+    const trail = this.#trail(name);
+    const last = trail.boots.at(-1);
+    if (!last || last === boot) return;
+    trail.rewound = boot.raised = true;
+    this.#place(name, boot, String(BigInt(last.order) + 1n));
   }
 
   #place(name: string, boot: Boot, order: string): void {

@@ -3,6 +3,7 @@ import type { Identification, NodeClues } from "../../src/provider.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import {
   type Clues,
+  isUnique,
   type Key,
   keysOf,
   type Machine,
@@ -73,9 +74,4 @@ function finderOver(vms: readonly Vm[], vmis: readonly Vmi[]): Finder {
     for (const key of keysOf(machine)) index.set(key, [...(index.get(key) ?? []), machine]);
   }
   return (key) => index.get(key) ?? [];
-}
-
-/** Names repeat across namespaces, and so do version 5 UUIDs, which KubeVirt derives from them. */
-function isUnique(key: Key): boolean {
-  return key.startsWith("uid:") || /^uuid:.{14}[^5]/.test(key);
 }

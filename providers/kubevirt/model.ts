@@ -5,11 +5,17 @@ export const RUN_STRATEGIES = ["Always", "RerunOnFailure", "Once", "Manual", "Ha
 export type RunStrategy = (typeof RUN_STRATEGIES)[number];
 
 export const FENCED_ANNOTATION = "nodebridge.io/fenced";
+export const OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service";
+/** The two ways to say on a host's Node that it is off. */
+export const FENCE_KINDS = ["annotation", "taint"] as const;
+export type FenceKind = (typeof FENCE_KINDS)[number];
 
 /** A volume that a claim backs. */
 export interface Plug {
   name: string;
   claim: string;
+  /** The disk's, which KubeVirt's CSI driver takes from the PV. */
+  serial?: string;
   /** Hot-pluggable, and not a disk that the VM boots from or owns. */
   removable: boolean;
 }
@@ -101,6 +107,17 @@ export interface Host extends Versioned {
   /** It carries the fenced annotation, for its present boot. */
   declaredFenced: boolean;
   outOfService: boolean;
+  dates?: Record<FenceKind, FenceDate | undefined>;
+  /** Set by `HostLedger.vet`, which takes these fences out of the two fields above. */
+  lapsed?: readonly FenceKind[];
+}
+
+export interface FenceDate {
+  /** When the fence was written, in milliseconds since the epoch. Unless `exact`, it may have been earlier. */
+  at: number;
+  exact: boolean;
+  /** The Node itself shows that the host was alive after that. */
+  heardLater: boolean;
 }
 
 /** A VolumeAttachment of the infra cluster. */
@@ -108,6 +125,11 @@ export interface HostAttachment {
   name: string;
   host: string;
   persistentVolume: string | undefined;
+}
+
+/** Both CSI drivers attach a volume by its claim, but look for it by the volume's name. A storage migration parts the two. */
+export function handlesOf({ name, claim, removable }: Plug): string[] {
+  return removable && name !== claim ? [claim, name] : [claim];
 }
 
 export function isFinal(vmi: Vmi): boolean {

@@ -70,6 +70,19 @@ export function isToldToStop({ runStrategy, requests }: Vm): boolean {
   return runStrategy === "Halted" || (requests.includes("Stop") && !requests.includes("Start"));
 }
 
+/**
+ * R9, for a VM that runs. Nothing else counts as busy: a graceful stop, a start and an unplug may each wait on the
+ * guest or a host for good, and then it takes a write of ours to end them.
+ */
+export function stopUnderWay({ label, target, vm, vmi }: Sight): Cause | undefined {
+  if (!vm || !isToldToStop(vm) || vmi?.graceSeconds !== 0) return undefined;
+  return {
+    reason: "StopUnderWay",
+    message: `KubeVirt has been told to stop VM ${label} with no grace period, and has yet to do so.`,
+    remedy: `If that lasts, \`kubectl describe vmi ${target}\` in the infra cluster shows what it waits for.`,
+  };
+}
+
 /** For a VM whose qemu is off. */
 export function nextStartOf(sight: Sight): Inspection["nextStart"] {
   const { vm, unstarted, newest } = sight;

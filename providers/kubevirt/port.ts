@@ -16,6 +16,8 @@ export interface Caches {
 export interface WatchHealth {
   /** Why the caches are falling behind. */
   error: string | undefined;
+  /** The server answers, but throttles us or asks for a new list. */
+  slow?: boolean;
   /** Whether the account may watch hosts. */
   hosts: boolean;
 }

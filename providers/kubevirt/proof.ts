@@ -2,8 +2,9 @@
 import type { Cause } from "../../src/provider.ts";
 import type { Trust } from "./config.ts";
 import type { Process } from "./boots.ts";
+import { fenceAnewCommand } from "./fences.ts";
 import type { Ending } from "./memory.ts";
-import { FENCED_ANNOTATION, type Host, type Launcher } from "./model.ts";
+import { FENCED_ANNOTATION, type Host, type Launcher, OUT_OF_SERVICE_TAINT } from "./model.ts";
 import { DENIED, type Denied } from "./port.ts";
 
 /** Undefined when the host's Node does not exist. */
@@ -108,15 +109,18 @@ export function isFenced(host: Host | undefined | Denied, trust: Trust): boolean
 
 /** Makes Kubernetes remove a fenced host's pods. */
 export function taintCommand(host: string | undefined): string {
-  return `\`kubectl taint --overwrite node ${host} node.kubernetes.io/out-of-service=nodeshutdown:NoExecute\``;
+  return `\`kubectl taint --overwrite node ${host} ${OUT_OF_SERVICE_TAINT}=nodeshutdown:NoExecute\``;
 }
 
 export function hostUnreachable(name: string, host: Host | undefined, fenceable = true): Doubt {
   const orConfirm = fenceable ? `, or run ${CONFIRM_FENCED}` : "";
-  const declare = `kubectl annotate --overwrite node ${name} ${FENCED_ANNOTATION}=${host?.bootId ?? "BOOT-ID"}`;
+  const declare = host?.lapsed?.includes("annotation")
+    ? fenceAnewCommand(host)
+    : `kubectl annotate --overwrite node ${name} ${FENCED_ANNOTATION}=${host?.bootId ?? "BOOT-ID"}`;
+  const lapsed = host?.lapsed?.length ? " It was heard from after it was declared fenced, so that does not count." : "";
   return {
     reason: "HostUnreachable",
-    message: `Host ${name} ${host ? "is not Ready" : "has no Node any more"}, so the VM may still be running on it.`,
+    message: `Host ${name} ${host ? "is not Ready" : "has no Node any more"}, so the VM may still be running on it.${lapsed}`,
     remedy: host
       ? `Bring the host back. Or power it off and say so in the infra cluster (${declare})${orConfirm}.`
       : `Make sure that the host is powered off, then run ${CONFIRM_FENCED}. Once is enough for that boot.`,

@@ -11,10 +11,11 @@ import type {
 import type { Provider, ProviderContext, VmRef, WriteGrounds, WriteResult } from "../../src/provider.ts";
 import { check } from "./check.ts";
 import type { KubeVirtConfig } from "./config.ts";
-import { idOf } from "./identity.ts";
+import { idOf, machineOf } from "./identity.ts";
 import { inspect, type Parts } from "./inspector.ts";
 import { Ledger } from "./ledger.ts";
 import { identify } from "./matcher.ts";
+import { handlesOf } from "./model.ts";
 import type { Port } from "./port.ts";
 import { Looker } from "./sight.ts";
 import { Surveyor } from "./surveyor.ts";
@@ -38,7 +39,7 @@ export class KubeVirtProvider implements Provider {
     this.endpoints = [`${port.endpoint} (namespace ${port.namespace})`];
     this.#config = config;
     this.#port = port;
-    const ledger = new Ledger(clock);
+    const ledger = new Ledger(clock, config.trustHostTaint);
     const watcher = new Watcher(port, ledger, clock, log);
     const surveyor = new Surveyor(port, ledger, config, clock);
     watcher.onSweep((before) => surveyor.sweep(before));
@@ -55,14 +56,20 @@ export class KubeVirtProvider implements Provider {
   }
 
   *holders(): ReturnType<Provider["holders"]> {
-    for (const vm of this.#port.caches.vms.values()) {
+    const { vms, vmis } = this.#port.caches;
+    const withoutVm = [...vmis.values()].filter(({ name, owner }) => vms.get(name)?.uid !== owner);
+    for (const { name, uid, selected } of [...vms.values(), ...withoutVm].map(machineOf)) {
       const handles = (): string[] => {
-        const vmi = this.#port.caches.vmis.get(vm.name);
-        const lingering =
-          vmi?.owner === vm.uid ? vmi.plugs.filter(({ name }) => !vm.plugs.some((plug) => plug.name === name)) : [];
-        return [...vm.plugs, ...lingering].filter(({ removable }) => removable).map(({ claim }) => claim);
+        const [vm, vmi] = [vms.get(name), vmis.get(name)];
+        const plugs = [
+          ...(vm?.uid === uid ? [...vm.plugs, ...vm.adding] : []),
+          ...(vmi?.owner === uid ? [...vmi.plugs, ...vmi.unplugging] : []),
+        ];
+        // Only the VM knows which claims it owns.
+        const fixed = plugs.filter(({ removable }) => !removable).map((plug) => plug.name);
+        return [...new Set(plugs.filter((plug) => !fixed.includes(plug.name)).flatMap(handlesOf))];
       };
-      if (vm.selected) yield { vm: { id: idOf(vm), name: vm.name }, handles };
+      if (selected) yield { vm: { id: idOf({ name, uid }), name }, handles };
     }
   }
 
@@ -83,7 +90,7 @@ export class KubeVirtProvider implements Provider {
   }
 
   check(needs: Needs): Promise<CheckResult[]> {
-    return check(this.#port, this.#config, needs);
+    return check(this.#port, this.#config, needs, this.#parts.surveyor.hosts);
   }
 
   reload(): Promise<void> {

@@ -1,6 +1,8 @@
 /** One look at a VM's own objects, from the caches or from the API. */
+import { isNewer } from "../../src/kube/store.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import { belongsTo, type Boot, hasStarted } from "./boots.ts";
+import { restsOnWord } from "./fences.ts";
 import { namesIn, type Subject } from "./identity.ts";
 import type { Ledger } from "./ledger.ts";
 import { type Host, isFinal, type Launcher, type Vm, type Vmi } from "./model.ts";
@@ -11,9 +13,14 @@ import type { Watcher } from "./watcher.ts";
 
 type HostRead = Host | undefined | Denied;
 
-interface Reads {
+interface Pair {
   vm: Vm | undefined;
   vmi: Vmi | undefined;
+  /** When the read of the VMI was answered. */
+  readAt?: number;
+}
+
+interface Reads extends Pair {
   launchers: readonly Launcher[];
   host: (name: string) => HostRead;
 }
@@ -40,7 +47,11 @@ export class Looker {
       vm: subject.seen ? vms.get(subject.name) : undefined,
       vmi: subject.seen ? vmis.get(subject.name) : undefined,
       launchers: namesOf(subject).flatMap(this.#watcher.launchers),
-      host: (host) => (this.#watcher.seesHosts ? hosts.get(host) : DENIED),
+      host: (hostName) => {
+        const host = this.#watcher.seesHosts ? hosts.get(hostName) : DENIED;
+        if (host !== DENIED && host?.ready && this.#watcher.current) this.#noteReady(host);
+        return host;
+      },
     });
     // The pod cache may lag behind a live VMI, so only its deletion event says that such a pod is gone.
     const live = sight.vmi && !isFinal(sight.vmi) ? sight.last : undefined;
@@ -59,7 +70,10 @@ export class Looker {
       const uids = boots.map(({ uid }) => uid).filter((uid) => !asked.has(uid));
       const open = boots.flatMap(({ processes }) =>
         processes.filter(
-          ({ uid, ended }) => !ended || launchers.some((pod) => pod.uid === uid && pod.compute === "notTerminated"),
+          (process) =>
+            !process.ended ||
+            restsOnWord(process) ||
+            launchers.some((pod) => pod.uid === process.uid && pod.compute === "notTerminated"),
         ),
       );
       const wanted = [...open.map(({ host }) => host), ...(vmi?.host !== undefined && !isFinal(vmi) ? [vmi.host] : [])];
@@ -72,9 +86,13 @@ export class Looker {
         }
       };
       const readHost = async (hostName: string): Promise<void> => {
+        const [known, { epoch }] = [this.#ledger.hosts.newest(hostName)?.version, this.#ledger];
         const host = await this.#port.getHost(hostName);
-        if (host && host !== DENIED) this.#ledger.noteHost(host);
         hosts.set(hostName, host);
+        if (!host || host === DENIED) return;
+        if (wentBack(known, host)) this.#rewindOnce(epoch);
+        this.#ledger.hosts.note(host);
+        if (host.ready) this.#noteReady(host);
       };
       await Promise.all([readPods(), ...names.map(readHost)]);
       return uids.length + names.length > 0;
@@ -84,7 +102,7 @@ export class Looker {
     const vmi = pair?.vmi;
     while (await readRest(vmi));
     const host = (hostName: string): HostRead => (hosts.has(hostName) ? hosts.get(hostName) : DENIED);
-    const sight = this.#sight(subject, name, { vm: pair?.vm, vmi, launchers, host });
+    const sight = this.#sight(subject, name, { vm: pair?.vm, vmi, readAt: pair?.readAt, launchers, host });
     this.#noteMissing(sight);
     return sight;
   }
@@ -93,14 +111,31 @@ export class Looker {
    * The VM and the VMI of one name. A VMI built from an older spec holds disks that the VM no longer lists, so unless
    * the VM is as we knew it before we asked, the VMI is read again after it.
    */
-  async pair(name: string): Promise<{ vm: Vm | undefined; vmi: Vmi | undefined }> {
-    const known = this.#ledger.vm(name)?.version;
-    const [vm, early] = await Promise.all([this.#port.getVm(name), this.#port.getVmi(name)]);
-    if (early) this.#ledger.noteVmi(early);
-    const vmi = vm === undefined || vm.version === known ? early : await this.#port.getVmi(name);
+  async pair(name: string): Promise<Pair> {
+    const [known, { epoch }] = [this.#ledger.vm(name)?.version, this.#ledger];
+    const boots = this.#ledger.boots(name).filter(({ order }) => order !== "0");
+    const versions = new Map(boots.map(({ uid, version }) => [uid, version]));
+    const readVmi = async (): Promise<Omit<Pair, "vm">> => ({
+      vmi: await this.#port.getVmi(name),
+      readAt: this.#clock.now(),
+    });
+    const [vm, early] = await Promise.all([this.#port.getVm(name), readVmi()]);
+    if (wentBack(known, vm) || wentBack(versions.get(early.vmi?.uid ?? ""), early.vmi)) this.#rewindOnce(epoch);
+    if (early.vmi) this.#ledger.noteVmi(early.vmi);
+    const { vmi, readAt } = vm === undefined || vm.version === known ? early : await readVmi();
     if (vm) this.#ledger.noteVm(vm);
     if (vmi) this.#ledger.noteVmi(vmi);
-    return { vm, vmi };
+    if (vmi) this.#ledger.noteNewest(vmi, boots);
+    return { vm, vmi, readAt };
+  }
+
+  /** Reads that run side by side all find the same restore. */
+  #rewindOnce(epoch: number): void {
+    if (this.#ledger.epoch === epoch) this.#ledger.rewind();
+  }
+
+  #noteReady({ name, version }: Host): void {
+    if (this.#ledger.hosts.newest(name)?.version === version) this.#ledger.hosts.noteStillReady(name);
   }
 
   #boots(subject: Subject): Boot[] {
@@ -123,6 +158,7 @@ export class Looker {
     const others = unstarted ? boots.filter((boot) => boot !== own) : boots;
     const [namespace, vmName] = [this.#port.namespace, subject.seen ? subject.name : name];
     return {
+      namespace,
       label: `${namespace}/${vmName}`,
       target: `-n ${namespace} ${vmName}`,
       vm,
@@ -133,13 +169,13 @@ export class Looker {
       host: (hostName) => {
         const host = reads.host(hostName);
         if (!host || host === DENIED) return host;
-        const steadySince = this.#ledger.steadySince(hostName);
-        return { ...host, heartbeatAt: this.#ledger.heartbeatAt(hostName), steadySince };
+        return { ...this.#ledger.hosts.vet(host), ...this.#ledger.hosts.times(hostName) };
       },
       boots,
       last: vmi ? own : others.findLast((boot) => belongsTo(boot, uid) && !boot.unused),
       newest: own ?? boots.findLast((boot) => belongsTo(boot, uid)),
       now: this.#clock.now(),
+      readAt: reads.readAt,
     };
   }
 
@@ -156,6 +192,11 @@ export class Looker {
       }
     }
   }
+}
+
+/** A read is never older than what we knew before it began, unless etcd has been restored. */
+function wentBack(known: string | undefined, read: { version: string } | undefined): boolean {
+  return known !== undefined && read !== undefined && isNewer(known, read.version);
 }
 
 function namesOf(subject: Subject): string[] {

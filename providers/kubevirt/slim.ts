@@ -3,9 +3,11 @@ import { createHash } from "node:crypto";
 import type { KubeObject, ObjectMeta } from "../../src/kube/client.ts";
 import type { Versioned } from "../../src/kube/store.ts";
 import { clip } from "../../src/support/text.ts";
-import type { ClaimUser, Host, Launcher, Plug, Vm, Vmi } from "./model.ts";
-import { FENCED_ANNOTATION, RUN_STRATEGIES } from "./model.ts";
+import type { ClaimUser, Launcher, Plug, Vm, Vmi } from "./model.ts";
+import { RUN_STRATEGIES } from "./model.ts";
 import type { Selector } from "../../src/kube/selector.ts";
+
+export { type RawNode, slimHost } from "./slim-host.ts";
 
 interface Owned {
   metadata: ObjectMeta & { ownerReferences?: { kind: string; uid: string }[] };
@@ -19,10 +21,13 @@ interface VolumeSource {
 interface InstanceSpec {
   terminationGracePeriodSeconds?: number;
   volumes?: ({ name: string } & VolumeSource)[];
-  domain?: { firmware?: { uuid?: string }; devices?: { disks?: { name: string; bootOrder?: number }[] } };
+  domain?: {
+    firmware?: { uuid?: string };
+    devices?: { disks?: { name: string; bootOrder?: number; serial?: string }[] };
+  };
 }
 
-type Conditions = { type: string; status: string; reason?: string; lastTransitionTime?: string }[];
+type Conditions = { type: string; status: string; reason?: string }[];
 
 export interface RawVm extends KubeObject {
   spec?: {
@@ -75,11 +80,6 @@ export interface RawPod extends Owned {
       state?: { waiting?: object; running?: object; terminated?: { reason?: string } };
     }[];
   };
-}
-
-export interface RawNode extends KubeObject {
-  spec?: { taints?: { key: string }[] };
-  status?: { conditions?: Conditions; nodeInfo?: { bootID?: string } };
 }
 
 export const LAUNCHER_LABEL = "kubevirt.io=virt-launcher";
@@ -198,20 +198,6 @@ export function slimClaimUser(raw: RawPod): ClaimUser {
   };
 }
 
-export function slimHost({ metadata, spec, status }: RawNode): Host {
-  const bootId = status?.nodeInfo?.bootID || undefined;
-  const declared = metadata.annotations?.[FENCED_ANNOTATION]?.trim().toLowerCase();
-  return {
-    ...versioned(metadata),
-    ready: holds(status?.conditions, "Ready"),
-    readyChanged: status?.conditions?.find(({ type }) => type === "Ready")?.lastTransitionTime,
-    heartbeat: metadata.annotations?.["kubevirt.io/heartbeat"],
-    bootId,
-    declaredFenced: bootId !== undefined && declared === bootId.toLowerCase(),
-    outOfService: spec?.taints?.some(({ key }) => key === "node.kubernetes.io/out-of-service") ?? false,
-  };
-}
-
 /** Up to KubeVirt 1.5 a VM's spec may hold no UUID. Each of its VMIs then gets this one: UUIDv5 of the name. */
 function defaultFirmwareUuid(name: string): string {
   const hash = createHash("sha1").update(FIRMWARE_NAMESPACE).update(name).digest();
@@ -230,7 +216,8 @@ function plugsOf(spec: InstanceSpec | undefined, ownedClaims: readonly (string |
     const claim = claimOf(volume);
     if (claim === undefined) return [];
     const hotpluggable = (dataVolume ?? persistentVolumeClaim)?.hotpluggable === true;
-    return [{ name, claim, removable: hotpluggable && !bootable.includes(name) && !ownedClaims.includes(claim) }];
+    const removable = hotpluggable && !bootable.includes(name) && !ownedClaims.includes(claim);
+    return [{ name, claim, serial: disks.find((disk) => disk.name === name)?.serial, removable }];
   });
 }
 

@@ -7,7 +7,7 @@ import { batched } from "./batch.ts";
 import type { Trust } from "./config.ts";
 import { isName, type Subject } from "./identity.ts";
 import type { Ledger } from "./ledger.ts";
-import type { Host, HostAttachment, Vm, Vmi } from "./model.ts";
+import type { HostAttachment, Vm, Vmi } from "./model.ts";
 import { DENIED, type Denied, type Port } from "./port.ts";
 import { absenceUnconfirmed } from "./proof.ts";
 import { type Sight, type Surroundings, surveyNeeded } from "./verdict.ts";
@@ -20,6 +20,8 @@ interface Progress {
   served?: boolean;
   /** The claims that the survey which ended the wait looked for. */
   cleared?: readonly string[];
+  /** The ledger's, when the survey began. */
+  epoch: number;
   touchedAt: number;
 }
 
@@ -29,8 +31,9 @@ const NOTHING_SEEN = "No instance, launcher pod or user of its disks was found";
 export class Surveyor {
   /** Every VM and VMI of the namespace. */
   readonly machines: () => Promise<[Vm[], Vmi[]]>;
+  /** Every host, with only the fences that stand. */
+  readonly hosts: Port["listHosts"];
   readonly #pods: Port["listPods"];
-  readonly #hosts: () => Promise<Host[] | Denied>;
   readonly #attachments: Port["listAttachments"];
   readonly #port: Port;
   readonly #ledger: Ledger;
@@ -40,6 +43,9 @@ export class Surveyor {
   /** Volumes and VMs of this cluster's other nodes, for a node that has no volume left to serve as the control. */
   readonly #volumes = new Map<string, Volume>();
   readonly #siblings = new Map<string, string>();
+  /** Handles that are known to name a claim, and when each was last asked about. */
+  readonly #claims = new Map<string, number>();
+  #home: boolean | undefined;
 
   constructor(port: Port, ledger: Ledger, trust: Trust, clock: Clock) {
     this.#port = port;
@@ -49,11 +55,11 @@ export class Surveyor {
     this.machines = batched(() => Promise.all([port.listVms(), port.listVmis()]));
     this.#pods = batched(() => port.listPods());
     this.#attachments = batched(() => port.listAttachments());
-    this.#hosts = batched(async () => {
+    this.hosts = batched(async () => {
       const hosts = await port.listHosts();
       if (hosts === DENIED) return hosts;
-      for (const host of hosts) ledger.noteHost(host);
-      return hosts;
+      for (const host of hosts) ledger.hosts.note(host);
+      return hosts.map((host) => ledger.hosts.vet(host));
     });
   }
 
@@ -76,6 +82,7 @@ export class Surveyor {
   }
 
   sweep(before: number): void {
+    for (const [handle, askedAt] of this.#claims) if (askedAt < before) this.#claims.delete(handle);
     for (const [id, { touchedAt }] of this.#progress) {
       if (touchedAt + this.#trust.absenceGrace < before) this.#progress.delete(id);
     }
@@ -105,23 +112,24 @@ export class Surveyor {
       this.#progress.delete(id);
       return {};
     }
-    const startedAt = this.#clock.now();
+    const [startedAt, { epoch }] = [this.#clock.now(), this.#ledger];
     const claims = inquiry.volumes.map(({ handle }) => handle).filter(isName);
     // A VM that still exists can't start without its VMI showing, so its absence need not be proven at every step.
     const proven = sight.vm && needed === "all" ? this.#progress.get(id) : undefined;
-    if (proven?.cleared && claims.every((claim) => proven.cleared?.includes(claim))) {
+    if (proven?.cleared && proven.epoch === epoch && claims.every((claim) => proven.cleared?.includes(claim))) {
       proven.touchedAt = startedAt;
       return proven.found;
     }
     const [control, survey, hosts] = await Promise.all([
       sight.vm ? undefined : this.#control(subject, inquiry),
       needed === "all" ? this.#survey(claims) : undefined,
-      needed === "hosts" ? this.#hosts() : undefined,
+      needed === "hosts" ? this.hosts() : undefined,
     ]);
 
     const now = this.#clock.now();
-    const earlier = this.#progress.get(id);
-    const progress: Progress = { found: { control }, touchedAt: now };
+    const last = this.#progress.get(id);
+    const earlier = last && last.epoch !== epoch ? { served: false, cleanSince: undefined } : last;
+    const progress: Progress = { found: { control }, epoch, touchedAt: now };
     const sought = subject.seen ? { keys: [], uid: subject.uid } : { keys: subject.keys, uid: undefined };
     const doubt = survey
       ? objection({ ...sought, claims, unstarted: sight.unstarted?.uid }, survey, this.#trust)
@@ -146,6 +154,28 @@ export class Surveyor {
     return progress.found;
   }
 
+  /**
+   * Whether this namespace is the cluster's, for a VM that only its name ties to a node. One sign settles that for
+   * good. Undefined if nothing has been read yet, or the node has no volume to look for.
+   */
+  async isHome(listed: boolean, { fresh, volumes }: Inquiry): Promise<boolean | undefined> {
+    if (listed || this.#home || this.#siblings.size > 0) return (this.#home = true);
+    if (volumes.length === 0) return undefined;
+    if (!fresh) return this.#home;
+    const found = (await this.#anyHeld(volumes)) || (await this.#holdsOthers());
+    return (this.#home ||= found);
+  }
+
+  /** Those of these handles that name no claim here, and so may name a disk in a way that we don't know. */
+  async strangers(handles: readonly string[], fresh: boolean): Promise<string[]> {
+    const look = async (handle: string): Promise<void> => {
+      if (this.#claims.has(handle) || (fresh && (await this.#port.getClaim(handle))))
+        this.#claims.set(handle, this.#clock.now());
+    };
+    await Promise.all(handles.map(look));
+    return handles.filter((handle) => !this.#claims.has(handle));
+  }
+
   /** Whether a volume of the workload cluster is in this namespace, which a wrong namespace or cluster can't fake. */
   async holdsVolume({ handle, serial }: Volume): Promise<boolean> {
     if (!isName(handle)) return false;
@@ -165,9 +195,12 @@ export class Surveyor {
     if (await this.#anyHeld(volumes)) return `${right} it holds this node's volumes.`;
     // A Node whose VM we never saw may simply live in another namespace than its siblings.
     if (!subject.seen && nodeExists) return undefined;
+    return (await this.#holdsOthers()) ? `${right} it holds VMs or volumes of this cluster's other nodes.` : undefined;
+  }
+
+  async #holdsOthers(): Promise<boolean> {
     const siblings = [...this.#siblings].map(async ([name, uid]) => (await this.#port.getVm(name))?.uid === uid);
-    const found = await Promise.all([this.#anyHeld([...this.#volumes.values()]), ...siblings]);
-    return found.includes(true) ? `${right} it holds VMs or volumes of this cluster's other nodes.` : undefined;
+    return (await Promise.all([this.#anyHeld([...this.#volumes.values()]), ...siblings])).includes(true);
   }
 
   /** The first nearly always answers, so the rest are seldom read. */
@@ -177,14 +210,14 @@ export class Surveyor {
   }
 
   async #survey(claims: readonly string[]): Promise<Survey> {
-    const [pods, hosts, attachments] = await Promise.all([this.#pods(), this.#hosts(), this.#attachmentsOf(claims)]);
+    const listed = claims.length > 0 ? this.#attachments() : [];
+    const [pods, hosts, all] = await Promise.all([this.#pods(), this.hosts(), listed]);
     // After the pods, or the launcher of a VM that has just started would seem to have no instance.
-    const [vms, vmis] = await this.machines();
+    const [[vms, vmis], attachments] = await Promise.all([this.machines(), this.#attachmentsOf(claims, all)]);
     return { vms, vmis, ...pods, hosts, attachments };
   }
 
-  async #attachmentsOf(claims: readonly string[]): Promise<(HostAttachment & { claim: string })[]> {
-    const all = claims.length > 0 ? await this.#attachments() : [];
+  async #attachmentsOf(claims: readonly string[], all: HostAttachment[] | Denied): Promise<Survey["attachments"]> {
     if (all === DENIED || all.length === 0) return [];
     const lists = claims.map(async (claim) => {
       const volume = (await this.#port.getClaim(claim))?.boundTo;

@@ -5,9 +5,18 @@ import { outsideSelector } from "./identity.ts";
 import type { Boot, Process } from "./boots.ts";
 import { judgeLive } from "./live.ts";
 import { isFinal, type Launcher, type Vm, type Vmi } from "./model.ts";
-import { type Doubt, type HostSight, isFenced, type Standing, standingOf, taintCommand } from "./proof.ts";
+import {
+  CONFIRM_FENCED,
+  type Doubt,
+  type HostSight,
+  isFenced,
+  type Standing,
+  standingOf,
+  taintCommand,
+} from "./proof.ts";
 
 export interface Sight {
+  namespace: string;
   /** `namespace/name`, for messages. */
   label: string;
   /** `-n namespace name`, for commands. */
@@ -28,12 +37,18 @@ export interface Sight {
   /** The last one, whether it ran or not. */
   newest: Boot | undefined;
   now: number;
+  /** When the read of the VMI was answered. A look at the caches has none. */
+  readAt?: number;
 }
 
 /** What a look beyond the VM's own objects showed. */
 export interface Surroundings {
   /** Why we know that this is the right place to miss the VM in. */
   control?: string;
+  /** The memory has the VM in this very namespace. That is no control, but lets an operator's word be one. */
+  onRecord?: boolean;
+  /** Only its name ties the VM to the node, and nothing shows that this is the cluster's namespace. */
+  namesake?: boolean;
   /** Given when `surveyNeeded` asks for it. */
   survey?: { evidence: readonly string[]; doubt?: undefined } | { doubt: Doubt };
 }
@@ -84,13 +99,18 @@ export function judge(sight: Sight, surroundings: Surroundings, trust: Trust): V
 
   if ((vm ?? vmi ?? unstarted)?.selected === false)
     return { state: "unknown", evidence: [], ...outsideSelector(label) };
+  const judged = judgeProcesses(sight, trust);
+  const doubts = judged.flatMap(({ standing }) => (standing.ended ? [] : [standing.doubt]));
+  const { survey } = surroundings;
+  if (survey?.doubt) doubts.push(survey.doubt);
   if (!vm && !vmi) {
-    if (surroundings.control === undefined) return unknown(noControl(label));
+    const answerable = surroundings.onRecord === true && !last?.moved && doubts.every((each) => each.fenceable);
+    if (surroundings.control === undefined) return unknown(noControl(label, answerable));
     evidence.push(surroundings.control);
   }
+  if (surroundings.namesake) return unknown(namesake(label));
   if (last?.moved) return unknown(movedAway(label));
 
-  const judged = judgeProcesses(sight, trust);
   if (vmi && !isFinal(vmi)) {
     const own = judged.filter(({ boot }) => boot === last);
     const home = own.filter(({ process }) => process.host === vmi.host);
@@ -105,9 +125,6 @@ export function judge(sight: Sight, surroundings: Surroundings, trust: Trust): V
     if (target?.pod) return unknown(targetRemains(target.pod, vmi));
   }
 
-  const doubts = judged.flatMap(({ standing }) => (standing.ended ? [] : [standing.doubt]));
-  const { survey } = surroundings;
-  if (survey?.doubt) doubts.push(survey.doubt);
   // An operator's word stands in only if it answers every doubt, so any other doubt is the one to show.
   const firm = doubts.filter((each) => !each.fenceable);
   const doubt = firm.find((each) => !each.settling) ?? firm[0] ?? doubts[0];
@@ -130,11 +147,23 @@ function describe({ label, vm, unstarted, vmi = unstarted }: Sight): string[] {
   ];
 }
 
-function noControl(label: string): Cause {
+const CHECK_NAMESPACE = 'Check the provider\'s namespace and kubeconfig with "nodebridge check".';
+
+function noControl(label: string, fenceable: boolean): Doubt {
+  const orConfirm = ` If they are right, and the VM was deleted and is off, run ${CONFIRM_FENCED}.`;
   return {
     reason: NO_POSITIVE_CONTROL,
     message: `VM ${label} was not found, but neither was any of this cluster's volumes, so this may be the wrong place.`,
-    remedy: 'Check the provider\'s namespace and kubeconfig with "nodebridge check".',
+    remedy: CHECK_NAMESPACE + (fenceable ? orConfirm : ""),
+    fenceable: fenceable || undefined,
+  };
+}
+
+function namesake(label: string): Cause {
+  return {
+    reason: NO_POSITIVE_CONTROL,
+    message: `Only its name ties VM ${label} to this node, and none of this cluster's volumes is beside it, so it may be another cluster's.`,
+    remedy: `${CHECK_NAMESPACE} If they are right, any new volume of this cluster will show that, once it is attached.`,
   };
 }
 

@@ -11,6 +11,8 @@ import type { Port, WatchHealth } from "./port.ts";
 
 /** Rides out an API server's restart without rewriting every NodeVM twice. */
 const BROKEN_GRACE_MS = 10_000;
+/** A server that throttles us, or asks for a new list, is there. Getting back in may take several slow calls. */
+const SLOW_GRACE_MS = 120_000;
 /** Waking every node is costly, so a burst of new VMs shares one wake-up. */
 const WAKE_ALL_DELAY_MS = 250;
 const FORGET_AFTER_MS = 600_000;
@@ -47,6 +49,7 @@ export class Watcher {
     vmis.onChange((now, before) => this.#machineChanged(now, before));
     launchers.onChange((now, before) => this.#launcherChanged(now, before));
     hosts.onChange((now, before) => this.#hostChanged(now, before));
+    for (const store of [vms, vmis, launchers, hosts]) store.onRelisting(() => store.relisting && ledger.rewind());
   }
 
   /** Why the caches can't be used, once that has lasted. */
@@ -56,7 +59,9 @@ export class Watcher {
 
   /** The caches are being kept up to date at this moment. */
   get current(): boolean {
-    return this.#health !== undefined && this.#health.error === undefined;
+    const { vms, vmis, launchers, hosts } = this.#port.caches;
+    const relisting = vms.relisting || vmis.relisting || launchers.relisting || (hosts.relisting && this.seesHosts);
+    return this.#health !== undefined && this.#health.error === undefined && !relisting;
   }
 
   get seesHosts(): boolean {
@@ -126,12 +131,14 @@ export class Watcher {
 
   #hostChanged(now: Host | undefined, before: Host | undefined): void {
     const name = now?.name ?? before?.name ?? "";
-    if (now) this.#ledger.noteHost(now);
-    else this.#ledger.forgetHost(name);
+    if (now) this.#ledger.hosts.note(now);
+    else this.#ledger.hosts.forget(name);
     if (!this.#health || same(now, before)) return;
     const ids = new Set([...this.#waiting].filter(([, hosts]) => hosts.includes(name)).map(([id]) => id));
     for (const id of ids) this.#waiting.delete(id);
-    if (!same(now && { ...now, heartbeat: "" }, before && { ...before, heartbeat: "" })) {
+    // R10: from a host that is taken for dead, a heartbeat is news.
+    const doubted = now !== undefined && (!now.ready || now.declaredFenced || now.outOfService);
+    if (doubted || !same(now && { ...now, heartbeat: "" }, before && { ...before, heartbeat: "" })) {
       for (const machine of this.#ledger.unprovenOn(name)) ids.add(idOf(machine));
     }
     for (const id of ids) this.#onChange(id);
@@ -142,6 +149,7 @@ export class Watcher {
     this.#health = health;
     if (health.error === undefined) {
       this.#timers.cancel("outage");
+      this.#timers.cancel("slow");
       const changed = this.#outage !== undefined || before?.hosts !== health.hosts;
       if (before && this.#outage !== undefined) this.#log.info({}, "The watch of the infra cluster works again");
       this.#outage = undefined;
@@ -149,12 +157,16 @@ export class Watcher {
       return;
     }
     const giveUp = (): void => {
+      this.#timers.cancel("outage");
+      this.#timers.cancel("slow");
       this.#outage = this.#health?.error;
       this.#log.warn({ error: this.#outage }, "Cannot watch the infra cluster");
       this.#onChange();
     };
     if (!before) giveUp();
-    else if (this.#outage === undefined) this.#timers.start("outage", BROKEN_GRACE_MS, giveUp);
+    else if (this.#outage !== undefined) return;
+    else if (health.slow) this.#timers.start("slow", SLOW_GRACE_MS, giveUp);
+    else this.#timers.start("outage", BROKEN_GRACE_MS, giveUp);
   }
 
   #sweepLater(): void {

@@ -3,9 +3,9 @@ import { isKubeError, isOutage, KubeError } from "../../src/kube/errors.ts";
 import type { Cause, DetachResult, Disk, VmRef, WriteGrounds, WriteResult } from "../../src/provider.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import { StaleError } from "../../src/support/errors.ts";
+import { Confirmer, InstanceChanged, staleOnConflict } from "./confirmer.ts";
 import { planDetach } from "./disks.ts";
-import { subjectOf } from "./identity.ts";
-import { examine, type Findings, type Parts } from "./inspector.ts";
+import type { Parts } from "./inspector.ts";
 import { isFinal, type Vm, type Vmi } from "./model.ts";
 import { instanceOf, isToldToStop } from "./next-start.ts";
 import type { Port } from "./port.ts";
@@ -30,8 +30,9 @@ export class Writer {
   }
 
   async detach(ref: VmRef, disks: readonly Disk[], grounds: WriteGrounds): Promise<DetachResult> {
-    const { inspection, sight } = await this.#confirm(ref, grounds);
-    const { vm, label, unstarted, newest } = sight;
+    const confirmer = await this.#confirm(ref, grounds);
+    const { inspection, sight } = confirmer.findings;
+    const { vm, label } = sight;
     const vmi = instanceOf(sight);
     const dead = inspection.state !== "running";
     const result: DetachResult = { tasks: [], failed: [], changed: false };
@@ -49,36 +50,30 @@ export class Writer {
       else ids.push(disk.id);
     }
 
-    const plan = planDetach(sight, ids, dead);
-    const halt = plan.instance === "halt";
-    if (vm && (plan.clear.length > 0 || halt)) {
-      const denial = await this.#clear(vm, plan.clear, halt, grounds, result);
-      if (denial) {
-        // Nothing but a patch can halt a VM whose instance has finished.
-        if (halt) result.failed.push(...ids.map((diskId) => ({ diskId, ...refused(denial) })));
-        else await this.#removeVolumes(vm, vmi, plan.clear, denial, grounds, result);
-        plan.unplug = plan.unplug.filter((id) => !plan.clear.includes(id));
-      }
+    try {
+      await this.#carryOut(ids, confirmer, result);
+    } catch (error) {
+      // What has landed stands. The next inspection shows what is left, and a failure that lasts will then come first.
+      const changed = error instanceof InstanceChanged;
+      if (result.tasks.length === 0 || !(changed || error instanceof KubeError)) throw error;
+      result.changed ||= changed;
     }
-    const remaining = (list: readonly string[]): string[] =>
-      list.filter((id) => !result.failed.some(({ diskId }) => diskId === id));
-    if (vmi && plan.instance === "delete" && remaining(ids).length > 0) {
-      const deleted = await this.#deleteInstance(vmi, remaining(ids), grounds, result);
-      if (deleted && unstarted && newest) newest.unused = true;
-    }
-    if (vmi) await this.#unplug(vmi, remaining(plan.unplug), grounds, result);
     if (result.tasks.length > 0) result.changed ||= await this.#restarted(vm?.name ?? vmi?.name, vmi, dead);
     return result;
   }
 
   async powerOff(ref: VmRef, grounds: WriteGrounds): Promise<WriteResult> {
-    const { vm, vmi, label } = (await this.#confirm(ref, grounds)).sight;
+    const confirmer = await this.#confirm(ref, grounds);
+    const { inspection, sight } = confirmer.findings;
+    const { vm, vmi, label } = sight;
     if (!vmi || isFinal(vmi)) return { tasks: [] };
+    // A pause, a resumption or a migration explains a silence in its own way, so the loop must decide again.
+    if (inspection.reason !== grounds.proof.reason) throw new StaleError(inspection.message);
     if (!vm || vm.runStrategy === "WaitAsReceiver") {
       throw new Error(`KubeVirt cannot stop ${label}: it has no VirtualMachine, or is the target of a migration.`);
     }
     if (isToldToStop(vm) && vmi.graceSeconds === 0) return { tasks: [] };
-    await staleOnConflict(this.#port.stop(vm.name, grounds.guard));
+    await staleOnConflict(confirmer.send((guard) => this.#port.stop(vm.name, guard)));
     // The call names no instance, so it may have met a newer one. The next inspection judges whichever is there.
     const after = await this.#port.getVmi(vm.name).catch(() => undefined);
     if (after) this.#parts.ledger.noteVmi(after);
@@ -86,7 +81,8 @@ export class Writer {
   }
 
   async powerOn(ref: VmRef, grounds: WriteGrounds): Promise<WriteResult> {
-    const { sight, runStrategy } = await this.#confirm(ref, grounds);
+    const confirmer = await this.#confirm(ref, grounds);
+    const { sight, runStrategy } = confirmer.findings;
     const { vm, label } = sight;
     const vmi = instanceOf(sight);
     if (!vm) throw new Error(`Cannot start ${label}: there is no such VirtualMachine.`);
@@ -99,33 +95,45 @@ export class Writer {
     if (vm.runStrategy === "Halted") {
       // KubeVirt's own start call would leave the VM on Always, whatever it had been.
       if (vmi && !vmi.deleting) throw new StaleError(`KubeVirt has yet to act on the halt of VM ${label}`);
-      const { version } = await staleOnConflict(this.#port.editVm(vm, { runStrategy: wanted }, grounds.guard));
+      const patch = confirmer.send((guard) => this.#port.editVm(vm, { runStrategy: wanted }, guard));
+      const { version } = await staleOnConflict(patch);
       tasks.push(`patch virtualmachines/${vm.name} to version ${version}`);
     }
     // RerunOnFailure starts by itself when the strategy has just changed.
     const needsRequest = wanted === "Manual" || (wanted === "RerunOnFailure" && vm.runStrategy === wanted);
     if (needsRequest && !vm.requests.includes("Start")) {
-      await staleOnConflict(this.#port.start(vm.name, grounds.guard));
+      await staleOnConflict(confirmer.send((guard) => this.#port.start(vm.name, guard)));
       tasks.push(`start virtualmachines/${vm.name}`);
     }
     return { tasks };
   }
 
-  /** `vmSelector` is enforced here: a VM outside it is `unknown`, and no operator's word can stand in for that. */
-  async #confirm(ref: VmRef, { proof }: WriteGrounds): Promise<Findings> {
-    const subject = subjectOf(ref);
-    if (!subject) throw new StaleError("The recorded VM id is not one of this provider's");
-    const fencedIncarnation = proof.fenceable ? proof.incarnation : undefined;
-    const inquiry = { fresh: true, memory: proof.memory, volumes: [], nodeExists: true, fencedIncarnation };
-    const findings = await examine(this.#parts, ref, subject, inquiry);
-    const { state, incarnation, fenceable, reason, message } = findings.inspection;
-    const [vm, vmi] = [findings.sight.vm, instanceOf(findings.sight)];
-    // With nothing left to write to, there is nothing to confirm.
-    if (!vm && !vmi && proof.state === "gone") return findings;
-    const sameDoubt =
-      state !== "unknown" || (reason !== "OutsideSelector" && Boolean(fenceable) === Boolean(proof.fenceable));
-    if (state !== proof.state || incarnation !== proof.incarnation || !sameDoubt) throw new StaleError(message);
-    return findings;
+  #confirm(ref: VmRef, grounds: WriteGrounds): Promise<Confirmer> {
+    return Confirmer.begin(this.#port, this.#parts, this.#clock, ref, grounds);
+  }
+
+  async #carryOut(ids: string[], confirmer: Confirmer, result: DetachResult): Promise<void> {
+    const { inspection, sight } = confirmer.findings;
+    const { vm, unstarted, newest } = sight;
+    const vmi = instanceOf(sight);
+    const plan = planDetach(sight, ids, inspection.state !== "running");
+    const halt = plan.instance === "halt";
+    if (vm && (plan.clear.length > 0 || halt)) {
+      const denial = await this.#clear(vm, plan.clear, halt, confirmer, result);
+      if (denial) {
+        // Nothing but a patch can halt a VM whose instance has finished.
+        if (halt) result.failed.push(...ids.map((diskId) => ({ diskId, ...refused(denial) })));
+        else await this.#removeVolumes(vm, vmi, plan.clear, denial, confirmer, result);
+        plan.unplug = plan.unplug.filter((id) => !plan.clear.includes(id));
+      }
+    }
+    const remaining = (list: readonly string[]): string[] =>
+      list.filter((id) => !result.failed.some(({ diskId }) => diskId === id));
+    if (vmi && plan.instance === "delete" && remaining(ids).length > 0) {
+      const deleted = await this.#deleteInstance(vmi, remaining(ids), confirmer, result);
+      if (deleted && unstarted && newest) newest.unused = true;
+    }
+    if (vmi) await this.#unplug(vmi, remaining(plan.unplug), confirmer, result);
   }
 
   /** One patch. If admission refuses it, one for each disk, so that the rest still move. Returns RBAC's refusal. */
@@ -133,7 +141,7 @@ export class Writer {
     vm: Vm,
     ids: string[],
     halt: boolean,
-    grounds: WriteGrounds,
+    confirmer: Confirmer,
     result: DetachResult,
   ): Promise<KubeError | undefined> {
     if (this.#unpatchable && this.#clock.now() < this.#unpatchable.until && !halt) return this.#unpatchable.refusal;
@@ -141,7 +149,8 @@ export class Writer {
     const patch = async (removeVolumes: string[]): Promise<KubeError | undefined> => {
       const runStrategy = halt && current.runStrategy !== "Halted" ? "Halted" : undefined;
       try {
-        current = await staleOnConflict(this.#port.editVm(current, { removeVolumes, runStrategy }, grounds.guard));
+        const edit = { removeVolumes, runStrategy } as const;
+        current = await staleOnConflict(confirmer.send((guard) => this.#port.editVm(current, edit, guard)));
       } catch (error) {
         if (isKubeError(error, "invalid", "denied")) return error;
         throw error;
@@ -167,7 +176,7 @@ export class Writer {
     vmi: Vmi | undefined,
     ids: string[],
     denial: KubeError,
-    grounds: WriteGrounds,
+    confirmer: Confirmer,
     result: DetachResult,
   ): Promise<void> {
     if (this.#unpatchable?.refusal !== denial)
@@ -179,8 +188,9 @@ export class Writer {
         if (result.tasks.length === 0) throw new StaleError(`VM ${vm.name} has changed since it was read`);
         return void (result.changed = true);
       }
+      confirmer.confirmed(now.readAt);
       try {
-        await this.#port.removeVolume(vm.name, diskId, grounds.guard);
+        await confirmer.send((guard) => this.#port.removeVolume(vm.name, diskId, guard));
         result.tasks.push(`removevolume virtualmachines/${vm.name} ${diskId}`);
       } catch (error) {
         if (!(error instanceof KubeError) || isOutage(error)) throw error;
@@ -195,12 +205,14 @@ export class Writer {
    * The version in the request ensures that no host has taken the VMI since it was read. KubeVirt is often still
    * writing to it, so a conflict is common and worth another read.
    */
-  async #deleteInstance(first: Vmi, ids: string[], grounds: WriteGrounds, result: DetachResult): Promise<boolean> {
+  async #deleteInstance(first: Vmi, ids: string[], confirmer: Confirmer, result: DetachResult): Promise<boolean> {
     const runsNothing = (vmi: Vmi): boolean => isFinal(vmi) || vmi.unassigned === true;
     let vmi: Vmi | undefined = first;
     for (let attempt = 1; vmi?.uid === first.uid && runsNothing(vmi) && !vmi.deleting; attempt++) {
       try {
-        await this.#port.deleteVmi(vmi, grounds.guard);
+        const read = vmi;
+        // KubeVirt often writes to the VMI after our patch, so a later read of it has the version to name.
+        await confirmer.send((guard, latest) => this.#port.deleteVmi(latest ?? read, guard));
         result.tasks.push(`delete virtualmachineinstances/${vmi.name} ${vmi.uid}`);
         return true;
       } catch (error) {
@@ -210,6 +222,7 @@ export class Writer {
         }
         if (!isKubeError(error, "conflict", "notFound") || attempt === DELETE_ATTEMPTS) throw error;
         vmi = await this.#port.getVmi(first.name);
+        if (vmi?.uid === first.uid && runsNothing(vmi)) confirmer.confirmed();
       }
     }
     result.changed ||= vmi !== undefined && (vmi.uid !== first.uid || !runsNothing(vmi));
@@ -217,14 +230,15 @@ export class Writer {
   }
 
   /** Under legacy hot-plug a running VMI ignores its VM's spec. This call takes no precondition. */
-  async #unplug(vmi: Vmi, ids: string[], grounds: WriteGrounds, result: DetachResult): Promise<void> {
+  async #unplug(vmi: Vmi, ids: string[], confirmer: Confirmer, result: DetachResult): Promise<void> {
     for (const diskId of ids) {
       if (this.#clock.now() < this.#mirroredUntil) return;
       const now = await this.#port.getVmi(vmi.name);
       if (now?.uid !== vmi.uid) return void (result.changed = true);
       if (!now.plugs.some(({ name }) => name === diskId)) continue;
+      confirmer.confirmed();
       try {
-        const answer = await this.#port.unplug(vmi.name, diskId, grounds.guard);
+        const answer = await confirmer.send((guard) => this.#port.unplug(vmi.name, diskId, guard));
         if (answer === "mirrored") this.#mirroredUntil = this.#clock.now() + MIRRORED_FOR_MS;
         else result.tasks.push(`removevolume virtualmachineinstances/${vmi.name} ${diskId}`);
       } catch (error) {
@@ -236,7 +250,9 @@ export class Writer {
 
   /** Shows a start that has landed. One that is still on its way is for the next inspection to allow for. */
   async #restarted(name: string | undefined, before: Vmi | undefined, dead: boolean): Promise<boolean> {
-    const after = name === undefined ? undefined : await this.#port.getVmi(name);
+    const after = name === undefined ? undefined : await this.#port.getVmi(name).catch(() => null);
+    // The write has been answered, so this read's failure is not its own.
+    if (after === null) return false;
     if (after) this.#parts.ledger.noteVmi(after);
     return after ? after.uid !== before?.uid : !dead;
   }
@@ -261,13 +277,4 @@ function refused(error: KubeError): Cause {
     ? 'Grant the rule that "nodebridge check" prints.'
     : "Resolve what the infra cluster objects to. The detach is tried again.";
   return { reason: "DetachRefused", message: error.message, remedy };
-}
-
-async function staleOnConflict<T>(write: Promise<T>): Promise<T> {
-  try {
-    return await write;
-  } catch (error) {
-    const gone = isKubeError(error, "notFound") && error.objectName !== undefined;
-    throw gone || isKubeError(error, "conflict") ? new StaleError(error.message) : error;
-  }
 }

@@ -66,6 +66,7 @@ export class Bench<Infra extends LabInfra = LabInfra> {
       sources: createSources(EMPTY_CLUSTER, this.directory),
       workload: EMPTY_CLUSTER,
       limits: DEFAULT_LIMITS,
+      deadlineMs: 30_000,
       onCall() {},
     });
     this.#cleanups.unshift(() => provider.close());

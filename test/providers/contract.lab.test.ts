@@ -2,8 +2,9 @@
 import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
 import { kubevirt } from "../../providers/kubevirt/index.ts";
 import { vsphere } from "../../providers/vsphere/index.ts";
-import { NO_POSITIVE_CONTROL, PROVIDER_ERROR } from "../../src/provider.ts";
-import { StaleError } from "../../src/support/errors.ts";
+import { NO_POSITIVE_CONTROL, PROVIDER_ERROR, type VmState } from "../../src/provider.ts";
+import { StaleError, UnansweredError } from "../../src/support/errors.ts";
+import type { Call } from "../lab/proxy.ts";
 import { eventually, throughout } from "../lab/wait.ts";
 import { Bench, cluesOf, guard } from "./bench.ts";
 
@@ -138,6 +139,47 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
         await expect(it.provider.detach(it.ref, it.held(grounds.proof), grounds)).rejects.toBe(deposed);
         await expect(it.provider.powerOn(it.ref, grounds)).rejects.toBe(deposed);
         expect(await it.writes()).toEqual(["powerOff"]);
+      });
+
+      test("R6 and R9: confirms before it writes, and tells a refusal from a write that may have landed", async () => {
+        const proxy = await bench.proxy();
+        const it = await bench.subject("unanswered", { via: proxy });
+        const isWrite = (call: Call) => call.isWrite;
+        const said: string[] = [];
+        const groundsFor = async (state: VmState) => ({
+          proof: await it.until(state),
+          guard: () => void said.push("guard"),
+          confirmed: () => void said.push("confirmed"),
+        });
+        const outcome = (write: Promise<unknown>) =>
+          write.then(
+            () => "answered",
+            (error) => (error instanceof UnansweredError ? "unanswered" : "failed"),
+          );
+        const powerOff = async () => outcome(it.provider.powerOff(it.ref, await groundsFor("running")));
+
+        const mend = proxy.fail(429, isWrite);
+        expect(await powerOff()).toBe("failed");
+        mend();
+        expect(said.slice(0, 1)).toEqual(["confirmed"]);
+        expect(said).toContain("guard");
+        expect((await it.inspect()).busy).toBeUndefined();
+
+        void proxy.after(isWrite, () => "cut");
+        expect(await powerOff()).toBe("unanswered");
+        await eventually(async () => {
+          const { state, busy, nextStart } = await it.inspect();
+          expect([state, busy, nextStart]).toEqual(["stopped", undefined, undefined]);
+        });
+
+        // Every read of the VM fails from here on. A task can still be followed to its end.
+        const grounds = await groundsFor("stopped");
+        const readsVm = ({ method, path, body }: Call) =>
+          method === "GET" ? !path.includes("watch=true") : /Retrieve.*type="VirtualMachine"/s.test(body);
+        void proxy.after(isWrite, () => void proxy.fail(500, readsVm));
+        const detach = it.provider.detach(it.ref, it.held(grounds.proof), grounds);
+        expect(await outcome(detach)).toBe("answered");
+        expect((await detach).tasks).not.toEqual([]);
       });
 
       test("detaches an orphan from a running VM, and leaves its other disk", async () => {

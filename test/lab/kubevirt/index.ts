@@ -163,7 +163,7 @@ export async function startKubeVirt({ physics, directory }: InfraOptions): Promi
         .flatMap((serviceAccount) => plane.writesBy({ namespace: NAMESPACE, serviceAccount }))
         .filter(({ code, uri }) => (code < 300 || code === 403) && !uri.includes("dryRun="))
         .sort((a, b) => a.at - b.at)
-        .map((entry) => ({ vm: entry.name ?? "", action: actionOf(entry) }));
+        .map((entry) => ({ vm: entry.name ?? "", action: actionOf(entry), at: entry.at }));
     },
     async restartApi() {
       await plane.restartApi();

@@ -6,7 +6,8 @@ import { ConfigError, StaleError } from "../../../src/support/errors.ts";
 import { type KubeVirtInfra, startKubeVirt } from "../../lab/kubevirt/index.ts";
 import { callSubresource } from "../../lab/kubevirt/install.ts";
 import { ORDERED, reenact, watchAll } from "../../lab/kubevirt/reenact.ts";
-import { eventually } from "../../lab/wait.ts";
+import { run } from "../../lab/process.ts";
+import { eventually, sleep } from "../../lab/wait.ts";
 import { Bench, cluesOf, guard } from "../bench.ts";
 import { RECORDINGS } from "./recorded/load.ts";
 
@@ -191,6 +192,33 @@ test("the stand-in's subresources refuse a client before they miss a VM, and a d
   expect(await callSubresource(plane, `virtualmachines/${name}/stop`, { gracePeriod: 0, dryRun: ["All"] })).toBe(202);
 
   expect([await world.vms.read(name), await world.vmis.read(name)]).toEqual(before);
+});
+
+test("F11 the API server's own dates void a fence that no bridge saw lapse, and the remedy fences anew", async () => {
+  const { infra } = bench;
+  const host = "mistaken";
+  const it = await bench.subject("on-mistaken", { host });
+  await it.provider.close();
+  const env = { PATH: process.env["PATH"], HOME: bench.directory, KUBECONFIG: infra.plane.adminKubeconfig };
+  const shell = (command: string) => run("sh", ["-c", command], { env });
+  const { bootID } = infra.world.hosts.get(host).status.nodeInfo;
+  await shell(`kubectl annotate node ${host} nodebridge.io/fenced=${bootID}`);
+  // Those dates are in whole seconds.
+  await sleep(1100);
+  await shell(
+    `kubectl annotate --overwrite --field-manager=virt-handler node ${host} kubevirt.io/heartbeat=2001-01-01T00:00:00Z`,
+  );
+  await infra.loseHost(host, "die");
+
+  it.provider = await bench.provider();
+  const { warnings, remedy } = await it.until("unknown");
+  expect(warnings).toMatchObject([{ reason: "FenceLapsed" }]);
+  expect(await it.provider.check(ALL)).toContainEqual(expect.objectContaining({ subject: `host ${host}` }));
+
+  await shell(/\((kubectl .*?)\)/.exec(remedy)![1]!);
+  it.provider = await bench.provider();
+  await it.until("stopped");
+  await infra.restoreHost(host);
 });
 
 // Last, because the hosts that these lose would block every proof by absence.

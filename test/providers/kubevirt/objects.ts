@@ -122,13 +122,33 @@ export function host({
   beatAtMs = 0,
   fenced = undefined as string | undefined,
   tainted = false,
+  bootId = "boot-id",
+  /** By the API server's clock. With it, the Node has managedFields. */
+  fencedAtMs = undefined as number | undefined,
+  /** Whoever wrote the fence owns another annotation too. */
+  sharedManager = false,
+  readyChangedMs = undefined as number | undefined,
+  taintedAtMs = undefined as number | undefined,
 } = {}): any {
+  const time = (ms?: number) => (ms === undefined ? undefined : new Date(1e12 + ms).toISOString());
+  const entry = (manager: string, ms: number, keys: string[]) => {
+    const owned = Object.fromEntries([".", ...keys.map((key) => `f:${key}`)].map((key) => [key, {}]));
+    return { manager, time: time(ms), fieldsV1: { "f:metadata": { "f:annotations": owned } } };
+  };
+  const managedFields =
+    fencedAtMs === undefined && taintedAtMs === undefined
+      ? undefined
+      : [
+          entry("virt-handler", beatAtMs, ["kubevirt.io/heartbeat"]),
+          entry("kubectl-annotate", fencedAtMs ?? 0, ["nodebridge.io/fenced", ...(sharedManager ? ["note"] : [])]),
+        ];
+  const condition = { type: "Ready", status: ready ? "True" : "Unknown", lastTransitionTime: time(readyChangedMs) };
   const annotations = { "kubevirt.io/heartbeat": new Date(beatAtMs).toISOString(), "nodebridge.io/fenced": fenced };
   return {
     kind: "hosts",
-    metadata: { name, uid: name, annotations },
-    spec: { taints: tainted ? [{ key: "node.kubernetes.io/out-of-service" }] : [] },
-    status: { conditions: conditions({ Ready: ready }), nodeInfo: { bootID: "boot-id" } },
+    metadata: { name, uid: name, annotations, managedFields },
+    spec: { taints: tainted ? [{ key: "node.kubernetes.io/out-of-service", timeAdded: time(taintedAtMs) }] : [] },
+    status: { conditions: [condition], nodeInfo: { bootID: bootId } },
   };
 }
 

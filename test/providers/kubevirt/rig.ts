@@ -1,4 +1,5 @@
 /** The real provider on a virtual clock and an in-memory port, which records every call. */
+import { setImmediate } from "node:timers/promises";
 import { isDeepStrictEqual } from "node:util";
 import { schema } from "../../../providers/kubevirt/config.ts";
 import { type Caches, DENIED, type Port, type WatchHealth } from "../../../providers/kubevirt/port.ts";
@@ -37,6 +38,8 @@ export class Rig {
   declarative = false;
   /** Runs before each call to the port, and may throw in its place. */
   before: (call: string) => void = () => {};
+  /** How long a call takes to reach the server. Await such calls through `finish`. */
+  latencyMs: (call: string) => number = () => 0;
   setHealth: (health: WatchHealth) => void = () => {};
   readonly #options: RigOptions;
   #objects = new Map<string, any>();
@@ -90,6 +93,42 @@ export class Rig {
     return this;
   }
 
+  /** etcd is restored from a backup of these objects, whose versions start again. The watch lists anew. */
+  restore(objects: any[]): this {
+    const caches = this.#caches;
+    this.#caches = undefined;
+    this.#objects = new Map();
+    this.#version = 0;
+    this.set(objects);
+    this.#caches = caches;
+    const stores: Store<any>[] = Object.values(caches ?? {});
+    for (const store of stores) store.rewind();
+    this.#fill();
+    const uids = new Set<string>(objects.map(({ metadata }) => metadata.uid));
+    for (const store of stores) store.keepOnly(uids, `${this.#version}`);
+    return this;
+  }
+
+  /** Other objects have been written to this often. */
+  skipVersions(count: number): this {
+    this.#version += count;
+    return this;
+  }
+
+  get now(): number {
+    return this.#now;
+  }
+
+  /** Lets time pass, a second at a time, until work that waits on `latencyMs` is done. */
+  async finish<T>(work: Promise<T>): Promise<T> {
+    const done = work.then(
+      () => true,
+      () => true,
+    );
+    while (!(await Promise.race([done, setImmediate(false)]))) this.pass(1000);
+    return work;
+  }
+
   pass(ms: number): this {
     this.#now += ms;
     const due = this.#timers.filter(({ at }) => at <= this.#now);
@@ -120,13 +159,21 @@ export class Rig {
       const object = this.#objects.get(`${kind}/${name}`);
       return object && SLIM[kind]!(object);
     };
+    const travel = (call: string) => {
+      const ms = this.latencyMs(call);
+      return ms > 0 && new Promise<void>((run) => this.#timers.push({ at: this.#now + ms, run }));
+    };
     const read = async <T>(call: string, answer: () => T) => {
+      const way = travel(call);
+      if (way) await way;
       this.before(call);
       this.reads.push(call);
       return answer();
     };
     const write = async (call: string, guard: () => void) => {
       guard();
+      const way = travel(call);
+      if (way) await way;
       this.before(call);
       this.writes.push(call);
     };

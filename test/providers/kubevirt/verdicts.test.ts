@@ -117,7 +117,7 @@ const ROWS: Row[] = [
   { when: "trustAbsence does not excuse a host that is seen to be lost", config: { trustAbsence: true }, history: [healthy(), [lost, vm(), failed], 600_000], want: "unknown HostUnreachable", fenceable: true },
 
   { when: "P3: the host is declared fenced, and the phase is stale", history: [[fenced, vm(), vmi(), pod()]], want: "stopped VmStopped" },
-  { when: "P3 outlasts the host's return", history: [healthy(), [fenced, vm(), failed], [host(), vm(), failed]], want: "stopped VmStopped" },
+  { when: "P3 outlasts the host's next boot", history: [healthy(), [fenced, vm(), failed], [host({ bootId: "next" }), vm(), failed]], want: "stopped VmStopped" },
   { when: "the declaration is withdrawn while the pod is there", history: [[fenced, vm(), vmi(), pod()], [lost, vm(), vmi(), pod()]], want: "unknown HostUnreachable", fenceable: true },
   { when: "the declaration is for an earlier boot of the host", history: [[host({ ready: false, fenced: "old" }), vm(), vmi(), pod()]], want: "unknown HostUnreachable", fenceable: true },
   { when: "the declared host is Ready", history: [[host({ fenced: "boot-id" }), vm(), vmi(), pod()]], want: "running VmRunning" },

@@ -1,0 +1,97 @@
+/** R6 and R9 for one provider call: each of its writes follows a recent read, and one that gets no answer says so. */
+import { isKubeError, mayHaveLanded } from "../../src/kube/errors.ts";
+import type { VmRef, WriteGrounds } from "../../src/provider.ts";
+import type { Clock } from "../../src/support/clock.ts";
+import { messageOf, StaleError, UnansweredError } from "../../src/support/errors.ts";
+import { subjectOf } from "./identity.ts";
+import { examine, type Findings, type Parts } from "./inspector.ts";
+import { readMemory } from "./memory.ts";
+import { isFinal, type Vmi } from "./model.ts";
+import { instanceOf } from "./next-start.ts";
+import type { Port } from "./port.ts";
+
+/** After this long a write gets a new read of the instance. A fast API never needs one. */
+const READ_AGAIN_AFTER_MS = 2000;
+
+/** The read between two writes found another instance, or that a host has taken this one. */
+export class InstanceChanged extends StaleError {}
+
+export class Confirmer {
+  readonly findings: Findings;
+  readonly #port: Port;
+  readonly #clock: Clock;
+  readonly #grounds: WriteGrounds;
+  #readAt = -Infinity;
+
+  private constructor(port: Port, clock: Clock, grounds: WriteGrounds, findings: Findings) {
+    this.#port = port;
+    this.#clock = clock;
+    this.#grounds = grounds;
+    this.findings = findings;
+  }
+
+  /** `vmSelector` is enforced here: a VM outside it is `unknown`, and no operator's word can stand in for that. */
+  static async begin(port: Port, parts: Parts, clock: Clock, ref: VmRef, grounds: WriteGrounds): Promise<Confirmer> {
+    const { proof } = grounds;
+    const subject = subjectOf(ref);
+    if (!subject) throw new StaleError("The recorded VM id is not one of this provider's");
+    const findings = await examine(parts, ref, subject, {
+      fresh: true,
+      memory: proof.memory,
+      volumes: [],
+      nodeExists: true,
+      fencedIncarnation: proof.fenceable ? proof.incarnation : undefined,
+      fenceRequest: readMemory(proof.memory, ref.id)?.confirmation?.request,
+    });
+    const confirmer = new Confirmer(port, clock, grounds, findings);
+    const { state, incarnation, fenceable, reason, message } = findings.inspection;
+    // With nothing left to write to, there is nothing to confirm.
+    if (!findings.sight.vm && !instanceOf(findings.sight) && proof.state === "gone") return confirmer;
+    const sameDoubt =
+      state !== "unknown" || (reason !== "OutsideSelector" && Boolean(fenceable) === Boolean(proof.fenceable));
+    if (state !== proof.state || incarnation !== proof.incarnation || !sameDoubt) throw new StaleError(message);
+    confirmer.confirmed(findings.sight.readAt);
+    return confirmer;
+  }
+
+  /** A read of the instance, answered at `readAt`, agrees with the proof. Slower reads beside it may have aged it. */
+  confirmed(readAt = this.#clock.now()): void {
+    this.#readAt = readAt;
+    if (this.#isRecent()) this.#grounds.confirmed?.();
+  }
+
+  /** `latest` is the instance, if it was read again for this write. */
+  async send<T>(write: (guard: () => void, latest: Vmi | undefined) => Promise<T>): Promise<T> {
+    const latest = this.#isRecent() ? undefined : await this.#readAgain();
+    try {
+      return await write(this.#grounds.guard, latest);
+    } catch (error) {
+      throw mayHaveLanded(error) ? new UnansweredError(messageOf(error)) : error;
+    }
+  }
+
+  #isRecent(): boolean {
+    return this.#clock.now() - this.#readAt < READ_AGAIN_AFTER_MS;
+  }
+
+  async #readAgain(): Promise<Vmi | undefined> {
+    const { sight, inspection } = this.findings;
+    const before = instanceOf(sight);
+    const name = sight.vm?.name ?? before?.name;
+    const now = name === undefined ? undefined : await this.#port.getVmi(name);
+    const same = now && before && now.uid === before.uid && now.host === before.host && now.paused === before.paused;
+    const ended = inspection.state === "running" && (!now || isFinal(now));
+    if (ended || (now && !same)) throw new InstanceChanged(`VM ${sight.label} has changed since it was read`);
+    this.confirmed();
+    return now;
+  }
+}
+
+export async function staleOnConflict<T>(write: Promise<T>): Promise<T> {
+  try {
+    return await write;
+  } catch (error) {
+    const gone = isKubeError(error, "notFound") && error.objectName !== undefined;
+    throw gone || isKubeError(error, "conflict") ? new StaleError(error.message) : error;
+  }
+}

@@ -1,0 +1,95 @@
+/** R10: a word that a host is off holds only until that host is heard from. Pure. */
+import type { Cause } from "../../src/provider.ts";
+import type { Process } from "./boots.ts";
+import type { Confirmation, Mark } from "./memory.ts";
+import { FENCED_ANNOTATION, type FenceKind, type Host, OUT_OF_SERVICE_TAINT } from "./model.ts";
+
+/**
+ * A dead host's Node stays Ready for up to 55 s, and longer if the controller manager's leader died with it. One that
+ * stays Ready for this long has renewed its Lease, which we may not read.
+ */
+export const READY_AFTER_DEATH_MS = 90_000;
+
+/** The newest that we know of a host. Undefined if it has no Node, or we may not read it. */
+export type HostOf = (name: string) => Host | undefined;
+
+export function markOf(host: Host | undefined): Mark {
+  return { bootId: host?.bootId, heartbeat: host?.heartbeat };
+}
+
+/** Its end was taken on someone's word, and its host has not booted since. */
+export function restsOnWord({ ended, mark, vouched }: Process): boolean {
+  return vouched === true || (ended === "fenced" && mark !== undefined);
+}
+
+/** A host that is heard from in the same boot may still run the qemu, and can prove its end itself. */
+export function reviewEnd(process: Process, host: Host | undefined): void {
+  if (!host || !restsOnWord(process)) return;
+  const { mark, vouched } = process;
+  if (!host.ready && (!mark || mark.heartbeat === host.heartbeat)) return;
+  const rebooted = mark?.bootId !== undefined && host.bootId !== undefined && mark.bootId !== host.bootId;
+  if (process.ended === "fenced" && !rebooted) process.ended = undefined;
+  if (vouched) process.vouched = false;
+  process.mark = undefined;
+}
+
+/** Follows a `confirmFenced` request, from how the hosts in doubt stood when we first met it. */
+export function followRequest(
+  request: string,
+  before: Confirmation | undefined,
+  inDoubt: readonly string[],
+  hostOf: HostOf,
+): Confirmation {
+  const known = before?.request === request ? before : undefined;
+  const added = [...new Set(inDoubt)]
+    .filter((name) => !known?.hosts.some((each) => each.name === name))
+    .map((name) => ({ name, heartbeat: hostOf(name)?.heartbeat, ready: hostOf(name)?.ready || undefined }));
+  const heard = known?.hosts.find(({ name, heartbeat, ready }) => {
+    const host = hostOf(name);
+    return host !== undefined && (host.heartbeat !== heartbeat || (host.ready && !ready));
+  });
+  return { request, hosts: [...(known?.hosts ?? []), ...added], heard: known?.heard ?? heard?.name };
+}
+
+export function requestLapsed(host: string): Cause {
+  return {
+    reason: "FenceLapsed",
+    message: `Host ${host} was heard from after the VM was confirmed fenced, so that word no longer counts.`,
+    remedy: "Withdraw the request. Make sure that the host is powered off, then confirm again.",
+  };
+}
+
+/** Writing the same value again changes nothing, and only a field manager of its own dates an annotation exactly. */
+export function fenceAnewCommand({ name, bootId = "BOOT-ID" }: Host): string {
+  const write = `kubectl annotate --field-manager=nodebridge-fence node ${name} ${FENCED_ANNOTATION}=${bootId}`;
+  return `${withdrawCommand(name, "annotation")} && ${write}`;
+}
+
+/** What is wrong with the fences on a host, as `HostLedger.vet` gives it. */
+export function fenceMistakes(host: Host, trustTaint: boolean): Cause[] {
+  const { name, ready, declaredFenced, outOfService, lapsed = [] } = host;
+  const standing: FenceKind[] = [];
+  if (ready && declaredFenced) standing.push("annotation");
+  if (ready && outOfService && trustTaint) standing.push("taint");
+  const carries = (kind: FenceKind): string =>
+    `Host ${name} carries the ${kind} ${kind === "annotation" ? FENCED_ANNOTATION : OUT_OF_SERVICE_TAINT}`;
+  const withdraw = (kind: FenceKind): string => `in the infra cluster: \`${withdrawCommand(name, kind)}\`.`;
+  return [
+    ...lapsed.map((kind) => ({
+      reason: "FenceLapsed",
+      message: `${carries(kind)}, but has been heard from since. That fence no longer counts.`,
+      remedy: `Take it off, ${withdraw(kind)}`,
+    })),
+    ...standing.map((kind) => ({
+      reason: "FencedHostIsReady",
+      message: `${carries(kind)}, but is Ready. If it turns NotReady before it is heard from, its VMs count as stopped.`,
+      remedy: `Unless the host is powered off, take it off now, ${withdraw(kind)}`,
+    })),
+  ];
+}
+
+function withdrawCommand(host: string, kind: FenceKind): string {
+  return kind === "annotation"
+    ? `kubectl annotate node ${host} ${FENCED_ANNOTATION}-`
+    : `kubectl taint node ${host} ${OUT_OF_SERVICE_TAINT}-`;
+}
