@@ -25,7 +25,7 @@ interface Pulse {
   limitMs: number;
   silent: boolean;
   /** The last seen of each, which outlives its object. */
-  leaseVersion?: string;
+  renewal?: string;
   postedAt?: string;
 }
 
@@ -36,7 +36,7 @@ export function heardBetween(earlier: string, later: string): boolean {
   return later.split("/").some((part, index) => part !== "" && part !== before[index]);
 }
 
-/** Judges kubelets by when their Leases and status change, on our own clock. No timestamp in either is believed. */
+/** Judges kubelets by when their Leases and status change, on our own clock. Timestamps are only compared. */
 export class Heartbeats {
   readonly #clock: Clock;
   readonly #api: ApiHealth;
@@ -55,8 +55,11 @@ export class Heartbeats {
     this.#graceMs = graceMs;
     this.#calmSince = this.#api.now();
     leases.onChange((lease) => {
-      // A Lease goes with its Node, which is no heartbeat. One that appears is.
-      if (lease) this.#hear(lease.name, { leaseVersion: lease.version, limitMs: lease.renewalMs + graceMs });
+      if (!lease) return;
+      // Its version also moves when someone edits it, or when it goes with its Node.
+      const renewal = lease.renewedAt ?? lease.version;
+      if (renewal === this.#pulses.get(lease.name)?.renewal) return;
+      this.#hear(lease.name, { renewal, limitMs: lease.renewalMs + graceMs });
     });
     nodes.onChange((node) => {
       if (!node?.postedAt || node.postedAt === this.#pulses.get(node.name)?.postedAt) return;
@@ -104,8 +107,8 @@ export class Heartbeats {
 
   /** Names the kubelet's last heartbeat. Compare two with `heardBetween`. */
   mark(node: string): string {
-    const { leaseVersion = "", postedAt = "" } = this.#pulses.get(node) ?? {};
-    return `${leaseVersion}/${postedAt}`;
+    const { renewal = "", postedAt = "" } = this.#pulses.get(node) ?? {};
+    return `${renewal}/${postedAt}`;
   }
 
   /** Quiet for long enough, and waiting for a fresh read to confirm it. */

@@ -80,18 +80,26 @@ export function slimNode({ metadata, spec, status }: RawNode, selector: Selector
 }
 
 export interface RawLease extends KubeObject {
-  spec?: { leaseDurationSeconds?: number };
+  spec?: { leaseDurationSeconds?: number; renewTime?: string | null };
 }
 
 export interface LeaseInfo extends Versioned {
   renewalMs: number;
+  /** By the kubelet's clock. */
+  renewedAt?: string;
 }
 
 export const DEFAULT_RENEWAL_MS = (DEFAULT_LEASE_SECONDS * 1000) / 4;
 
 export function slimLease({ metadata, spec }: RawLease): LeaseInfo {
   const renewalMs = ((spec?.leaseDurationSeconds || DEFAULT_LEASE_SECONDS) * 1000) / 4;
-  return { name: metadata.name, uid: metadata.uid, version: metadata.resourceVersion, renewalMs };
+  return {
+    name: metadata.name,
+    uid: metadata.uid,
+    version: metadata.resourceVersion,
+    renewalMs,
+    renewedAt: spec?.renewTime || undefined,
+  };
 }
 
 interface RawVolumeSpec {

@@ -1,14 +1,20 @@
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
+import { Bridge } from "../../src/bridge.ts";
+import { LEASES, NODE_LEASE_NAMESPACE, NODES } from "../../src/cluster/objects.ts";
+import { NODE_VMS } from "../../src/cluster/record.ts";
 import { KubeClient, type KubeObject } from "../../src/kube/client.ts";
 import { Informer } from "../../src/kube/informer.ts";
 import { Store } from "../../src/kube/store.ts";
+import { DEFAULT_POLICY } from "../../src/recovery/policy.ts";
+import { silentLog } from "../../src/support/log.ts";
 import { NAMESPACES } from "../lab/cluster.ts";
 import { connectionTo, type ControlPlane, startControlPlane } from "../lab/control-plane.ts";
+import { REPO } from "../lab/process.ts";
 import { FaultProxy } from "../lab/proxy.ts";
-import { eventually } from "../lab/wait.ts";
+import { eventually, sleep } from "../lab/wait.ts";
 
 const MAPS = { apiVersion: "v1", plural: "configmaps" };
 const WATCH = /watch=true/;
@@ -110,7 +116,7 @@ it("an informer lists again after a 410, and drops what went meanwhile", async (
   await reconnected;
   await holds("b");
   expect(health).toContainEqual(expect.objectContaining({ kind: "expired" }));
-  expect(proxy.calls.filter(({ path }) => !WATCH.test(path))).toHaveLength(2);
+  expect(proxy.calls.filter(({ path }) => !WATCH.test(path) && !path.endsWith("limit=1"))).toHaveLength(2);
 });
 
 it("an informer notices a silent connection and catches up", async () => {
@@ -131,4 +137,52 @@ it("an informer lives through a restart of the API server", async () => {
   await add("b");
   await holds("b");
   await eventually(() => health.at(-1) === undefined);
+});
+
+it("a DELETE that is a dry run deletes nothing", async () => {
+  const { client, add } = await setUp("dry");
+  const { name, uid } = (await add("a")).metadata;
+  await client.delete(MAPS, { namespace: "dry", name }, { preconditions: { uid }, dryRun: true });
+  expect(await client.get(MAPS, { namespace: "dry", name })).toBeDefined();
+});
+
+it("F14 a running bridge starts afresh when etcd is restored, and finds no live kubelet silent", async () => {
+  const { client } = await setUp("restored");
+  const { admin } = plane;
+  const where = { namespace: NODE_LEASE_NAMESPACE, name: "live" };
+  const renew = () =>
+    admin.patch(LEASES, where, { spec: { renewTime: new Date().toISOString().replace("Z", "000Z") } });
+  await plane.apply(readFileSync(join(REPO, "deploy/crds/nodevms.yaml"), "utf8"));
+  await admin.create(NODES, {}, { metadata: { name: "live" } });
+  await admin.create(LEASES, { namespace: where.namespace }, { metadata: where, spec: { leaseDurationSeconds: 20 } });
+  const restore = await plane.backUpEtcd();
+  await admin.create(NODES, {}, { metadata: { name: "undone" } });
+  // Further ahead than the restored server gets during this test.
+  for (let count = 0; count < 200; count++) await renew();
+
+  const lease = { namespace: "kube-system", name: "nodebridge" };
+  const bridge = new Bridge({ client, providers: [], policy: DEFAULT_POLICY, lease, log: silentLog, journal: {} });
+  const { heartbeats, nodes, records } = bridge.world.cluster.view;
+  const states = new Set<string>();
+  const timers = [
+    setInterval(() => void renew().catch(() => {}), 1000),
+    setInterval(() => states.add(heartbeats.of("live").state), 20),
+  ];
+  onTestFinished(() => {
+    timers.forEach(clearInterval);
+    return bridge.close();
+  });
+  await bridge.open("required");
+  bridge.lead();
+  await eventually(() => records.get("undone") !== undefined && heartbeats.of("live").state === "beating");
+  const term = bridge.controller;
+
+  await restore();
+
+  await eventually(() => expect([nodes.get("undone"), records.get("undone")]).toEqual([undefined, undefined]));
+  await eventually(async () => expect(await admin.get(NODE_VMS, { name: "live" })).toBeDefined());
+  await sleep(heartbeats.of("live").limitMs + 2000);
+  expect([undefined, term]).not.toContain(bridge.controller);
+  expect(heartbeats.of("live").state).toBe("beating");
+  expect(states).not.toContain("silent");
 });

@@ -1,5 +1,5 @@
 import { describe, expect, it, vi } from "vitest";
-import { advance, LEADER_LEASES, throughout, virtualCluster, within } from "./virtual-cluster.ts";
+import { advance, LEADER_LEASES, NODE_LEASES, throughout, virtualCluster, within } from "./virtual-cluster.ts";
 
 vi.mock("../../src/kube/transport.ts", async () => ({
   Transport: (await import("./virtual-api.ts")).VirtualTransport,
@@ -56,6 +56,17 @@ it("F10 a kubelet with no Lease is heard through its status", async () => {
   await throughout(60_000, () => expect(stateOf("a")).toBe("beating"));
   kubelet.runs = false;
   await within(14_000, () => stateOf("a") === "silent");
+});
+
+it("an edit or a deletion of a Lease is no heartbeat, though each brings a new resourceVersion", async () => {
+  const { api, addNode, startLeader } = virtualCluster();
+  addNode("a").runs = false;
+  const { stateOf, view } = await startLeader();
+  await within(14_000, () => stateOf("a") === "silent");
+  const mark = view.heartbeats.mark("a");
+  api.put(NODE_LEASES, api.get(NODE_LEASES, "a"));
+  api.remove(NODE_LEASES, "a");
+  expect([stateOf("a"), view.heartbeats.mark("a")]).toEqual(["silent", mark]);
 });
 
 describe("the leader's Lease", () => {

@@ -42,7 +42,11 @@ export function virtualCluster(seed = 1) {
       const conditions = [{ type: "Ready", status: "True", lastHeartbeatTime: kubeTime(Date.now()) }];
       api.put("nodes", { metadata: { name }, ...api.get("nodes", name), status: { conditions } });
     };
-    const renew = () => api.put(NODE_LEASES, { metadata: { name }, spec: { leaseDurationSeconds: 40 } });
+    const renew = () =>
+      api.put(NODE_LEASES, {
+        metadata: { name },
+        spec: { leaseDurationSeconds: 40, renewTime: new Date().toISOString() },
+      });
     const kubelet = { runs: true };
     post();
     if (speaks === "lease") renew();

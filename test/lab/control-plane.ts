@@ -1,5 +1,5 @@
 import { generateKeyPairSync, randomUUID } from "node:crypto";
-import { mkdirSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { KubeClient } from "../../src/kube/client.ts";
 import { kubeconfigConnection } from "../../src/kube/connection.ts";
@@ -43,6 +43,8 @@ export interface ControlPlane extends Detour {
   writesBy(account: Account): AuditEntry[];
   /** Kills the API server and starts it again on the same port, after `whileDown` if that is given. */
   restartApi(whileDown?: () => Promise<unknown>): Promise<void>;
+  /** Copies etcd's data aside. The result restores it. Each restarts etcd and the API server. */
+  backUpEtcd(): Promise<() => Promise<void>>;
   /** Kills kube-controller-manager and starts it again, after `whileDown` if that is given. */
   restartControllerManager(whileDown?: () => Promise<unknown>): Promise<void>;
   stop(): Promise<void>;
@@ -171,6 +173,14 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     await untilServed("/readyz");
   };
 
+  const copyEtcd = (from: string, to: string) =>
+    restart("kube-apiserver", async () => {
+      await children.get("etcd")?.kill();
+      rmSync(join(directory, to), { recursive: true, force: true });
+      cpSync(join(directory, from), join(directory, to), { recursive: true });
+      launch("etcd");
+    });
+
   try {
     launch("etcd");
     launch("kube-apiserver");
@@ -222,6 +232,10 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     audit: () => audit.entries(),
     writesBy: (account) => audit.entries().filter((entry) => entry.user === userOf(account) && isWrite(entry)),
     restartApi: (whileDown) => restart("kube-apiserver", whileDown),
+    async backUpEtcd() {
+      await copyEtcd("etcd", "etcd-backup");
+      return () => copyEtcd("etcd-backup", "etcd");
+    },
     restartControllerManager: (whileDown) => restart("kube-controller-manager", whileDown),
     stop,
   };
