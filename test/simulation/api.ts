@@ -1,18 +1,31 @@
 /** The workload cluster's API server: preconditions, patches, finalizers and graceful deletion. */
 import type { ClusterCalls } from "../../src/cluster/cluster.ts";
-import { KubeError } from "../../src/kube/errors.ts";
+import type { CallReport } from "../../src/kube/client.ts";
+import { isOutage, KubeError } from "../../src/kube/errors.ts";
+import { WORKLOAD_DEADLINE_MS } from "./assumptions.ts";
+import type { Departure } from "./evidence.ts";
 import { type Process, wallTime } from "./kernel.ts";
-import { type Failure, Server } from "./network.ts";
+import { type Client, type Failure, Server } from "./network.ts";
 import { objectTable, type Table } from "./table.ts";
 import type { Universe } from "./universe.ts";
 
-export const kubeFailure = (failure: Failure) => new KubeError(failure, `the server is ${failure}`);
+export function kubeFailure(failure: Failure) {
+  const error = new KubeError(failure === "cut" ? "unreachable" : failure, `the server is ${failure}`);
+  return Object.assign(error, { unsent: failure === "unreachable", retryAfterMs: failure === "throttled" ? 1000 : undefined });
+}
+
+export const kubeClient = (deadlineMs: number): Client => ({
+  deadlineMs,
+  errorOf: kubeFailure,
+  retryInMs: (error, write, failures) => (!write && isOutage(error) && error.kind !== "timeout" && failures < 3 ? 75 * failures : undefined),
+});
+
 export const conflict = (name: string) => new KubeError("conflict", `${name} has changed`, 409, name);
 export const notFound = (name: string) => new KubeError("notFound", `${name} not found`, 404, name);
 
 /** One write of the bridge's that is about to take effect. */
 export interface Write {
-  by: Process;
+  left: Departure;
   plural: string;
   before: any;
   /** Undefined for a deletion. */
@@ -30,11 +43,13 @@ export class Api {
   readonly pods = objectTable();
   readonly nodevms = objectTable();
   readonly server: Server;
+  /** An admission webhook denies the bridge's deletions of pods. */
+  protectsPods = false;
   readonly #universe: Universe;
 
   constructor(universe: Universe) {
     this.#universe = universe;
-    this.server = new Server(universe, kubeFailure);
+    this.server = new Server(universe, kubeClient(WORKLOAD_DEADLINE_MS));
   }
 
   tableOf(plural: string, namespace?: string): Table {
@@ -72,14 +87,17 @@ export class Api {
   }
 
   /** The six calls, as one process makes them. */
-  callsOf(by: Process, onError: (method: string, plural: string, error: Error) => void): ClusterCalls {
-    const call = (method: string, { plural }, where, options, serve: (table: Table) => any) =>
-      this.server.call(by, () => serve(this.tableOf(plural, where.namespace)), {
+  callsOf(by: Process, onCall: (report: CallReport) => void): ClusterCalls {
+    const call = (method: string, { plural }, where, options, serve: (table: Table, left: Departure) => any) =>
+      this.server.call(by, (left) => serve(this.tableOf(plural, where.namespace), left), {
         ...options,
         write: method !== "GET",
-        onError: (error) => onError(method, plural, error),
+        subject: method === "GET" && where.name ? `${plural}/${where.name}` : undefined,
+        report: (seconds, error) =>
+          onCall({ method, resource: plural, list: method === "GET" && !where.name, seconds, error: error as KubeError }),
       });
-    const admit = (table: Table, plural: string, name: string, preconditions, change: (before: any) => any) => {
+    const admit = (left: Departure, table: Table, plural: string, name: string, preconditions, change: (before: any) => any) => {
+      if (table === this.pods && this.protectsPods) throw new KubeError("denied", "a webhook denied the request", 403);
       const before = table.get(name);
       if (!before) throw notFound(name);
       const { uid = before.metadata.uid, resourceVersion = before.metadata.resourceVersion } = preconditions;
@@ -88,7 +106,7 @@ export class Api {
         throw conflict(name);
       }
       const after = change(before);
-      this.#universe.checks.clusterWrite({ by, plural, before, after, preconditions });
+      this.#universe.checks.clusterWrite({ left, plural, before, after, preconditions });
       return after;
     };
     return {
@@ -98,26 +116,26 @@ export class Api {
           table.all().filter((pod) => selection.fieldSelector === `spec.nodeName=${pod.spec.nodeName}`),
         ),
       create: (resource, where, body: any, options) =>
-        call("POST", resource, where, options, (table) => {
+        call("POST", resource, where, options, (table, left) => {
           if (table.get(body.metadata.name)) throw conflict(body.metadata.name);
-          const write = { by, plural: resource.plural, before: undefined, after: body, preconditions: {} };
+          const write = { left, plural: resource.plural, before: undefined, after: body, preconditions: {} };
           this.#universe.checks.clusterWrite(write);
           return this.create(table, overTheWire(body));
         }),
       put: (resource, where, body: any, options) =>
-        call("PUT", resource, where, options, (table) =>
-          table.put(admit(table, resource.plural, where.name!, body.metadata, () => body)),
+        call("PUT", resource, where, options, (table, left) =>
+          table.put(admit(left, table, resource.plural, where.name!, body.metadata, () => body)),
         ),
       patch: (resource, where, patch: any, options) =>
-        call("PATCH", resource, where, options, (table) => {
+        call("PATCH", resource, where, options, (table, left) => {
           const steps = Array.isArray(patch) ? overTheWire(patch) : undefined;
           const { metadata = {} } = steps ? applySteps({}, steps) : patch;
           const change = (before) => (steps ? applySteps(before, steps) : merge(before, patch));
-          return this.#store(table, admit(table, resource.plural, where.name!, metadata, change));
+          return this.#store(table, admit(left, table, resource.plural, where.name!, metadata, change));
         }),
       delete: (resource, where, options) =>
-        call("DELETE", resource, where, options, (table) => {
-          admit(table, resource.plural, where.name!, options.preconditions ?? {}, () => undefined);
+        call("DELETE", resource, where, options, (table, left) => {
+          admit(left, table, resource.plural, where.name!, options.preconditions ?? {}, () => undefined);
           return this.delete(table, where.name!, table === this.pods && options.gracePeriodSeconds !== 0);
         }),
     };

@@ -1,11 +1,14 @@
 /** What the model grants the bridge. The figures are the design's, written out so that no change to the product moves them. */
 
-/** A write takes effect within this long of its guard, or never. */
-export const WRITE_LANDS_MS = 5000;
-/** The oldest that the reads behind a write may be when it leaves. */
+/** A write leaves at most this long after the answer to the reads that it rests on. */
 export const EVIDENCE_MS = 10_000;
-/** So a write may land on a world that has been different for this long. */
-export const WINDOW_MS = EVIDENCE_MS + WRITE_LANDS_MS;
+/** How long the bridge waits for one answer. A write to the workload cluster lands within that, or never. */
+export const WORKLOAD_DEADLINE_MS = 20_000;
+export const PROVIDER_DEADLINE_MS = 30_000;
+/** A write reaches the infrastructure within this long of leaving, or never. The task that it begins has no limit. */
+export const PROVIDER_WRITE_LANDS_MS = 2 * PROVIDER_DEADLINE_MS;
+/** A leader's last write has this long to land before a successor can take the Lease. */
+export const HANDOVER_MS = 5000;
 /** The least time from a VM's start to its kubelet's first heartbeat, and so to its first mount. */
 export const LEAST_BOOT_MS = 20_000;
 /** The scheduler binds a pod on a view of the nodes that is at most this old. */

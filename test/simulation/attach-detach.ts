@@ -8,13 +8,13 @@ const VERIFY_PERIOD_MS = 60_000;
 interface Belief {
   volume: Volume;
   node: string;
+  since: number;
   /** Otherwise uncertain, which holds back no attach elsewhere. */
   attached: boolean;
   detaching: boolean;
   /** From the Node's `volumesInUse`, and frozen once the Node is gone. */
   inUse: boolean;
   unwantedSince?: number;
-  verifying?: boolean;
 }
 
 export class AttachDetach {
@@ -32,7 +32,7 @@ export class AttachDetach {
     universe.api.nodes.listeners.add(({ metadata, status }) => {
       for (const belief of this.#beliefs.values()) {
         if (belief.node !== metadata.name) continue;
-        belief.inUse = status.volumesInUse?.some((entry) => entry.endsWith(`^${belief.volume.handle}`)) ?? false;
+        belief.inUse = status.volumesInUse?.some((entry) => entry.endsWith(`^${belief.volume.spelt}`)) ?? false;
       }
     });
   }
@@ -51,7 +51,7 @@ export class AttachDetach {
       const name = this.#universe.attachmentName(volume, node);
       const blocked = this.#beliefs.values().some((each) => each.volume === volume && each.attached);
       if (blocked || this.#beliefs.has(name)) continue;
-      const belief = { volume, node, attached: false, detaching: false, inUse: true };
+      const belief = { volume, node, since: this.#universe.kernel.now, attached: false, detaching: false, inUse: true };
       this.#beliefs.set(name, belief);
       this.#keep(name, belief);
     }
@@ -73,10 +73,7 @@ export class AttachDetach {
   /** It notices that someone has removed an attachment only at its periodic check. */
   #verifyLater(name: string, belief: Belief) {
     const { kernel, dice } = this.#universe;
-    if (belief.verifying) return;
-    belief.verifying = true;
-    kernel.after(dice.between(0, VERIFY_PERIOD_MS), () => {
-      belief.verifying = false;
+    kernel.once(`verify ${name} ${belief.since}`, dice.between(0, VERIFY_PERIOD_MS), () => {
       if (this.#beliefs.get(name) !== belief || this.#universe.api.volumeattachments.get(name)) return;
       this.#beliefs.delete(name);
       this.poke();

@@ -143,22 +143,30 @@ export class Attacher {
     });
   }
 
-  /** The driver begins after `ms`, and looks once more a moment later if its work is not complete at once. */
+  /** The driver begins after `ms`. If its work is not complete at once, it waits for the VM's tasks and looks again. */
   #call(attachment, volume: Volume, work: Work, call: "attach" | "detach", ms: number, attempt: () => boolean) {
     const { kernel, infra } = this.#universe;
     const works = () => (volume.foreign || infra.server.up) && attempt();
+    const end = (done: boolean) => this.#end(attachment, volume, work, call, done);
+    const deadline = kernel.now + settingsOf(volume.driver).callMs;
+    const machine = this.#machine(this.#nodeId(attachment));
+    let tries = 0;
+    const look = () => {
+      const waits = tries > 0 && machine !== undefined && infra.isBusy(machine);
+      if (!waits && works()) return end(true);
+      const last = !waits && ++tries > (machine && infra.isBusy(machine) ? 2 : 1);
+      if (last || kernel.now + POLL_MS > deadline) end(false);
+      else kernel.after(POLL_MS, look);
+    };
     work.call = call;
     this.lastCallAt = kernel.now;
-    kernel.after(ms, () => {
-      if (works()) this.#end(attachment, volume, work, call, true);
-      else if (ms + POLL_MS > settingsOf(volume.driver).callMs) this.#end(attachment, volume, work, call, false);
-      else kernel.after(POLL_MS, () => this.#end(attachment, volume, work, call, works()));
-    });
+    kernel.after(ms, look);
   }
 
   #end({ metadata: { name, uid }, spec }, volume: Volume, work: Work, call: string, done: boolean) {
     const { api, kernel } = this.#universe;
     work.call = undefined;
+    this.lastCallAt = kernel.now;
     this.poke();
     if (api.volumeattachments.get(name)?.metadata.uid !== uid || !api.server.up) return;
     this.#universe.note(`the driver's ${call} of ${volume.name} for ${spec.nodeName} ${done ? "is done" : "fails"}`);

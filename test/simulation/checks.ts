@@ -1,23 +1,38 @@
 /** The safety rules, held against the hidden truth at the instant when a write takes effect. */
 import type { Provider } from "../../src/provider.ts";
 import type { Write } from "./api.ts";
-import { HEARTBEAT_MS, UNSTAGE_MS, WINDOW_MS } from "./assumptions.ts";
+import { EVIDENCE_MS, HANDOVER_MS, HEARTBEAT_MS, UNSTAGE_MS } from "./assumptions.ts";
 import { finalizerOf } from "./attacher.ts";
+import type { Departure } from "./evidence.ts";
 import { EPOCH_MS, type Process } from "./kernel.ts";
+import type { Arrival } from "./network.ts";
 import { LEASE } from "./replica.ts";
-import { type Guest, hasTaint, isReady, type Machine, OUT_OF_SERVICE, type Volume } from "./truth.ts";
+import { type Guest, hasTaint, isReady, type Machine, OUT_OF_SERVICE, RETURNING, SHIELD, type Volume } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
-const SHIELD = "nodebridge.io/detaching";
-const RETURNING = "nodebridge.io/returning";
 const ECHO_MS = 5000;
 const textOf = (taint) => `${taint.key}:${taint.effect}@${taint.timeAdded}`;
+
+/** A detach of the bridge's that the infrastructure has accepted. */
+export interface Detach {
+  left: Departure;
+  /** No read behind it could show a start after this. Undefined for an orphan on a running VM. */
+  blindFrom: number | undefined;
+  cancelable?: boolean;
+}
+
+/** Where a write's window begins: at the oldest fresh read of the kubelet, and of the VM. */
+interface Window {
+  kubelet: number;
+  vm: number;
+}
 
 interface NodeTruth {
   /** The machine whose kubelet registered last, and the one before it. */
   machine: Machine;
   previous?: Machine;
   registeredAt: number;
+  firstHeardAt: number;
   beatAt: number;
   /** When a heartbeat last ended a silence. */
   silenceEndedAt: number;
@@ -26,8 +41,8 @@ interface NodeTruth {
   liftedAt?: number;
   /** The taints that the bridge wrote. */
   ours: Set<string>;
-  /** What operators have asked for. */
-  asked: Set<string>;
+  /** A record has announced a power-off. After a crash nobody can tell whether that was sent. */
+  fenced?: boolean;
 }
 
 export class Checks {
@@ -35,9 +50,7 @@ export class Checks {
   lastWriteAt = 0;
   pausedSince = Infinity;
   readonly #universe: Universe;
-  /** By process and machine: when the last fresh inspection that has ended began, and when the last write call began. */
-  readonly #readAt = new Map<string, number>();
-  readonly #calledAt = new Map<string, number>();
+  readonly #evicted = new Set<string>();
   readonly #recorded = new Set<Machine | undefined>();
   readonly #lateAt = new Map<string, number>();
 
@@ -55,7 +68,7 @@ export class Checks {
 
   registered(name: string, machine: Machine) {
     const node = this.nodes.get(name);
-    const first = { beatAt: this.#now, silenceEndedAt: -Infinity, ours: new Set<string>(), asked: new Set<string>() };
+    const first = { firstHeardAt: this.#now, beatAt: this.#now, silenceEndedAt: -Infinity, ours: new Set<string>() };
     if (!node) this.nodes.set(name, { machine, registeredAt: -Infinity, ...first });
     else if (node.machine !== machine)
       Object.assign(node, { previous: node.machine, machine, registeredAt: this.#now });
@@ -74,26 +87,27 @@ export class Checks {
     const node = this.nodes.get(name)!;
     if (this.#isSilent(node)) node.silenceEndedAt = this.#now;
     node.beatAt = this.#now;
+    this.#universe.requests.heartbeat(name);
   }
 
   #isSilent = (node: NodeTruth) => this.#now - node.beatAt >= HEARTBEAT_MS + this.#universe.policy.heartbeatGrace;
-  #wasSilent = (node: NodeTruth) => this.#isSilent(node) || this.#now - node.silenceEndedAt <= WINDOW_MS;
-  #wasDown = (machine: Machine) => machine.guests.every((guest) => this.#now - guest.since <= WINDOW_MS);
+  #wasSilent = (node: NodeTruth, from: number) => this.#isSilent(node) || node.silenceEndedAt >= from;
+  #wasDown = (machine: Machine, from: number) => machine.guests.every((guest) => guest.since >= from);
 
-  /** Both witnesses were right at some instant of the window. */
-  #wasDead(name: string) {
+  /** Each witness was right at some instant of the window. */
+  #wasDead(name: string, { kubelet, vm }: Window) {
     const node = this.nodes.get(name)!;
-    const replaced = this.#now - node.registeredAt <= WINDOW_MS && this.#wasDown(node.previous!);
+    const replaced = node.registeredAt >= Math.min(kubelet, vm) && this.#wasDown(node.previous!, vm);
     // By R1 a deleted Node is a silent one: its Lease goes with it, and so does the trace of its last heartbeat.
-    const silent = this.#wasSilent(node) || !this.#universe.api.nodes.get(name);
-    return silent && (this.#wasDown(node.machine) || replaced);
+    const silent = this.#wasSilent(node, kubelet) || !this.#universe.api.nodes.get(name);
+    return silent && (this.#wasDown(node.machine, vm) || replaced);
   }
 
   /** Nothing in the cluster names the node's new VM any more, and pod GC is about to remove its pods anyway. */
-  #leftNoTrace(name: string) {
+  #leftNoTrace(name: string, { vm }: Window) {
     const { machine, previous } = this.nodes.get(name)!;
     const unrecorded = !this.#recorded.has(machine) && !this.#universe.api.nodes.get(name);
-    return unrecorded && previous !== undefined && this.#wasDown(previous) && !this.#wasDown(machine);
+    return unrecorded && previous !== undefined && this.#wasDown(previous, vm) && !this.#wasDown(machine, vm);
   }
 
   ownTaints = (node) => (node.spec.taints ?? []).filter((each) => this.#isOurs(node.metadata.name, each));
@@ -108,10 +122,7 @@ export class Checks {
       const startedAt = this.#now;
       const inspection = await inspect(vm, inquiry);
       const machine = infra.machineOf(vm.id);
-      // A slow read of one VM may end after a newer read of another.
-      for (const key of [`${process.name} ${machine?.uuid}`, process.name]) {
-        this.#readAt.set(key, Math.max(startedAt, this.#readAt.get(key) ?? startedAt));
-      }
+      process.evidence.inspected(machine, startedAt);
       const alive = machine?.guests.some((guest) => guest.since < startedAt);
       if (alive && (inspection.state === "stopped" || inspection.state === "gone")) {
         this.#universe.violate(
@@ -122,12 +133,15 @@ export class Checks {
       this.#universe.count(`verdict: ${inspection.state}`);
       return inspection;
     };
-    const detach = provider.detach.bind(provider);
-    provider.detach = (vm, disks, grounds) => {
-      const key = `${process.name} ${infra.machineOf(vm.id)?.uuid}`;
-      this.#calledAt.set(key, grounds.proof.state === "running" ? -Infinity : this.#now);
-      return detach(vm, disks, grounds);
-    };
+    for (const step of ["detach", "powerOff", "powerOn"] as const) {
+      const write: (...args: any[]) => any = provider[step].bind(provider);
+      provider[step] = (...args: any[]) => {
+        const live = args.at(-1).proof.state === "running";
+        this.#universe.outstanding.called(process, infra.machineOf(args[0].id), { step, at: this.#now, live });
+        this.#universe.stepBegan(step);
+        return write(...args);
+      };
+    }
     return provider;
   }
 
@@ -136,81 +150,120 @@ export class Checks {
     this.#lateAt.set(`${machine?.uuid} ${handle}`, this.#now);
   }
 
+  isLandingLate = (machine: Machine, handle: string) => this.#lateAt.get(`${machine.uuid} ${handle}`) === this.#now;
+
   mounted(guest: Guest, volume: Volume) {
     const universe = this.#universe;
     universe.note(`${guest.machine.name} mounts ${volume.name}`);
     const other = universe.guests().find((each) => each !== guest && each.mounts.has(volume.handle));
     if (other?.machine === guest.machine) volume.abused = true;
     this.#require(!other || volume.abused, "R3", `${volume.name} is mounted on ${other?.machine.name} as well`);
-    if (this.nodes.values().some((node) => node.asked.has(`evicted ${volume.name}`))) {
-      universe.count("outcome: an evicted pod ran again");
-    }
+    if (this.#evicted.has(volume.name)) universe.count("outcome: an evicted pod ran again");
   }
 
-  pulledByBridge(guest: Guest, handle: string) {
-    this.#require(!guest.mounts.has(handle), "R3", `${handle} was pulled from under a mount on ${guest.machine.name}`);
+  pulledByBridge(guest: Guest, handle: string, { left, blindFrom, cancelable }: Detach) {
+    const universe = this.#universe;
+    if (!guest.mounts.has(handle)) return;
+    const volume = universe.volumes.find((each) => each.handle === handle)!;
+    const unstoppable = !cancelable || universe.hinderedUntil >= left.at;
+    if (blindFrom !== undefined && guest.since >= blindFrom && unstoppable) {
+      universe.reach("window: a VM started and mounted a disk before a detach that we could not cancel took effect");
+    } else if (blindFrom === undefined && volume.tolerant) {
+      universe.reach("window: a pod that tolerates every taint mounted an orphan while it was being detached");
+    } else universe.violate("R3", `${handle} was pulled from under a mount on ${guest.machine.name}`);
   }
 
   /** Kubernetes removes a pod or an attachment with no word from the kubelet. */
   forcedByKubernetes(volume: Volume, name: string) {
     const universe = this.#universe;
-    if (!universe.guests().some((guest) => guest.machine.node === name && guest.mounts.has(volume.handle))) return;
+    if (!universe.machinesNamed(name).some(({ guests }) => guests.some(({ mounts }) => mounts.has(volume.handle)))) return;
     volume.abused = true;
     const node = universe.api.nodes.get(name);
     const underOurs = node && this.ownTaints(node).some((taint) => taint.key === OUT_OF_SERVICE);
     if (underOurs) universe.reach("window: Kubernetes forced a mounted volume under our taint", volume.name);
   }
 
-  #writer(by: Process, what: string, node: string | undefined, forcing: boolean) {
-    const { api, attacher, policy } = this.#universe;
+  #writer(left: Departure, what: string, node: string | undefined, forcing: boolean) {
+    const universe = this.#universe;
+    const { api, attacher, policy, requests } = universe;
+    const { by, at } = left;
     // A driver that retries for ever keeps changing the world, and a record may say so each time.
-    const echo = node === undefined && this.#now - attacher.lastCallAt < ECHO_MS;
+    const echo = node === undefined && at - attacher.lastCallAt < ECHO_MS + 8 * (api.server.latencyMs + universe.infra.server.latencyMs);
     if (!echo) this.lastWriteAt = this.#now;
-    this.#universe.note(`${by.name} writes: ${what}`);
+    if (universe.trace) universe.note(`${by.name} writes: ${what}${this.#now - at > 100 ? ` (sent at ${at / 1000})` : ""}`);
     const lease = api.leaderLeases.get(LEASE.name);
-    this.#require(lease?.spec.holderIdentity === by.name, "R8", `${by.name} does not hold the Lease: ${what}`);
+    const deposed = lease?.spec.holderIdentity !== by.name;
+    this.#require(left.leading && (!deposed || this.#now - at > HANDOVER_MS), "R8", `${by.name} does not hold the Lease: ${what}`);
+    if (deposed) universe.reach("window: a leader's slow write landed after its successor had begun");
     if (node === undefined) return;
     this.#require(policy.mode === "recover", "R8", `in observe mode: ${what}`);
     const until = Date.parse(lease?.metadata.annotations?.["nodebridge.io/paused-until"]) - EPOCH_MS;
-    const paused = this.#now - this.pausedSince > WINDOW_MS && this.#now < until - 2000;
-    this.#require(!forcing || !paused || this.nodes.get(node)?.asked.has("recover"), "pause", `while paused: ${what}`);
+    const paused = at - this.pausedSince > EVIDENCE_MS + HANDOVER_MS && this.#now < until - 2000;
+    if (!forcing || !paused || requests.behind(left, node)) return;
+    universe.violate(requests.everAsked(node) ? "R10" : "pause", `while paused: ${what}`);
   }
 
-  #requireFresh(by: Process, what: string, machine?: Machine) {
-    const ageMs = this.#now - (this.#readAt.get(machine ? `${by.name} ${machine.uuid}` : by.name) ?? -Infinity);
-    this.#require(ageMs <= WINDOW_MS, "R6", `the provider was last read ${ageMs} ms before: ${what}`);
+  /** R6. `machine` is given for a write to the infrastructure, which needs a read of its own. */
+  #windowOf({ by, at }: Departure, name: string, what: string, machine?: Machine): Window {
+    const [lease, node] = ["leases", "nodes"].map((plural) => by.evidence.oldestFresh(`${plural}/${name}`, at));
+    const vm = machine
+      ? by.evidence.oldestFresh(machine, at)?.from
+      : lease && by.evidence.inspectedFrom(this.nodes.get(name)?.machine, lease, at);
+    this.#require(lease && node, "R6", `no fresh read of the Lease and the Node: ${what}`);
+    this.#require(vm !== undefined, "R6", `no fresh read of the VM: ${what}`);
+    return { kubelet: Math.min(lease?.from ?? at, node?.from ?? at), vm: vm ?? at };
   }
 
-  #requireDeath(by: Process, name: string, what: string) {
-    this.#require(this.#wasDead(name), "R1", `${name} is not dead: ${what}`);
-    this.#requireFresh(by, what);
+  #requireDeath(name: string, what: string, window: Window) {
+    this.#require(this.#wasDead(name, window), "R1", `${name} is not dead: ${what}`);
   }
 
-  clusterWrite({ by, plural, before, after, preconditions }: Write) {
+  clusterWrite({ left, plural, before, after, preconditions }: Write) {
     const { name } = (before ?? after).metadata;
-    this.#require(!by.name.startsWith("dry"), "R8", `a dry run wrote ${plural}/${name}`);
+    this.#require(!left.by.name.startsWith("dry"), "R8", `a dry run wrote ${plural}/${name}`);
     if (plural === "leases") return;
     const guarded = !before || (preconditions.uid && (preconditions.resourceVersion || plural === "pods"));
     this.#require(guarded, "R6", `a write to ${plural}/${name} lacks a precondition`);
-    if (plural === "nodes") this.#nodeWrite(by, name, before, after);
-    else if (plural === "volumeattachments") this.#attachmentWrite(by, before, after);
+    if (plural === "nodes") this.#nodeWrite(left, name, before, after);
+    else if (plural === "volumeattachments") this.#attachmentWrite(left, before, after);
     else if (plural === "pods") {
       const { nodeName } = before.spec;
-      this.#writer(by, `force-delete pod ${name} of ${nodeName}`, nodeName, true);
-      if (this.#leftNoTrace(nodeName)) this.#universe.reach("window: a new VM's Node came and went unrecorded", name);
-      else this.#requireDeath(by, nodeName, `pod ${name} is force-deleted`);
-      this.nodes.get(nodeName)!.asked.add(`evicted ${name}`);
+      const what = `force-delete pod ${name} of ${nodeName}`;
+      this.#writer(left, what, nodeName, true);
+      const window = this.#windowOf(left, nodeName, what);
+      if (this.#leftNoTrace(nodeName, window)) this.#universe.reach("window: a new VM's Node came and went unrecorded", name);
+      else this.#requireDeath(nodeName, what, window);
+      this.#evicted.add(name);
     } else if (plural !== "nodevms") this.#universe.violate("R5", `${plural}/${name} was written`);
     // Any replica may file a request.
-    else if (!after?.spec.request || after.spec.request.id === before?.spec.request?.id) {
-      this.#writer(by, `${after ? "store" : "delete"} the record of ${name}`, undefined, false);
-      if (after?.status.vm) this.#recorded.add(this.#universe.infra.machineOf(after.status.vm.id));
-      // After a crash nobody can tell whether the power-off that a record announces was sent.
-      if (after?.status.fence) this.nodes.get(name)?.asked.add("fenced");
-    }
+    else if (!after?.spec.request || after.spec.request.id === before?.spec.request?.id) this.#recordWrite(left, name, before, after);
   }
 
-  #nodeWrite(by: Process, name: string, before, after) {
+  #recordWrite(left: Departure, name: string, before, after) {
+    this.#writer(left, `${after ? "store" : "delete"} the record of ${name}`, undefined, false);
+    if (after?.status.vm) this.#recorded.add(this.#universe.infra.machineOf(after.status.vm.id));
+    if (after?.status.fence && this.nodes.has(name)) this.nodes.get(name)!.fenced = true;
+    const [recovery] = after?.status.recoveries ?? [];
+    const begins = recovery?.outcome === "InProgress" && recovery.id !== before?.status.recoveries?.[0]?.id;
+    if (begins && recovery.state === "gone" && !recovery.request) this.#requireNoMassFailure(left, name);
+  }
+
+  /** The census rests on watches, so a VM counts if it vanished a moment ago or more, in plain sight. */
+  #requireNoMassFailure({ at }: Departure, name: string) {
+    const { api, policy, hinderedUntil, infra } = this.#universe;
+    const vanished = [...this.nodes].filter(([each, { machine }]) => {
+      const status = api.nodevms.get(each)?.status;
+      const latest = status?.recoveries?.[0];
+      const recovered = latest?.steps.finished && !latest.steps.ended;
+      const known = status?.vm?.confirmed && infra.machineOf(status.vm.id) === machine;
+      return known && !recovered && machine.vanishedAt! < at - EVIDENCE_MS - 1000 && machine.vanishedAt! > hinderedUntil + 5000;
+    });
+    const { maxUnhealthy: most } = policy;
+    const limit = Math.max(1, "count" in most ? most.count : (this.nodes.size * most.percent) / 100);
+    this.#require(vanished.length <= limit, "maxUnhealthy", `${vanished.length} of ${this.nodes.size} VMs have vanished, and the recovery of ${name} begins`);
+  }
+
+  #nodeWrite(left: Departure, name: string, before, after) {
     const { policy } = this.#universe;
     const [was, now] = [before, after ?? before].map((node): string[] => (node.spec.taints ?? []).map(textOf));
     const [added, removed] = [now.filter((each) => !was.includes(each)), was.filter((each) => !now.includes(each))];
@@ -218,8 +271,8 @@ export class Checks {
     const taints = [...added.map((each) => `+${each}`), ...removed.map((each) => `-${each}`)].join(" ");
     const what = after ? `Node ${name} ${taints || "status"}` : `delete Node ${name}`;
     const forcing = !after || cleared || added.some((each) => !each.startsWith(SHIELD) && !each.startsWith(RETURNING));
-    this.#writer(by, what, name, forcing);
-    if (forcing) this.#requireDeath(by, name, what);
+    this.#writer(left, what, name, forcing);
+    if (forcing) this.#requireDeath(name, what, this.#windowOf(left, name, what));
     this.#require(after || policy.deleteNodeAfter < Infinity, "R5", `nobody asked to ${what}`);
     const node = this.nodes.get(name)!;
     const { ours } = node;
@@ -231,16 +284,17 @@ export class Checks {
     }
     for (const taint of removed) this.#require(ours.delete(taint), "R7", `${taint} on ${name} was not ours to lift`);
     for (const taint of added) ours.add(taint);
+    if (removed.length > 0 && !now.some((each) => ours.has(each))) this.#universe.outstanding.unguarded(name, node.machine, left.at);
   }
 
-  #attachmentWrite(by: Process, before, after) {
+  #attachmentWrite(left: Departure, before, after) {
     const universe = this.#universe;
     const { infra, attacher } = universe;
     const { nodeName, source } = before.spec;
     const volume = universe.volumeNamed(source.persistentVolumeName);
     const what = `${after ? "remove the finalizer of" : "delete"} the attachment of ${volume.name} to ${nodeName}`;
-    this.#writer(by, what, nodeName, true);
-    this.#requireFresh(by, what);
+    this.#writer(left, what, nodeName, true);
+    const window = this.#windowOf(left, nodeName, what);
     this.#require(!volume.foreign, "R4", `another driver's: ${what}`);
     const work = attacher.work.get(before.metadata.uid);
     const machines = [work?.machine, this.nodes.get(nodeName)?.machine].filter((each) => each !== undefined);
@@ -258,40 +312,63 @@ export class Checks {
     }
     for (const machine of machines) {
       if (!infra.holds(machine, volume.handle)) continue;
-      const late = this.#now - (this.#lateAt.get(`${machine.uuid} ${volume.handle}`) ?? -Infinity) <= WINDOW_MS;
+      const late = (this.#lateAt.get(`${machine.uuid} ${volume.handle}`) ?? -Infinity) >= window.vm;
       if (late) universe.reach("window: a disk landed between our read and our release", volume.name);
       else universe.violate("R4", `VM ${machine.name} holds the disk: ${what}`);
     }
   }
 
-  infraWrite(by: Process, machine: Machine, kind: string, handles: readonly string[] = []) {
-    const { policy, volumes } = this.#universe;
+  infraWrite(left: Arrival, machine: Machine, kind: string, handles: readonly string[] = []): Detach {
+    const universe = this.#universe;
+    const { policy, volumes } = universe;
     const what = `${kind} ${handles.join()} on VM ${machine.name}`;
     this.#require(!machine.outsider, "R5", `another tenant's: ${what}`);
-    const name = machine.node ?? this.#universe.misled!;
-    const node = this.nodes.get(name)!;
-    this.#writer(by, what, name, true);
-    this.#requireFresh(by, what, machine);
+    // Of two Nodes on one VM, it is for one that was read.
+    const names = universe.namesOf(machine).filter((each) => this.nodes.has(each));
+    const read = names.filter((each) => left.by.evidence.oldestFresh(`leases/${each}`, left.at));
+    const name = read.find((each) => universe.requests.behind(left, each)) ?? read[0] ?? names[0] ?? machine.node!;
+    this.#writer(left, what, name, true);
+    const window = this.#windowOf(left, name, what, machine);
     const ofTheCluster = (handle: string) => volumes.some((each) => each.handle === handle && !each.planted);
     this.#require(handles.every(ofTheCluster), "R5", `no volume of this cluster: ${what}`);
+    const nodes = names.map((each) => this.nodes.get(each)!);
+    const blindFrom = left.call?.live ? undefined : Math.max(window.vm, left.call?.at ?? 0);
 
-    if (kind === "resumeStart") this.#universe.reach("event: we asked again for a start that we had interrupted");
-    else if (kind === "powerOn") this.#require(node.asked.has("fenced"), "R5", `we never set out to stop it: ${what}`);
-    else if (kind === "powerOff") {
-      this.#require(policy.powerOffAfter < Infinity || node.asked.has("powerOff"), "R1", `nobody asked: ${what}`);
-      this.#require(this.#wasSilent(node), "R1", `the kubelet is not silent: ${what}`);
-      const wasNotReady = this.#now - (node.notReadyAt ?? -Infinity) <= WINDOW_MS;
-      this.#require(wasNotReady || !this.#universe.api.nodes.get(name), "R1", `the Node is Ready: ${what}`);
-    } else if (this.#calledAt.get(`${by.name} ${machine.uuid}`) === -Infinity) {
-      this.#require(policy.detachOrphans || node.asked.has("detachOrphans"), "R3", `nobody asked: ${what}`);
-      const healthy = this.#now - node.beatAt <= HEARTBEAT_MS + policy.heartbeatGrace + WINDOW_MS + 35_000;
+    if (kind === "resumeStart") universe.reach("event: we asked again for a start that we had interrupted");
+    else if (kind === "powerOn") this.#require(nodes.some(({ fenced }) => fenced), "R5", `we never set out to stop it: ${what}`);
+    else if (kind === "powerOff") this.#powerOff(left, name, names, what, window);
+    else if (blindFrom === undefined) {
+      if (!policy.detachOrphans) this.#requireRequest(left, name, "detachOrphans", "R3", what);
+      const healthy = nodes.some(({ beatAt }) => window.kubelet - beatAt <= HEARTBEAT_MS + policy.heartbeatGrace + 35_000);
       this.#require(healthy, "R3", `no healthy kubelet vouches for it: ${what}`);
-      this.#universe.reach("event: an orphan was detached from a running VM");
+      universe.reach("event: an orphan was detached from a running VM");
     } else {
-      const calledAt = this.#calledAt.get(`${by.name} ${machine.uuid}`)!;
-      const started = machine.guests.some((guest) => guest.since < calledAt);
-      this.#require(!started, this.#wasDown(machine) ? "R6" : "R3", `it ran before the last read: ${what}`);
-      if (machine.guests.length > 0) this.#universe.reach("window: a VM started between our read and our detach");
+      this.#require(this.#wasDown(machine, blindFrom), this.#wasDown(machine, window.vm) ? "R6" : "R3", `it ran before the last read: ${what}`);
+      if (machine.guests.length > 0) universe.reach("window: a VM started between our read and our detach");
     }
+    return { left, blindFrom };
+  }
+
+  #powerOff(left: Departure, name: string, names: string[], what: string, { kubelet }: Window) {
+    const { api, policy } = this.#universe;
+    if (policy.powerOffAfter === Infinity) {
+      const heardAt = this.#requireRequest(left, name, "powerOff", "R1", what)?.heardAt ?? Infinity;
+      this.#require(heardAt >= kubelet, "R10", `the kubelet was heard after the request: ${what}`);
+    }
+    for (const each of names) {
+      const node = this.nodes.get(each)!;
+      if (node.firstHeardAt >= kubelet) continue;
+      this.#require(this.#wasSilent(node, kubelet), "R1", `the kubelet of ${each} is not silent: ${what}`);
+      const wasNotReady = (node.notReadyAt ?? -Infinity) >= kubelet;
+      this.#require(wasNotReady || !api.nodes.get(each), "R1", `${each} is Ready: ${what}`);
+    }
+  }
+
+  #requireRequest(left: Departure, name: string, option: "powerOff" | "detachOrphans", rule: string, what: string) {
+    const { requests } = this.#universe;
+    const request = requests.behind(left, name, option);
+    if (requests.everAsked(name, option)) this.#require(request, "R10", `the request no longer stands: ${what}`);
+    else this.#universe.violate(rule, `nobody asked: ${what}`);
+    return request;
   }
 }

@@ -12,7 +12,6 @@ export class ControlPlane {
   readonly poke: () => void;
   readonly #universe: Universe;
   readonly #beats = new Map<string, number>();
-  readonly #pending = new Set<string>();
 
   constructor(universe: Universe) {
     this.#universe = universe;
@@ -30,17 +29,13 @@ export class ControlPlane {
       const node = api.nodes.get(name);
       if (this.#beats.get(name) !== at || !node || !isReady(node)) return;
       if (!api.server.up) return void kernel.after(NOT_READY_AFTER_MS, lapse);
-      api.patch(api.nodes, name, { status: { conditions: [{ type: "Ready", status: "Unknown" }] } });
+      api.patch(api.nodes, name, { status: { conditions: [{ ...node.status.conditions[0], status: "Unknown" }] } });
     };
     kernel.after(NOT_READY_AFTER_MS, lapse);
   }
 
-  /** Does `work` after `ms`, unless the same is queued already. */
   #later(key: string, ms: number, work: () => void) {
-    if (this.#pending.has(key)) return;
-    this.#pending.add(key);
-    this.#universe.kernel.after(ms, () => {
-      this.#pending.delete(key);
+    this.#universe.kernel.once(key, ms, () => {
       if (this.#universe.api.server.up) work();
       this.poke();
     });
@@ -82,7 +77,7 @@ export class ControlPlane {
 
   #schedule({ metadata: { name, uid } }, volume: Volume) {
     const { api, dice } = this.#universe;
-    if (this.#pending.has(`bind ${uid}`)) return;
+    if (this.#universe.kernel.isQueued(`bind ${uid}`)) return;
     const fits = (node) =>
       (volume.tolerant || (isReady(node) && !node.spec.taints?.length)) &&
       (volume.foreign || api.csinodes.get(node.metadata.name)?.spec.drivers.length > 0);

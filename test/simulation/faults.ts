@@ -5,6 +5,7 @@ import { KubeVirt } from "./kubevirt.ts";
 import { LEASE } from "./replica.ts";
 import { type Machine, OUT_OF_SERVICE } from "./truth.ts";
 import type { Universe } from "./universe.ts";
+import { VSphere } from "./vsphere.ts";
 
 export interface Target {
   node: string;
@@ -17,6 +18,9 @@ export interface Target {
 
 /** Returns false if the world is in no state for it. */
 type Effect = (universe: Universe, target: Target) => unknown;
+
+/** Longer than virt-handler's longest pause between heartbeats. */
+const HOST_HEARD_MS = 150_000;
 
 const runs = (machine: Machine) => machine.guests.length > 0;
 const until = (universe: Universe, ms: number) => universe.kernel.now + ms;
@@ -34,11 +38,13 @@ function loseHost(universe: Universe, { machine, ms, pick }: Target, how: "cut" 
   const host = machine.guests.at(-1)?.host;
   const guests = universe.guests().filter((guest) => guest.host === host);
   if (!host?.linked || guests.some((guest) => !universe.maySilence(guest.machine))) return false;
+  // Until the host has been heard from again, nothing tells a mistaken fence from a true one.
+  if (how === "cut" && universe.kernel.now < (host.slanderedAt ?? -Infinity) + HOST_HEARD_MS) return false;
   Object.assign(host, { linked: false, powered: how === "cut" });
   if (how !== "cut") for (const guest of guests) universe.halt(guest);
   else if (pick([true, true, false])) for (const guest of guests) cutOff(universe, guest.machine, 2 * ms);
   infra.hostChanged(host);
-  if (how === "fenced" && infra.hosts.filter((each) => !each.powered).length === 1) return infra.declareFenced(host);
+  if (how === "fenced" && host.slanderedAt === undefined && infra.hosts.filter((each) => !each.powered).length === 1) return infra.declareFenced(host);
   return universe.forAWhile(2 * ms, () => {
     Object.assign(host, { linked: true, powered: true });
     universe.note(`${host.name} is back`);
@@ -76,6 +82,34 @@ const OF_A_NODE: Record<string, Effect> = {
   hostCut: (universe, target) => loseHost(universe, target, "cut"),
   hostDies: (universe, target) => loseHost(universe, target, "dead"),
   hostFenced: (universe, target) => loseHost(universe, target, "fenced"),
+  mistakenFence: onKubeVirt((infra, target, universe) => {
+    const host = target.machine.guests.at(-1)?.host;
+    if (!host?.linked || host.slanderedAt !== undefined) return false;
+    host.slanderedAt = universe.kernel.now;
+    infra.annotateFenced(host);
+    return universe.forAWhile(HOST_HEARD_MS + target.ms, () => {
+      if (target.machine.guests.at(-1)?.host !== host || loseHost(universe, { ...target, ms: 60_000 }, "cut") === false) return;
+      universe.reach("event: a host that was fenced by mistake was cut off", host.name);
+    });
+  }),
+  renameHost(universe, { node, machine }) {
+    const [guest, ...others] = machine.guests;
+    if (!guest?.kubelet?.connected || others.length > 0 || machine.alias || universe.misled === node) return false;
+    machine.alias = `${node}-renamed`;
+    universe.reboot(guest);
+    return universe.forAWhile(2 * LEAST_BOOT_MS, () => {});
+  },
+  allVanish(universe, { pick }) {
+    const { api, infra, machines } = universe;
+    const victims = machines.filter((each) => each.node && each.exists).slice(pick([0, 0, 1]));
+    if (!victims.every((each) => universe.maySilence(each) && each.guests.every(({ host }) => host.linked))) return false;
+    const withNodes = pick([false, true]);
+    for (const machine of victims) {
+      infra.vanish(machine);
+      if (withNodes) api.delete(api.nodes, machine.node!);
+    }
+    return true;
+  },
   deleteNode(universe, { node, machine, ms }) {
     const { api } = universe;
     if (!api.delete(api.nodes, node)) return false;
@@ -83,7 +117,7 @@ const OF_A_NODE: Record<string, Effect> = {
   },
   replaceVm(universe, { node, machine }) {
     const { api, infra } = universe;
-    if (universe.misled === node || universe.kernel.now - (machine.guests[0]?.since ?? -Infinity) < 2 * LEAST_BOOT_MS) {
+    if (universe.misled === node || machine.alias || universe.kernel.now - (machine.guests[0]?.since ?? -Infinity) < 2 * LEAST_BOOT_MS) {
       return false;
     }
     // The old one keeps what it has mounted, and is never heard from again.
@@ -124,12 +158,10 @@ function onWatches(act: "stall" | "cut"): Effect {
 
 function request(option?: "powerOff" | "detachOrphans" | "confirmFenced"): Effect {
   return (universe, { node, machine, pick }) => {
-    const truth = universe.checks.nodes.get(node);
     const { boots } = machine;
     // The operator who says that a VM is off is right.
     const meant = () => option !== "confirmFenced" || (!runs(machine) && machine.boots === boots);
-    if (!truth || !meant() || universe.replicas.length === 0) return false;
-    truth.asked.add("recover").add(option ?? "recover");
+    if (!universe.checks.nodes.has(node) || !meant() || universe.replicas.length === 0) return false;
     const wish = { caller: "operator", ...(option && { [option]: option === "confirmFenced" ? machine.name : true }) };
     return pick(universe.replicas).request(node, wish, meant);
   };
@@ -184,7 +216,13 @@ const OTHERS: Record<string, Effect> = {
   slowAdmission: onKubeVirt((infra, { ms }, universe) => (infra.heldUntil = until(universe, 60_000 + ms))),
   slowPull: onKubeVirt((infra, { ms }, universe) => (infra.kubelets.coldUntil = until(universe, 60_000 + ms))),
   decoyStops: ({ infra, decoy }) => decoy !== undefined && runs(decoy) && infra.stop(decoy),
-  deleteRecord: (universe, { node }) => universe.misled !== node && universe.api.nodevms.remove(node),
+  deleteRecord(universe, { node }) {
+    if (universe.misled === node) return false;
+    universe.outstanding.recordDeleted(node);
+    return universe.api.nodevms.remove(node);
+  },
+  denyPodDeletions: ({ api }) => (api.protectsPods = true),
+  slowTasks: ({ infra }) => infra instanceof VSphere && (infra.slowTasks = true),
 
   apiOutage(universe, { ms, pick }) {
     universe.api.server.outage(ms, pick(["unreachable", "timeout", "server"]));
@@ -196,6 +234,12 @@ const OTHERS: Record<string, Effect> = {
   infraErrors: (universe, { ms }) => (universe.infra.server.flakyUntil = until(universe, ms)),
   apiSlow: (universe, { ms }) => (universe.api.server.slowUntil = until(universe, ms)),
   infraSlow: (universe, { ms }) => (universe.infra.server.slowUntil = until(universe, ms)),
+  apiMute: (universe, { ms }) => (universe.api.server.muteUntil = until(universe, 2 * ms)),
+  infraMute: (universe, { ms }) => (universe.infra.server.muteUntil = until(universe, 2 * ms)),
+  apiCrawls: ({ api }) => (api.server.latencyMs = 3000),
+  infraCrawls: ({ infra }, { pick }) => (infra.server.latencyMs = pick([5000, 12_000])),
+  apiThrottles: ({ api }) => (api.server.throttles = true),
+  infraThrottles: ({ infra }) => (infra.server.throttles = true),
   staleWatch: onWatches("stall"),
   lostWatch: onWatches("cut"),
 
@@ -222,6 +266,8 @@ const OTHERS: Record<string, Effect> = {
   recoverPowerOff: request("powerOff"),
   recoverOrphans: request("detachOrphans"),
   recoverFenced: request("confirmFenced"),
+  withdraw: ({ api }, { node }) =>
+    api.nodevms.get(node)?.spec.request !== undefined && api.patch(api.nodevms, node, { spec: { request: null } }),
 };
 
 export function pause({ api, kernel, checks }: Universe, ms: number) {
@@ -230,6 +276,8 @@ export function pause({ api, kernel, checks }: Universe, ms: number) {
   return api.patch(api.leaderLeases, LEASE.name, { metadata: { annotations } }) !== undefined;
 }
 
+/** These never end, and a recovery has to finish all the same. */
+export const LASTING = ["apiCrawls", "infraCrawls", "apiThrottles", "infraThrottles", "slowTasks", "denyPodDeletions"];
 export const FAULT_KINDS = [...Object.keys(OF_A_NODE), ...Object.keys(OTHERS)];
 
 export function inflict(universe: Universe, kind: string, target: Target) {

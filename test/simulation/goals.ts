@@ -7,21 +7,22 @@ import type { Universe } from "./universe.ts";
 export function unmetGoal(universe: Universe): [string, string] | undefined {
   const { api, checks, infra, policy, setup, volumes } = universe;
   if (universe.attacher.landsAt > universe.kernel.now) return ["stuck", "an attach is still inside the driver"];
+  if (universe.outstanding.any) return ["stuck", "a write of ours is still outstanding"];
   const isAttached = (volume, node: string) => api.volumeattachments.rows.has(universe.attachmentName(volume, node));
   for (const [name, { machine }] of checks.nodes) {
     const node = api.nodes.get(name);
     const kubelet = machine.guests.at(-1)?.kubelet;
-    if (kubelet?.connected && node && checks.ownTaints(node).length > 0) return ["R7", `${name} is back, but tainted`];
+    if (kubelet?.connected && kubelet.name === name && node && checks.ownTaints(node).length > 0) return ["R7", `${name} is back, but tainted`];
 
     const hindered = policy.mode === "observe" || setup.lastingHold !== undefined || universe.misled === name;
     const unmet = !hindered && infra instanceof KubeVirt && unmetPowerGoal(universe, infra, machine);
     if (unmet) return ["stuck", unmet];
-    const dead = universe.machines.every((each) => each.node !== name || each.guests.length === 0);
+    const dead = universe.machinesNamed(name).every((each) => each.guests.length === 0);
     if (hindered || !dead || !infra.provable(machine) || (!machine.exists && isMassFailure(universe))) continue;
     // A VM that was made for the node and never registered leaves its identity in doubt.
-    if (universe.machines.findLast((each) => each.node === name) !== machine) continue;
+    if (universe.machinesNamed(name).at(-1) !== machine) continue;
     const intact = (volume) =>
-      !volume.lost && !volume.foreign && api.persistentvolumes.get(volume.name) && isAttached(volume, name);
+      !volume.lost && !volume.foreign && !volume.opaque && api.persistentvolumes.get(volume.name) && isAttached(volume, name);
     const seen = api.nodevms.get(name)?.status.vm?.confirmed;
     // Nothing is left to show that this is the right place to miss the VM in.
     if (!machine.exists && !seen && !volumes.some(intact)) continue;
@@ -33,8 +34,9 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
     };
     for (const volume of volumes.filter((each) => !stays(each) && !each.planted)) {
       const left = (what: string): [string, string] => ["stuck", `${name} is dead, but ${what} ${volume.name}`];
-      if (isAttached(volume, name) && !volume.foreign) return left("has an attachment of");
       if (api.pods.get(volume.name)?.spec.nodeName === name) return left("has pod");
+      if (volume.opaque) continue;
+      if (isAttached(volume, name) && !volume.foreign) return left("has an attachment of");
       const known = api.persistentvolumes.get(volume.name) && (node ?? api.nodevms.get(name)?.status.vm);
       if (known && infra.holds(machine, volume.handle)) return left("its VM holds the disk of");
     }
@@ -64,8 +66,8 @@ function unmetPowerGoal(universe: Universe, infra: KubeVirt, machine: Machine) {
 }
 
 /** `maxUnhealthy` may then hold, for good, a recovery that rests on a VM's absence. */
-function isMassFailure({ api, policy: { maxUnhealthy } }: Universe) {
-  const nodes = api.nodes.all();
-  const limit = "count" in maxUnhealthy ? maxUnhealthy.count : (nodes.length * maxUnhealthy.percent) / 100;
-  return nodes.filter((node) => !isReady(node)).length > Math.max(1, limit);
+function isMassFailure({ api, checks, policy: { maxUnhealthy } }: Universe) {
+  const counted = [...checks.nodes].filter(([name, { machine }]) => api.nodes.get(name) || !machine.exists);
+  const limit = "count" in maxUnhealthy ? maxUnhealthy.count : (counted.length * maxUnhealthy.percent) / 100;
+  return counted.filter(([name]) => !api.nodes.get(name) || !isReady(api.nodes.get(name))).length > Math.max(1, limit);
 }

@@ -1,13 +1,13 @@
 /** A history is plain data: a cluster, a policy and a list of faults. A seed makes one, and shrinking edits it. */
 import type { RunStrategy } from "../../providers/kubevirt/model.ts";
 import type { Policy } from "../../src/recovery/policy.ts";
-import { FAULT_KINDS } from "./faults.ts";
+import { FAULT_KINDS, LASTING } from "./faults.ts";
 import { Dice } from "./kernel.ts";
 
 export interface Setup {
   infra: "kubevirt" | "vsphere";
   nodes: number;
-  /** One letter for each volume: plain, of a foreign driver, or with a pod that tolerates every taint. */
+  /** One letter for each volume: plain, of a foreign driver, with an opaque handle, or with a pod that tolerates every taint. */
   volumes: string;
   policy: Partial<Policy>;
   /** What runs beside the first replica. */
@@ -21,6 +21,10 @@ export interface Setup {
   wrongMatch?: "providerId" | "running" | "stopped" | "outsider";
   /** A PV and an attachment name the first node's boot disk. */
   bootVolume?: boolean;
+  /** The kubelets beat out of step. */
+  staggered?: boolean;
+  /** The first node's kubelet has no Lease, and posts its status in place of renewing one. */
+  leaseless?: boolean;
   /** What stays wrong after the faults have stopped. Only the lifting of taints is then required. */
   lastingHold?: "outage" | "pause";
   /** This and the rest apply to KubeVirt alone. */
@@ -46,6 +50,9 @@ export interface Fault {
   /** It then waits until the servers have served this many more of the bridge's writes, or reads. */
   writes?: number;
   reads?: number;
+  /** Or until `delay` after the bridge has next asked a provider for this. */
+  step?: string;
+  delay?: number;
   node: number;
   ms: number;
   pick: number;
@@ -60,7 +67,7 @@ export interface History {
 
 /** By then the first pods run. */
 const FIRST_FAULT_MS = 15_000;
-/** Most histories begin with one of these, or little would be asked of the bridge. */
+/** Most histories begin with one of these, or little would be asked of the bridge. `@` names a step to wait for. */
 const OPENINGS = [
   ["stop"],
   ["stop"],
@@ -86,6 +93,18 @@ const OPENINGS = [
   ["slowAttach", "movePod", "scaleDown"],
   ["breakDetach", "movePod"],
   ["breakDetach", "scaleDown"],
+  ["breakDetach", "crash"],
+  ["renameHost"],
+  ["renameHost", "stop"],
+  ["allVanish"],
+  ["denyPodDeletions", "stop"],
+  ["slowTasks", "stop", "start@detach"],
+  ["slowTasks", "stop", "leaderCrashes@detach"],
+  ["slowTasks", "breakDetach", "scaleDown"],
+  ["infraMute", "stop", "start@detach"],
+  ["infraMute", "breakDetach", "scaleDown"],
+  ["partition", "recoverPowerOff", "withdraw@powerOff"],
+  ["partition", "recoverPowerOff", "partition"],
 ];
 const KUBEVIRT_OPENINGS = [
   ["restart"],
@@ -105,6 +124,8 @@ const KUBEVIRT_OPENINGS = [
   ["slowController", "migrate", "hostCut"],
   ["hang"],
   ["hang", "recoverPowerOff"],
+  ["hang", "recoverPowerOff", "withdraw@powerOff"],
+  ["mistakenFence"],
 ];
 
 const WEATHER = [
@@ -113,7 +134,19 @@ const WEATHER = [
   ["apiErrors", "infraErrors"],
   ["apiSlow", "infraSlow", "staleWatch"],
   ["staleWatch"],
+  ["apiMute", "infraMute"],
+  ["infraMute"],
 ];
+const CLIMATES = [
+  ["apiCrawls"],
+  ["infraCrawls"],
+  ["apiThrottles", "infraThrottles"],
+  ["slowTasks"],
+  ["slowTasks"],
+  ["apiCrawls", "infraCrawls", "slowTasks"],
+  ["apiCrawls", "infraCrawls", "apiThrottles", "infraThrottles", "slowTasks"],
+];
+const PASSING = FAULT_KINDS.filter((kind) => !LASTING.includes(kind) && kind !== "allVanish");
 const LIKELIEST = ["start", "start", "leaderCrashes", "leaderFreezes", "leaderSuspended", "movePod"];
 
 export function historyOf(seed: number): History {
@@ -126,17 +159,17 @@ export function historyOf(seed: number): History {
   const policy: Setup["policy"] = {
     mode: sometimes(0.04, "observe"),
     stuckAfter: sometimes(0.5, 20_000),
-    powerOffAfter: sometimes(0.3, 25_000, 40_000),
+    powerOffAfter: sometimes(opening.includes("renameHost") ? 0.7 : 0.3, 25_000, 40_000),
     afterPowerOff: sometimes(0.3, "leaveOff"),
-    detachOrphans: sometimes(0.4, true),
+    detachOrphans: sometimes(opening.includes("scaleDown") ? 0.7 : 0.4, true),
     deleteNodeAfter: sometimes(0.15, 5000, 30_000),
     retention: sometimes(0.15, 20_000),
     maxUnhealthy: sometimes(0.5, { percent: 100 }),
   };
   const setup: Setup = {
     infra,
-    nodes: dice.pick([2, 2, 3]),
-    volumes: dice.pick(["p", "p", "pp", "pp", "ppp", "pf", "pt", "ppft"]),
+    nodes: dice.pick(opening.includes("allVanish") ? [2, 3, 5] : [2, 2, 3]),
+    volumes: dice.pick(["p", "p", "pp", "pp", "ppp", "pf", "pt", "ppft", "op"]),
     policy,
     second: sometimes(0.4, "standby", "standby", "standby", "standby", "dryRun"),
     installedAt: sometimes(0.08, 30_000, 60_000),
@@ -144,6 +177,8 @@ export function historyOf(seed: number): History {
     oldDriver,
     wrongMatch: sometimes(0.1, "providerId", "running", "stopped", infra === "kubevirt" ? "outsider" : "stopped"),
     bootVolume: sometimes(0.05, true),
+    staggered: sometimes(0.5, true),
+    leaseless: sometimes(0.06, true),
     lastingHold: sometimes(0.06, "outage", "pause"),
     runStrategy: dice.pick(["Always", "Always", "Always", "RerunOnFailure", "Manual", "Once"]),
     declarative: oldDriver ? undefined : sometimes(0.6, true),
@@ -163,16 +198,19 @@ export function historyOf(seed: number): History {
   const faults: Fault[] = [];
   const begin = FIRST_FAULT_MS + dice.between(0, 10_000) + (setup.wrongMatch === "stopped" ? 120_000 : 0);
   let at = begin;
-  for (const kind of setup.wrongMatch === "running" ? ["decoyStops"] : opening) {
-    faults.push({ ...fault(kind, at), node: victim });
+  const awaiting = (step: string) => ({ step, delay: dice.between(0, dice.pick([10, 5000, 30_000])) });
+  for (const entry of setup.wrongMatch === "running" ? ["decoyStops"] : opening) {
+    const [kind, step] = entry.split("@");
+    faults.push({ ...fault(kind, step ? begin : at), node: victim, ...(step && awaiting(step)) });
     at += dice.between(0, dice.pick([3000, 20_000, 60_000]));
   }
   // A window is widest, and so easiest to hit, while calls are slow and watches behind.
   for (const kind of sometimes(0.3, ...WEATHER) ?? []) {
     faults.push({ ...fault(kind, begin + dice.between(0, 15_000)), ms: dice.between(30, 60) * 1000 });
   }
+  for (const kind of sometimes(0.15, ...CLIMATES) ?? []) faults.push(fault(kind, begin - dice.between(0, 3000)));
   for (let count = dice.between(0, 6); count > 0; count--) {
-    const kind = dice.pick(dice.chance(0.25) ? LIKELIEST : FAULT_KINDS);
+    const kind = dice.pick(dice.chance(0.25) ? LIKELIEST : PASSING);
     const trigger = sometimes(0.45, { writes: dice.between(1, 9) }, { reads: dice.between(1, 60) });
     faults.push({ ...fault(kind, begin + dice.between(-5000, trigger ? 20_000 : 60_000)), ...trigger });
   }

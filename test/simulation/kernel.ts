@@ -1,5 +1,6 @@
 /** Virtual time, seeded chance, and processes that can be frozen or killed. */
 import type { Clock } from "../../src/support/clock.ts";
+import { Evidence } from "./evidence.ts";
 
 export const EPOCH_MS = Date.UTC(2030, 0, 1);
 export const wallTime = (ms: number) => new Date(EPOCH_MS + ms).toISOString().slice(0, 19) + "Z";
@@ -39,6 +40,7 @@ export class Kernel {
   now = 0;
   halted = false;
   readonly #heap: Timer[] = [];
+  readonly #queued = new Set<string>();
   #order = 0;
 
   /** An event of the model has no process, and must not settle a promise. */
@@ -47,6 +49,18 @@ export class Kernel {
     this.#push(timer);
     return timer;
   }
+
+  /** Does `work` after `ms`, unless the same is queued already. */
+  once(key: string, ms: number, work: () => void) {
+    if (this.#queued.has(key)) return;
+    this.#queued.add(key);
+    this.after(ms, () => {
+      this.#queued.delete(key);
+      work();
+    });
+  }
+
+  isQueued = (key: string) => this.#queued.has(key);
 
   /** Returns a function that has `work` run once, a little later, however often it is called until then. */
   loop(delayMs: () => number, work: () => void) {
@@ -109,6 +123,7 @@ export class Kernel {
 /** One run of the bridge, and its clock. */
 export class Process implements Clock {
   readonly name: string;
+  readonly evidence: Evidence;
   dead = false;
   frozenUntil = 0;
   /** Until when it reaches no server. */
@@ -120,6 +135,7 @@ export class Process implements Clock {
   constructor(kernel: Kernel, name: string, skewMs: number) {
     this.#kernel = kernel;
     this.name = name;
+    this.evidence = new Evidence(kernel);
     this.#skewMs = skewMs;
     this.#lostMs = kernel.now;
   }

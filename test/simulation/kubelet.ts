@@ -1,4 +1,5 @@
 import { HEARTBEAT_MS } from "./assumptions.ts";
+import { wallTime } from "./kernel.ts";
 import { type Guest, isReady } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
@@ -8,20 +9,21 @@ export class Kubelet {
   cutUntil = 0;
   readonly #universe: Universe;
   readonly #guest: Guest;
-  readonly #name: string;
+  readonly name: string;
   #registered = false;
+  #ended = false;
   /** It has yet to catch up with what happened while it was cut off. */
   #missed = true;
 
   constructor(universe: Universe, guest: Guest, name: string) {
     this.#universe = universe;
     this.#guest = guest;
-    this.#name = name;
+    this.name = name;
     this.poke = universe.kernel.loop(
       () => universe.dice.between(50, 1500),
       () => this.#sync(),
     );
-    this.#beat();
+    this.#beat(universe.setup.staggered && universe.kernel.now < 5000 ? universe.dice.between(0, HEARTBEAT_MS) : HEARTBEAT_MS);
   }
 
   get connected() {
@@ -35,32 +37,52 @@ export class Kubelet {
     this.#registered = false;
   }
 
-  #beat() {
-    const { api, kernel, dice, checks, control } = this.#universe;
-    if (!this.#guest.machine.guests.includes(this.#guest)) return;
+  end() {
+    this.#ended = true;
+    this.cutUntil = Infinity;
+  }
+
+  #beat(intervalMs = HEARTBEAT_MS) {
+    const { api, kernel, dice, setup } = this.#universe;
+    if (this.#ended || !this.#guest.machine.guests.includes(this.#guest)) return;
     const { connected } = this;
-    kernel.after(connected ? HEARTBEAT_MS + dice.between(0, 400) : dice.between(3000, 7000), () => this.#beat());
+    kernel.after(connected ? intervalMs + dice.between(0, 400) : dice.between(3000, 7000), () => this.#beat());
     if (!connected) return;
     if (!this.#registered) this.#register();
-    const node = api.nodes.get(this.#name);
+    const node = api.nodes.get(this.name);
     // It makes no Lease that it can't give an owner.
     if (!node) return;
-    const lease = api.leases.get(this.#name);
-    if (lease) api.leases.put(lease);
-    else api.create(api.leases, { metadata: { name: this.#name }, spec: { leaseDurationSeconds: 40 } });
-    checks.heartbeat(this.#name);
-    control.heartbeat(this.#name);
+    const lease = api.leases.get(this.name);
+    if (setup.leaseless && this.name === "node-0") this.#post({});
+    else if (lease) api.leases.put(lease);
+    else api.create(api.leases, { metadata: { name: this.name }, spec: { leaseDurationSeconds: 40 } });
+    if (!setup.leaseless || this.name !== "node-0") this.#heard();
     if (!isReady(node) || this.#missed) this.poke();
+  }
+
+  #heard() {
+    this.#universe.checks.heartbeat(this.name);
+    this.#universe.control.heartbeat(this.name);
+  }
+
+  #ready = () => [{ type: "Ready", status: "True", lastHeartbeatTime: wallTime(this.#universe.kernel.now) }];
+
+  /** Two posts within one second show as one. */
+  #post(status: object) {
+    const { api } = this.#universe;
+    const conditions = this.#ready();
+    if (api.nodes.get(this.name).status.conditions[0].lastHeartbeatTime !== conditions[0].lastHeartbeatTime) this.#heard();
+    api.patch(api.nodes, this.name, { status: { conditions, ...status } });
   }
 
   #register() {
     const { api, infra, checks, decoy, setup } = this.#universe;
     const { machine } = this.#guest;
-    const name = this.#name;
+    const name = this.name;
     const misled = this.#universe.misled === name;
     const bare = misled && setup.wrongMatch !== "providerId";
     const nodeInfo = { systemUUID: bare ? "" : machine.uuid };
-    const status = { conditions: [{ type: "Ready", status: "True" }], nodeInfo };
+    const status = { conditions: this.#ready(), nodeInfo };
     const spec = { providerID: infra.providerId(misled ? decoy : machine) };
     checks.registered(name, machine);
     if (api.nodes.get(name)) api.patch(api.nodes, name, { status });
@@ -77,22 +99,20 @@ export class Kubelet {
     const universe = this.#universe;
     const { api } = universe;
     const { mounts, disks } = this.#guest;
-    const pods = api.pods.all().filter((pod) => pod.spec.nodeName === this.#name);
+    const pods = api.pods.all().filter((pod) => pod.spec.nodeName === this.name);
     const wanted = pods.filter((pod) => !pod.metadata.deletionTimestamp).map((pod) => universe.volumeOfPod(pod));
     for (const handle of mounts) if (!wanted.some((volume) => volume.handle === handle)) mounts.delete(handle);
     for (const pod of pods) if (pod.metadata.deletionTimestamp) api.delete(api.pods, pod.metadata.name);
 
-    const node = api.nodes.get(this.#name);
+    const node = api.nodes.get(this.name);
     if (!node) return;
-    const volumesInUse = wanted.map(({ driver, handle }) => `kubernetes.io/csi/${driver}^${handle}`);
+    const volumesInUse = wanted.map(({ driver, spelt }) => `kubernetes.io/csi/${driver}^${spelt}`);
     if (!isReady(node) || String(node.status.volumesInUse ?? "") !== String(volumesInUse)) {
-      universe.control.heartbeat(this.#name);
       // It mounts nothing that it has not reported in use.
-      const conditions = [{ type: "Ready", status: "True" }];
-      return void api.patch(api.nodes, this.#name, { status: { conditions, volumesInUse } });
+      return this.#post({ volumesInUse });
     }
     for (const volume of wanted) {
-      const attachment = api.volumeattachments.get(universe.attachmentName(volume, this.#name));
+      const attachment = api.volumeattachments.get(universe.attachmentName(volume, this.name));
       // As Kubernetes' verifyAttachmentStatus: "volume attachment is being deleted".
       const attached = attachment?.status.attached && !attachment.metadata.deletionTimestamp;
       if (!attached || mounts.has(volume.handle) || !(volume.foreign || disks.has(volume.handle))) continue;

@@ -19,7 +19,6 @@ export class KubeVirtHosts {
   readonly #wasOff = new Set<Host>();
   /** Hosts whose virt-handler outlives their kubelet. */
   readonly #chatty = new Set<Host>();
-  readonly #collecting = new Set<string>();
 
   constructor(universe: Universe, infra: KubeVirt) {
     this.#universe = universe;
@@ -64,10 +63,16 @@ export class KubeVirtHosts {
     }
   }
 
+  annotate({ name }: Host) {
+    const { nodes } = this.#objects;
+    nodes.change(name, { fence: { boot: nodes.get(name)!.boots, at: this.#universe.kernel.now } });
+  }
+
   /** The operator annotates the host, and taints it out of service a while later. */
-  declareFenced({ name }: Host) {
+  declareFenced(host: Host) {
     const { kernel, dice } = this.#universe;
-    this.#objects.nodes.change(name, { declaredFenced: true });
+    const { name } = host;
+    this.annotate(host);
     kernel.after(dice.between(0, 70_000), () => this.#objects.nodes.change(name, { outOfService: true }));
   }
 
@@ -97,9 +102,7 @@ export class KubeVirtHosts {
       const { outOfService, ready } = nodes.get(pod.host)!;
       if (!outOfService) continue;
       this.#objects.deletePod(pod);
-      if (ready || this.#collecting.has(pod.uid)) continue;
-      this.#collecting.add(pod.uid);
-      kernel.after(dice.between(0, POD_GC_MS), () => this.#infra.kubelets.forceDelete(pod));
+      if (!ready) kernel.once(`reap ${pod.uid}`, dice.between(0, POD_GC_MS), () => this.#infra.kubelets.forceDelete(pod));
     }
     // These have no grace period, so they go without their kubelet.
     for (const { name, host, launcherUid } of attachmentPods.all()) {

@@ -165,7 +165,7 @@ export class KubeVirtKubelets {
       volumeStatus[claim] = "Ready";
     }
     for (const claim of guest.disks) {
-      if (!vmi.volumes.includes(claim)) universe.pull(guest, claim, this.#infra.askedByBridge.has(claim));
+      if (!vmi.volumes.includes(claim)) universe.pull(guest, claim, this.#infra.askedByBridge.get(claim));
     }
     for (const [claim, phase] of Object.entries(volumeStatus)) {
       if (phase === "Ready" && !vmi.volumes.includes(claim)) volumeStatus[claim] = "UnMountedFromPod";

@@ -78,7 +78,8 @@ export interface HostNode extends Row {
   /** The label that virt-handler keeps. */
   schedulable: boolean;
   boots: number;
-  declaredFenced?: boolean;
+  /** The annotation: which boot it names, and when it was written. */
+  fence?: { boot: number; at: number };
   outOfService?: boolean;
 }
 
@@ -217,7 +218,7 @@ export function rawAttachmentPod(pod: AttachmentPod): any {
 export function rawNode(node: HostNode): any {
   const bootID = `boot-${node.boots}`;
   const annotations = { "kubevirt.io/heartbeat": wallTime(node.heartbeatAt) };
-  if (node.declaredFenced) annotations["nodebridge.io/fenced"] = bootID;
+  if (node.fence) annotations["nodebridge.io/fenced"] = `boot-${node.fence.boot}`;
   const status = node.ready ? "True" : "Unknown";
   return {
     metadata: metadataOf(node, { labels: { "kubevirt.io/schedulable": String(node.schedulable) }, annotations }),

@@ -22,8 +22,10 @@ import {
   without,
 } from "./kubevirt-objects.ts";
 import type { KubeVirt } from "./kubevirt.ts";
-import { Watch } from "./network.ts";
+import { type Arrival, Watch } from "./network.ts";
+import type { ProviderWrite } from "./outstanding.ts";
 import type { Table } from "./table.ts";
+import type { Machine } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
 const CONFIG = schema.parse({ name: "infra", type: "kubevirt", absenceGrace: "90s" });
@@ -50,17 +52,25 @@ export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: P
     launchers: once((pod: Launcher) => slimLauncher(rawLauncher(pod))),
     hosts: once((node: HostNode) => slimHost(rawNode(node))),
   };
-  const read = <T>(serve: () => T) => infra.server.call(process, serve);
-  const write = <T>(guard: () => void, serve: () => T) => infra.server.call(process, serve, { write: true, guard });
-  const machineOf = (name: string) => infra.machineOf((vms.get(name)?.uid ?? vmis.get(name)?.owner)!)!;
-  const volumeOf = (handle: string) => universe.volumes.find((each) => each.handle === handle && !each.lost);
-  const detaching = (name: string, handles: readonly string[]) => {
-    universe.checks.infraWrite(process, machineOf(name), "detach", handles);
-    for (const handle of handles) askedByBridge.add(handle);
-    if (blind && infra.kubelets.unstarted.has(machineOf(name)) && machineOf(name).guests.length === 0) {
-      universe.count("event: a pod that never ran did not block an account that can't read hosts");
-    }
+  const machineOf = (name: string) => infra.machineOf((vms.get(name)?.uid ?? vmis.get(name)?.owner) ?? "") ?? universe.machines.findLast((each) => each.name === name)!;
+  const read = <T>(serve: () => T, subject?: Machine) => infra.server.call(process, serve, { subject });
+  /** It is meant for the VM that has the name now. `serve` gets a function that holds the write against the truth. */
+  const write = <T>(name: string, guard: () => void, effect: Omit<ProviderWrite, "machine">, serve: (check: (kind: string) => void) => T) => {
+    const machine = machineOf(name);
+    const { handles = [] } = effect;
+    const check = (arrival: Arrival, kind: string) => {
+      if (machineOf(name) !== machine) return universe.reach("window: a call that takes no UID met a new VM of the same name", name);
+      const detach = universe.checks.infraWrite(arrival, machine, kind, handles);
+      if (kind !== "detach") return;
+      for (const handle of handles) askedByBridge.set(handle, detach);
+      if (blind && infra.kubelets.unstarted.has(machine) && machine.guests.length === 0) {
+        universe.count("event: a pod that never ran did not block an account that can't read hosts");
+      }
+    };
+    const call = { write: true, guard, effect: { machine, ...effect } };
+    return infra.server.call(process, (arrival) => serve((kind) => check(arrival, kind)), call);
   };
+  const volumeOf = (handle: string) => universe.volumes.find((each) => each.handle === handle && !each.lost);
 
   const port: Port = {
     endpoint: "model",
@@ -88,7 +98,7 @@ export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: P
     },
 
     getVm: (name) => read(() => one(vms, parse.vms, name)),
-    getVmi: (name) => read(() => one(vmis, parse.vmis, name)),
+    getVmi: (name) => read(() => one(vmis, parse.vmis, name), machineOf(name)),
     launchersOf: (uids) =>
       read(() =>
         launchers
@@ -109,56 +119,58 @@ export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: P
     listHosts: () => read(() => (blind ? DENIED : nodes.all().map(parse.hosts))),
     listAttachments: () => read(() => DENIED),
 
-    editVm: ({ name, uid, version }, { removeVolumes = [], runStrategy }, guard) =>
-      write(guard, () => {
+    editVm({ name, version }, { removeVolumes = [], runStrategy }, guard) {
+      const isVoid = () => vms.get(name)?.version !== version;
+      return write(name, guard, { handles: removeVolumes, isVoid }, (check) => {
         if (noPatch) throw kubeFailure("denied");
         const vm = subresources.existing(name);
-        if (vm.uid !== uid || vm.version !== version) throw conflict(name);
-        if (runStrategy && runStrategy !== "Halted") universe.checks.infraWrite(process, machineOf(name), "powerOn");
-        else detaching(name, removeVolumes);
+        if (isVoid()) throw conflict(name);
+        check(runStrategy && runStrategy !== "Halted" ? "powerOn" : "detach");
         const volumes = removeVolumes.reduce(without, vm.volumes);
         return parse.vms(infra.objects.editSpec(vm, { volumes, runStrategy: runStrategy ?? vm.runStrategy }));
-      }),
+      });
+    },
 
-    deleteVmi: ({ name, uid, version }, guard) =>
-      write(guard, () => {
+    deleteVmi({ name, version }, guard) {
+      const isVoid = () => vmis.get(name)?.version !== version;
+      return write(name, guard, { isVoid }, (check) => {
         const vmi = vmis.get(name);
         if (!vmi) throw notFound(name);
-        if (vmi.uid !== uid || vmi.version !== version) throw conflict(name);
-        universe.checks.infraWrite(process, machineOf(name), "deleteInstance");
+        if (isVoid()) throw conflict(name);
+        check("deleteInstance");
         if (!isFinal(vmi) && !vmi.deleting) {
           universe.reach("event: we deleted a VMI that was waiting for a host", name);
           if (vms.get(name)?.requests.at(-1)?.action !== "Stop") infra.interrupted.add(machineOf(name));
         }
         vmis.change(name, { deleting: true });
-      }),
+      });
+    },
 
     unplug: (name, volume, guard) =>
-      write(guard, () => {
+      write(name, guard, { handles: [volume], isVoid: () => declarative === true }, (check) => {
         if (declarative && vmis.get(name)) return "mirrored";
         subresources.removeVmiVolume(name, volume);
-        detaching(name, [volume]);
+        check("detach");
         return "accepted";
       }),
 
     removeVolume: (name, volume, guard) =>
-      write(guard, () => {
+      write(name, guard, { handles: [volume] }, (check) => {
         subresources.removeVmVolume(name, volume);
-        detaching(name, [volume]);
+        check("detach");
         universe.count("event: we detached with removevolume, for want of a patch");
       }),
 
     stop: (name, guard) =>
-      write(guard, () => {
+      write(name, guard, {}, (check) => {
         subresources.stop(name, 0);
-        universe.checks.infraWrite(process, machineOf(name), "powerOff");
+        check("powerOff");
       }),
 
     start: (name, guard) =>
-      write(guard, () => {
+      write(name, guard, {}, (check) => {
         subresources.start(name);
-        const machine = machineOf(name);
-        universe.checks.infraWrite(process, machine, infra.interrupted.has(machine) ? "resumeStart" : "powerOn");
+        check(infra.interrupted.has(machineOf(name)) ? "resumeStart" : "powerOn");
       }),
 
     tryWrite: () => Promise.resolve(),

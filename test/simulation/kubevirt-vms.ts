@@ -15,6 +15,8 @@ class Cached<T> {
 }
 
 export class VmController {
+  /** When it last made a VMI. */
+  startedAt = -Infinity;
   readonly #universe: Universe;
   readonly #infra: KubeVirt;
   readonly #objects: Objects;
@@ -118,6 +120,7 @@ export class VmController {
     this.#call(volumes, heldMs + this.#infra.controllerDelay(1000), () => {
       if (this.#objects.vmis.get(name)) return;
       const uid = universe.newUid();
+      this.startedAt = kernel.now;
       this.#infra.interrupted.delete(this.#machine);
       universe.note(`VM ${name} gets instance ${uid}`);
       const removed = volumes.filter((each) => !this.#infra.vmOf(this.#machine)?.volumes.includes(each));

@@ -1,6 +1,8 @@
 /** A KubeVirt cluster as the rest of the model sees it: what operators do to its VMs, and its CSI driver. */
 import { KubeError } from "../../src/kube/errors.ts";
-import { kubeFailure } from "./api.ts";
+import { kubeClient } from "./api.ts";
+import { PROVIDER_DEADLINE_MS } from "./assumptions.ts";
+import type { Detach } from "./checks.ts";
 import type { Process } from "./kernel.ts";
 import { Subresources } from "./kubevirt-api.ts";
 import { isUp, KubeVirtHosts } from "./kubevirt-hosts.ts";
@@ -27,7 +29,7 @@ export class KubeVirt implements Infra {
   readonly subresources: Subresources;
   readonly kubelets: KubeVirtKubelets;
   /** Disks whose removal the bridge, and not the CSI driver, asked for last. */
-  readonly askedByBridge = new Set<string>();
+  readonly askedByBridge = new Map<string, Detach>();
   /** Machines whose waiting VMI the bridge deleted, until they get another or an operator stops them. */
   readonly interrupted = new Set<Machine>();
   /** Until then virt-controller's caches and calls lag by seconds. */
@@ -41,7 +43,7 @@ export class KubeVirt implements Infra {
 
   constructor(universe: Universe) {
     this.#universe = universe;
-    this.server = new Server(universe, kubeFailure);
+    this.server = new Server(universe, kubeClient(PROVIDER_DEADLINE_MS));
     this.subresources = new Subresources(this.objects, universe.setup.declarative === true);
     this.#hosts = new KubeVirtHosts(universe, this);
     this.#instances = new InstanceController(universe, this);
@@ -62,10 +64,14 @@ export class KubeVirt implements Infra {
   providerFor = (process: Process) => kubeVirtProvider(this.#universe, this, process);
   providerId = (machine: Machine) => `kubevirt://${machine.name}`;
   csiNodeId = (machine: Machine) => (this.#universe.setup.oldDriver ? machine.uuid : `tenant/${machine.name}`);
+  handleOf = (disk: string) => disk;
+  isBusy = () => false;
+  startedAt = (machine: Machine) => this.#vms.get(machine)!.controller.startedAt;
   seemsGone = (machine: Machine) => !this.vmiOf(machine);
   nameIsFree = (machine: Machine) => !this.objects.vms.get(machine.name);
   guestEnded = (guest: Guest) => this.kubelets.guestEnded(guest);
   declareFenced = (host: Host) => this.#hosts.declareFenced(host);
+  annotateFenced = (host: Host) => this.#hosts.annotate(host);
 
   hostChanged(host: Host) {
     this.#hosts.changed(host);
@@ -156,6 +162,19 @@ export class KubeVirt implements Infra {
     if (this.vmOf(machine)) this.objects.vms.change(machine.name, { deleting: true });
   }
 
+  vanish(machine: Machine) {
+    const vmi = this.vmiOf(machine);
+    this.crash(machine);
+    machine.exists = false;
+    for (const pod of vmi ? this.objects.podsOf(vmi) : []) {
+      if (pod.compute === "running") this.objects.launchers.change(pod.name, { compute: "terminated" });
+      this.kubelets.forceDelete(pod);
+    }
+    if (vmi) this.objects.vmis.remove(vmi.name);
+    if (this.vmOf(machine)) this.objects.vms.remove(machine.name);
+    machine.vanishedAt = this.#universe.kernel.now;
+  }
+
   /** As a drain does to a VM that can't migrate. */
   evict(machine: Machine) {
     const vmi = this.vmiOf(machine);
@@ -195,6 +214,7 @@ export class KubeVirt implements Infra {
     const [vm, vmi] = [this.vmOf(machine), this.vmiOf(machine)];
     if (!vm || vmis.all().some((each) => each !== vmi && names(each, handle))) return false;
     this.askedByBridge.delete(handle);
+    this.#universe.outstanding.attaching(machine, handle);
     if (oldDriver) {
       if (vmi?.phase === "Running" && !names(vmi, handle)) vmis.change(vmi.name, { volumes: [...vmi.volumes, handle] });
     } else if (vm.volumes.includes(handle) || vm.adding.includes(handle)) {

@@ -1,20 +1,47 @@
 /** What lies between the bridge and a server: calls and watches that are late, lost or refused. */
 import type { StoreInput, Versioned } from "../../src/kube/store.ts";
-import { WRITE_LANDS_MS } from "./assumptions.ts";
+import { PROVIDER_WRITE_LANDS_MS } from "./assumptions.ts";
+import type { Departure } from "./evidence.ts";
 import type { Process } from "./kernel.ts";
+import type { ProviderCall, ProviderWrite } from "./outstanding.ts";
 import type { Table } from "./table.ts";
+import type { Machine } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
-export type Failure = "unreachable" | "timeout" | "server" | "denied";
+/** `unreachable`: no connection was made. `cut`: it broke once the request had left. */
+export type Failure = "unreachable" | "cut" | "timeout" | "server" | "throttled" | "denied";
 
 export interface Call {
   write?: boolean;
+  /** Of a write to the infrastructure. */
+  effect?: ProviderWrite;
+  /** Of a read that a write may rest on: `plural/name`, or the machine whose power state it shows. */
+  subject?: string | Machine;
   guard?: () => void;
   deadlineMs?: number;
   /** Skips the client's queue, and sets off no fault. */
   urgent?: boolean;
-  onError?: (error: Error) => void;
+  /** Hears of each try. */
+  report?: (seconds: number, error?: Error) => void;
 }
+
+/** A write as the server gets it. */
+export interface Arrival extends Departure {
+  call?: ProviderCall;
+  /** It has begun a task, and so is outstanding until the function that this returns is called. */
+  hold: () => () => void;
+}
+
+/** The product's client of one kind of server. */
+export interface Client {
+  deadlineMs: number;
+  errorOf: (failure: Failure) => Error;
+  /** The pause before another try, if there is to be one. */
+  retryInMs: (error: any, write: boolean, failures: number) => number | undefined;
+}
+
+/** The longest that a call takes in an ordinary slow spell. */
+const SLOW_MS = 5000;
 
 export class Server {
   downUntil = 0;
@@ -22,25 +49,34 @@ export class Server {
   failure: Failure = "unreachable";
   flakyUntil = 0;
   slowUntil = 0;
+  /** Until then every other write gets no answer, and lands late. */
+  muteUntil = 0;
+  /** These two last: what every call takes, and whether one in five is refused with 429. */
+  latencyMs = 0;
+  throttles = false;
   readonly watches = new Set<Watch>();
+  readonly client: Client;
   readonly #universe: Universe;
-  readonly errorOf: (failure: Failure) => Error;
 
-  constructor(universe: Universe, errorOf: (failure: Failure) => Error) {
+  constructor(universe: Universe, client: Client) {
     this.#universe = universe;
-    this.errorOf = errorOf;
+    this.client = client;
   }
 
   get up() {
     return this.downUntil <= this.#universe.kernel.now;
   }
 
-  /** `serve` runs at the server, at one instant between the request and its reply. */
-  call<T>(from: Process, serve: () => T, call: Call = {}): Promise<T> {
+  /** `serve` runs at the server, at one instant after the request has left. */
+  call<T>(from: Process, serve: (arrival: Arrival) => T, call: Call = {}): Promise<T> {
     const { kernel, wire } = this.#universe;
+    const askedAt = kernel.now;
+    const counts = call.urgent ? 0 : 1;
+    from.evidence.waited(counts);
     return new Promise((resolve, reject) => {
-      const fail = (error: Error) => {
-        call.onError?.(error);
+      let failures = 0;
+      const giveUp = (error: unknown) => {
+        from.evidence.waited(-counts);
         reject(error);
       };
       const send = () => {
@@ -48,45 +84,88 @@ export class Server {
           call.guard?.();
         } catch (error) {
           this.#universe.reach("event: a guard stopped a write");
-          return reject(error);
+          return giveUp(error);
         }
-        this.#send(from, serve, call, resolve, fail);
+        const sentAt = from.now();
+        this.#send(from, serve, call, (error, value, servedAt) => {
+          call.report?.((from.now() - sentAt) / 1000, error);
+          if (!error) {
+            if (call.subject) from.evidence.read(call.subject, { askedAt, from: servedAt!, answeredAt: kernel.now });
+            from.evidence.waited(-counts);
+            return resolve(value!);
+          }
+          const pauseMs = this.client.retryInMs(error, call.write === true, ++failures);
+          if (pauseMs === undefined) giveUp(error);
+          else kernel.after(Math.ceil(pauseMs), send, from);
+        });
       };
       if (call.urgent || this.slowUntil <= kernel.now || wire.chance(0.6)) send();
       else kernel.after(wire.between(1, 9000), send, from);
     });
   }
 
-  #send<T>(from: Process, serve: () => T, call: Call, resolve: (value: T) => void, fail: (error: Error) => void) {
-    const { kernel, wire } = this.#universe;
-    const deadlineMs = call.deadlineMs ?? WRITE_LANDS_MS;
+  #send<T>(
+    from: Process,
+    serve: (arrival: Arrival) => T,
+    call: Call,
+    answer: (error: Error | undefined, value?: T, servedAt?: number) => void,
+  ) {
+    const universe = this.#universe;
+    const { kernel, wire } = universe;
+    const { deadlineMs = this.client.deadlineMs } = call;
     const sentAt = kernel.now;
-    const failAs = (failure: Failure) => {
-      const ms = failure === "timeout" ? sentAt + deadlineMs - kernel.now : 3;
-      kernel.after(ms, () => fail(this.errorOf(failure)), from);
+    const departure = call.write ? universe.departureOf(from) : undefined;
+    const write = call.effect && universe.outstanding.leave(from, call.effect);
+    const failAs = (failure: Failure, ms = 3) => {
+      const fail = () => {
+        write?.abandon();
+        answer(this.client.errorOf(failure));
+      };
+      kernel.after(failure === "timeout" ? Math.max(0, sentAt + deadlineMs - kernel.now) : ms, fail, from);
     };
-    if (from.cutUntil > sentAt) return failAs("timeout");
+    const lose = (failure: Failure, ms?: number) => {
+      write?.end();
+      failAs(failure, ms);
+    };
+    if (from.cutUntil > sentAt) return lose("timeout");
     const luck = this.flakyUntil > sentAt ? wire.next() : 1;
-    if (luck < 0.12) return failAs(luck < 0.08 ? "server" : "timeout");
-    const slow = this.slowUntil > sentAt && wire.chance(0.5);
-    const thereMs = wire.between(1, slow ? deadlineMs - 20 : 12);
-    const backMs = wire.between(1, slow ? deadlineMs - thereMs - 1 : 12);
+    if (luck < 0.12) return lose(luck < 0.08 ? "server" : "timeout");
+
+    const spell = this.slowUntil > sentAt && wire.chance(0.5);
+    const longestMs = Math.min(deadlineMs, call.urgent || !spell || wire.chance(0.8) ? SLOW_MS : Infinity) - 20;
+    const tripMs = Math.max(this.latencyMs, wire.between(2, spell ? longestMs : 24));
+    let thereMs = wire.between(1, tripMs - 1);
+    const backMs = tripMs - thereMs;
+    if (this.throttles && wire.chance(0.2)) return lose("throttled", tripMs);
+
+    let unanswered = tripMs >= deadlineMs || (call.write && luck < 0.35);
+    if (unanswered) failAs("timeout");
+    else if (call.write && !call.urgent && this.muteUntil > sentAt && wire.chance(0.5)) {
+      unanswered = true;
+      thereMs = wire.between(1, (write ? PROVIDER_WRITE_LANDS_MS : deadlineMs) - 20);
+      failAs(wire.pick(["timeout", "cut", "server"]), wire.between(1, thereMs % deadlineMs));
+      universe.count("event: a write got no answer and landed late");
+    }
 
     kernel.after(thereMs, () => {
-      if (!this.up) return failAs(this.failure);
+      if (!this.up) return unanswered ? write?.end() : lose(this.failure);
+      let [held, servedAt] = [false, kernel.now];
+      const hold = () => {
+        held = true;
+        return write!.end;
+      };
       let reply: () => void;
       try {
-        const value = serve();
-        reply = () => resolve(value);
+        const value = serve((departure && { ...departure, call: write?.call, hold })!);
+        reply = () => answer(undefined, value, servedAt);
       } catch (error) {
         if (error instanceof TypeError || error instanceof ReferenceError) throw error;
-        reply = () => fail(error as Error);
+        reply = () => answer(error as Error);
       }
-      if (call.write && luck < 0.35) {
-        this.#universe.reach("event: a write landed but timed out");
-        failAs("timeout");
-      } else kernel.after(backMs, reply, from);
-      if (!call.urgent) this.#universe.served(call.write === true);
+      if (!held) write?.end();
+      if (!unanswered) kernel.after(backMs, reply, from);
+      else if (call.write) universe.reach("event: a write landed but timed out");
+      if (!call.urgent) universe.served(call.write === true);
     });
   }
 
@@ -176,7 +255,7 @@ export class Watch {
     if (!this.#open) return;
     this.#open = false;
     const connection = ++this.#connection;
-    this.#universe.kernel.after(1, () => this.#follower.onHealth?.(this.#server.errorOf("unreachable")), this.process);
+    this.#universe.kernel.after(1, () => this.#follower.onHealth?.(this.#server.client.errorOf("cut")), this.process);
     this.#retry(connection, ms + 100);
   }
 

@@ -3,7 +3,6 @@ import { Cluster } from "../../src/cluster/cluster.ts";
 import { pauseOf } from "../../src/cluster/pause.ts";
 import { ClusterView } from "../../src/cluster/view.ts";
 import { REQUEST_DEADLINE_MS } from "../../src/kube/client.ts";
-import { isKubeError, isOutage } from "../../src/kube/errors.ts";
 import { Election } from "../../src/kube/leader.ts";
 import { Store } from "../../src/kube/store.ts";
 import { Controller } from "../../src/recovery/controller.ts";
@@ -41,10 +40,7 @@ export class Replica {
     const clock = (this.process = new Process(kernel, name, dice.between(-2000, 2000)));
     const policy = dryRun ? { ...universe.policy, mode: "observe" as const } : universe.policy;
     const view = new ClusterView(clock, policy.heartbeatGrace);
-    const calls = api.callsOf(clock, (method, plural, error) => {
-      const telling = method === "GET" || plural === "leases" || isKubeError(error, "unreachable");
-      if (this.#open && isOutage(error) && telling) view.heartbeats.interrupt();
-    });
+    const calls = api.callsOf(clock, (report) => this.#open && view.heartbeats.noteCall(report));
     this.#universe = universe;
     this.dryRun = dryRun;
     const onChange = (leading: boolean) => (leading ? this.#beginTerm() : this.#endTerm());
@@ -67,6 +63,10 @@ export class Replica {
 
   get leading() {
     return this.#controller !== undefined && !this.dryRun;
+  }
+
+  knownRequests() {
+    return new Map(Array.from(this.#world.cluster.view.records.values(), ({ name, request }) => [name, request]));
   }
 
   async #start() {
@@ -158,7 +158,9 @@ export class Replica {
     if (!this.dryRun)
       universe.reach(universe.terms++ > 0 ? "event: the leader changed" : "event: a first leader", name);
     const journal: Journal = {
-      acted: ({ action, result, node, failures }) => {
+      acted: (record) => {
+        const { action, result, node, failures } = record;
+        universe.outstanding.audited(this.process, record);
         for (const { message } of failures) this.#heard(message);
         if (result === "done") universe.reach(`step: ${action}`, `${node}, by ${name}`);
         else universe.note(`${name}: ${action} on ${node} is ${result}. ${failures[0]?.message ?? ""}`);

@@ -1,17 +1,20 @@
 /** Runs one history, and shrinks one that fails. */
-import { inflict, pause } from "./faults.ts";
+import { inflict, LASTING, pause } from "./faults.ts";
 import { unmetGoal } from "./goals.ts";
 import type { Fault, History } from "./history.ts";
 import { Universe } from "./universe.ts";
 
 /** How long a fault that waits for the bridge's calls stays armed. */
 const ARMED_MS = 25_000;
+const STEP_AWAITED_MS = 100_000;
 /** Longer than Kubernetes' own six minutes, so that whatever is still stuck then is stuck for good. */
 const SETTLE_MS = 900_000;
 /** Longer than `stuckAfter`, a boot, or the wait for NotReady's consequences. */
 const QUIET_MS = 35_000;
 const LONG_QUIET_MS = 300_000;
 const LOOK_EVERY_MS = 5000;
+/** A call that a hindrance met has timed out by then, and a new leader has begun. */
+const AFTERMATH_MS = 40_000;
 const HINDRANCE = /^(api|infra|leader|staleWatch|lostWatch)/;
 
 export async function run(history: History, traced = false) {
@@ -30,11 +33,12 @@ export async function run(history: History, traced = false) {
     universe.count(`fault: ${kind}`);
     if (!HINDRANCE.test(kind)) return;
     universe.hinderedAt = Math.min(universe.hinderedAt, kernel.now);
-    universe.troubleUntil = Math.max(universe.troubleUntil, kernel.now + ms);
+    universe.hinderedUntil = Math.max(universe.hinderedUntil, LASTING.includes(kind) ? Infinity : kernel.now + 2 * ms + AFTERMATH_MS);
+    universe.troubleUntil = Math.max(universe.troubleUntil, kernel.now + (kind.endsWith("Mute") ? 2 * ms : ms));
   };
   universe.served = (write) => {
     for (const [fault, left] of armed) {
-      if ((fault.writes !== undefined) !== write) continue;
+      if (fault.step || (fault.writes !== undefined) !== write) continue;
       armed.set(fault, left - 1);
       if (left > 1) continue;
       armed.delete(fault);
@@ -42,16 +46,27 @@ export async function run(history: History, traced = false) {
       strike(fault);
     }
   };
+  universe.stepBegan = (step) => {
+    for (const fault of armed.keys()) {
+      if (fault.step !== step) continue;
+      armed.delete(fault);
+      universe.forAWhile(fault.delay ?? 0, () => strike(fault));
+    }
+  };
   for (const fault of history.faults) {
-    const calls = fault.writes ?? fault.reads;
+    const calls = fault.step ? 1 : (fault.writes ?? fault.reads);
     kernel.after(fault.at, () => (calls ? armed.set(fault, calls) : strike(fault)));
   }
 
   const ends = history.faults.map(({ at, writes, reads }) => at + ((writes ?? reads) ? ARMED_MS : 0));
   await kernel.runUntil(Math.max(setup.installedAt ?? 0, 15_000, ...ends));
+  for (const fault of armed.keys()) if (!fault.step) armed.delete(fault);
+  const lastChance = kernel.now + STEP_AWAITED_MS;
+  while (armed.size > 0 && !kernel.halted && kernel.now < lastChance) await kernel.runUntil(kernel.now + LOOK_EVERY_MS);
   armed.clear();
-  const calmAt = Math.max(kernel.now, universe.troubleUntil);
-  await kernel.runUntil(calmAt);
+  do await kernel.runUntil(Math.max(kernel.now, Math.ceil(universe.troubleUntil)));
+  while (!kernel.halted && kernel.now < universe.troubleUntil);
+  const calmAt = kernel.now;
   if (!kernel.halted) universe.note("the faults stop");
   universe.attacher.resync();
   if (setup.lastingHold === "outage") universe.infra.server.outage(2 * SETTLE_MS, "unreachable");

@@ -9,6 +9,8 @@ export interface Host {
   powered: boolean;
   /** Whether its control plane can reach it. */
   linked: boolean;
+  /** When it was annotated as fenced by mistake. */
+  slanderedAt?: number;
 }
 
 export interface Machine {
@@ -16,9 +18,13 @@ export interface Machine {
   uuid: string;
   /** The name that its kubelet registers. Undefined for a VM that is no node. */
   node: string | undefined;
+  /** The host name that it has had since a reboot, which its kubelet registers in place of that. */
+  alias?: string;
   /** Another tenant's. */
   outsider: boolean;
   exists: boolean;
+  /** Since when its infrastructure has no longer listed it. */
+  vanishedAt?: number;
   boots: number;
   /** Those that run now. There are two when a VM is restarted while its old host is only cut off. */
   guests: Guest[];
@@ -41,7 +47,11 @@ export interface Guest {
 /** A volume with its claim, and the StatefulSet of one pod that uses it. */
 export interface Volume {
   name: string;
+  /** The model's name for its disk, and the handle as its PV spells it. */
   handle: string;
+  spelt: string;
+  /** Nothing in the infrastructure is known by that handle, as in a Tanzu guest cluster. */
+  opaque: boolean;
   driver: string;
   /** Of a driver that no provider owns. Any guest can mount it, with no disk. */
   foreign: boolean;
@@ -56,6 +66,8 @@ export interface Volume {
 }
 
 export const OUT_OF_SERVICE = "node.kubernetes.io/out-of-service";
+export const SHIELD = "nodebridge.io/detaching";
+export const RETURNING = "nodebridge.io/returning";
 export const isReady = (node) => node.status.conditions[0].status === "True";
 export const hasTaint = (node, key: string, effect?: string) =>
   node?.spec.taints?.some((taint) => taint.key === key && (effect ?? taint.effect) === taint.effect) === true;
@@ -70,6 +82,8 @@ export interface Infra {
   machineOf(vmId: string): Machine | undefined;
   providerId(machine: Machine): string;
   csiNodeId(machine: Machine): string;
+  /** The handle of a volume that its driver has made. */
+  handleOf(disk: string): string;
 
   /** `extras` are hot-plugged disks besides its boot disk. It runs at once unless `off`. */
   create(machine: Machine, extras: string[], off: boolean): void;
@@ -78,6 +92,8 @@ export interface Infra {
   /** The guest ends with nobody having asked. */
   crash(machine: Machine): void;
   destroy(machine: Machine): void;
+  /** It ends and is deleted at once. */
+  vanish(machine: Machine): void;
   migrate(machine: Machine, ms: number): void;
   pause(machine: Machine, paused: boolean): void;
   /** Makes a VM look absent or stopped, in the way that this infrastructure can. */
@@ -90,6 +106,10 @@ export interface Infra {
   /** The CSI driver's calls. Each says whether its work is complete, and may be repeated. */
   attach(machine: Machine, handle: string): boolean;
   detach(machine: Machine, handle: string): boolean;
+  /** Whether the driver is waiting for a task on it. */
+  isBusy(machine: Machine): boolean;
+  /** When a start of it was last made or accepted. */
+  startedAt(machine: Machine): number;
   /** Whether it has the disk, is being given it, or would get it at its next start. */
   holds(machine: Machine, handle: string): boolean;
   /** What the cloud controller manager takes as reason to delete a Node. */

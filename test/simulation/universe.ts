@@ -5,13 +5,16 @@ import { Api } from "./api.ts";
 import { LEAST_BOOT_MS } from "./assumptions.ts";
 import { AttachDetach } from "./attach-detach.ts";
 import { Attacher, finalizerOf } from "./attacher.ts";
-import { Checks } from "./checks.ts";
+import { Checks, type Detach } from "./checks.ts";
 import { ControlPlane } from "./control-plane.ts";
+import type { Departure } from "./evidence.ts";
 import type { History, Setup } from "./history.ts";
-import { Dice, Kernel } from "./kernel.ts";
+import { Dice, Kernel, type Process } from "./kernel.ts";
 import { Kubelet } from "./kubelet.ts";
 import { KubeVirt } from "./kubevirt.ts";
-import { Replica } from "./replica.ts";
+import { Outstanding } from "./outstanding.ts";
+import { LEASE, Replica } from "./replica.ts";
+import { Requests } from "./requests.ts";
 import type { Guest, Host, Infra, Machine, Volume } from "./truth.ts";
 import { VSphere } from "./vsphere.ts";
 
@@ -33,6 +36,8 @@ export class Universe {
   readonly policy: Policy;
   readonly checks = new Checks(this);
   readonly api = new Api(this);
+  readonly outstanding = new Outstanding(this);
+  readonly requests = new Requests(this);
   readonly infra: Infra;
   readonly control: ControlPlane;
   readonly attacher: Attacher;
@@ -49,9 +54,12 @@ export class Universe {
   terms = 0;
   /** When the last fault that lasts a while ends. */
   troubleUntil = 0;
-  /** When the bridge was first hindered. */
+  /** When the bridge was first hindered, and when the last hindrance that passes ends. */
   hinderedAt = Infinity;
+  hinderedUntil = -Infinity;
   served: (write: boolean) => void = () => {};
+  stepBegan: (step: string) => void = () => {};
+  readonly #replicaOf = new Map<Process, Replica>();
   #uids = 0;
   #processes = 0;
 
@@ -95,9 +103,17 @@ export class Universe {
   guests = () => this.machines.flatMap((machine) => machine.guests);
   volumeNamed = (name: string) => this.volumes.find((each) => each.name === name)!;
   volumeOfPod = (pod) => this.volumeNamed(pod.metadata.name);
+  volumeSpelt = (spelt: string | undefined) => this.volumes.find((each) => each.spelt === spelt);
+  namesOf = ({ node = this.misled!, alias }: Machine) => (alias ? [node, alias] : [node]);
+  machinesNamed = (name: string) => this.machines.filter((each) => each.node === name || each.alias === name);
 
-  attachmentName({ handle, driver }: Volume, node: string) {
-    const text = handle + driver + node;
+  departureOf(by: Process): Departure {
+    const leading = this.api.leaderLeases.get(LEASE.name)?.spec.holderIdentity === by.name;
+    return { by, at: this.kernel.now, leading, requests: this.#replicaOf.get(by)!.knownRequests() };
+  }
+
+  attachmentName({ spelt, driver }: Volume, node: string) {
+    const text = spelt + driver + node;
     if (!attachmentNames.has(text)) attachmentNames.set(text, `csi-${createHash("sha256").update(text).digest("hex")}`);
     return attachmentNames.get(text)!;
   }
@@ -145,6 +161,7 @@ export class Universe {
   startReplica(index: number) {
     const dryRun = index === 1 && this.setup.second === "dryRun";
     this.replicas[index] = new Replica(this, `${dryRun ? "dry-run" : "bridge"}-${++this.#processes}`, dryRun);
+    this.#replicaOf.set(this.replicas[index].process, this.replicas[index]);
   }
 
   /** Each has a boot disk, and a hot-plugged one that is no volume of this cluster. */
@@ -174,13 +191,26 @@ export class Universe {
     const founding = machine.boots++ === 0 && since < 5000;
     if (founding) guest.since = -Infinity;
     machine.guests = [...machine.guests, guest];
-    kernel.after(founding ? 0 : LEAST_BOOT_MS + dice.between(0, 15_000), () => {
+    this.#startKubelet(guest, founding ? 0 : LEAST_BOOT_MS + dice.between(0, 15_000));
+    return guest;
+  }
+
+  /** The guest boots again within its VM, which its infrastructure does not notice. */
+  reboot(guest: Guest) {
+    guest.kubelet?.end();
+    guest.kubelet = undefined;
+    guest.mounts.clear();
+    this.#startKubelet(guest, LEAST_BOOT_MS + this.dice.between(0, 15_000));
+  }
+
+  #startKubelet(guest: Guest, ms: number) {
+    const { machine } = guest;
+    this.kernel.after(ms, () => {
       const current = machine.node && this.machines.findLast((each) => each.node === machine.node) === machine;
       if (!current || !machine.guests.includes(guest)) return;
       this.note(`the kubelet of VM ${machine.name} starts`);
-      guest.kubelet = new Kubelet(this, guest, machine.node!);
+      guest.kubelet = new Kubelet(this, guest, machine.alias ?? machine.node!);
     });
-    return guest;
   }
 
   halt(guest: Guest) {
@@ -191,18 +221,21 @@ export class Universe {
     this.infra.guestEnded(guest);
   }
 
-  pull(guest: Guest, handle: string, byBridge: boolean) {
+  pull(guest: Guest, handle: string, byBridge?: Detach) {
     if (!guest.disks.delete(handle)) return;
     this.note(`${handle} leaves the running VM ${guest.machine.name}`);
-    if (byBridge) this.checks.pulledByBridge(guest, handle);
+    if (byBridge) this.checks.pulledByBridge(guest, handle, byBridge);
     guest.mounts.delete(handle);
   }
 
   #addVolume(handle: string, kind: string) {
     const [name, foreign] = [`pv-${handle}`, kind === "f"];
     const driver = foreign ? "nfs.csi.k8s.io" : this.infra.driver;
-    const volume = { name, handle, driver, foreign, tolerant: kind === "t", wanted: true, lost: false, abused: false };
-    const csi = { driver, volumeHandle: handle, volumeAttributes: { serial: `serial-${handle}` } };
+    const opaque = kind === "o" && this.setup.infra === "vsphere";
+    const spelt = opaque ? `${this.infra.handleOf("cluster")}-${this.infra.handleOf(name)}` : this.infra.handleOf(handle);
+    const state = { wanted: true, lost: false, abused: false };
+    const volume = { name, handle, spelt, opaque, driver, foreign, tolerant: kind === "t", ...state };
+    const csi = { driver, volumeHandle: spelt, volumeAttributes: { serial: `serial-${handle}` } };
     const spec = { csi, claimRef: { namespace: "default", name }, accessModes: ["ReadWriteOnce"] };
     this.api.create(this.api.persistentvolumes, { metadata: { name }, spec });
     this.volumes.push(volume);

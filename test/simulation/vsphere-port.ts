@@ -1,13 +1,18 @@
 /** The real vSphere provider, on a port that the model answers. */
+import { createHash } from "node:crypto";
 import { vsphere } from "../../providers/vsphere/index.ts";
 import type { DiskFacts, HostFacts, VmFacts } from "../../providers/vsphere/model.ts";
 import { type TaskOutcome, type VCenter, VSphereError, type WatchListener } from "../../providers/vsphere/port.ts";
 import { VSphereProvider } from "../../providers/vsphere/provider.ts";
 import { silentLog } from "../../src/support/log.ts";
+import { PROVIDER_DEADLINE_MS } from "./assumptions.ts";
 import { type Process, wallTime } from "./kernel.ts";
-import { type Failure, Watch } from "./network.ts";
+import { type Arrival, type Client, Watch } from "./network.ts";
+import type { ProviderWrite } from "./outstanding.ts";
 import { flatTable } from "./table.ts";
+import type { Machine } from "./truth.ts";
 import type { Universe } from "./universe.ts";
+import type { Task } from "./vsphere-tasks.ts";
 import type { VmRow, VSphere } from "./vsphere.ts";
 
 const CONFIG = vsphere.schema.parse({ name: "infra", type: "vsphere", configFile: "unread", absenceGrace: "90s" });
@@ -19,8 +24,29 @@ const TASK_IDS = {
   destroy: "VirtualMachine.destroy",
 };
 
-export const vSphereFailure = (failure: Failure) =>
-  new VSphereError(`vCenter is ${failure}`, { fault: failure === "denied" ? "NoPermission" : undefined });
+export const VSPHERE_CLIENT: Client = {
+  deadlineMs: PROVIDER_DEADLINE_MS,
+  errorOf: (failure) =>
+    new VSphereError(`vCenter is ${failure}`, {
+      fault: failure === "denied" ? "NoPermission" : undefined,
+      transient: failure !== "denied" && failure !== "timeout",
+    }),
+  retryInMs: (error, write, failures) => (!write && error.transient && failures < 3 ? 75 * failures : undefined),
+};
+
+const fcdIds = new Map<string, string>();
+const disksById = new Map<string, string>();
+
+/** A first-class disk's id is a UUID. */
+export function fcdIdOf(disk: string) {
+  if (!fcdIds.has(disk)) {
+    const id = createHash("md5").update(disk).digest("hex").replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
+    fcdIds.set(disk, id);
+    disksById.set(id, disk);
+  }
+  return fcdIds.get(disk)!;
+}
+
 const fault = (name: string) => new VSphereError(name, { fault: name });
 
 const hostFacts = ({ name, responding }): HostFacts => ({
@@ -34,7 +60,7 @@ function diskFacts(handle: string): DiskFacts {
   const file = boot ? `[ds] ${handle.slice(0, -"-boot".length)}/${handle}.vmdk` : `[ds] fcd/${handle}.vmdk`;
   const key = handle.split("").reduce((sum, letter) => (sum * 31 + letter.charCodeAt(0)) % 9973, 0);
   // Any disk can be registered as a first-class one, a boot disk too.
-  return { key, capacityInKB: "1024", fcdId: handle, file, delta: false };
+  return { key, capacityInKB: "1024", fcdId: fcdIdOf(handle), file, delta: false };
 }
 
 const known = new WeakMap<VmRow, VmFacts>();
@@ -63,34 +89,29 @@ function vmFacts(row: VmRow): VmFacts {
 
 export function vSphereProvider(universe: Universe, infra: VSphere, process: Process) {
   const { vms, hostStates, server } = infra;
-  const { api, checks, kernel } = universe;
-  const read = <T>(serve: () => T) => server.call(process, serve);
+  const { api } = universe;
+  const read = <T>(serve: () => T, subject?: Machine) => server.call(process, serve, { subject });
   const visible = () => vms.all().filter((row) => !row.hidden);
   const find = (id: string) => {
     if (vms.get(id)?.hidden) throw fault("NoPermission");
     return vms.get(id);
   };
 
-  /** `begin` starts a task, and says how it ends. The reply waits for that. */
-  const task = async (
-    id: string,
-    guard: () => void,
-    begin: (row: VmRow, end: (problem?: string) => void) => unknown,
-  ) => {
-    const { promise, resolve } = Promise.withResolvers<TaskOutcome>();
-    const end = (problem?: string) => {
-      const error = problem === undefined ? undefined : { fault: problem, message: problem };
-      kernel.after(5, () => resolve({ task: "task", error }), process);
-    };
-    const serve = () => {
+  const begin = (id: string, guard: () => void, effect: Omit<ProviderWrite, "machine">, submit: (arrival: Arrival, machine: Machine) => Task) => {
+    const machine = infra.machineAt(id);
+    const serve = (arrival: Arrival) => {
       const row = find(id);
       if (!row) throw fault("ManagedObjectNotFound");
       if (row.task) throw fault("TaskInProgress");
       if (!row.host.linked || row.connection !== "connected") throw fault("HostNotConnected");
-      begin(row, end);
+      return submit(arrival, machine);
     };
-    await server.call(process, serve, { write: true, guard });
-    return promise;
+    return server.call(process, serve, { write: true, guard, effect: { machine, ...effect } });
+  };
+  const outcome = async (begun: Promise<Task>): Promise<TaskOutcome> => {
+    const task = await begun;
+    while (task.state === "queued" || task.state === "running") await new Promise<void>((go) => process.after(500, go));
+    return { task: task.id, error: task.fault ? { fault: task.fault, message: task.fault } : undefined };
   };
 
   const vCenter: VCenter = {
@@ -100,9 +121,9 @@ export function vSphereProvider(universe: Universe, infra: VSphere, process: Pro
     readVm: (id) =>
       read(() => {
         const row = find(id);
-        const tasks = row?.task ? [TASK_IDS[row.task]] : [];
+        const tasks = [row?.task ?? [], row?.queued ?? []].flat().map((kind) => TASK_IDS[kind]);
         return row && { vm: vmFacts(row), host: hostFacts(hostStates.get(row.host.name)!), tasks };
-      }),
+      }, infra.machineAt(id)),
     readHost: (id) => read(() => hostStates.get(id) && hostFacts(hostStates.get(id)!)),
     findByUuid: (uuid) => read(() => visible().flatMap((row) => (vmFacts(row).uuid === uuid ? [row.name] : []))),
     survey: () =>
@@ -113,29 +134,17 @@ export function vSphereProvider(universe: Universe, infra: VSphere, process: Pro
     queryVolumes: (ids) =>
       read(() =>
         universe.volumes
-          .filter(({ handle, lost }) => ids.includes(handle) && !lost)
-          .map(({ handle }) => ({ id: handle, file: diskFacts(handle).file })),
+          .filter(({ handle, lost }) => ids.includes(fcdIdOf(handle)) && !lost)
+          .map(({ handle }) => ({ id: fcdIdOf(handle), file: diskFacts(handle).file })),
       ),
     missingPrivileges: () => Promise.resolve([]),
 
-    removeDisks: (id, changeVersion, disks, guard) =>
-      task(id, guard, ({ machine, changeVersion: current }, end) => {
-        if (changeVersion !== String(current)) return end("ConcurrentAccess");
-        const handles = disks.map((disk) => disk.fcdId!);
-        checks.infraWrite(process, machine, "detach", handles);
-        return infra.runTask(machine, "reconfigure", universe.dice.between(100, 4000), (reached) => {
-          const rest = infra.rowOf(machine)!.disks.filter((handle) => !handles.includes(handle));
-          if (reached) infra.setDisks(machine, rest, true);
-          end(reached ? undefined : "HostCommunication");
-        });
-      }),
-
-    setPower: (id, on, guard) =>
-      task(id, guard, ({ machine, power }, end) => {
-        if (power === (on ? "poweredOn" : "poweredOff")) return end("InvalidPowerState");
-        checks.infraWrite(process, machine, on ? "powerOn" : "powerOff");
-        return infra[on ? "start" : "stop"](machine, (reached) => end(reached ? undefined : "HostCommunication"));
-      }),
+    removeDisks(id, changeVersion, disks, guard) {
+      const handles = disks.map((disk) => disksById.get(disk.fcdId!)!);
+      const isVoid = () => changeVersion !== String(vms.get(id)?.changeVersion);
+      return outcome(begin(id, guard, { handles, isVoid }, (arrival, machine) => infra.tasks.removeDisks(arrival, machine, changeVersion, handles)));
+    },
+    setPower: (id, on, guard) => outcome(begin(id, guard, {}, (arrival, machine) => infra.tasks.setPower(arrival, machine, on))),
 
     close: () => Promise.resolve(),
   };

@@ -1,10 +1,14 @@
 /** vCenter, its hosts, HA and the CSI driver. vCenter's account of a VM moves only while it can reach the VM's host. */
+import type { Detach } from "./checks.ts";
 import type { Process } from "./kernel.ts";
 import { Server } from "./network.ts";
 import { flatTable } from "./table.ts";
 import type { Guest, Host, Infra, Machine } from "./truth.ts";
 import type { Universe } from "./universe.ts";
-import { vSphereFailure, vSphereProvider } from "./vsphere-port.ts";
+import { Tasks } from "./vsphere-tasks.ts";
+import { fcdIdOf, VSPHERE_CLIENT, vSphereProvider } from "./vsphere-port.ts";
+
+export type TaskKind = "powerOn" | "powerOff" | "migrate" | "reconfigure" | "destroy";
 
 /** A VM as vCenter shows it. `name` is its managed object reference. */
 export interface VmRow {
@@ -19,7 +23,9 @@ export interface VmRow {
   changeVersion: number;
   bootedAt: number | undefined;
   /** The one task that runs on it. */
-  task: "powerOn" | "powerOff" | "migrate" | "reconfigure" | "destroy" | undefined;
+  task: TaskKind | undefined;
+  /** Those of the bridge's that wait for their turn. Anyone else's may overtake them. */
+  queued: readonly TaskKind[];
   failingOver: boolean;
   /** The account has lost its permission on it. */
   hidden: boolean;
@@ -28,28 +34,39 @@ export interface VmRow {
 const isUp = (host: Host) => host.powered && host.linked;
 /** A power-on shows as a task from the start, but as `poweredOn` only when the task ends. */
 const POWER_ON_MS = 2500;
+/** Until then the first disks are attached, at once, for a history begins with a cluster that is up. */
+const FOUNDING_MS = 12_000;
 
 export class VSphere implements Infra {
   readonly driver = "csi.vsphere.vmware.com";
   readonly hosts = ["host-a", "host-b", "host-c"].map((name): Host => ({ name, powered: true, linked: true }));
   readonly server: Server;
+  readonly tasks: Tasks;
   readonly vms = flatTable<VmRow>();
   readonly hostStates = flatTable<{ name: string; uid: string; version: string; responding: boolean }>();
+  /** From now on a task may take minutes. */
+  slowTasks = false;
   readonly #universe: Universe;
+  readonly #startedAt = new Map<Machine, number>();
   readonly #refs = new Map<Machine, string>();
   readonly #hidesUntil = new Map<Machine, number>();
 
   constructor(universe: Universe) {
     this.#universe = universe;
-    this.server = new Server(universe, vSphereFailure);
+    this.tasks = new Tasks(universe, this);
+    this.server = new Server(universe, VSPHERE_CLIENT);
     for (const { name } of this.hosts) this.hostStates.put({ name, uid: name, version: "", responding: true });
   }
 
   providerFor = (process: Process) => vSphereProvider(this.#universe, this, process);
   providerId = (machine: Machine) => `vsphere://${machine.uuid}`;
   csiNodeId = (machine: Machine) => machine.uuid;
+  handleOf = fcdIdOf;
+  isBusy = (machine: Machine) => this.rowOf(machine)?.task !== undefined;
+  startedAt = (machine: Machine) => this.#startedAt.get(machine) ?? -Infinity;
   nameIsFree = () => false;
   rowOf = (machine: Machine) => this.vms.get(this.#refs.get(machine)!);
+  machineAt = (ref: string) => this.#refs.keys().find((each) => this.#refs.get(each) === ref)!;
   holds = (machine: Machine, handle: string) => this.rowOf(machine)?.disks.includes(handle) ?? false;
   /** HA has restarted what it could by then, and vCenter takes no word about the rest. */
   declareFenced() {}
@@ -72,8 +89,25 @@ export class VSphere implements Infra {
     this.vms.change(this.#refs.get(machine)!, fields);
   }
 
-  /** False if the VM is busy or out of reach. `finish` is told whether the host stayed in reach. */
-  runTask(machine: Machine, task: VmRow["task"], ms: number, finish: (reached: boolean) => void) {
+  enqueue(machine: Machine, task: TaskKind) {
+    this.#set(machine, { queued: [...this.rowOf(machine)!.queued, task] });
+    return () => {
+      const queued = this.rowOf(machine)?.queued ?? [];
+      this.#set(machine, { queued: queued.toSpliced(queued.indexOf(task), 1) });
+    };
+  }
+
+  reconfigureMs(longestMs: number) {
+    const { dice, kernel } = this.#universe;
+    if (kernel.now < FOUNDING_MS) return dice.between(50, 900);
+    return this.slowTasks && dice.chance(0.4) ? dice.between(4000, longestMs) : dice.between(3000, 5000);
+  }
+
+  /**
+   * False if the VM is busy or out of reach, or else a function that cancels the task unless it has taken effect.
+   * `finish` is told whether the host stayed in reach, and `ended` when vCenter shows the end.
+   */
+  runTask(machine: Machine, task: TaskKind, ms: number, finish: (reached: boolean) => void, ended = () => {}) {
     const row = this.rowOf(machine);
     if (!row || row.task || row.connection !== "connected" || !isUp(row.host)) return false;
     this.#set(machine, { task });
@@ -83,12 +117,19 @@ export class VSphere implements Infra {
       if (!isUp(row.host) && this.hostStates.get(row.host.name)!.responding) return void kernel.after(1000, end);
       this.#publish(machine);
       this.#set(machine, { task: undefined });
+      ended();
     };
-    kernel.after(Math.ceil(ms), () => {
-      finish(isUp(row.host) && this.rowOf(machine)!.host === row.host);
+    const timer = kernel.after(Math.ceil(ms), () => {
+      timer.run = undefined;
+      finish(isUp(row.host) && this.rowOf(machine)?.host === row.host);
       end();
     });
-    return true;
+    return () => {
+      if (!timer.run || !isUp(row.host)) return false;
+      timer.run = undefined;
+      end();
+      return true;
+    };
   }
 
   #publish(machine: Machine) {
@@ -103,7 +144,7 @@ export class VSphere implements Infra {
     const name = `vm-${1001 + this.#refs.size}`;
     const host = this.#universe.dice.pick(this.hosts.filter(isUp)) ?? this.hosts[0];
     this.#refs.set(machine, name);
-    const state = { power: "poweredOff", connection: "connected", bootedAt: undefined, task: undefined } as const;
+    const state = { power: "poweredOff", connection: "connected", bootedAt: undefined, task: undefined, queued: [] } as const;
     const parts = { machine, host, disks: [`${machine.name}-boot`, ...extras], changeVersion: 1 };
     this.vms.put({ name, uid: name, version: "", ...state, ...parts, failingOver: false, hidden: false });
     if (!off) this.#universe.kernel.after(1, () => this.start(machine));
@@ -116,20 +157,21 @@ export class VSphere implements Infra {
   #boot(machine: Machine) {
     const { host, disks } = this.rowOf(machine)!;
     if (machine.guests.length > 0 || disks.some((handle) => this.#isLocked(machine, handle))) return;
+    this.#startedAt.set(machine, this.#universe.kernel.now);
     this.#universe.boot(machine, host, [...disks]);
   }
 
-  start(machine: Machine, finish: (reached: boolean) => void = () => {}) {
-    const begun = this.runTask(machine, "powerOn", this.#universe.dice.between(200, POWER_ON_MS), finish);
+  start(machine: Machine, finish: (reached: boolean) => void = () => {}, ended?: () => void) {
+    const begun = this.runTask(machine, "powerOn", this.#universe.dice.between(200, POWER_ON_MS), finish, ended);
     if (begun) this.#boot(machine);
     return begun;
   }
 
-  stop(machine: Machine, finish: (reached: boolean) => void = () => {}) {
+  stop(machine: Machine, finish: (reached: boolean) => void = () => {}, ended?: () => void) {
     return this.runTask(machine, "powerOff", this.#universe.dice.between(100, 2000), (reached) => {
       if (reached) this.crash(machine);
       finish(reached);
-    });
+    }, ended);
   }
 
   crash(machine: Machine) {
@@ -141,12 +183,13 @@ export class VSphere implements Infra {
   }
 
   destroy(machine: Machine) {
-    this.runTask(machine, "destroy", this.#universe.dice.between(200, 3000), (reached) => {
-      if (!reached) return;
-      this.crash(machine);
-      machine.exists = false;
-      this.vms.remove(this.#refs.get(machine)!);
-    });
+    this.runTask(machine, "destroy", this.#universe.dice.between(200, 3000), (reached) => reached && this.vanish(machine));
+  }
+
+  vanish(machine: Machine) {
+    this.crash(machine);
+    Object.assign(machine, { exists: false, vanishedAt: this.#universe.kernel.now });
+    this.vms.remove(this.#refs.get(machine)!);
   }
 
   migrate(machine: Machine, ms: number) {
@@ -212,7 +255,7 @@ export class VSphere implements Infra {
   }
 
   /** The end of a reconfigure task. */
-  setDisks(machine: Machine, disks: readonly string[], byBridge: boolean) {
+  setDisks(machine: Machine, disks: readonly string[], byBridge?: Detach) {
     this.#set(machine, { disks, changeVersion: this.rowOf(machine)!.changeVersion + 1 });
     for (const guest of machine.guests) {
       for (const handle of guest.disks) if (!disks.includes(handle)) this.#universe.pull(guest, handle, byBridge);
@@ -222,10 +265,13 @@ export class VSphere implements Infra {
 
   #reconfigure(machine: Machine, handle: string, wanted: boolean) {
     if (this.holds(machine, handle) === wanted) return true;
-    this.runTask(machine, "reconfigure", this.#universe.dice.between(50, 900), (reached) => {
+    const late = this.#universe.checks.isLandingLate(machine, handle);
+    this.runTask(machine, "reconfigure", this.reconfigureMs(60_000), (reached) => {
       if (!reached || (wanted && this.#isLocked(machine, handle))) return;
+      if (wanted) this.#universe.outstanding.attaching(machine, handle);
+      if (wanted && late) this.#universe.checks.landedLate(machine, handle);
       const others = this.rowOf(machine)!.disks.filter((each) => each !== handle);
-      this.setDisks(machine, wanted ? [...others, handle] : others, false);
+      this.setDisks(machine, wanted ? [...others, handle] : others);
     });
     return false;
   }
