@@ -1,7 +1,8 @@
 /** The workload cluster's API server: preconditions, patches, finalizers and graceful deletion. */
 import type { ClusterCalls } from "../../src/cluster/cluster.ts";
 import type { CallReport } from "../../src/kube/client.ts";
-import { isOutage, KubeError } from "../../src/kube/errors.ts";
+import { KubeError } from "../../src/kube/errors.ts";
+import { isWorthRereading, throttledWaitMs } from "../../src/kube/retries.ts";
 import { WORKLOAD_DEADLINE_MS } from "./assumptions.ts";
 import type { Departure } from "./evidence.ts";
 import { type Process, wallTime } from "./kernel.ts";
@@ -17,7 +18,7 @@ export function kubeFailure(failure: Failure) {
 export const kubeClient = (deadlineMs: number): Client => ({
   deadlineMs,
   errorOf: kubeFailure,
-  retryInMs: (error, write, failures) => (!write && isOutage(error) && error.kind !== "timeout" && failures < 3 ? 75 * failures : undefined),
+  retryInMs: (error, write, tries) => throttledWaitMs(error, tries) ?? (!write && isWorthRereading(error) && tries < 3 ? 75 * tries : undefined),
 });
 
 export const conflict = (name: string) => new KubeError("conflict", `${name} has changed`, 409, name);
@@ -97,13 +98,16 @@ export class Api {
           onCall({ method, resource: plural, list: method === "GET" && !where.name, seconds, error: error as KubeError }),
       });
     const admit = (left: Departure, table: Table, plural: string, name: string, preconditions, change: (before: any) => any) => {
-      if (table === this.pods && this.protectsPods) throw new KubeError("denied", "a webhook denied the request", 403);
       const before = table.get(name);
       if (!before) throw notFound(name);
       const { uid = before.metadata.uid, resourceVersion = before.metadata.resourceVersion } = preconditions;
       if (uid !== before.metadata.uid || resourceVersion !== before.metadata.resourceVersion) {
         if (plural !== "leases") this.#universe.reach("event: a precondition refused a write");
         throw conflict(name);
+      }
+      if (table === this.pods && this.protectsPods) {
+        this.#universe.checks.podProtected(before);
+        throw new KubeError("denied", "a webhook denied the request", 403);
       }
       const after = change(before);
       this.#universe.checks.clusterWrite({ left, plural, before, after, preconditions });

@@ -50,6 +50,7 @@ export class Checks {
   lastWriteAt = 0;
   pausedSince = Infinity;
   readonly #universe: Universe;
+  readonly #deniedAt = new Map<string, number>();
   readonly #evicted = new Set<string>();
   readonly #recorded = new Set<Machine | undefined>();
   readonly #lateAt = new Map<string, number>();
@@ -161,6 +162,18 @@ export class Checks {
     if (this.#evicted.has(volume.name)) universe.count("outcome: an evicted pod ran again");
   }
 
+  /** Admission has denied a deletion. With nothing else in its way, the bridge must leave the pod to Kubernetes. */
+  podProtected({ metadata: { uid, name }, spec: { nodeName } }) {
+    const { api, policy, hinderedUntil } = this.#universe;
+    const node = api.nodes.get(nodeName);
+    const waits = api.volumeattachments.all().some(({ spec }) => spec.nodeName === nodeName);
+    const ours = node && this.ownTaints(node).some(({ key }) => key === OUT_OF_SERVICE);
+    if (!ours || waits || hasTaint(node, OUT_OF_SERVICE, "NoExecute")) return void this.#deniedAt.delete(uid);
+    if (!this.#deniedAt.has(uid)) this.#deniedAt.set(uid, this.#now);
+    const deniedMs = this.#now - Math.max(this.#deniedAt.get(uid)!, hinderedUntil);
+    this.#require(deniedMs < 2 * policy.stuckAfter + 30_000, "stuck", `pod ${name} can't be deleted, and is not evicted`);
+  }
+
   pulledByBridge(guest: Guest, handle: string, { left, blindFrom, cancelable }: Detach) {
     const universe = this.#universe;
     if (!guest.mounts.has(handle)) return;
@@ -256,7 +269,7 @@ export class Checks {
       const latest = status?.recoveries?.[0];
       const recovered = latest?.steps.finished && !latest.steps.ended;
       const known = status?.vm?.confirmed && infra.machineOf(status.vm.id) === machine;
-      return known && !recovered && machine.vanishedAt! < at - EVIDENCE_MS - 1000 && machine.vanishedAt! > hinderedUntil + 5000;
+      return known && !recovered && machine.vanishedAt! < at - 1500 && machine.vanishedAt! > hinderedUntil + 5000;
     });
     const { maxUnhealthy: most } = policy;
     const limit = Math.max(1, "count" in most ? most.count : (this.nodes.size * most.percent) / 100);

@@ -16,6 +16,7 @@ export const REQUIRED = [
   "event: a write landed but timed out",
   "event: a write got no answer and landed late",
   "event: a task of ours waited in the queue",
+  "event: we cancelled a task",
   "event: a host that was fenced by mistake was cut off",
   "event: an attach outlived its call",
   "event: the attacher published a volume again",

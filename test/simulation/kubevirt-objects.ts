@@ -219,9 +219,18 @@ export function rawNode(node: HostNode): any {
   const bootID = `boot-${node.boots}`;
   const annotations = { "kubevirt.io/heartbeat": wallTime(node.heartbeatAt) };
   if (node.fence) annotations["nodebridge.io/fenced"] = `boot-${node.fence.boot}`;
+  const owner = (manager: string, at: number, key: string) => ({
+    manager,
+    time: wallTime(at),
+    fieldsV1: { "f:metadata": { "f:annotations": { [`f:${key}`]: {} } } },
+  });
+  const managedFields = [
+    owner("virt-handler", node.heartbeatAt, "kubevirt.io/heartbeat"),
+    ...(node.fence ? [owner("kubectl-annotate", node.fence.at, "nodebridge.io/fenced")] : []),
+  ];
   const status = node.ready ? "True" : "Unknown";
   return {
-    metadata: metadataOf(node, { labels: { "kubevirt.io/schedulable": String(node.schedulable) }, annotations }),
+    metadata: metadataOf(node, { labels: { "kubevirt.io/schedulable": String(node.schedulable) }, annotations, managedFields }),
     spec: { taints: node.outOfService ? [{ key: "node.kubernetes.io/out-of-service", effect: "NoExecute" }] : [] },
     status: {
       conditions: [{ type: "Ready", status, lastTransitionTime: wallTime(node.readyChangedAt) }],

@@ -95,8 +95,9 @@ export class Server {
             return resolve(value!);
           }
           const pauseMs = this.client.retryInMs(error, call.write === true, ++failures);
-          if (pauseMs === undefined) giveUp(error);
-          else kernel.after(Math.ceil(pauseMs), send, from);
+          const late = kernel.now + (pauseMs ?? Infinity) >= askedAt + (call.deadlineMs ?? this.client.deadlineMs);
+          if (late) giveUp(error);
+          else kernel.after(Math.ceil(pauseMs!), send, from);
         });
       };
       if (call.urgent || this.slowUntil <= kernel.now || wire.chance(0.6)) send();

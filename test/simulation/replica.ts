@@ -1,8 +1,8 @@
 /** One process of the product, wired as `Bridge` and `followCluster` wire it, on the model's clock and servers. */
+import { SHUTDOWN_MS } from "../../src/bridge.ts";
 import { Cluster } from "../../src/cluster/cluster.ts";
 import { pauseOf } from "../../src/cluster/pause.ts";
 import { ClusterView } from "../../src/cluster/view.ts";
-import { REQUEST_DEADLINE_MS } from "../../src/kube/client.ts";
 import { Election } from "../../src/kube/leader.ts";
 import { Store } from "../../src/kube/store.ts";
 import { Controller } from "../../src/recovery/controller.ts";
@@ -44,7 +44,9 @@ export class Replica {
     this.#universe = universe;
     this.dryRun = dryRun;
     const onChange = (leading: boolean) => (leading ? this.#beginTerm() : this.#endTerm());
-    this.election = new Election(calls, { ...LEASE, identity: name, clock, log: silentLog, onChange });
+    const onRestore = () => universe.violate("crash", `${name} sees a restore of etcd, and there was none`);
+    for (const store of [view.nodes, view.leases, view.attachments, view.records]) store.onRelisting(onRestore);
+    this.election = new Election(calls, { ...LEASE, identity: name, clock, log: silentLog, onChange, onRestore });
     this.#world = {
       cluster: new Cluster(calls, view, () => true),
       providers: [checks.watched(clock, infra.providerFor(clock))],
@@ -123,8 +125,8 @@ export class Replica {
       this.#closing.abort();
       this.#endTerm();
       await this.#campaign;
-      await Promise.race([Promise.all(this.#endedTerms), sleep(this.process, REQUEST_DEADLINE_MS)]);
-      if (this.#campaign) await this.election.release().catch(() => {});
+      const ended = await Promise.race([Promise.all(this.#endedTerms).then(() => true), sleep(this.process, SHUTDOWN_MS.turns)]);
+      if (ended && this.#campaign) await this.election.release().catch(() => {});
       this.process.dead = true;
     });
   }

@@ -2,7 +2,7 @@
 import { createHash } from "node:crypto";
 import { vsphere } from "../../providers/vsphere/index.ts";
 import type { DiskFacts, HostFacts, VmFacts } from "../../providers/vsphere/model.ts";
-import { type TaskOutcome, type VCenter, VSphereError, type WatchListener } from "../../providers/vsphere/port.ts";
+import { type VCenter, VSphereError, type WatchListener } from "../../providers/vsphere/port.ts";
 import { VSphereProvider } from "../../providers/vsphere/provider.ts";
 import { silentLog } from "../../src/support/log.ts";
 import { PROVIDER_DEADLINE_MS } from "./assumptions.ts";
@@ -29,6 +29,7 @@ export const VSPHERE_CLIENT: Client = {
   errorOf: (failure) =>
     new VSphereError(`vCenter is ${failure}`, {
       fault: failure === "denied" ? "NoPermission" : undefined,
+      refused: failure === "throttled" || failure === "unreachable",
       transient: failure !== "denied" && failure !== "timeout",
     }),
   retryInMs: (error, write, failures) => (!write && error.transient && failures < 3 ? 75 * failures : undefined),
@@ -60,7 +61,7 @@ function diskFacts(handle: string): DiskFacts {
   const file = boot ? `[ds] ${handle.slice(0, -"-boot".length)}/${handle}.vmdk` : `[ds] fcd/${handle}.vmdk`;
   const key = handle.split("").reduce((sum, letter) => (sum * 31 + letter.charCodeAt(0)) % 9973, 0);
   // Any disk can be registered as a first-class one, a boot disk too.
-  return { key, capacityInKB: "1024", fcdId: fcdIdOf(handle), file, delta: false };
+  return { key, fcdId: fcdIdOf(handle), file, delta: false };
 }
 
 const known = new WeakMap<VmRow, VmFacts>();
@@ -104,16 +105,10 @@ export function vSphereProvider(universe: Universe, infra: VSphere, process: Pro
       if (!row) throw fault("ManagedObjectNotFound");
       if (row.task) throw fault("TaskInProgress");
       if (!row.host.linked || row.connection !== "connected") throw fault("HostNotConnected");
-      return submit(arrival, machine);
+      return submit(arrival, machine).id;
     };
     return server.call(process, serve, { write: true, guard, effect: { machine, ...effect } });
   };
-  const outcome = async (begun: Promise<Task>): Promise<TaskOutcome> => {
-    const task = await begun;
-    while (task.state === "queued" || task.state === "running") await new Promise<void>((go) => process.after(500, go));
-    return { task: task.id, error: task.fault ? { fault: task.fault, message: task.fault } : undefined };
-  };
-
   const vCenter: VCenter = {
     endpoint: "model:443",
     instance: () => Promise.resolve("vcenter-1"),
@@ -121,7 +116,7 @@ export function vSphereProvider(universe: Universe, infra: VSphere, process: Pro
     readVm: (id) =>
       read(() => {
         const row = find(id);
-        const tasks = [row?.task ?? [], row?.queued ?? []].flat().map((kind) => TASK_IDS[kind]);
+        const tasks = [row?.task ?? [], row?.queued ?? []].flat().map((kind, index) => ({ id: `${id}-${index}`, kind: TASK_IDS[kind] }));
         return row && { vm: vmFacts(row), host: hostFacts(hostStates.get(row.host.name)!), tasks };
       }, infra.machineAt(id)),
     readHost: (id) => read(() => hostStates.get(id) && hostFacts(hostStates.get(id)!)),
@@ -142,9 +137,23 @@ export function vSphereProvider(universe: Universe, infra: VSphere, process: Pro
     removeDisks(id, changeVersion, disks, guard) {
       const handles = disks.map((disk) => disksById.get(disk.fcdId!)!);
       const isVoid = () => changeVersion !== String(vms.get(id)?.changeVersion);
-      return outcome(begin(id, guard, { handles, isVoid }, (arrival, machine) => infra.tasks.removeDisks(arrival, machine, changeVersion, handles)));
+      return begin(id, guard, { handles, isVoid }, (arrival, machine) => infra.tasks.removeDisks(arrival, machine, changeVersion, handles));
     },
-    setPower: (id, on, guard) => outcome(begin(id, guard, {}, (arrival, machine) => infra.tasks.setPower(arrival, machine, on))),
+    setPower: (id, on, guard) => begin(id, guard, {}, (arrival, machine) => infra.tasks.setPower(arrival, machine, on)),
+    readTask: (id) =>
+      read(() => {
+        const { state, cancelable, fault: name } = infra.tasks.all.get(id)!;
+        return { state, cancelable, error: name ? { fault: name, message: name } : undefined };
+      }),
+    cancelTask(id, guard) {
+      const serve = () => {
+        const task = infra.tasks.all.get(id)!;
+        if (!task.cancelable) throw fault("NotSupported");
+        if (!task.cancel()) throw fault("InvalidState");
+        universe.reach("event: we cancelled a task", id);
+      };
+      return server.call(process, serve, { write: true, guard });
+    },
 
     close: () => Promise.resolve(),
   };
