@@ -166,9 +166,8 @@ export class Checks {
   podProtected({ metadata: { uid, name }, spec: { nodeName } }) {
     const { api, policy, hinderedUntil } = this.#universe;
     const node = api.nodes.get(nodeName);
-    const waits = api.volumeattachments.all().some(({ spec }) => spec.nodeName === nodeName);
     const ours = node && this.ownTaints(node).some(({ key }) => key === OUT_OF_SERVICE);
-    if (!ours || waits || hasTaint(node, OUT_OF_SERVICE, "NoExecute")) return void this.#deniedAt.delete(uid);
+    if (!ours || hasTaint(node, OUT_OF_SERVICE, "NoExecute")) return void this.#deniedAt.delete(uid);
     if (!this.#deniedAt.has(uid)) this.#deniedAt.set(uid, this.#now);
     const deniedMs = this.#now - Math.max(this.#deniedAt.get(uid)!, hinderedUntil);
     this.#require(deniedMs < 2 * policy.stuckAfter + 30_000, "stuck", `pod ${name} can't be deleted, and is not evicted`);

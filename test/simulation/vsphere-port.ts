@@ -30,6 +30,7 @@ export const VSPHERE_CLIENT: Client = {
     new VSphereError(`vCenter is ${failure}`, {
       fault: failure === "denied" ? "NoPermission" : undefined,
       refused: failure === "throttled" || failure === "unreachable",
+      throttled: failure === "throttled",
       transient: failure !== "denied" && failure !== "timeout",
     }),
   retryInMs: (error, write, failures) => (!write && error.transient && failures < 3 ? 75 * failures : undefined),
