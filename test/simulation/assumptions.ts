@@ -1,6 +1,6 @@
 /** What the model grants the bridge. The figures are the design's, written out so that no change to the product moves them. */
 
-/** A write leaves at most this long after the answer to the reads that it rests on. */
+/** A write leaves at most this long after the cluster was last asked, and the provider last answered. */
 export const EVIDENCE_MS = 10_000;
 /** How long the bridge waits for one answer. A write to the workload cluster lands within that, or never. */
 export const WORKLOAD_DEADLINE_MS = 20_000;

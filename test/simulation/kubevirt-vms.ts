@@ -191,7 +191,7 @@ export class VmController {
 }
 
 /** Whether the controller, seeing this VM and no VMI, creates one. */
-function wantsStart({ deleting, runStrategy, seenStrategy, requests }: Vm) {
+export function wantsStart({ deleting, runStrategy, seenStrategy, requests }: Vm) {
   if (deleting || runStrategy === "Halted") return false;
   if (runStrategy === "Always" || runStrategy === "Once" || requests[0]?.action === "Start") return true;
   return runStrategy === "RerunOnFailure" && seenStrategy !== runStrategy;

@@ -10,7 +10,7 @@ import { InstanceController } from "./kubevirt-instances.ts";
 import { KubeVirtKubelets } from "./kubevirt-kubelets.ts";
 import { isFinal, Objects, type Vmi, without } from "./kubevirt-objects.ts";
 import { kubeVirtProvider } from "./kubevirt-port.ts";
-import { VmController } from "./kubevirt-vms.ts";
+import { VmController, wantsStart } from "./kubevirt-vms.ts";
 import { Server } from "./network.ts";
 import type { Guest, Host, Infra, Machine } from "./truth.ts";
 import type { Universe } from "./universe.ts";
@@ -66,7 +66,6 @@ export class KubeVirt implements Infra {
   csiNodeId = (machine: Machine) => (this.#universe.setup.oldDriver ? machine.uuid : `tenant/${machine.name}`);
   handleOf = (disk: string) => disk;
   isBusy = () => false;
-  startedAt = (machine: Machine) => this.#vms.get(machine)!.controller.startedAt;
   seemsGone = (machine: Machine) => !this.vmiOf(machine);
   nameIsFree = (machine: Machine) => !this.objects.vms.get(machine.name);
   guestEnded = (guest: Guest) => this.kubelets.guestEnded(guest);
@@ -99,6 +98,11 @@ export class KubeVirt implements Infra {
   vmOf(machine: Machine) {
     const vm = this.objects.vms.get(machine.name);
     return vm?.uid === this.#vms.get(machine)!.uid ? vm : undefined;
+  }
+
+  startedAt(machine: Machine) {
+    const vm = this.vmOf(machine);
+    return vm && wantsStart(vm) ? this.#universe.kernel.now : this.#vms.get(machine)!.controller.startedAt;
   }
 
   vmiOf(machine: Machine) {
