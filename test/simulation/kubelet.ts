@@ -1,5 +1,5 @@
 import { HEARTBEAT_MS } from "./assumptions.ts";
-import { wallTime } from "./kernel.ts";
+import { EPOCH_MS, wallTime } from "./kernel.ts";
 import { type Guest, isReady } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
@@ -54,9 +54,12 @@ export class Kubelet {
     if (!node) return;
     const lease = api.leases.get(this.name);
     if (setup.leaseless && this.name === "node-0") this.#post({});
-    else if (lease) api.leases.put(lease);
-    else api.create(api.leases, { metadata: { name: this.name }, spec: { leaseDurationSeconds: 40 } });
-    if (!setup.leaseless || this.name !== "node-0") this.#heard();
+    else {
+      const spec = { leaseDurationSeconds: 40, renewTime: new Date(EPOCH_MS + kernel.now).toISOString() };
+      if (lease) api.leases.put({ ...lease, spec });
+      else api.create(api.leases, { metadata: { name: this.name }, spec });
+      this.#heard();
+    }
     if (!isReady(node) || this.#missed) this.poke();
   }
 

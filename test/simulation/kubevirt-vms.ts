@@ -118,7 +118,8 @@ export class VmController {
     const { name, uid: owner, cluster, firmwareUuid, volumes, generation: vmGeneration } = vm;
     const heldMs = this.#infra.heldUntil > kernel.now ? universe.dice.between(10_000, 33_000) : 0;
     this.#call(volumes, heldMs + this.#infra.controllerDelay(1000), () => {
-      if (this.#objects.vmis.get(name)) return;
+      // The garbage collector takes the VMI of a VM that has vanished.
+      if (this.#objects.vmis.get(name) || this.#machine.vanishedAt !== undefined) return;
       const uid = universe.newUid();
       this.startedAt = kernel.now;
       this.#infra.interrupted.delete(this.#machine);

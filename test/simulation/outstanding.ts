@@ -83,7 +83,8 @@ export class Outstanding {
     const untrue = (truth: string) => universe.violate("R9", `${what}, but VM ${machine.name} ${truth}`);
     const calledAt = this.#lastCalls.get(`${action} ${machine.uuid}`)?.at ?? Infinity;
     const readFrom = by.evidence.lastInspectedFrom(machine) ?? Infinity;
-    if (action === "finish") this.#forbid(machine, what, () => true);
+    // Of two Nodes on one VM, each finishes by itself.
+    if (action === "finish") this.#forbid(machine, what, () => !machine.alias);
     else if (action === "detach") {
       const handles = volumes.flatMap(({ handle }) => universe.volumeSpelt(handle)?.handle ?? []);
       this.#forbid(machine, what, (each) => handles.some((handle) => each.handles?.includes(handle)));
