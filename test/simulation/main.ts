@@ -75,6 +75,8 @@ async function runAll(trials: Iterable<Trial>, bail: boolean) {
 }
 
 const { one, trials, bail } = readOptions();
+// Most errors are the model's own refusals, and their stacks are costly.
+if (!one) Error.stackTraceLimit = 0;
 const { count, violations } = one ? await runOne(one) : await runAll(trials, bail);
 console.log(`${count} ${count === 1 ? "history" : "histories"}, ${plural(violations, "violation")}`);
 if (violations > 0) process.exitCode = 1;
