@@ -12,13 +12,17 @@ import type { Universe } from "./universe.ts";
 
 export function kubeFailure(failure: Failure) {
   const error = new KubeError(failure === "cut" ? "unreachable" : failure, `the server is ${failure}`);
-  return Object.assign(error, { unsent: failure === "unreachable", retryAfterMs: failure === "throttled" ? 1000 : undefined });
+  return Object.assign(error, {
+    unsent: failure === "unreachable",
+    retryAfterMs: failure === "throttled" ? 1000 : undefined,
+  });
 }
 
 export const kubeClient = (deadlineMs: number): Client => ({
   deadlineMs,
   errorOf: kubeFailure,
-  retryInMs: (error, write, tries) => throttledWaitMs(error, tries) ?? (!write && isWorthRereading(error) && tries < 3 ? 75 * tries : undefined),
+  retryInMs: (error, write, tries) =>
+    throttledWaitMs(error, tries) ?? (!write && isWorthRereading(error) && tries < 3 ? 75 * tries : undefined),
 });
 
 export const conflict = (name: string) => new KubeError("conflict", `${name} has changed`, 409, name);
@@ -95,9 +99,22 @@ export class Api {
         write: method !== "GET",
         subject: method === "GET" && where.name ? `${plural}/${where.name}` : undefined,
         report: (seconds, error) =>
-          onCall({ method, resource: plural, list: method === "GET" && !where.name, seconds, error: error as KubeError }),
+          onCall({
+            method,
+            resource: plural,
+            list: method === "GET" && !where.name,
+            seconds,
+            error: error as KubeError,
+          }),
       });
-    const admit = (left: Departure, table: Table, plural: string, name: string, preconditions, change: (before: any) => any) => {
+    const admit = (
+      left: Departure,
+      table: Table,
+      plural: string,
+      name: string,
+      preconditions,
+      change: (before: any) => any,
+    ) => {
       const before = table.get(name);
       if (!before) throw notFound(name);
       const { uid = before.metadata.uid, resourceVersion = before.metadata.resourceVersion } = preconditions;

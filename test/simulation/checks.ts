@@ -7,7 +7,16 @@ import type { Departure } from "./evidence.ts";
 import { EPOCH_MS, type Process } from "./kernel.ts";
 import type { Arrival } from "./network.ts";
 import { LEASE } from "./replica.ts";
-import { type Guest, hasTaint, isReady, type Machine, OUT_OF_SERVICE, RETURNING, SHIELD, type Volume } from "./truth.ts";
+import {
+  type Guest,
+  hasTaint,
+  isReady,
+  type Machine,
+  OUT_OF_SERVICE,
+  RETURNING,
+  SHIELD,
+  type Volume,
+} from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
 const ECHO_MS = 5000;
@@ -170,7 +179,11 @@ export class Checks {
     if (!ours || hasTaint(node, OUT_OF_SERVICE, "NoExecute")) return void this.#deniedAt.delete(uid);
     if (!this.#deniedAt.has(uid)) this.#deniedAt.set(uid, this.#now);
     const deniedMs = this.#now - Math.max(this.#deniedAt.get(uid)!, hinderedUntil);
-    this.#require(deniedMs < 2 * policy.stuckAfter + 30_000, "stuck", `pod ${name} can't be deleted, and is not evicted`);
+    this.#require(
+      deniedMs < 2 * policy.stuckAfter + 30_000,
+      "stuck",
+      `pod ${name} can't be deleted, and is not evicted`,
+    );
   }
 
   pulledByBridge(guest: Guest, handle: string, { left, blindFrom, cancelable }: Detach) {
@@ -188,7 +201,8 @@ export class Checks {
   /** Kubernetes removes a pod or an attachment with no word from the kubelet. */
   forcedByKubernetes(volume: Volume, name: string) {
     const universe = this.#universe;
-    if (!universe.machinesNamed(name).some(({ guests }) => guests.some(({ mounts }) => mounts.has(volume.handle)))) return;
+    if (!universe.machinesNamed(name).some(({ guests }) => guests.some(({ mounts }) => mounts.has(volume.handle))))
+      return;
     volume.abused = true;
     const node = universe.api.nodes.get(name);
     const underOurs = node && this.ownTaints(node).some((taint) => taint.key === OUT_OF_SERVICE);
@@ -200,12 +214,19 @@ export class Checks {
     const { api, attacher, policy, requests } = universe;
     const { by, at } = left;
     // A driver that retries for ever keeps changing the world, and a record may say so each time.
-    const echo = node === undefined && at - attacher.lastCallAt < ECHO_MS + 8 * (api.server.latencyMs + universe.infra.server.latencyMs);
+    const echo =
+      node === undefined &&
+      at - attacher.lastCallAt < ECHO_MS + 8 * (api.server.latencyMs + universe.infra.server.latencyMs);
     if (!echo) this.lastWriteAt = this.#now;
-    if (universe.trace) universe.note(`${by.name} writes: ${what}${this.#now - at > 100 ? ` (sent at ${at / 1000})` : ""}`);
+    if (universe.trace)
+      universe.note(`${by.name} writes: ${what}${this.#now - at > 100 ? ` (sent at ${at / 1000})` : ""}`);
     const lease = api.leaderLeases.get(LEASE.name);
     const deposed = lease?.spec.holderIdentity !== by.name;
-    this.#require(left.leading && (!deposed || this.#now - at > HANDOVER_MS), "R8", `${by.name} does not hold the Lease: ${what}`);
+    this.#require(
+      left.leading && (!deposed || this.#now - at > HANDOVER_MS),
+      "R8",
+      `${by.name} does not hold the Lease: ${what}`,
+    );
     if (deposed) universe.reach("window: a leader's slow write landed after its successor had begun");
     if (node === undefined) return;
     this.#require(policy.mode === "recover", "R8", `in observe mode: ${what}`);
@@ -243,12 +264,14 @@ export class Checks {
       const what = `force-delete pod ${name} of ${nodeName}`;
       this.#writer(left, what, nodeName, true);
       const window = this.#windowOf(left, nodeName, what);
-      if (this.#leftNoTrace(nodeName, window)) this.#universe.reach("window: a new VM's Node came and went unrecorded", name);
+      if (this.#leftNoTrace(nodeName, window))
+        this.#universe.reach("window: a new VM's Node came and went unrecorded", name);
       else this.#requireDeath(nodeName, what, window);
       this.#evicted.add(name);
     } else if (plural !== "nodevms") this.#universe.violate("R5", `${plural}/${name} was written`);
     // Any replica may file a request.
-    else if (!after?.spec.request || after.spec.request.id === before?.spec.request?.id) this.#recordWrite(left, name, before, after);
+    else if (!after?.spec.request || after.spec.request.id === before?.spec.request?.id)
+      this.#recordWrite(left, name, before, after);
   }
 
   #recordWrite(left: Departure, name: string, before, after) {
@@ -272,7 +295,11 @@ export class Checks {
     });
     const { maxUnhealthy: most } = policy;
     const limit = Math.max(1, "count" in most ? most.count : (this.nodes.size * most.percent) / 100);
-    this.#require(vanished.length <= limit, "maxUnhealthy", `${vanished.length} of ${this.nodes.size} VMs have vanished, and the recovery of ${name} begins`);
+    this.#require(
+      vanished.length <= limit,
+      "maxUnhealthy",
+      `${vanished.length} of ${this.nodes.size} VMs have vanished, and the recovery of ${name} begins`,
+    );
   }
 
   #nodeWrite(left: Departure, name: string, before, after) {
@@ -296,7 +323,8 @@ export class Checks {
     }
     for (const taint of removed) this.#require(ours.delete(taint), "R7", `${taint} on ${name} was not ours to lift`);
     for (const taint of added) ours.add(taint);
-    if (removed.length > 0 && !now.some((each) => ours.has(each))) this.#universe.outstanding.unguarded(name, node.machine, left.at);
+    if (removed.length > 0 && !now.some((each) => ours.has(each)))
+      this.#universe.outstanding.unguarded(name, node.machine, left.at);
   }
 
   #attachmentWrite(left: Departure, before, after) {
@@ -347,15 +375,26 @@ export class Checks {
     const blindFrom = left.call?.live ? undefined : Math.max(window.vm, left.call?.at ?? 0);
 
     if (kind === "resumeStart") universe.reach("event: we asked again for a start that we had interrupted");
-    else if (kind === "powerOn") this.#require(nodes.some(({ fenced }) => fenced), "R5", `we never set out to stop it: ${what}`);
+    else if (kind === "powerOn")
+      this.#require(
+        nodes.some(({ fenced }) => fenced),
+        "R5",
+        `we never set out to stop it: ${what}`,
+      );
     else if (kind === "powerOff") this.#powerOff(left, name, names, what, window);
     else if (blindFrom === undefined) {
       if (!policy.detachOrphans) this.#requireRequest(left, name, "detachOrphans", "R3", what);
-      const healthy = nodes.some(({ beatAt }) => window.kubelet - beatAt <= HEARTBEAT_MS + policy.heartbeatGrace + 35_000);
+      const healthy = nodes.some(
+        ({ beatAt }) => window.kubelet - beatAt <= HEARTBEAT_MS + policy.heartbeatGrace + 35_000,
+      );
       this.#require(healthy, "R3", `no healthy kubelet vouches for it: ${what}`);
       universe.reach("event: an orphan was detached from a running VM");
     } else {
-      this.#require(this.#wasDown(machine, blindFrom), this.#wasDown(machine, window.vm) ? "R6" : "R3", `it ran before the last read: ${what}`);
+      this.#require(
+        this.#wasDown(machine, blindFrom),
+        this.#wasDown(machine, window.vm) ? "R6" : "R3",
+        `it ran before the last read: ${what}`,
+      );
       if (machine.guests.length > 0) universe.reach("window: a VM started between our read and our detach");
     }
     return { left, blindFrom };

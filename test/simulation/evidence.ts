@@ -60,7 +60,8 @@ export class Evidence {
   /** The oldest read that a write which left at `at` may rest on. */
   oldestFresh(subject: string | Machine, at: number): Read | undefined {
     const fresh = (this.#reads.get(subject) ?? []).filter(
-      ({ askedAt, answeredAt }) => answeredAt <= at && at - (typeof subject === "string" ? askedAt : answeredAt) <= EVIDENCE_MS,
+      ({ askedAt, answeredAt }) =>
+        answeredAt <= at && at - (typeof subject === "string" ? askedAt : answeredAt) <= EVIDENCE_MS,
     );
     return fresh.toSorted((a, b) => a.from - b.from)[0];
   }

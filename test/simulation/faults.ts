@@ -44,7 +44,8 @@ function loseHost(universe: Universe, { machine, ms, pick }: Target, how: "cut" 
   if (how !== "cut") for (const guest of guests) universe.halt(guest);
   else if (pick([true, true, false])) for (const guest of guests) cutOff(universe, guest.machine, 2 * ms);
   infra.hostChanged(host);
-  if (how === "fenced" && host.slanderedAt === undefined && infra.hosts.filter((each) => !each.powered).length === 1) return infra.declareFenced(host);
+  if (how === "fenced" && host.slanderedAt === undefined && infra.hosts.filter((each) => !each.powered).length === 1)
+    return infra.declareFenced(host);
   return universe.forAWhile(2 * ms, () => {
     Object.assign(host, { linked: true, powered: true });
     universe.note(`${host.name} is back`);
@@ -88,7 +89,8 @@ const OF_A_NODE: Record<string, Effect> = {
     host.slanderedAt = universe.kernel.now;
     infra.annotateFenced(host);
     return universe.forAWhile(HOST_HEARD_MS + target.ms, () => {
-      if (target.machine.guests.at(-1)?.host !== host || loseHost(universe, { ...target, ms: 60_000 }, "cut") === false) return;
+      if (target.machine.guests.at(-1)?.host !== host || loseHost(universe, { ...target, ms: 60_000 }, "cut") === false)
+        return;
       universe.reach("event: a host that was fenced by mistake was cut off", host.name);
     });
   }),
@@ -102,7 +104,8 @@ const OF_A_NODE: Record<string, Effect> = {
   allVanish(universe, { pick }) {
     const { api, infra, machines } = universe;
     const victims = machines.filter((each) => each.node && each.exists).slice(pick([0, 0, 1]));
-    if (!victims.every((each) => universe.maySilence(each) && each.guests.every(({ host }) => host.linked))) return false;
+    if (!victims.every((each) => universe.maySilence(each) && each.guests.every(({ host }) => host.linked)))
+      return false;
     const withNodes = pick([false, true]);
     for (const machine of victims) {
       infra.vanish(machine);
@@ -117,7 +120,11 @@ const OF_A_NODE: Record<string, Effect> = {
   },
   replaceVm(universe, { node, machine }) {
     const { api, infra } = universe;
-    if (universe.misled === node || machine.alias || universe.kernel.now - (machine.guests[0]?.since ?? -Infinity) < 2 * LEAST_BOOT_MS) {
+    if (
+      universe.misled === node ||
+      machine.alias ||
+      universe.kernel.now - (machine.guests[0]?.since ?? -Infinity) < 2 * LEAST_BOOT_MS
+    ) {
       return false;
     }
     // The old one keeps what it has mounted, and is never heard from again.

@@ -1,6 +1,6 @@
 /** What must come true once the faults have stopped. */
 import { KubeVirt } from "./kubevirt.ts";
-import { isReady, type Machine } from "./truth.ts";
+import { isReady, type Machine, OUT_OF_SERVICE } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
 /** The first goal that is not met yet, as a rule and a message. */
@@ -12,7 +12,10 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
   for (const [name, { machine }] of checks.nodes) {
     const node = api.nodes.get(name);
     const kubelet = machine.guests.at(-1)?.kubelet;
-    if (kubelet?.connected && kubelet.name === name && node && checks.ownTaints(node).length > 0) return ["R7", `${name} is back, but tainted`];
+    // No write is seen to end while the provider is down.
+    const guarding = setup.lastingHold === "outage" && api.nodevms.get(name)?.status.outstanding;
+    const taints = node ? checks.ownTaints(node).filter(({ key }) => !guarding || key === OUT_OF_SERVICE) : [];
+    if (kubelet?.connected && kubelet.name === name && taints.length > 0) return ["R7", `${name} is back, but tainted`];
 
     const hindered = policy.mode === "observe" || setup.lastingHold !== undefined || universe.misled === name;
     const unmet = !hindered && infra instanceof KubeVirt && unmetPowerGoal(universe, infra, machine);
@@ -22,7 +25,11 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
     // A VM that was made for the node and never registered leaves its identity in doubt.
     if (universe.machinesNamed(name).at(-1) !== machine) continue;
     const intact = (volume) =>
-      !volume.lost && !volume.foreign && !volume.opaque && api.persistentvolumes.get(volume.name) && isAttached(volume, name);
+      !volume.lost &&
+      !volume.foreign &&
+      !volume.opaque &&
+      api.persistentvolumes.get(volume.name) &&
+      isAttached(volume, name);
     const seen = api.nodevms.get(name)?.status.vm?.confirmed;
     // Nothing is left to show that this is the right place to miss the VM in.
     if (!machine.exists && !seen && !volumes.some(intact)) continue;
@@ -49,7 +56,9 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
 function reportsNoControl({ api, checks, misled, terms }: Universe, name: string) {
   const { wait, findings = [] } = api.nodevms.get(name)?.status ?? {};
   const alone = [...checks.nodes].every(([each, { machine }]) => each === misled || !machine.exists);
-  const stuck = api.volumeattachments.all().filter(({ spec, metadata }) => spec.nodeName === name && metadata.deletionTimestamp);
+  const stuck = api.volumeattachments
+    .all()
+    .filter(({ spec, metadata }) => spec.nodeName === name && metadata.deletionTimestamp);
   const told = stuck.every(({ metadata }) => findings.some(({ subject }) => subject === metadata.name));
   return terms > 1 && alone && wait?.reason === "NoPositiveControl" && told;
 }

@@ -23,7 +23,9 @@ export class Kubelet {
       () => universe.dice.between(50, 1500),
       () => this.#sync(),
     );
-    this.#beat(universe.setup.staggered && universe.kernel.now < 5000 ? universe.dice.between(0, HEARTBEAT_MS) : HEARTBEAT_MS);
+    this.#beat(
+      universe.setup.staggered && universe.kernel.now < 5000 ? universe.dice.between(0, HEARTBEAT_MS) : HEARTBEAT_MS,
+    );
   }
 
   get connected() {
@@ -74,7 +76,8 @@ export class Kubelet {
   #post(status: object) {
     const { api } = this.#universe;
     const conditions = this.#ready();
-    if (api.nodes.get(this.name).status.conditions[0].lastHeartbeatTime !== conditions[0].lastHeartbeatTime) this.#heard();
+    if (api.nodes.get(this.name).status.conditions[0].lastHeartbeatTime !== conditions[0].lastHeartbeatTime)
+      this.#heard();
     api.patch(api.nodes, this.name, { status: { conditions, ...status } });
   }
 

@@ -102,7 +102,8 @@ export class KubeVirtHosts {
       const { outOfService, ready } = nodes.get(pod.host)!;
       if (!outOfService) continue;
       this.#objects.deletePod(pod);
-      if (!ready) kernel.once(`reap ${pod.uid}`, dice.between(0, POD_GC_MS), () => this.#infra.kubelets.forceDelete(pod));
+      if (!ready)
+        kernel.once(`reap ${pod.uid}`, dice.between(0, POD_GC_MS), () => this.#infra.kubelets.forceDelete(pod));
     }
     // These have no grace period, so they go without their kubelet.
     for (const { name, host, launcherUid } of attachmentPods.all()) {

@@ -230,7 +230,11 @@ export function rawNode(node: HostNode): any {
   ];
   const status = node.ready ? "True" : "Unknown";
   return {
-    metadata: metadataOf(node, { labels: { "kubevirt.io/schedulable": String(node.schedulable) }, annotations, managedFields }),
+    metadata: metadataOf(node, {
+      labels: { "kubevirt.io/schedulable": String(node.schedulable) },
+      annotations,
+      managedFields,
+    }),
     spec: { taints: node.outOfService ? [{ key: "node.kubernetes.io/out-of-service", effect: "NoExecute" }] : [] },
     status: {
       conditions: [{ type: "Ready", status, lastTransitionTime: wallTime(node.readyChangedAt) }],

@@ -52,14 +52,22 @@ export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: P
     launchers: once((pod: Launcher) => slimLauncher(rawLauncher(pod))),
     hosts: once((node: HostNode) => slimHost(rawNode(node))),
   };
-  const machineOf = (name: string) => infra.machineOf((vms.get(name)?.uid ?? vmis.get(name)?.owner) ?? "") ?? universe.machines.findLast((each) => each.name === name)!;
+  const machineOf = (name: string) =>
+    infra.machineOf(vms.get(name)?.uid ?? vmis.get(name)?.owner ?? "") ??
+    universe.machines.findLast((each) => each.name === name)!;
   const read = <T>(serve: () => T, subject?: Machine) => infra.server.call(process, serve, { subject });
   /** It is meant for the VM that has the name now. `serve` gets a function that holds the write against the truth. */
-  const write = <T>(name: string, guard: () => void, effect: Omit<ProviderWrite, "machine">, serve: (check: (kind: string) => void) => T) => {
+  const write = <T>(
+    name: string,
+    guard: () => void,
+    effect: Omit<ProviderWrite, "machine">,
+    serve: (check: (kind: string) => void) => T,
+  ) => {
     const machine = machineOf(name);
     const { handles = [] } = effect;
     const check = (arrival: Arrival, kind: string) => {
-      if (machineOf(name) !== machine) return universe.reach("window: a call that takes no UID met a new VM of the same name", name);
+      if (machineOf(name) !== machine)
+        return universe.reach("window: a call that takes no UID met a new VM of the same name", name);
       const detach = universe.checks.infraWrite(arrival, machine, kind, handles);
       if (kind !== "detach") return;
       for (const handle of handles) askedByBridge.set(handle, detach);

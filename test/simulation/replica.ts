@@ -125,7 +125,10 @@ export class Replica {
       this.#closing.abort();
       this.#endTerm();
       await this.#campaign;
-      const ended = await Promise.race([Promise.all(this.#endedTerms).then(() => true), sleep(this.process, SHUTDOWN_MS.turns)]);
+      const ended = await Promise.race([
+        Promise.all(this.#endedTerms).then(() => true),
+        sleep(this.process, SHUTDOWN_MS.turns),
+      ]);
       if (ended && this.#campaign) await this.election.release().catch(() => {});
       this.process.dead = true;
     });

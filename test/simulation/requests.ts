@@ -29,7 +29,8 @@ export class Requests {
   }
 
   heartbeat(node: string) {
-    for (const each of this.#all) if (each.node === node) each.heardAt = Math.min(each.heardAt, this.#universe.kernel.now);
+    for (const each of this.#all)
+      if (each.node === node) each.heardAt = Math.min(each.heardAt, this.#universe.kernel.now);
   }
 
   everAsked = (node: string, option?: keyof Request) =>
@@ -39,7 +40,8 @@ export class Requests {
   behind({ by, at, requests }: Departure, node: string, option?: keyof Request) {
     const from = by.evidence.oldestFresh(`nodevms/${node}`, at)?.from ?? at;
     return this.#all.find(
-      ({ request, endedAt }) => request.id === requests.get(node)?.id && endedAt >= from && (!option || request[option]),
+      ({ request, endedAt }) =>
+        request.id === requests.get(node)?.id && endedAt >= from && (!option || request[option]),
     );
   }
 }

@@ -33,7 +33,10 @@ export async function run(history: History, traced = false) {
     universe.count(`fault: ${kind}`);
     if (!HINDRANCE.test(kind)) return;
     universe.hinderedAt = Math.min(universe.hinderedAt, kernel.now);
-    universe.hinderedUntil = Math.max(universe.hinderedUntil, LASTING.includes(kind) ? Infinity : kernel.now + 2 * ms + AFTERMATH_MS);
+    universe.hinderedUntil = Math.max(
+      universe.hinderedUntil,
+      LASTING.includes(kind) ? Infinity : kernel.now + 2 * ms + AFTERMATH_MS,
+    );
     universe.troubleUntil = Math.max(universe.troubleUntil, kernel.now + (kind.endsWith("Mute") ? 2 * ms : ms));
   };
   universe.served = (write) => {

@@ -232,7 +232,9 @@ export class Universe {
     const [name, foreign] = [`pv-${handle}`, kind === "f"];
     const driver = foreign ? "nfs.csi.k8s.io" : this.infra.driver;
     const opaque = kind === "o" && this.setup.infra === "vsphere";
-    const spelt = opaque ? `${this.infra.handleOf("cluster")}-${this.infra.handleOf(name)}` : this.infra.handleOf(handle);
+    const spelt = opaque
+      ? `${this.infra.handleOf("cluster")}-${this.infra.handleOf(name)}`
+      : this.infra.handleOf(handle);
     const state = { wanted: true, lost: false, abused: false };
     const volume = { name, handle, spelt, opaque, driver, foreign, tolerant: kind === "t", ...state };
     const csi = { driver, volumeHandle: spelt, volumeAttributes: { serial: `serial-${handle}` } };

@@ -33,7 +33,8 @@ export const VSPHERE_CLIENT: Client = {
       throttled: failure === "throttled",
       transient: failure !== "denied" && failure !== "timeout",
     }),
-  retryInMs: (error, write, failures) => (!write && error.transient && failures < 3 ? 75 * failures : undefined),
+  retryInMs: (error, write, tries) =>
+    (error.throttled ? tries < 5 : !write && error.transient && tries < 3) ? 75 * tries : undefined,
 };
 
 const fcdIds = new Map<string, string>();
@@ -42,7 +43,10 @@ const disksById = new Map<string, string>();
 /** A first-class disk's id is a UUID. */
 export function fcdIdOf(disk: string) {
   if (!fcdIds.has(disk)) {
-    const id = createHash("md5").update(disk).digest("hex").replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
+    const id = createHash("md5")
+      .update(disk)
+      .digest("hex")
+      .replace(/(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
     fcdIds.set(disk, id);
     disksById.set(id, disk);
   }
@@ -99,7 +103,12 @@ export function vSphereProvider(universe: Universe, infra: VSphere, process: Pro
     return vms.get(id);
   };
 
-  const begin = (id: string, guard: () => void, effect: Omit<ProviderWrite, "machine">, submit: (arrival: Arrival, machine: Machine) => Task) => {
+  const begin = (
+    id: string,
+    guard: () => void,
+    effect: Omit<ProviderWrite, "machine">,
+    submit: (arrival: Arrival, machine: Machine) => Task,
+  ) => {
     const machine = infra.machineAt(id);
     const serve = (arrival: Arrival) => {
       const row = find(id);
@@ -117,7 +126,9 @@ export function vSphereProvider(universe: Universe, infra: VSphere, process: Pro
     readVm: (id) =>
       read(() => {
         const row = find(id);
-        const tasks = [row?.task ?? [], row?.queued ?? []].flat().map((kind, index) => ({ id: `${id}-${index}`, kind: TASK_IDS[kind] }));
+        const tasks = [row?.task ?? [], row?.queued ?? []]
+          .flat()
+          .map((kind, index) => ({ id: `${id}-${index}`, kind: TASK_IDS[kind] }));
         return row && { vm: vmFacts(row), host: hostFacts(hostStates.get(row.host.name)!), tasks };
       }, infra.machineAt(id)),
     readHost: (id) => read(() => hostStates.get(id) && hostFacts(hostStates.get(id)!)),
@@ -138,7 +149,9 @@ export function vSphereProvider(universe: Universe, infra: VSphere, process: Pro
     removeDisks(id, changeVersion, disks, guard) {
       const handles = disks.map((disk) => disksById.get(disk.fcdId!)!);
       const isVoid = () => changeVersion !== String(vms.get(id)?.changeVersion);
-      return begin(id, guard, { handles, isVoid }, (arrival, machine) => infra.tasks.removeDisks(arrival, machine, changeVersion, handles));
+      return begin(id, guard, { handles, isVoid }, (arrival, machine) =>
+        infra.tasks.removeDisks(arrival, machine, changeVersion, handles),
+      );
     },
     setPower: (id, on, guard) => begin(id, guard, {}, (arrival, machine) => infra.tasks.setPower(arrival, machine, on)),
     readTask: (id) =>

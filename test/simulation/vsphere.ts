@@ -144,7 +144,13 @@ export class VSphere implements Infra {
     const name = `vm-${1001 + this.#refs.size}`;
     const host = this.#universe.dice.pick(this.hosts.filter(isUp)) ?? this.hosts[0];
     this.#refs.set(machine, name);
-    const state = { power: "poweredOff", connection: "connected", bootedAt: undefined, task: undefined, queued: [] } as const;
+    const state = {
+      power: "poweredOff",
+      connection: "connected",
+      bootedAt: undefined,
+      task: undefined,
+      queued: [],
+    } as const;
     const parts = { machine, host, disks: [`${machine.name}-boot`, ...extras], changeVersion: 1 };
     this.vms.put({ name, uid: name, version: "", ...state, ...parts, failingOver: false, hidden: false });
     if (!off) this.#universe.kernel.after(1, () => this.start(machine));
@@ -168,10 +174,16 @@ export class VSphere implements Infra {
   }
 
   stop(machine: Machine, finish: (reached: boolean) => void = () => {}, ended?: () => void) {
-    return this.runTask(machine, "powerOff", this.#universe.dice.between(100, 2000), (reached) => {
-      if (reached) this.crash(machine);
-      finish(reached);
-    }, ended);
+    return this.runTask(
+      machine,
+      "powerOff",
+      this.#universe.dice.between(100, 2000),
+      (reached) => {
+        if (reached) this.crash(machine);
+        finish(reached);
+      },
+      ended,
+    );
   }
 
   crash(machine: Machine) {
@@ -183,7 +195,12 @@ export class VSphere implements Infra {
   }
 
   destroy(machine: Machine) {
-    this.runTask(machine, "destroy", this.#universe.dice.between(200, 3000), (reached) => reached && this.vanish(machine));
+    this.runTask(
+      machine,
+      "destroy",
+      this.#universe.dice.between(200, 3000),
+      (reached) => reached && this.vanish(machine),
+    );
   }
 
   vanish(machine: Machine) {
