@@ -21,6 +21,7 @@ import {
   expectBack,
   expectFinding,
   expectHandsOff,
+  expectLifted,
   expectMoved,
   expectWait,
   type Pair,
@@ -223,24 +224,73 @@ scenario(
   },
 );
 
-scenario("A7 one detach keeps failing: the rest move, and it is retried and explained", async (scene) => {
-  const { node, spare, app } = await watchedPair(scene);
-  const others = await Promise.all(Array.from({ length: 4 }, () => scene.run("StatefulSet", { on: node })));
+scenario("A7 F4 one disk of eight refuses: the rest move, and it is retried alone and explained", async (scene) => {
+  const [bridge, { node, spare, app }] = await Promise.all([scene.useSharedBridge(), scene.pair()]);
+  const volumes = await Promise.all(Array.from({ length: 7 }, () => scene.addVolume()));
+  const others = await scene.run("StatefulSet", { on: node, volumes });
   const mend = await scene.infra.failDetach(app.volume.handle, "The datastore is out of space.");
-  for (const { volume } of [app, ...others]) breakDetach(scene, volume);
+  for (const volume of [app.volume, ...volumes]) breakDetach(scene, volume);
+  await scene.confirmed();
+  const auditedAsDetached = () =>
+    bridge
+      .logs()
+      .filter(
+        ({ audit }) => audit?.node === node.name && audit.action === "detach" && /done|partial/.test(audit.result),
+      )
+      .flatMap(({ audit }) => audit.volumes.map(({ handle }) => handle));
 
   await node.kill();
 
-  await Promise.all(others.map((each) => each.runsOn(spare)));
+  await others.runsOn(spare, 150_000);
   await expectShown(node, /out of space/);
-  const before = await detachesOf(scene, node);
-  await throughout(6000, () => expect(scene.attachment(app.volume, node)).toBeDefined());
-  expect((await detachesOf(scene, node)) - before).toBeLessThan(8);
+  await eventually(() => expect(new Set(auditedAsDetached())).toEqual(new Set(volumes.map(({ handle }) => handle))));
+  await throughout(3000, () => expect(scene.attachment(app.volume, node)).toBeDefined());
+  // Four disks, then two, then one.
+  expect((await scene.infra.tasksOf(node.vm.name)).filter((state) => state === "success")).toHaveLength(3);
   expect(await node.disks()).toEqual([app.volume.handle]);
 
   await mend();
 
   await expectMoved(scene, { node, spare, app });
+});
+
+scenario("F7 a Tanzu guest cluster's volume keeps its attachment, and check says what to expect", async (scene) => {
+  const disk = await scene.infra.createDisk(scene.nextName("disk"), { kind: "supervisor" });
+  const [bridge, node, volume] = await Promise.all([
+    scene.useSharedBridge(),
+    scene.addNode(),
+    scene.addVolume({ disk }),
+  ]);
+  await scene.run("StatefulSet", { on: node, volumes: [volume] });
+  breakDetach(scene, volume);
+  await scene.confirmed();
+
+  await node.kill();
+
+  await expectFinding(node, "VolumeUnidentified");
+  expect((await bridge.cli("check")).stdout).toMatch(/the\s+taint\s+and\s+the\s+eviction\s+only/);
+  await throughout(3000, () => expect(scene.attachment(volume, node)).toBeDefined());
+  expect([await node.disks(), await detachesOf(scene, node)]).toEqual([[disk.handle], 0]);
+  expect(JSON.stringify(bridge.logs().filter((line) => line.node === node.name))).not.toMatch(
+    /DiskMissing|MissingFromCns/,
+  );
+});
+
+scenario("F8 a volume that left a VM with a plain second disk is free, though CNS gives no path", async (scene) => {
+  const infra = await anotherVCenter(scene, "6.7.3");
+  const [{ node, spare, app }] = await Promise.all([
+    pairIn(scene, infra),
+    startBridgeFor(scene, [infra.configSection()]),
+  ]);
+  const plain = await infra.createDisk(scene.nextName("scratch"), { kind: "inTree" });
+  await infra.plug(plain.handle, node.vm.name);
+  await scene.confirmed();
+
+  await node.kill();
+
+  await app.runsOn(spare);
+  await eventually(() => expect([node.attachments, node.record?.phase]).toEqual([[], "Recovered"]));
+  expect(await node.disks()).toEqual([plain.handle]);
 });
 
 scenario("Snapshot: a disk that one holds keeps its attachment until the snapshot is deleted", async (scene) => {
@@ -390,6 +440,23 @@ scenario("HA restarts the VM while our detach is on its way", async (scene) => {
   expect(scene.lab.truth.mountersOf(app.volume.handle)).toEqual(app.runningOn);
 });
 
+scenario("F2 a dead VM is started while our detach is queued, which is cancelled", async (scene) => {
+  const { node, app } = await watchedPair(scene);
+  const { name } = node.vm;
+  const mend = breakDetach(scene, app.volume);
+  const release = await scene.infra.holdTasks(name);
+  await node.kill();
+  await eventually(async () => expect(await scene.infra.tasksOf(name)).toEqual(["queued"]));
+
+  await scene.infra.start(name);
+
+  await eventually(async () => expect(await scene.infra.tasksOf(name)).toEqual(["cancelled"]));
+  await release();
+  expect(await node.disks()).toEqual([app.volume.handle]);
+  mend();
+  await expectLifted(node);
+});
+
 scenario("Versions: one bridge recovers nodes in vCenters 6.7U3, 7 and 8, with one login each", async (scene) => {
   const vCenters = await Promise.all((["6.7.3", "7.0.3", "8.0.3"] as const).map((each) => anotherVCenter(scene, each)));
   const sections = vCenters.map((each) => each.configSection());
@@ -409,20 +476,27 @@ scenario("Versions: one bridge recovers nodes in vCenters 6.7U3, 7 and 8, with o
   }
 });
 
-scenario("Several vCenters: a VM that has left one is not gone while another is silent", async (scene) => {
-  const [from, to] = await Promise.all([anotherVCenter(scene), anotherVCenter(scene)]);
-  const proxy = await scene.proxy(to.upstream);
-  const sections = [from.configSection(), to.configSection({ via: proxy })];
-  const [pair] = await Promise.all([pairIn(scene, from), startBridgeFor(scene, sections, { absenceGrace: "2s" })]);
+scenario("F18 while one vCenter is silent, a VM in the other is stopped, but none is gone", async (scene) => {
+  const [up, down] = await Promise.all([anotherVCenter(scene), anotherVCenter(scene)]);
+  const proxy = await scene.proxy(down.upstream);
+  const sections = [up.configSection(), down.configSection({ via: proxy })];
+  const [stopped, deleted] = await Promise.all([
+    pairIn(scene, up),
+    pairIn(scene, up),
+    startBridgeFor(scene, sections, { absenceGrace: "2s" }),
+  ]);
   await scene.confirmed();
 
   const mend = proxy.fail(503);
-  await from.deleteVm(pair.node.vm.name);
+  await up.deleteVm(deleted.node.vm.name);
+  await expectWait(deleted.node, "unknown", "ProviderError");
+  await stopped.node.kill();
 
-  await expectWait(pair.node, "unknown", "ProviderError");
-  await expectHandsOff(scene, PAST_SILENCE_MS);
+  await expectMoved(scene, stopped);
+  await expectShown(deleted.node, new RegExp(new URL(proxy.url).host));
+  expect([deleted.node.taints, deleted.node.attachments.length]).toEqual([[], 1]);
   mend();
-  await expectMoved(scene, pair);
+  await expectMoved(scene, deleted);
 });
 
 scenario("Several vCenters: a UUID that two of them have matches neither", async (scene) => {
@@ -440,7 +514,7 @@ scenario("Several vCenters: a UUID that two of them have matches neither", async
 scenario("Datacenters: nodes in the configured ones recover, and a VM outside them is not touched", async (scene) => {
   const infra = await anotherVCenter(scene);
   const [outside, ...inside] = await Promise.all(
-    ["north", "east", "west"].map((datacenter) => pairIn(scene, infra, { datacenter })),
+    ["north", "east", "eu/west"].map((datacenter) => pairIn(scene, infra, { datacenter })),
   );
   await startBridgeFor(scene, [infra.configSection({ datacenters: ["east", "west"] })], { absenceGrace: "2s" });
   await Promise.all(inside.map(({ node }) => node.confirmed()));
