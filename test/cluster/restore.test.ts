@@ -1,4 +1,7 @@
 import { describe, expect, it, vi } from "vitest";
+import type { KubeObject } from "../../src/kube/client.ts";
+import { Informer } from "../../src/kube/informer.ts";
+import { Store } from "../../src/kube/store.ts";
 import { advance, LEADER_LEASES, throughout, virtualCluster, within } from "../kube/virtual-cluster.ts";
 
 vi.mock("../../src/kube/transport.ts", async () => ({
@@ -82,4 +85,37 @@ it("takes a change that overtakes a read for no restore", async () => {
   };
   await Promise.all([bridge.world.cluster.refresh("nodes", "a"), advance(1000)]);
   expect(count("starting afresh")).toBe(0);
+});
+
+it("F14 a fresh read alone shows a restore", async () => {
+  const { api, addNode, startLeader } = virtualCluster();
+  addNode("a");
+  const { bridge, count } = await startLeader();
+  const restore = api.backUp();
+  await advance(60_000);
+  api.loses = ({ path }) => (path.includes("kube-system") ? "request" : undefined);
+  restore();
+  await Promise.all([bridge.world.cluster.readHeartbeat("a"), advance(100)]);
+  expect([count("starting afresh"), bridge.controller]).toEqual([1, undefined]);
+});
+
+it("F14 an informer by itself follows a restore, and reports only what is gone as deleted", async () => {
+  const { api, newClient } = virtualCluster();
+  const put = (name: string) => api.put("pods", { metadata: { name } }).metadata.resourceVersion;
+  const version = put("kept");
+  const restore = api.backUp();
+  for (const name of ["kept", "undone"]) put(name);
+  const store = new Store();
+  const deleted: string[] = [];
+  store.onChange((now, before) => now ?? deleted.push(before!.name));
+  const slim = ({ metadata: { name, uid, resourceVersion } }: KubeObject) => ({ name, uid, version: resourceVersion });
+  const resource = { apiVersion: "v1", plural: "pods" };
+  void new Informer(newClient(), { resource, store, slim }).run(new AbortController().signal);
+  await advance(1000);
+
+  restore();
+  api.cutWatches();
+  await advance(1000);
+
+  expect([[...store.values()], deleted]).toMatchObject([[{ name: "kept", version }], ["undone"]]);
 });

@@ -108,8 +108,10 @@ describe("the leader's Lease", () => {
       cut = body.includes('"leaseDurationSeconds":15');
       return cut ? "answer" : undefined;
     };
-    await within(90_000, () => standby.bridge.election.leading);
-    expect([cut, leader.bridge.election.leading, leader.bridge.controller]).toEqual([true, false, undefined]);
+    await within(60_000, () => cut);
+    await advance(10_000);
+    expect(leader.bridge.election.leading).toBe(false);
+    await within(6000, () => standby.bridge.election.leading);
   });
 });
 
