@@ -1,7 +1,7 @@
 /** Which disks a VM holds, and what would take one away. Pure. */
 import type { Cause, Disk, Volume } from "../../src/provider.ts";
 import { handlesOf, isFinal, type Plug, type RunStrategy, type Vmi } from "./model.ts";
-import { instanceOf, lagsBehind, startDue } from "./next-start.ts";
+import { instanceOf, lagsBehind, SEE_TO_CONTROLLER, startDue } from "./next-start.ts";
 import { taintCommand } from "./proof.ts";
 import type { Sight, Verdict } from "./verdict.ts";
 
@@ -104,7 +104,13 @@ function blockOn(id: string, sight: Sight, verdict: Verdict, dead: boolean): Cau
 }
 
 function leavingOn(id: string, { label, target, vm, vmi }: Sight): Cause | undefined {
-  if (!vmi || has(vm?.plugs, id) || has(vm?.adding, id)) return undefined;
+  if (!vmi || has(vm?.adding, id)) return undefined;
+  const unseen = vm && (vm.removing.includes(id) || (!has(vm.plugs, id) && lagsBehind(vm) && !vm.unmirrored));
+  if (unseen && has(vmi.plugs, id)) {
+    const message = `KubeVirt has yet to act on the disk's removal from VM ${label}.`;
+    return cause("UnplugPending", message, SEE_TO_CONTROLLER);
+  }
+  if (has(vm?.plugs, id)) return undefined;
   const restart = vm ? `virtctl restart ${target}` : `kubectl delete vmi ${target}`;
   const remedy = `It leaves with this instance. Drain the node, then in the infra cluster: \`${restart}\`.`;
   if (has(vmi.plugs, id)) {

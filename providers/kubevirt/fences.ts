@@ -3,6 +3,7 @@ import type { Cause } from "../../src/provider.ts";
 import type { Process } from "./boots.ts";
 import type { Confirmation, Mark } from "./memory.ts";
 import { FENCED_ANNOTATION, type FenceKind, type Host, OUT_OF_SERVICE_TAINT } from "./model.ts";
+import type { Judged } from "./verdict.ts";
 
 /**
  * A dead host's Node stays Ready for up to 55 s, and longer if the controller manager's leader died with it. One that
@@ -20,6 +21,24 @@ export function markOf(host: Host | undefined): Mark {
 /** Its end was taken on someone's word, and its host has not booted since. */
 export function restsOnWord({ ended, mark, vouched }: Process): boolean {
   return vouched === true || (ended === "fenced" && mark !== undefined);
+}
+
+/** A pod that is still in the API can show its own end, so only one that has gone needs the operator's word kept. */
+export function vouch(judged: readonly Judged[], hostOf: HostOf): void {
+  for (const { process, pod, standing } of judged) {
+    if (standing.ended || pod || process.vouched) continue;
+    process.vouched = true;
+    process.mark = markOf(hostOf(process.host));
+  }
+}
+
+/** A fenced host's pod may outlast the declaration, so that proof is kept only once the pod has gone. */
+export function keepProof(judged: readonly Judged[], hostOf: HostOf): void {
+  for (const { process, pod, standing } of judged) {
+    if (process.ended || process.missedAt === undefined || pod?.compute === "notTerminated") continue;
+    process.ended = standing.ended;
+    if (standing.ended === "fenced" && !process.vouched) process.mark = markOf(hostOf(process.host));
+  }
 }
 
 /** A host that is heard from in the same boot may still run the qemu, and can prove its end itself. */

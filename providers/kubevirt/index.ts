@@ -13,7 +13,7 @@ export const kubevirt: ProviderType<KubeVirtConfig> = {
   async create(config, context) {
     const selector = parseSelector(config.vmSelector);
     if (!selector) throw new ConfigError(`Provider ${config.name}: write vmSelector as a label selector, such as a=b.`);
-    const load = (): Promise<Target> => loadTarget(config, context.sources);
+    const load = (): Promise<Target> => loadTarget(config, context.sources, context.deadlineMs);
     return new KubeVirtProvider(config, new KubePort(await load(), load, selector, context), context);
   },
 };

@@ -12,10 +12,12 @@ import { isKubeError } from "../../src/kube/errors.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import { clip } from "../../src/support/text.ts";
 import { toRemember } from "./boots.ts";
-import { DEFAULT_DRIVERS, type Trust } from "./config.ts";
-import { disksOf, fits, plugsIn } from "./disks.ts";
-import { fenceMistakes, followRequest, type HostOf, markOf, requestLapsed, restsOnWord, reviewEnd } from "./fences.ts";
-import { isName, isUnique, type Subject, subjectOf } from "./identity.ts";
+import type { Trust } from "./config.ts";
+import { disksOf } from "./disks.ts";
+import { fenceMistakes, followRequest, type HostOf, keepProof } from "./fences.ts";
+import { requestLapsed, restsOnWord, reviewEnd, vouch } from "./fences.ts";
+import { isName, type Subject, subjectOf } from "./identity.ts";
+import { isHome, unmapped } from "./keys.ts";
 import type { Ledger } from "./ledger.ts";
 import { type Memory, readMemory, writeMemory } from "./memory.ts";
 import type { RunStrategy } from "./model.ts";
@@ -193,35 +195,6 @@ function carriedDisks(
   return claims.map((claim) => ({ id: claim, handles: [claim], removable: true, blocked: startDue(sight) }));
 }
 
-/**
- * Whether the VM that we found is in this cluster's namespace. Another namespace may have a VM of its name, and that
- * one's state and disks say nothing of ours. Undefined if there is no VM, or no telling.
- */
-async function isHome(surveyor: Surveyor, sight: Sight, inquiry: Inquiry): Promise<boolean | undefined> {
-  const { vm } = sight;
-  if (!vm?.selected) return undefined;
-  const listed = plugsIn(sight).some((plug) => inquiry.volumes.some((volume) => fits(plug, volume)));
-  if (!listed && inquiry.nodeExists && isUnique(`uuid:${vm.firmwareUuid}`)) return true;
-  return surveyor.isHome(listed, inquiry);
-}
-
-/** R2: the handles that no disk has, but that we may have looked for by the wrong key. */
-async function unmapped(surveyor: Surveyor, disks: readonly Disk[], { volumes, fresh }: Inquiry): Promise<string[]> {
-  const missed = volumes.filter(({ handle }) => !disks.some(({ handles }) => handles.includes(handle)));
-  const unclaimed = disks.some(
-    ({ removable, handles }) => removable && !volumes.some(({ handle }) => handles.includes(handle)),
-  );
-  // Only the two drivers whose source we know are sure to name a volume by its claim.
-  const foreign = missed.filter(
-    ({ driver, handle }) => unclaimed && isName(handle) && !DEFAULT_DRIVERS.includes(driver),
-  );
-  const strangers = await surveyor.strangers(
-    foreign.map(({ handle }) => handle),
-    fresh,
-  );
-  return missed.map(({ handle }) => handle).filter((handle) => !isName(handle) || strangers.includes(handle));
-}
-
 function noteFences(inspection: Inspection, { ledger, trust }: Parts, sight: Sight, hosts: readonly string[]): void {
   for (const name of hosts) {
     const host = sight.host(name);
@@ -229,24 +202,6 @@ function noteFences(inspection: Inspection, { ledger, trust }: Parts, sight: Sig
     if (mistakes.length > 0) inspection.warnings = [...(inspection.warnings ?? []), ...mistakes];
     const left = ledger.hosts.lapsesInMs(name);
     if (left !== undefined) inspection.recheckInMs = Math.min(left, inspection.recheckInMs ?? Infinity);
-  }
-}
-
-/** A pod that is still in the API can show its own end, so only one that has gone needs the operator's word kept. */
-function vouch(judged: readonly Judged[], hostOf: HostOf): void {
-  for (const { process, pod, standing } of judged) {
-    if (standing.ended || pod || process.vouched) continue;
-    process.vouched = true;
-    process.mark = markOf(hostOf(process.host));
-  }
-}
-
-/** A fenced host's pod may outlast the declaration, so that proof is kept only once the pod has gone. */
-function keepProof(judged: readonly Judged[], hostOf: HostOf): void {
-  for (const { process, pod, standing } of judged) {
-    if (process.ended || process.missedAt === undefined || pod?.compute === "notTerminated") continue;
-    process.ended = standing.ended;
-    if (standing.ended === "fenced" && !process.vouched) process.mark = markOf(hostOf(process.host));
   }
 }
 

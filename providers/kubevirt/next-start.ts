@@ -18,6 +18,8 @@ export interface Carried {
 
 /** Covers KubeVirt's first back-off, of 10 to 15 s, after an instance that never ran. */
 const OVERDUE_MS = 30_000;
+export const SEE_TO_CONTROLLER =
+  "See that virt-controller runs in the infra cluster: `kubectl get pods -A -l kubevirt.io=virt-controller`.";
 
 /** Whether KubeVirt makes an instance whenever it finds none. Any start that is asked for later sees today's spec. */
 function startsUnasked({ requests, runStrategy, strangeStrategy, syncedStrategy }: Vm, once = true): boolean {
@@ -102,9 +104,7 @@ export function startDue(sight: Sight): Cause {
     vm.runStrategy !== "RerunOnFailure";
   if (stoppedInSpec || (instance && !isEnding(instance))) {
     const message = `KubeVirt has yet to act on the present spec of VM ${label}, and could start it from an older one.`;
-    const remedy =
-      "See that virt-controller runs in the infra cluster: `kubectl get pods -A -l kubevirt.io=virt-controller`.";
-    return { reason, message, remedy: now - (sight.changedAt ?? -Infinity) < OVERDUE_MS ? NOT_YET : remedy };
+    return { reason, message, remedy: now - (sight.changedAt ?? -Infinity) < OVERDUE_MS ? NOT_YET : SEE_TO_CONTROLLER };
   }
   const message = `KubeVirt is due to start VM ${label} again, and may do so from a spec that still has the disk.`;
   if (now - (newest?.endingAt ?? -Infinity) < OVERDUE_MS) return { reason, message, remedy: NOT_YET };

@@ -1,7 +1,12 @@
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished } from "vitest";
+import { KubePort } from "../../../providers/kubevirt/kube-port.ts";
+import { DEFAULT_LIMITS } from "../../../src/kube/client.ts";
 import { KubeError } from "../../../src/kube/errors.ts";
 import type { Inspection } from "../../../src/provider.ts";
+import { systemClock } from "../../../src/support/clock.ts";
 import { StaleError, UnansweredError } from "../../../src/support/errors.ts";
+import { silentLog } from "../../../src/support/log.ts";
+import { json, scripted } from "../../kube/server.ts";
 import { crashed, healthy, host, pod, vm, vmi } from "./objects.ts";
 import { Rig, W0 } from "./rig.ts";
 
@@ -136,6 +141,31 @@ it.each([
   { when: "a start is requested", given: crashed({ requests: ["Start"] }) },
 ])("R9 when $when, busy is $busy", async ({ given, busy }) => {
   expect((await new Rig().set(given).inspect()).busy?.reason).toBe(busy);
+});
+
+it.each([
+  { when: "a patch", given: vm({ disks: [], generation: 2, synced: { desiredGeneration: 1 } }) },
+  { when: "a remove request", given: vm({ removing: ["pvc-1"] }) },
+])("R9 a running VM's disk is leaving while KubeVirt has yet to act on $when", async ({ given }) => {
+  const { disks, busy } = await new Rig().set([host(), given, vmi(), pod()]).inspect();
+  expect([disks!.at(-1)!.leaving?.reason, busy]).toEqual(["UnplugPending", undefined]);
+});
+
+it("R9 a refused patch does not pass for an unanswered one when the read after it fails", async () => {
+  const { client } = await scripted((response, { method }) =>
+    json(response, method === "PATCH" ? 422 : 500, { kind: "Status" }),
+  );
+  const target = { connection: client.connection, namespace: "ns" };
+  const context: any = { clock: systemClock, log: silentLog, limits: DEFAULT_LIMITS, onCall() {} };
+  const port = new KubePort(
+    target,
+    async () => target,
+    () => true,
+    context,
+  );
+  onTestFinished(() => port.close());
+  const read: any = { name: "w0", uid: "vm-1", version: "1", layout: { volumes: [], disks: [] } };
+  await expect(port.editVm(read, {}, () => {})).rejects.toMatchObject({ kind: "conflict" });
 });
 
 it("F3 a throttled watch is no outage until it has lasted two minutes", async () => {

@@ -1,0 +1,40 @@
+/** R2: a miss proves nothing unless we looked in the right place, by the right key. */
+import type { Disk, Inquiry } from "../../src/provider.ts";
+import { DEFAULT_DRIVERS } from "./config.ts";
+import { fits, plugsIn } from "./disks.ts";
+import { isName, isUnique } from "./identity.ts";
+import type { Surveyor } from "./surveyor.ts";
+import type { Sight } from "./verdict.ts";
+
+/**
+ * Whether the VM that we found is in this cluster's namespace. Another namespace may have a VM of its name, and that
+ * one's state and disks say nothing of ours. Undefined if there is no VM, or no telling.
+ */
+export async function isHome(surveyor: Surveyor, sight: Sight, inquiry: Inquiry): Promise<boolean | undefined> {
+  const { vm } = sight;
+  if (!vm?.selected) return undefined;
+  const listed = plugsIn(sight).some((plug) => inquiry.volumes.some((volume) => fits(plug, volume)));
+  if (!listed && inquiry.nodeExists && isUnique(`uuid:${vm.firmwareUuid}`)) return true;
+  return surveyor.isHome(listed, inquiry);
+}
+
+/** The handles that no disk has, but that we may have looked for by the wrong key. */
+export async function unmapped(
+  surveyor: Surveyor,
+  disks: readonly Disk[],
+  { volumes, fresh }: Inquiry,
+): Promise<string[]> {
+  const missed = volumes.filter(({ handle }) => !disks.some(({ handles }) => handles.includes(handle)));
+  const unclaimed = disks.some(
+    ({ removable, handles }) => removable && !volumes.some(({ handle }) => handles.includes(handle)),
+  );
+  // Only the two drivers whose source we know are sure to name a volume by its claim.
+  const foreign = missed.filter(
+    ({ driver, handle }) => unclaimed && isName(handle) && !DEFAULT_DRIVERS.includes(driver),
+  );
+  const strangers = await surveyor.strangers(
+    foreign.map(({ handle }) => handle),
+    fresh,
+  );
+  return missed.map(({ handle }) => handle).filter((handle) => !isName(handle) || strangers.includes(handle));
+}
