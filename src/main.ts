@@ -3,7 +3,7 @@ import { EXIT } from "./cli/exit.ts";
 import { main } from "./cli/program.ts";
 import { messageOf } from "./support/errors.ts";
 import { keepHeapSmall } from "./support/heap.ts";
-import { redact } from "./support/secrets.ts";
+import { escapedLines } from "./support/text.ts";
 
 keepHeapSmall();
 
@@ -13,7 +13,7 @@ for (const stream of streams) stream.on("error", () => {});
 
 // Node would print every field of the error, and an HTTP client's error holds its request.
 process.on("uncaughtException", (error: Error | undefined) => {
-  process.stderr.write(`nodebridge crashed: ${redact(error?.stack ?? messageOf(error))}\n`);
+  process.stderr.write(`nodebridge crashed: ${escapedLines(error?.stack ?? messageOf(error))}\n`);
   process.exit(EXIT.failed);
 });
 

@@ -196,8 +196,8 @@ export interface Provider {
   /** `fresh` is as in `Inquiry`. Never rejects. */
   identify(clues: NodeClues, fresh: boolean): Promise<Identification>;
 
-  /** From the cache: each VM that we may touch, and the handles of its removable disks. */
-  holders(): Iterable<{ vm: VmRef; handles: () => readonly string[] }>;
+  /** From the cache: each VM that we may touch, and the handles of its removable disks, `asked` ones as spelt. */
+  holders(): Iterable<{ vm: VmRef; handles: (asked?: readonly string[]) => readonly string[] }>;
 
   /** Never rejects: an error is `unknown`. */
   inspect(vm: VmRef, inquiry: Inquiry): Promise<Inspection>;

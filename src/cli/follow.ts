@@ -3,8 +3,9 @@ import type { Bridge } from "../bridge.ts";
 import type { NodeRecord, Request } from "../cluster/record.ts";
 import { missingAccess, rulesFor } from "../kube/access.ts";
 import type { KubeClient } from "../kube/client.ts";
-import { LEASE_DURATION_MS } from "../kube/leader.ts";
+import { isHeldByCommand, LEASE_DURATION_MS } from "../kube/leader.ts";
 import type { Cause } from "../provider.ts";
+import { because } from "../recovery/reasons.ts";
 import { sleep } from "../support/clock.ts";
 import { formatDuration } from "../support/duration.ts";
 import { messageOf, StaleError } from "../support/errors.ts";
@@ -36,6 +37,7 @@ export class Follower {
   readonly #narrator: Narrator;
   readonly #client: KubeClient;
   #leads = false;
+  #firstRenewal: string | undefined;
   #lease = { state: "", since: 0 };
 
   constructor(bridge: Bridge, client: KubeClient, node: string, narrator: Narrator) {
@@ -68,6 +70,7 @@ export class Follower {
       if (!this.#leads) this.#narrator.read(this.#record?.status);
       const verdict =
         endings.get(request.id) ??
+        this.#unreachable() ??
         this.#lost(request) ??
         (stop.aborted || clock.now() > deadline
           ? await this.#giveUp(request, request === wanted, stop, timeoutMs)
@@ -123,6 +126,17 @@ export class Follower {
     const { wait, phase } = this.#record?.status ?? {};
     if (wait && phase !== "Recovered") return `Waiting (${wait.reason}): ${wait.message}`;
     return this.#leads ? "Working..." : "Waiting for the controller...";
+  }
+
+  /** Without the CRD, a request reaches only the process that it was filed in. */
+  #unreachable(): Verdict | undefined {
+    const { election, world } = this.#bridge;
+    const { holderIdentity, renewTime } = election.lease?.spec ?? {};
+    this.#firstRenewal ??= renewTime;
+    const live = holderIdentity && renewTime !== this.#firstRenewal && !isHeldByCommand(election.lease);
+    if (world.cluster.storesRecords || this.#leads || !live) return undefined;
+    const { reason, message, remedy } = because.noCrd;
+    return stopped(reason, message, remedy);
   }
 
   #lost({ id }: Request): Verdict | undefined {

@@ -8,6 +8,7 @@ import { listen, parseAddress } from "../http/listen.ts";
 import type { ApiServer } from "../http/server.ts";
 import { KubeClient } from "../kube/client.ts";
 import { isOutage } from "../kube/errors.ts";
+import { watchPlugins } from "../kube/plugin.ts";
 import { Metrics } from "../metrics/metrics.ts";
 import type { Provider } from "../provider.ts";
 import type { Surveyor } from "../recovery/survey.ts";
@@ -38,14 +39,15 @@ type Flags = Invocation<RunFlags>["flags"];
 export async function run({ flags, stop }: Invocation<RunFlags>): Promise<ExitStatus> {
   setMaxListeners(0, stop);
   const [log, audit] = [createLogger(flags.logLevel), createLogger("info")];
+  const metrics = new Metrics(flags.clusterName, log);
+  const { activity } = metrics;
+  watchPlugins(log, (result) => activity.pluginRun(result));
   const setup = await loadSetup(flags);
   const { config, client, connection } = setup;
   const { policy, lease } = config;
   const mode = flags.dryRun ? "dryRun" : policy.mode;
   let ready = false;
   let bridge: Bridge;
-  const metrics = new Metrics(flags.clusterName, log);
-  const { activity } = metrics;
   client.onCall((report) => activity.kubeCall(report));
 
   if (flags.metricsListen !== undefined) {
@@ -114,7 +116,8 @@ async function startApi(
     import("../http/auth.ts"),
   ]);
   // A client of its own, so that a flood of bad tokens can't delay a recovery.
-  const gatekeeper = new Gatekeeper(new KubeClient(connection, { concurrency: 8, requestsPerSecond: 100, burst: 300 }));
+  const limits = { concurrency: 8, requestsPerSecond: 100, burst: 300 };
+  const gatekeeper = new Gatekeeper(new KubeClient(connection, limits, config.deadlines.workload));
   const observeOnly = flags.dryRun === true || config.policy.mode === "observe";
   const routes = new Routes({ surveyor, gatekeeper, observeOnly, audit });
   const api = await serveApi({ address, tls, log, handle: (request) => routes.handle(request) });

@@ -1,7 +1,7 @@
 /** The metrics address: plain HTTP with no token. */
 import { createServer, type Server } from "node:http";
 import { messageOf } from "../support/errors.ts";
-import { redact } from "../support/secrets.ts";
+import { escaped } from "../support/text.ts";
 
 export interface Page {
   status: number;
@@ -27,7 +27,7 @@ export function createHealthServer(pages: Pages): Server {
     try {
       return await page();
     } catch (error) {
-      return { status: 500, body: `${redact(messageOf(error))}\n` };
+      return { status: 500, body: `${escaped(messageOf(error))}\n` };
     }
   }
 

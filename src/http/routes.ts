@@ -70,6 +70,7 @@ export class Routes {
       await gatekeeper.authorize(caller, { verb: "create", subresource: "fence", name });
     }
     const surveyor = this.#surveyor(name);
+    if (!surveyor.takesRequests && !dryRun && !observeOnly) throw new Problem(503, because.noCrd);
     const { report, request, refusal: unsafe } = await surveyor.assess(name, { ...wish, caller: caller.username });
     const refusal = unsafe ?? (observeOnly && !dryRun ? because.observeOnly("file the request") : undefined);
     if (refusal) {

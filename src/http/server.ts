@@ -6,7 +6,7 @@ import { KubeError } from "../kube/errors.ts";
 import { systemClock } from "../support/clock.ts";
 import { ConfigError, messageOf, StaleError } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
-import { redact } from "../support/secrets.ts";
+import { safeJson } from "../support/text.ts";
 import { assertSmall } from "./body.ts";
 import { type Address, isLoopback, listen } from "./listen.ts";
 import { Problem, type Reply } from "./problem.ts";
@@ -71,7 +71,7 @@ export async function serveApi({ address, tls, handle, log }: ApiOptions): Promi
         ...closing,
         ...headers,
       });
-      response.end(`${redact(JSON.stringify(body))}\n`);
+      response.end(`${safeJson(body)}\n`);
     });
   }
 

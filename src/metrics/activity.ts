@@ -2,6 +2,7 @@
 import { Counter, Histogram, type Registry } from "@prometheus-io/client";
 import type { NodeStatus } from "../cluster/record.ts";
 import type { CallReport } from "../kube/client.ts";
+import { PLUGIN_RESULTS, type PluginResult } from "../kube/plugin.ts";
 import { type ActionRecord, type Journal, STEPS } from "../recovery/journal.ts";
 
 const REQUEST_BUCKETS = [0.01, 0.05, 0.25, 1, 5, 30];
@@ -18,6 +19,7 @@ export class Activity implements Journal {
   readonly #providerSeconds: Histogram<"provider" | "operation">;
   readonly #kubeRequests: Counter<"method" | "resource" | "result">;
   readonly #kubeSeconds: Histogram<"method">;
+  readonly #pluginRuns: Counter<"result">;
 
   constructor(registry: Registry) {
     const counter = <Label extends string>(name: string, help: string, labelNames: Label[]): Counter<Label> =>
@@ -48,11 +50,17 @@ export class Activity implements Journal {
       "result",
     ]);
     this.#kubeSeconds = timer("kube_request", "Latency of the workload cluster.", ["method"], REQUEST_BUCKETS);
+    this.#pluginRuns = counter("credential_plugin_runs", "Runs of a kubeconfig's credential plugin.", ["result"]);
 
     // increase() misses the first event of a series that did not exist at zero.
     for (const step of STEPS) for (const result of ["done", "partial", "failed"]) this.#steps.inc({ step, result }, 0);
     for (const step of ["record", "taint", "detach", "release", "evict"]) this.#stepSeconds.zero({ step });
     for (const outcome of ["Recovered", "Returned", "Observed"]) this.#recoveries.inc({ outcome }, 0);
+    for (const result of PLUGIN_RESULTS) this.#pluginRuns.inc({ result }, 0);
+  }
+
+  pluginRun(result: PluginResult): void {
+    this.#pluginRuns.inc({ result });
   }
 
   addProvider(provider: string): void {

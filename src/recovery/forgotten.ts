@@ -32,7 +32,8 @@ export async function unlessHeldElsewhere(
 ): Promise<VmSight> {
   const { identity, inspection } = sight;
   const own = claimed.flatMap(({ attachment, volume }) => (attachment && volume ? volume.handle : []));
-  if (!identity || inspection.state !== "gone" || own.length === 0) return sight;
+  const notFound = inspection.state === "gone" || (inspection.fenceable === true && inspection.disks?.length === 0);
+  if (!identity || !notFound || own.length === 0) return sight;
   // The VMs that had this node's name before are judged each by itself.
   const known = [identity, ...(view.records.get(name)?.status.earlier ?? [])].map((vm) => keyOf(vm.provider, vm.id));
   const holders = new Map<string, string>();
@@ -40,7 +41,7 @@ export async function unlessHeldElsewhere(
     for (const { vm, handles } of provider.holders()) {
       const key = keyOf(provider.name, vm.id);
       const taken = known.includes(key) || view.recordsWithVm(key).some((each) => view.nodes.get(each.name));
-      if (!taken && handles().some((handle) => own.includes(handle))) holders.set(key, vm.name);
+      if (!taken && handles(own).some((handle) => own.includes(handle))) holders.set(key, vm.name);
     }
   }
   for (const node of [...view.nodes.values()].filter((each) => each.name !== name)) {

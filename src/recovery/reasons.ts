@@ -1,4 +1,5 @@
 /** Every reason of the loop's own. The codes are public; `docs/troubleshooting.md` lists them. */
+import { APPLY_THE_CRD } from "../cluster/follow.ts";
 import { IGNORE } from "../cluster/objects.ts";
 import type { Pause } from "../cluster/pause.ts";
 import type { Identity } from "../cluster/record.ts";
@@ -284,6 +285,7 @@ export const because = {
     "The attachment says attached and a pod wants it, but the VM does not have the disk.",
     "Delete the pod, or the VolumeAttachment, so that Kubernetes attaches the disk again.",
   ),
+  noCrd: cause("CrdMissing", "The NodeVM CRD is not installed, so no request can reach the controller.", APPLY_THE_CRD),
   requestExpired: cause(
     "RequestExpired",
     "The request was not finished in its 15 minutes.",

@@ -62,6 +62,11 @@ export class Surveyor {
     this.#sessionOf = sessionOf;
   }
 
+  /** False while the CRD is missing. */
+  get takesRequests(): boolean {
+    return this.#world.cluster.storesRecords;
+  }
+
   /** Every Node, and every name that a record or an attachment of our drivers still has. */
   names(): string[] {
     return this.#world.cluster.view

@@ -94,7 +94,7 @@ type Whereabouts = Pick<VolumeSight, "place" | "holder">;
 function sightOf(claimed: Claimed, all: readonly Claimed[], around: Surroundings): VolumeSight {
   const uid = claimed.attachment?.uid ?? "";
   const earlier = around.earlier.filter((each) => each.attachments.includes(uid)).map((each) => each.sight);
-  const found = [around.vm, ...earlier].map((vm) => locate(claimed, all, vm));
+  const found = [around.vm, ...earlier].map((vm) => locate(claimed, all, vm, around.view));
   if (around.unplaced.has(uid) || !around.drivers.includes(claimed.driver)) {
     found.push({ place: "unidentified", holder: undefined });
   }
@@ -102,7 +102,7 @@ function sightOf(claimed: Claimed, all: readonly Claimed[], around: Surroundings
   return describe(claimed, whereabouts ?? { place: "free", holder: undefined }, earlier.length > 0, around);
 }
 
-function locate({ volume, attachment }: Claimed, all: readonly Claimed[], vm: VmSight): Whereabouts {
+function locate({ volume, attachment }: Claimed, all: readonly Claimed[], vm: VmSight, view: ClusterView): Whereabouts {
   const { disks, state, unidentified, partial } = vm.inspection;
   // The disk list of a VM in an unknown state may be as stale as the rest.
   if (!disks || state === "unknown") return { place: "unreadable", holder: undefined };
@@ -112,12 +112,14 @@ function locate({ volume, attachment }: Claimed, all: readonly Claimed[], vm: Vm
   if (disk) return { place: "held", holder: { vm, disk } };
 
   const unclaimed = (each: Disk): boolean => !all.some((other) => each.handles.includes(other.volume?.handle ?? ""));
+  const hasVolume = (each: Disk): boolean => persistentVolumesOn(view, each).length > 0;
   const doubtful = volume
     ? unidentified?.includes(volume.handle)
     : partial ||
       !attachment?.persistentVolume ||
       !/^csi-[0-9a-f]{64}$/.test(attachment.name) ||
-      disks.some((each) => each.inexact && unclaimed(each));
+      // The lost handle may be of a shape that no disk's id gives, so every disk must be somebody else's.
+      disks.some((each) => (each.inexact || (each.removable && !hasVolume(each))) && unclaimed(each));
   return { place: doubtful ? "unidentified" : "free", holder: undefined };
 }
 

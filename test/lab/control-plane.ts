@@ -62,7 +62,8 @@ const FOR_REAL_NODES = [
   "--kubelet-preferred-address-types=InternalIP",
 ];
 // Trades memory for processor time, which is what a small CI machine lacks.
-const GO_ENV = { ...process.env, GOGC: "300" };
+// With one thread a server does not spin for work either, which saves a tenth where labs run side by side.
+const GO_ENV = { ...process.env, GOGC: "300", ...(process.env["VITEST"] && { GOMAXPROCS: "1" }) };
 
 export const userOf = ({ namespace, serviceAccount }: Account) =>
   `system:serviceaccount:${namespace}:${serviceAccount}`;

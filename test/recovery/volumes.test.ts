@@ -1,0 +1,22 @@
+import { expect, it } from "vitest";
+import { attachmentName } from "../../src/cluster/objects.ts";
+import { Stopwatch } from "../../src/recovery/session.ts";
+import { claimedVolumes, volumeSights } from "../../src/recovery/volumes.ts";
+import { anAttachment, aVm } from "./builders.ts";
+import { aWorld } from "./world.ts";
+
+it.each([
+  ["held by the disk that gives its name", "lost", "held"],
+  ["free if the VM's disk is another volume's", "other", "free"],
+  ["unidentified beside a disk that no PV names", "stranger", "unidentified"],
+])("an attachment that has outlived its PV is %s", (_, handle, place) => {
+  const [{ view }, driver] = [aWorld(), "csi.example.com"];
+  view.persistentVolumes.put({ name: "pv-2", uid: "u", version: "1", volume: { driver, handle: "other" } });
+  const attachment = anAttachment({ name: attachmentName("lost", driver, "n"), node: "n", persistentVolume: "pv" });
+  const vm = aVm("stopped", {}, { disks: [{ id: handle, handles: [handle], removable: true }] });
+  const around: any = { view, vm, drivers: [driver], earlier: [], unplaced: new Set(), pods: [] };
+
+  const claimed = claimedVolumes(view, undefined, [attachment as any], []);
+
+  expect(volumeSights(claimed, { ...around, stopwatch: new Stopwatch(new Map(), 0) })[0]?.place).toBe(place);
+});
