@@ -37,5 +37,5 @@ it("the API answers 503", async () => {
 
   const reply = new Routes({ gatekeeper, surveyor } as any).handle(request as any);
 
-  await expect(reply).rejects.toMatchObject({ status: 503, message: expect.stringContaining("CRD") });
+  await expect(reply).rejects.toMatchObject({ reply: { status: 503, body: { error: { reason: "CrdMissing" } } } });
 });

@@ -82,6 +82,13 @@ describe("the guard", () => {
     expect(result).toBe(want);
   });
 
+  it("counts the time in which our machine was suspended", async () => {
+    const { grounds, world } = await dead();
+    const wallMs = world.clock.wall();
+    world.clock.wall = () => wallMs + 11_000;
+    expect(grounds.guard).toThrow("too old");
+  });
+
   it("refuses once the kubelet is heard", async () => {
     const { grounds, world } = await dead();
     beat(world, "n");
@@ -105,7 +112,9 @@ describe("the guard", () => {
 });
 
 describe("a write", () => {
-  const answering = (failed: any[] = []) => async () => ({ tasks: ["task-1"], failed });
+  const answering =
+    (failed: any[] = []) =>
+    async () => ({ tasks: ["task-1"], failed });
   const unanswered = () => Promise.reject(new UnansweredError("no answer"));
 
   it("is outstanding for as long as its task runs, and done only when a read shows it", async () => {
