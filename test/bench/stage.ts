@@ -2,10 +2,11 @@
 import { DEFAULT_RENEWAL_MS } from "../../src/cluster/objects.ts";
 import { DEFAULT_POLICY } from "../../src/recovery/policy.ts";
 import type { Mirror } from "../lab/cluster.ts";
-import type { LabInfra } from "../lab/infra.ts";
+import type { InfraOptions, LabInfra } from "../lab/infra.ts";
 import type { KubeVirtInfra } from "../lab/kubevirt/index.ts";
 import { Lab, type LabOptions } from "../lab/lab.ts";
 import type { LabNode } from "../lab/node.ts";
+import { startVSphere } from "../lab/vsphere/index.ts";
 import { sleep } from "../lab/wait.ts";
 import type { Workload } from "../lab/workloads.ts";
 
@@ -19,7 +20,9 @@ export const range = (count: number) => Array.from({ length: count }, (_, index)
 
 /** A fast result is worth nothing if the hidden truth objects to how it was reached. */
 export async function withLab<T>(options: LabOptions, experiment: (lab: Lab) => Promise<T>): Promise<T> {
-  const lab = await Lab.start(options);
+  // The targets are for a provider that answers at once.
+  const vsphere = (given: InfraOptions) => startVSphere({ ...given, settings: { reconfigureMs: 0 } });
+  const lab = await Lab.start({ start: { vsphere }, ...options });
   open.add(lab);
   try {
     const result = await experiment(lab);
