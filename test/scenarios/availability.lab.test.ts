@@ -1,12 +1,15 @@
 /** Two replicas, and the guards that hold the loop back. */
-import { appendFileSync } from "node:fs";
+import { appendFileSync, readFileSync } from "node:fs";
+import { join } from "node:path";
 import { expect } from "vitest";
 import { type Bridge, eventually, RETURNING, type Scene, sleep, throughout, useLab } from "../lab/index.ts";
+import { REPO } from "../lab/process.ts";
 import type { SceneBridgeOptions } from "../lab/scene.ts";
 import {
   breakDetach,
   expectBack,
   expectHandsOff,
+  expectLifted,
   expectMoved,
   expectWait,
   NODE_PATCH,
@@ -152,6 +155,33 @@ scenario("C13 an outage of the API server is not a missed heartbeat", async (sce
   await expectHandsOff(scene, PAST_SILENCE_MS);
   expect(node.record).toMatchObject({ phase: "Healthy" });
 });
+
+scenario(
+  "F16 with the CRD deleted, recover fails at once, and a node that is back still loses its taint",
+  async (scene) => {
+    const { node, bridge } = await proxiedPair(scene);
+    const { plane } = scene.lab;
+    const crd = join(REPO, "deploy/crds/nodevms.yaml");
+    const said = () => bridge.logs().filter(({ msg }) => msg === "the NodeVM CRD has been deleted");
+    await node.kill();
+    await eventually(() => node.record?.phase === "Recovered");
+
+    try {
+      await plane.kubectl("delete", "-f", crd);
+      await eventually(() => said().length > 0);
+      const { code, stdout, stderr } = await bridge.cli("recover", node.name, "--yes", "--timeout", "60s");
+      expect([code, stdout + stderr]).toEqual([1, expect.stringContaining("kubectl apply -f deploy/crds/")]);
+      await node.start();
+      await eventually(() => expect(node.outOfService).toEqual([]));
+    } finally {
+      await plane.apply(readFileSync(crd, "utf8"));
+    }
+
+    await expectLifted(node);
+    expect(said()).toHaveLength(1);
+  },
+  { only: "vsphere", alone: true },
+);
 
 scenario("Paused, the bridge starts no recovery but still lifts a taint", async (scene) => {
   const pair = await proxiedPair(scene);
