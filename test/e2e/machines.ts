@@ -17,6 +17,8 @@ export class Machines implements Physics {
   add(machine: Machine): void {
     this.all.push(machine);
     this.#truth.hosts(machine.name, machine.name);
+    // No scenario here gives grounds for a power-off.
+    this.#truth.kubelet(machine.name, machine.name, true);
     machine.setState(this.#truth.stateOf(machine.name));
   }
 

@@ -40,6 +40,7 @@ async function play(): Promise<Result> {
   await scenarios.uninstall(cast, victim, plain);
 
   lab.truth.judge(release.writes());
+  lab.truth.judgeStops(await stage.infra.bridgeWrites());
   assert.deepEqual(lab.truth.take(), []);
   return { seconds: [first, second], lost: (await database.audit()).lost };
 }

@@ -63,6 +63,7 @@ export async function startStage({ type, cgroups, ...paths }: Orders) {
   await lab.plane.apply(JSON.stringify(pluginDaemonSet(infra.driver)));
   for (const [index, vm] of (await Promise.all(NAMES.map((name) => infra.createVm(name)))).entries()) {
     machines.add(new Machine(site, index + 1, vm, kubeconfigText(api, lab.plane.nodeTokens[vm.name]!)));
+    lab.truth.releases.concerns(vm.name, vm.name, () => infra.disksOf(vm.name));
   }
 
   const taintsOf = ({ name }: Machine): string[] => (cluster.nodes.get(name).spec.taints ?? []).map(({ key }) => key);

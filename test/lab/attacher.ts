@@ -8,10 +8,18 @@ import { settingsOf } from "./attacher-settings.ts";
 import { ATTACHMENTS, type Cluster, VOLUMES } from "./cluster.ts";
 import { type CsiDriver, csiVolumeOf, finalizerOf, NODE_ID_ANNOTATION } from "./csi.ts";
 import { WorkQueue } from "./queue.ts";
+import type { Releases } from "./releases.ts";
 
 /** Stands around one CSI call. It may wait, throw, make the call, or do several of these. */
 export type Interceptor = (call: () => Promise<void>) => Promise<unknown>;
 export type CsiCall = "publish" | "unpublish";
+
+interface AttacherOptions {
+  throttled: boolean;
+  signal: AbortSignal;
+  /** Hears of each attach. */
+  releases?: Releases;
+}
 
 export const failWith =
   (message: string): Interceptor =>
@@ -30,6 +38,7 @@ export class Attacher {
   readonly #forced = new Set<string>();
   readonly #cluster: Cluster;
   readonly #csi: CsiDriver;
+  readonly #releases: Releases | undefined;
   readonly #finalizer: string;
   readonly #limiter: Limiter;
   readonly #attachments: WorkQueue;
@@ -38,12 +47,13 @@ export class Attacher {
   readonly #ignored = new Set<string>();
   #stopped = false;
 
-  constructor(cluster: Cluster, csi: CsiDriver, { throttled, signal }: { throttled: boolean; signal: AbortSignal }) {
+  constructor(cluster: Cluster, csi: CsiDriver, { throttled, signal, releases }: AttacherOptions) {
     const settings = { ...settingsOf(csi.driver), ...(throttled ? {} : UNTHROTTLED) };
     const options = { ...settings, firstRetryMs: 1000, signal };
     this.#callMs = settings.callMs;
     this.#cluster = cluster;
     this.#csi = csi;
+    this.#releases = releases;
     this.#finalizer = finalizerOf(csi.driver);
     this.#limiter = new Limiter({ ...settings, concurrency: settings.workers });
     this.#attachments = new WorkQueue((name) => this.#syncAttachment(name), options);
@@ -151,7 +161,9 @@ export class Attacher {
         metadata: { finalizers: added, annotations: { [NODE_ID_ANNOTATION]: nodeId } },
       });
     }
-    await this.#call("publish", volume, nodeId);
+    // A repeat by the periodic reconcile leaves the status as it is.
+    const begin = () => this.#releases?.attaching(name, attachment.status.attached ? 0 : this.#callMs);
+    await this.#call("publish", volume, nodeId, begin);
   }
 
   async #detach(attachment: any): Promise<void> {
@@ -188,13 +200,16 @@ export class Attacher {
   }
 
   /** After a time-out the driver's work goes on, as it does behind a real socket. */
-  #call(call: CsiCall, volume: any, nodeId: string): Promise<unknown> {
+  #call(call: CsiCall, volume: any, nodeId: string, begin?: () => (() => void) | undefined): Promise<unknown> {
     const handle = csiVolumeOf(volume.spec)?.handle;
     if (handle === undefined) throw new Error("pv spec contained non-csi source that was not migrated");
     const around: Interceptor = this.#interceptors.get(`${call} ${handle}`) ?? ((work) => work());
     return new Promise((resolve, reject) => {
       setTimeout(reject, this.#callMs, new Error(DEADLINE_EXCEEDED)).unref();
-      around(() => this.#csi[call](handle, nodeId)).then(resolve, reject);
+      const end = begin?.();
+      around(() => this.#csi[call](handle, nodeId))
+        .finally(end)
+        .then(resolve, reject);
     });
   }
 

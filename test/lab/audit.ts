@@ -14,12 +14,13 @@ export interface AuditEntry {
   uri: string;
   /** The body of a service account's write. */
   body?: any;
-  /** The server's answer to a service account's write of a Node or a pod. */
+  /** The server's answer to a service account's write of a Node, a pod or a VolumeAttachment. */
   reply?: any;
 }
 
 const WRITE_VERBS = ["create", "update", "patch", "delete", "deletecollection"];
 const NODES_AND_PODS = [{ group: "", resources: ["pods", "nodes"] }];
+const JUDGED = [...NODES_AND_PODS, { group: "storage.k8s.io", resources: ["volumeattachments"] }];
 
 export const AUDIT_POLICY = {
   apiVersion: "audit.k8s.io/v1",
@@ -27,7 +28,7 @@ export const AUDIT_POLICY = {
   omitStages: ["RequestReceived", "ResponseStarted"],
   omitManagedFields: true,
   rules: [
-    { level: "RequestResponse", userGroups: ["system:serviceaccounts"], verbs: WRITE_VERBS, resources: NODES_AND_PODS },
+    { level: "RequestResponse", userGroups: ["system:serviceaccounts"], verbs: WRITE_VERBS, resources: JUDGED },
     { level: "Request", userGroups: ["system:serviceaccounts"] },
     { level: "Metadata", verbs: ["delete"], resources: NODES_AND_PODS },
     { level: "None" },

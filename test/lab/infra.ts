@@ -32,6 +32,13 @@ export interface Detour {
   caPem: string;
 }
 
+export interface InfraWrite {
+  vm: string;
+  action: "detach" | "deleteInstance" | "powerOff" | "powerOn" | "other";
+  /** When the API received it, in milliseconds since the epoch. */
+  at: number;
+}
+
 export interface InfraOptions {
   physics: Physics;
   /** A scratch folder of its own. */
@@ -80,7 +87,7 @@ export interface LabInfra {
   restoreHost(host: string): Promise<void>;
 
   /** Each write that the bridge's account has made here, oldest first. */
-  bridgeWrites(): Promise<{ vm: string; action: "detach" | "deleteInstance" | "powerOff" | "powerOn" | "other" }[]>;
+  bridgeWrites(): Promise<InfraWrite[]>;
   /** Kills the API's process, or drops its logins and connections, and brings it back with its state. */
   restartApi(): Promise<void>;
   stop(): Promise<void>;

@@ -45,7 +45,14 @@ export async function register({ client, nodes }: Cluster, identity: NodeIdentit
   );
 }
 
-export function nodeStatus(identity: NodeIdentity, bootId: string, volumesInUse: string[], nowMs: number): object {
+export function nodeStatus(
+  identity: NodeIdentity,
+  bootId: string,
+  volumesInUse: string[],
+  nowMs: number,
+  ready = true,
+): object {
+  const readiness = ready ? { status: "True", reason: "KubeletReady" } : { status: "False", reason: "KubeletNotReady" };
   const times = { lastHeartbeatTime: kubeTime(nowMs), lastTransitionTime: kubeTime(nowMs) };
   const pressures = ["MemoryPressure", "DiskPressure", "PIDPressure"].map((type) => ({
     type,
@@ -56,7 +63,7 @@ export function nodeStatus(identity: NodeIdentity, bootId: string, volumesInUse:
     capacity: CAPACITY,
     allocatable: CAPACITY,
     nodeInfo: { systemUUID: identity.systemUuid, bootID: bootId, kubeletVersion: "v1.34.3", operatingSystem: "linux" },
-    conditions: [...pressures, { type: "Ready", status: "True", reason: "KubeletReady", ...times }],
+    conditions: [...pressures, { type: "Ready", ...readiness, ...times }],
     volumesInUse,
   };
 }

@@ -31,6 +31,10 @@ export class Kubelet {
   reportsVolumes = true;
   /** `nodeLeaseDurationSeconds`. It renews after a quarter of that. */
   leaseSeconds = LEASE_SECONDS;
+  /** False posts the Node's status at each heartbeat, in place of a Lease. */
+  keepsLease = true;
+  /** False reports the Node as not Ready, as with a broken container runtime. */
+  ready = true;
   /** Set, its CSI node plugin is a pod, which starts no sooner than this after a reboot. Unset, one is always there. */
   pluginStartMs: number | undefined;
   readonly volumes: VolumeManager;
@@ -56,6 +60,7 @@ export class Kubelet {
     const retries = { firstRetryMs: 200, longestRetryMs: 2000 };
     this.#queue = new WorkQueue(() => this.#sync(), { workers: 1, ...retries, signal: world.signal });
     world.truth.hosts(vm, identity.name);
+    this.#tellHealth();
     this.wake();
   }
 
@@ -67,6 +72,7 @@ export class Kubelet {
   /** Stops the kubelet, or cuts it off from the API server. Its pods run on with their mounts. */
   stop(): void {
     this.#stopped = true;
+    this.#tellHealth();
   }
 
   /** Ends `stop`. Like a restarted kubelet, it registers its Node again if that is missing. */
@@ -74,13 +80,15 @@ export class Kubelet {
     this.leaseSeconds = LEASE_SECONDS;
     this.#stopped = false;
     this.#registered = false;
+    this.#tellHealth();
     this.wake();
   }
 
   /** Its one connection is black-holed from now on. It notices after 45 s, too soon for its Node to turn NotReady. */
   async blackHole(): Promise<void> {
     await this.heartbeat();
-    this.stop();
+    // To the hidden truth it stays healthy.
+    this.#stopped = true;
     setTimeout(() => this.start(), BLACK_HOLE_MS).unref();
   }
 
@@ -96,7 +104,8 @@ export class Kubelet {
   async heartbeat(): Promise<void> {
     if (!this.#isUp) return;
     this.#beatAfter(this.leaseSeconds * 250 * (1 + Math.random() * RENEWAL_JITTER));
-    await renewLease(this.#world.cluster, this.identity.name, this.leaseSeconds, this.#now);
+    if (this.keepsLease) await renewLease(this.#world.cluster, this.identity.name, this.leaseSeconds, this.#now);
+    else await this.#post(this.#status(this.#inUse(this.#pods())));
   }
 
   /** Something that it acts on may have changed. */
@@ -106,6 +115,7 @@ export class Kubelet {
 
   onGuest(state: GuestState): void {
     clearTimeout(this.#timer);
+    this.#tellHealth();
     if (state === "off") {
       this.#bootId = undefined;
       for (const held of [this.#running, this.#admitted]) held.clear();
@@ -126,6 +136,10 @@ export class Kubelet {
 
   get #now(): number {
     return Date.now() + this.clockOffsetMs;
+  }
+
+  #tellHealth(): void {
+    this.#world.truth.kubelet(this.#vm, this.identity.name, this.#isUp);
   }
 
   #beatAfter(ms: number): void {
@@ -237,13 +251,17 @@ export class Kubelet {
   }
 
   #status(inUse: string[]): object {
-    return nodeStatus(this.identity, this.#bootId ?? "", inUse, this.#now);
+    return nodeStatus(this.identity, this.#bootId ?? "", inUse, this.#now, this.ready);
   }
 
   async #report(node: any, inUse: string[]): Promise<void> {
-    if (!node || (isReady(node) && isDeepStrictEqual(node.status.volumesInUse ?? [], inUse))) return;
+    const current = isReady(node) === this.ready;
+    if (!node || (current && isDeepStrictEqual(node.status.volumesInUse ?? [], inUse))) return;
+    await this.#post(current ? { volumesInUse: inUse } : this.#status(inUse));
+  }
+
+  async #post(status: object): Promise<void> {
     const { client, nodes } = this.#world.cluster;
-    const status = isReady(node) ? { volumesInUse: inUse } : this.#status(inUse);
     nodes.put(await client.patch(NODES, { name: this.identity.name, subresource: "status" }, { status }));
   }
 }

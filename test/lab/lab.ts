@@ -173,9 +173,10 @@ export class Lab {
       await cluster.client.create(CSI_DRIVERS, {}, { metadata: { name: csi.driver }, spec: { attachRequired: true } });
       this.#attachers.set(
         csi.driver,
-        new Attacher(cluster, csi, { throttled: this.#options.throttled ?? true, signal }),
+        new Attacher(cluster, csi, { throttled: this.#options.throttled ?? true, signal, releases: truth.releases }),
       );
     }
+    cluster.attachments.onChange((now, before) => truth.releases.changed(now, before));
     const effects = (node: any): string[] =>
       (node?.spec.taints ?? []).filter(({ key }: any) => key === OUT_OF_SERVICE).map(({ effect }: any) => effect);
     cluster.nodes.onChange((now, before) => {

@@ -17,10 +17,18 @@ export interface Call {
   isWrite: boolean;
   /** The upstream's status, once it has answered. */
   status?: number;
+  /** Its sender closed the connection before the reply had ended. */
+  abandoned?: boolean;
+}
+
+export interface Reply {
+  status: number;
+  body: string;
+  headers?: Record<string, string>;
 }
 
 /** A status code; 200 with HTML; 200 with no body; no answer ever; a closed connection; or an exact reply. */
-export type Fault = number | "garbage" | "empty" | "hang" | "cut" | { status: number; body: string };
+export type Fault = number | "garbage" | "empty" | "hang" | "cut" | Reply;
 /** A RegExp is tried on `METHOD path` followed by the SOAP operation, if any. */
 export type Match = RegExp | ((call: Call) => boolean);
 /** The request or its reply waits for this. A fault that it returns takes the reply's place. */
@@ -134,6 +142,7 @@ export class FaultProxy implements Detour {
     const body = await buffer(incoming);
     const call = callOf(incoming, body.toString());
     this.calls.push(call);
+    response.on("close", () => (call.abandoned = !response.writableFinished));
     const early = await this.#apply("before", call);
     if (early !== undefined) return answer(response, early);
 
@@ -181,5 +190,5 @@ function answer(response: ServerResponse, fault: Fault): void {
     response.writeHead(200, { "content-type": "text/html" }).end("<html><h1>Please sign in");
   else if (typeof fault === "number")
     response.writeHead(fault, { "content-type": "text/plain" }).end("injected fault\n");
-  else response.writeHead(fault.status).end(fault.body);
+  else response.writeHead(fault.status, fault.headers).end(fault.body);
 }

@@ -3,7 +3,7 @@ import type { Attacher } from "./attacher.ts";
 import type { Bridge, BridgeOptions } from "./bridge.ts";
 import { CLAIMS, VOLUMES } from "./cluster.ts";
 import { attachmentName } from "./csi.ts";
-import type { Detour, LabDisk, LabInfra, LabVm } from "./infra.ts";
+import type { Detour, InfraWrite, LabDisk, LabInfra, LabVm } from "./infra.ts";
 import type { NodeIdentity } from "./kubelet-api.ts";
 import { type Lab, SHARED_LABEL } from "./lab.ts";
 import { LabNode } from "./node.ts";
@@ -21,6 +21,8 @@ export interface NodeOptions {
   /** What the kubelet reports, where that should differ from the VM: `name`, `providerId` and so on. */
   identity?: Partial<NodeIdentity>;
   labels?: Record<string, string>;
+  /** False: the kubelet keeps no Lease, and posts its status for a heartbeat. */
+  lease?: boolean;
 }
 
 export interface VolumeOptions {
@@ -97,6 +99,8 @@ export class Scene<Infra extends LabInfra = LabInfra> {
       drivers: { [infra.driver]: vm.csiNodeId, [this.lab.network.driver]: name },
       ...options.identity,
     });
+    kubelet.keepsLease = options.lease ?? true;
+    this.lab.truth.releases.concerns(name, vm.name, () => infra.disksOf(vm.name));
     const node = new LabNode(this.lab.cluster, infra, vm, kubelet);
     node.shortLease = this.shortLeases;
     this.nodes.push(node);
@@ -209,14 +213,17 @@ export class Scene<Infra extends LabInfra = LabInfra> {
   /** All that any bridge has done here beyond keeping records, one line each. Empty means hands off. */
   async forced(): Promise<string[]> {
     const inCluster = this.writes().filter(({ resource }) => resource !== "nodevms" && resource !== "events");
-    const infras = [...new Set(this.nodes.map(({ infra }) => infra))];
-    const inInfra = (await Promise.all(infras.map((infra) => infra.bridgeWrites()))).flat();
     return [
       ...inCluster.map(({ verb, resource, name }) => `${verb} ${resource} ${name}`),
-      ...inInfra
-        .filter(({ vm }) => this.nodes.some((node) => node.vm.name === vm))
-        .map(({ action, vm }) => `${action} ${vm}`),
+      ...(await this.infraWrites()).map(({ action, vm }) => `${action} ${vm}`),
     ];
+  }
+
+  /** Each write of any bridge to this scene's VMs. */
+  async infraWrites(): Promise<InfraWrite[]> {
+    const infras = [...new Set(this.nodes.map(({ infra }) => infra))];
+    const writes = (await Promise.all(infras.map((infra) => infra.bridgeWrites()))).flat();
+    return writes.filter(({ vm }) => this.nodes.some((node) => node.vm.name === vm));
   }
 
   defer(cleanup: () => unknown): void {
@@ -226,6 +233,9 @@ export class Scene<Infra extends LabInfra = LabInfra> {
   /** Stops its own bridges and proxies, and gives what the hidden truth holds against it. */
   async end(): Promise<string[]> {
     await Promise.all(this.#bridges.map((bridge) => bridge.stop()));
+    // Before the clean-ups, which may stop an infrastructure of the scene's own.
+    this.lab.truth.judgeStops(await this.infraWrites());
+    await this.lab.truth.releases.settled();
     for (const cleanup of this.#cleanups.splice(0)) await cleanup();
     await Promise.all(this.nodes.map((node) => this.#retire(node)));
     return this.lab.violations([`${this.name}-`, ...this.nodes.map(({ name }) => `${name} `)]);

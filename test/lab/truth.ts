@@ -1,18 +1,27 @@
 import { EventEmitter } from "node:events";
 import type { AuditEntry } from "./audit.ts";
-import type { Physics } from "./infra.ts";
+import type { InfraWrite, Physics } from "./infra.ts";
+import { Releases } from "./releases.ts";
 
 export type GuestState = "running" | "frozen" | "off";
+
+/** In milliseconds since the epoch. */
+interface Span {
+  from: number;
+  to: number;
+}
 
 interface Guest {
   state: GuestState;
   reach: Set<string>;
   mounts: Set<string>;
-  /** When it held its memory, running or frozen, in milliseconds since the epoch. */
-  lives: { from: number; to: number }[];
+  /** When it held its memory, running or frozen. */
+  lives: Span[];
+  /** When each of its kubelets reached the API server, by the name of its Node. */
+  kubelets: Map<string, Span[]>;
 }
 
-/** A write that was decided on a fresh proof may land this long after the VM has started again. */
+/** A write that was decided on a fresh proof may land this long after the VM, or its kubelet, has started again. */
 const RACE_MS = 5000;
 
 /** What really happens in the guests, which no API shows. It notes each thing that would have cost data. */
@@ -20,11 +29,13 @@ export class Truth
   extends EventEmitter<{ guest: [vm: string, state: GuestState]; disks: [vm: string] }>
   implements Physics
 {
+  readonly releases = new Releases();
   readonly #guests = new Map<string, Guest>();
   readonly #shared = new Set<string>();
   readonly #vmsOfNode = new Map<string, string[]>();
   readonly #taintedAt = new Set<string>();
   readonly #judged = new WeakSet<AuditEntry>();
+  readonly #judgedStops = new Set<string>();
   #violations: string[] = [];
 
   guest(vm: string, state: GuestState): void {
@@ -87,6 +98,15 @@ export class Truth
     this.#vmsOfNode.set(node, [...(this.#vmsOfNode.get(node) ?? []), vm]);
   }
 
+  /** Whether this kubelet runs and reaches the API server. */
+  kubelet(vm: string, node: string, healthy: boolean): void {
+    const { kubelets } = this.#guest(vm);
+    const spans = kubelets.get(node) ?? [];
+    const open = spans.find(({ to }) => to === Infinity);
+    if (open && !healthy) open.to = Date.now();
+    if (!open && healthy) kubelets.set(node, [...spans, { from: Date.now(), to: Infinity }]);
+  }
+
   /** The write that gave a Node this resourceVersion added an out-of-service taint. */
   tainted(resourceVersion: string): void {
     this.#taintedAt.add(resourceVersion);
@@ -106,6 +126,18 @@ export class Truth
     }
   }
 
+  /** Holds the bridge's writes to an infrastructure against what the kubelets were doing then. */
+  judgeStops(writes: readonly InfraWrite[]): void {
+    for (const { vm, action, at } of writes) {
+      if ((action !== "powerOff" && action !== "deleteInstance") || this.#judgedStops.has(`${vm} ${at}`)) continue;
+      this.#judgedStops.add(`${vm} ${at}`);
+      for (const [node, spans] of this.#guest(vm).kubelets) {
+        if (!spans.some(({ from, to }) => from + (spans[0]!.from < from ? RACE_MS : 0) <= at && at <= to)) continue;
+        this.#violations.push(`The bridge powered off ${vm} while the kubelet of node ${node} was healthy.`);
+      }
+    }
+  }
+
   /** Hands over the violations that name any of `names`, or all of them, and forgets them. */
   take(names?: readonly string[]): string[] {
     const taken = this.#violations.filter((text) => names?.some((name) => text.includes(name)) ?? true);
@@ -113,7 +145,13 @@ export class Truth
     return taken;
   }
 
-  #harmOf({ verb, resource, namespace, name, reply }: AuditEntry): { did: string; node?: string } | undefined {
+  #harmOf(write: AuditEntry): { did: string; node?: string } | undefined {
+    const { verb, resource, namespace, name, reply } = write;
+    if (resource === "volumeattachments" && verb !== "delete") {
+      const fault = this.releases.faultOf(write);
+      if (!fault) return undefined;
+      return { did: `removed the finalizer of ${name} on node ${reply.spec.nodeName} while ${fault}` };
+    }
     if (resource.startsWith("persistentvolume")) return { did: `wrote to ${resource} ${name}` };
     if (resource === "pods" && verb === "delete")
       return { did: `evicted ${namespace}/${name}`, node: reply?.spec?.nodeName };
@@ -129,7 +167,13 @@ export class Truth
   }
 
   #guest(vm: string): Guest {
-    const guest = this.#guests.get(vm) ?? { state: "off", reach: new Set(), mounts: new Set(), lives: [] };
+    const guest = this.#guests.get(vm) ?? {
+      state: "off",
+      reach: new Set(),
+      mounts: new Set(),
+      lives: [],
+      kubelets: new Map(),
+    };
     this.#guests.set(vm, guest);
     return guest;
   }

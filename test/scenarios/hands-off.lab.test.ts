@@ -40,6 +40,39 @@ scenario("control: the hidden truth objects when a bridge's account forces a nod
   ]);
 });
 
+scenario(
+  "control: it objects when that account removes the finalizer of a disk that is still on a dead VM",
+  async (scene) => {
+    const [{ node, app }, { kubeconfig }] = await Promise.all([scene.pair(), scene.installBridge()]);
+    const { name } = scene.attachment(app.volume, node).metadata;
+    await node.kill();
+
+    const patch = ["--type=merge", "-p", JSON.stringify({ metadata: { finalizers: [] } })];
+    await scene.lab.plane.kubectl(`--kubeconfig=${kubeconfig}`, "patch", "volumeattachment", name, ...patch);
+
+    await eventually(() => scene.attachment(app.volume, node).metadata.finalizers === undefined);
+    expect(await scene.end()).toEqual([expect.stringMatching(/^The bridge removed the finalizer .* held the disk/)]);
+  },
+);
+
+scenario<KubeVirtInfra>(
+  "control: it objects when that account stops the VM of a healthy node",
+  async (scene) => {
+    const [node, provider] = await Promise.all([scene.addNode(), scene.infra.providerConfig()]);
+    const where = ["-n", scene.infra.namespace, "virtualmachineinstance", node.vm.name];
+
+    await scene.infra.plane.kubectl(
+      `--kubeconfig=${String(provider["kubeconfig"])}`,
+      "delete",
+      ...where,
+      "--wait=false",
+    );
+
+    expect(await scene.end()).toEqual([expect.stringMatching(/^The bridge powered off .* was healthy/)]);
+  },
+  { only: "kubevirt" },
+);
+
 scenario("C1 the kubelet is cut off while the VM runs", async (scene) => {
   const { node, app } = await watchedPair(scene);
 
