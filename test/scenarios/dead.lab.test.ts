@@ -263,6 +263,8 @@ scenario("C8 the VM starts again after the taint, before the detach", async (sce
 
 scenario("C8 the VM starts again while the detach is on its way", async (scene) => {
   const { node, app, infra } = await proxiedPair(scene);
+  // As docs/safety.md assumes, the boot outlasts the detach.
+  node.kubelet.bootMs = 20_000;
   const restarted = infra.before(isWrite, () => node.start());
 
   await node.kill();

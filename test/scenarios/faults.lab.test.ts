@@ -14,9 +14,10 @@ const is =
     line.test(`${call.method} ${call.path}`) && body.test(call.body);
 const NODE = /^PATCH \/api\/v1\/nodes\/[^/]+$/;
 const WRITES: Write[] = [
-  ["the record", "api", is(/^PATCH .*nodevms/, /InProgress/)],
+  ["the record", "api", is(/^PATCH .*nodevms/, /^(?!.*"outstanding":\{).*InProgress/)],
   ["the taint", "api", is(NODE, /"NoSchedule"/)],
   ["clearing volumesInUse", "api", is(/^PATCH .*nodes\/.*\/status$/)],
+  ["the record of the detach", "api", is(/^PATCH .*nodevms/, /"outstanding":\{/)],
   ["the detach", "infra", isWrite],
   ["the finalizer's removal", "api", is(/^PATCH .*volumeattachments/)],
   ["the attachment's deletion", "api", is(/^DELETE .*volumeattachments/)],
@@ -31,6 +32,7 @@ async function expectEndState(scene: Scene, pair: Pair) {
   expect(node.outOfService).toMatchObject([{ effect: "NoExecute" }]);
   expect(node.object.status.volumesInUse ?? []).toEqual([]);
   expect(node.record?.recoveries).toMatchObject([{ outcome: "Recovered", volumes: [{ handle: app.volume.handle }] }]);
+  expect(node.record?.outstanding).toBeUndefined();
   expect([...app.placements.values()]).toEqual([node.name, spare.name]);
   await node.start();
   await expectLifted(node);
@@ -40,7 +42,9 @@ async function expectEndState(scene: Scene, pair: Pair) {
 /** With the driver's detach broken, only the bridge can reach the end state. */
 async function setUp(scene: Scene) {
   // Past `stuckAfter` the pod would go first, and Kubernetes could delete the attachment before the bridge does.
-  const pair = await proxiedPair(scene, { policy: { stuckAfter: "5m" } });
+  const policy = { stuckAfter: "5m" };
+  // Each hang lasts a deadline, and a detach that may never have been sent is waited for twice as long.
+  const pair = await proxiedPair(scene, { policy, config: { deadlines: { workload: "5s", provider: "5s" } } });
   breakDetach(scene, pair.app.volume);
   return pair;
 }

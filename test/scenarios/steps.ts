@@ -50,6 +50,15 @@ export function breakDetach(scene: Scene, { handle }: LabVolume, message = "rpc 
   return scene.attacher.intercept("unpublish", handle, failWith(message));
 }
 
+/** The kubelet stops after a last heartbeat of this many seconds, and its Node turns NotReady now and not in 50 s. */
+export async function hang(node: LabNode, leaseSeconds = 4): Promise<void> {
+  node.kubelet.leaseSeconds = leaseSeconds;
+  await node.kubelet.heartbeat();
+  node.kubelet.stop();
+  const conditions = node.object.status.conditions.map((each: object) => ({ ...each, status: "Unknown" }));
+  await node.patch({ status: { conditions } }, "status");
+}
+
 /** A VolumeAttachment that kube-controller-manager has forgotten, and so will never delete. */
 export async function forgottenAttachment(scene: Scene, volume: LabVolume, node: LabNode): Promise<void> {
   const spec = { attacher: volume.driver, nodeName: node.name, source: { persistentVolumeName: volume.name } };
