@@ -185,7 +185,10 @@ export class Session {
       if (!isFault(error, "InvalidLogin")) throw new VSphereError(messageOf(error));
       const count = (refusal?.count ?? 0) + 1;
       const pauseMs = backoffMs(count, FIRST_LOCKOUT_PAUSE_MS, LONGEST_LOCKOUT_PAUSE_MS);
-      const refused = new VSphereError(`${settings.endpoint} refused the user or password (InvalidLogin)`, {
+      const also = settings.fallbackProblem
+        ? `, and the Secret's login can't be used: ${settings.fallbackProblem}`
+        : "";
+      const refused = new VSphereError(`${settings.endpoint} refused the user or password (InvalidLogin)${also}`, {
         fault: "InvalidLogin",
       });
       this.#refusals.set(keyOf(settings), { count, until: clock.now() + pauseMs, error: refused });

@@ -164,6 +164,7 @@ describe("matching a volume to a disk", () => {
     ["a file share", `file:${OTHER}`, [at("[ds] x/y.vmdk")], undefined, "free"],
     ["an id in upper case, with padding", ` ${id(1).toUpperCase()}\n`, [fcd], undefined, "held"],
     ["a handle that only begins as a file share's", "file:///vmfs/a", [fcd], undefined, "unidentified"],
+    ["an unknown kind of handle, on a VM with only its boot disk", "pvc-1", [], undefined, "unidentified"],
     ["a Tanzu guest cluster's handle", `${UUID}-${OTHER}`, [fcd], undefined, "unidentified"],
     [
       "a path beside a first-class disk that it may have become",

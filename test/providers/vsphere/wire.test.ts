@@ -111,6 +111,11 @@ describe("the login", () => {
     expect(users).toEqual(["placeholder", "real", "real"]);
   });
 
+  it("says why the Secret's could not be tried, when the file's is refused", async () => {
+    const { vCenter } = wired({ Login: [fault("InvalidLogin")] }, { settings: { fallbackProblem: "it is forbidden" } });
+    await expect(vCenter.findByUuid(UUID)).rejects.toThrow(/InvalidLogin.*Secret.*it is forbidden/);
+  });
+
   it("falls back on the last good password when a new one is refused", async () => {
     const good = response("Login", "<returnval><key>k</key></returnval>");
     const found = response("FindAllByUuid");
