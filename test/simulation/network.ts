@@ -115,7 +115,7 @@ export class Server {
     const { kernel, wire } = universe;
     const { deadlineMs = this.client.deadlineMs } = call;
     const sentAt = kernel.now;
-    const departure = call.write ? universe.departureOf(from) : undefined;
+    const departure = call.write ? universe.departureOf(from, call.urgent) : undefined;
     const write = call.effect && universe.outstanding.leave(from, call.effect);
     const failAs = (failure: Failure, ms = 3) => {
       const fail = () => {

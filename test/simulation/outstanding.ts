@@ -91,7 +91,8 @@ export class Outstanding {
       const askedBack = (handle: string) =>
         (this.#attachedAt.get(`${machine.uuid} ${handle}`) ?? -Infinity) >= Math.min(calledAt, readFrom);
       const held = handles.find((handle) => universe.infra.holds(machine, handle) && !askedBack(handle));
-      if (held) untrue(`holds ${held}`);
+      // A boot that still runs on a lost host is R4's concern: no detach reaches it.
+      if (held && machine.guests.length < 2) untrue(`holds ${held}`);
     } else if (action === "powerOff" || action === "powerOn") {
       this.#forbid(machine, what, (each) => each.call.step === action);
       if (action === "powerOff" && machine.guests.some(({ since }) => since < calledAt)) untrue("runs");

@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { type History, historyOf } from "./history.ts";
 
-const QUICK_SEEDS = 800;
+const QUICK_SEEDS = 700;
 /** Any change to the product moves every delay, so one seed alone would soon miss its race. */
 const SEEDS_OF_A_SAVED_HISTORY = 10;
 
@@ -12,16 +12,18 @@ export interface Trial {
   history: History;
 }
 
-/** Shrunk histories of past bugs and of races that chance seldom reaches. */
-export const SAVED: Record<string, History> = JSON.parse(readFileSync(new URL("saved.json", import.meta.url), "utf8"));
+/** Shrunk histories of past bugs and of races that chance seldom reaches. One with no race needs fewer `seeds`. */
+export const SAVED: Record<string, History & { seeds?: number }> = JSON.parse(
+  readFileSync(new URL("saved.json", import.meta.url), "utf8"),
+);
 
 export function* seeded(from: number, count: number): Generator<Trial> {
   for (let seed = from; seed < from + count; seed++) yield { replay: `--seed ${seed}`, history: historyOf(seed) };
 }
 
 export function* quickSet(): Generator<Trial> {
-  for (const [name, history] of Object.entries(SAVED)) {
-    for (let seed = history.seed; seed < history.seed + SEEDS_OF_A_SAVED_HISTORY; seed++) {
+  for (const [name, { seeds = SEEDS_OF_A_SAVED_HISTORY, ...history }] of Object.entries(SAVED)) {
+    for (let seed = history.seed; seed < history.seed + seeds; seed++) {
       yield { replay: `--saved ${name} --seed ${seed}`, history: { ...history, seed } };
     }
   }

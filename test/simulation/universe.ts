@@ -107,9 +107,14 @@ export class Universe {
   namesOf = ({ node = this.misled!, alias }: Machine) => (alias ? [node, alias] : [node]);
   machinesNamed = (name: string) => this.machines.filter((each) => each.node === name || each.alias === name);
 
-  departureOf(by: Process): Departure {
+  departureOf(by: Process, election = false): Departure {
     const leading = this.api.leaderLeases.get(LEASE.name)?.spec.holderIdentity === by.name;
-    return { by, at: this.kernel.now, leading, requests: this.#replicaOf.get(by)!.knownRequests() };
+    return {
+      by,
+      at: this.kernel.now,
+      leading,
+      requests: election ? new Map() : this.#replicaOf.get(by)!.knownRequests(),
+    };
   }
 
   attachmentName({ spelt, driver }: Volume, node: string) {
