@@ -14,6 +14,7 @@ import type {
   VmRef,
   VmState,
   Volume,
+  WriteResult,
 } from "../../src/provider.ts";
 import { systemClock } from "../../src/support/clock.ts";
 import { StaleError } from "../../src/support/errors.ts";
@@ -159,6 +160,11 @@ export class Subject {
   async detachOnceStopped(): Promise<DetachResult> {
     const again = (error: unknown) => (error instanceof StaleError ? this.detachOnceStopped() : Promise.reject(error));
     return this.detach(await this.until("stopped")).catch(again);
+  }
+
+  async powerOnOnceStopped(): Promise<WriteResult> {
+    const again = (error: unknown) => (error instanceof StaleError ? this.powerOnOnceStopped() : Promise.reject(error));
+    return this.provider.powerOn(this.ref, { proof: await this.until("stopped"), guard }).catch(again);
   }
 
   /** As the loop does: it asks again for each disk that is held and not blocked. It has backed off from `kept`. */

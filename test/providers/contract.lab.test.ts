@@ -173,13 +173,13 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
         });
 
         // Every read of the VM fails from here on. A task can still be followed to its end.
-        const grounds = await groundsFor("stopped");
         const readsVm = ({ method, path, body }: Call) =>
           method === "GET" ? !path.includes("watch=true") : /Retrieve.*type="VirtualMachine"/s.test(body);
-        void proxy.after(isWrite, () => void proxy.fail(500, readsVm));
-        const detach = it.provider.detach(it.ref, it.held(grounds.proof), grounds);
-        expect(await outcome(detach)).toBe("answered");
-        expect((await detach).tasks).not.toEqual([]);
+        void proxy.after(
+          (call) => call.isWrite && call.status! < 300,
+          () => void proxy.fail(500, readsVm),
+        );
+        expect((await it.detachOnceStopped()).tasks).not.toEqual([]);
       });
 
       test("detaches an orphan from a running VM, and leaves its other disk", async () => {
@@ -209,7 +209,7 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
         await it.until("stopped");
         expect(bench.truth.stateOf(it.vm.name)).toBe("off");
         it.provider = await bench.provider();
-        await it.provider.powerOn(it.ref, { proof: await it.until("stopped"), guard });
+        await it.powerOnOnceStopped();
         await eventually(() => bench.truth.stateOf(it.vm.name) === "running");
         expect(await it.writes()).toEqual(["powerOff", "powerOn"]);
       });
