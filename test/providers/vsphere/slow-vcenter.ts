@@ -80,6 +80,7 @@ export function slowVCenters({ count = 1, deadlineMs = 30_000, nodeIds = [] as s
     waits,
     log,
     async inspect(
+      this: void,
       handles: string[] = [],
       { fresh = true, ref = REF, nodeExists = true, driver = VSPHERE_DRIVER } = {},
     ) {
@@ -89,12 +90,12 @@ export function slowVCenters({ count = 1, deadlineMs = 30_000, nodeIds = [] as s
       return seen;
     },
     /** Two looks, a settle time apart. */
-    async settled(handles: string[] = []) {
+    async settled(this: void, handles: string[] = []) {
       await bench.inspect(handles);
       await pass(config.settleTime);
       return bench.inspect(handles);
     },
-    async detach(more: Partial<WriteGrounds> = {}) {
+    async detach(this: void, more: Partial<WriteGrounds> = {}) {
       const proof = await bench.settled();
       const disks = proof.disks!.filter(({ removable }) => removable);
       return { ended: bench.provider.detach(REF, disks, groundsOf(proof, more)) };
