@@ -29,17 +29,25 @@ interface Pulse {
   postedAt?: string;
 }
 
+/** Flags a part of a mark that is remembered, and no longer in the cluster. */
+const GONE = "~";
+
 /** Whether the kubelet was heard between two of `Heartbeats.mark`, which may come from different processes. */
 export function heardBetween(earlier: string, later: string): boolean {
-  const before = earlier.split("/");
-  // A process that started after the Node or the Lease was deleted lacks that part.
-  return later.split("/").some((part, index) => part !== "" && part !== before[index]);
+  const before = earlier.replaceAll(GONE, "").split("/");
+  return later.split("/").some((part, index) => {
+    const value = part.replace(GONE, "");
+    // A process that started after the Node or the Lease was deleted lacks that part.
+    if (value === "" || (part !== value && !before[index])) return false;
+    return value !== before[index];
+  });
 }
 
 /** Judges kubelets by when their Leases and status change, on our own clock. Timestamps are only compared. */
 export class Heartbeats {
   readonly #clock: Clock;
   readonly #api: ApiHealth;
+  readonly #leases: Store<LeaseInfo>;
   readonly #nodes: Store<NodeInfo>;
   readonly #graceMs: number;
   readonly #pulses = new Map<string, Pulse>();
@@ -51,6 +59,7 @@ export class Heartbeats {
   constructor(leases: Store<LeaseInfo>, nodes: Store<NodeInfo>, clock: Clock, graceMs: number) {
     this.#clock = clock;
     this.#api = new ApiHealth(clock);
+    this.#leases = leases;
     this.#nodes = nodes;
     this.#graceMs = graceMs;
     this.#calmSince = this.#api.now();
@@ -108,7 +117,8 @@ export class Heartbeats {
   /** Names the kubelet's last heartbeat. Compare two with `heardBetween`. */
   mark(node: string): string {
     const { renewal = "", postedAt = "" } = this.#pulses.get(node) ?? {};
-    return `${renewal}/${postedAt}`;
+    const part = (value: string, present: unknown): string => (value === "" || present ? value : GONE + value);
+    return `${part(renewal, this.#leases.get(node))}/${part(postedAt, this.#nodes.get(node)?.postedAt)}`;
   }
 
   /** Quiet for long enough, and waiting for a fresh read to confirm it. */

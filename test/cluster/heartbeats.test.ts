@@ -121,3 +121,16 @@ it("waits longer on a slow API server, where a live kubelet's renewals are furth
   call(3);
   expect([await stateAfter(16_999), await stateAfter(1)]).toEqual(["beating", "silent"]);
 });
+
+it("takes what only an older process remembers for no heartbeat, but one heard before a deletion for one", () => {
+  const { view, renew, update } = listening();
+  update({ lastHeartbeatTime: "first" });
+  const early = view.heartbeats.mark("n");
+  renew();
+  update({});
+  view.leases.remove({ name: "n", uid: "u" });
+  const [remembered, newcomer] = [view.heartbeats.mark("n"), listening().view.heartbeats.mark("unseen")];
+  expect([heardBetween(newcomer, remembered), heardBetween(early, remembered)]).toEqual([false, true]);
+  renew();
+  expect(heardBetween(newcomer, view.heartbeats.mark("n"))).toBe(true);
+});

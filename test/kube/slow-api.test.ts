@@ -1,4 +1,5 @@
 import { describe, expect, it, vi } from "vitest";
+import { heardBetween } from "../../src/cluster/heartbeats.ts";
 import { advance, LEADER_LEASES, NODE_LEASES, throughout, virtualCluster, within } from "./virtual-cluster.ts";
 
 vi.mock("../../src/kube/transport.ts", async () => ({
@@ -66,7 +67,7 @@ it("an edit or a deletion of a Lease is no heartbeat, though each brings a new r
   const mark = view.heartbeats.mark("a");
   api.put(NODE_LEASES, api.get(NODE_LEASES, "a"));
   api.remove(NODE_LEASES, "a");
-  expect([stateOf("a"), view.heartbeats.mark("a")]).toEqual(["silent", mark]);
+  expect([stateOf("a"), heardBetween(mark, view.heartbeats.mark("a"))]).toEqual(["silent", false]);
 });
 
 describe("the leader's Lease", () => {
