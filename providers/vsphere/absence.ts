@@ -7,7 +7,6 @@ import { isAmong, keysOfNodeId, namesOf } from "./identity.ts";
 import type { Inventory } from "./inventory.ts";
 import type { HostFacts, VmFacts } from "./model.ts";
 import type { Workload } from "./port.ts";
-import { findCached } from "./search.ts";
 import { judgeAbsent, objectionToAbsence, unknown, type Verdict } from "./verdict.ts";
 
 export interface Patience {
@@ -46,8 +45,10 @@ export class Absences {
   async judge(sought: Sought, inquiry: Inquiry): Promise<Verdict> {
     const startedAt = this.#clock.now();
     const vCenters = this.#inventories.map((inventory) => inventory.vCenter);
+    // A working watch has every VM's disks already.
+    const unwatched = this.#inventories.map(({ outage }) => outage !== undefined && inquiry.volumes.length > 0);
     const [surveys, anywhere, nodeIds] = await Promise.all([
-      Promise.all(vCenters.map((vCenter) => vCenter.survey())),
+      Promise.all(vCenters.map((vCenter, index) => vCenter.survey(unwatched[index]))),
       Promise.all(vCenters.flatMap((vCenter) => sought.uuids.map((uuid) => vCenter.findByUuid(uuid, true)))),
       this.#workload.nodeIds(),
     ]);
@@ -60,9 +61,10 @@ export class Absences {
     const control = await this.#control(vms, others, inquiry);
     const onlyName = sought.uuids.length === 0 && inquiry.volumes.some(({ handle }) => isForeign(handle));
     const survey = { vms, hosts, control, elsewhere: anywhere.flat().length > 0, onlyName };
+    const watched = this.#inventories.flatMap((inventory, index) => (unwatched[index] ? [] : [...inventory.vms()]));
     const objection =
       lookalike(sought, vms) ??
-      this.#holder(sought, others, inquiry) ??
+      holder(sought, [...vms, ...watched], others, inquiry) ??
       objectionToAbsence(sought.name, survey, inquiry.nodeExists, this.#patience.trustAbsence);
     if (objection) {
       this.reset(sought.id);
@@ -77,23 +79,6 @@ export class Absences {
       : Math.max(1, this.#patience.absenceGrace);
     this.#seen.set(sought.id, { first, last: now });
     return judgeAbsent(sought.name, control ?? "", this.#patience.absenceGrace, left);
-  }
-
-  /**
-   * We may have the wrong key, and a VM that holds one of the volumes be the one. Where that key is only a name, even
-   * another node's VM may be: the guest may have been renamed.
-   */
-  #holder({ name, uuids }: Sought, otherNodes: readonly string[], { volumes }: Inquiry): Verdict | undefined {
-    if (volumes.length === 0) return undefined;
-    // Only the watch has every VM's disks, so it must be working.
-    findCached(this.#inventories, []);
-    const isOtherNodes = isAmong(uuids.length > 0 ? otherNodes : []);
-    const vm = this.#inventories
-      .flatMap((inventory) => [...inventory.vms()])
-      .find((each) => !isOtherNodes(each) && volumes.some(({ handle }) => findDisk(handle, each.disks ?? [])));
-    const message = `No VM fits ${name}, but VM ${vm?.name} holds one of its volumes and may be it.`;
-    const remedy = "Make sure that no guest uses the volume, then remove the disk from that VM, keeping its file.";
-    return vm && unknown({ reason: "VolumeOnOtherVm", message, remedy });
   }
 
   /** Another node's VM shows both the right place and the right permissions. CNS serves only where there is none. */
@@ -124,4 +109,23 @@ function lookalike({ name, uuids, names }: Sought, vms: readonly VmFacts[]): Ver
   return (
     vm && unknown({ reason: "VmAppeared", message, remedy: "Wait for it to be matched, or detach its disks by hand." })
   );
+}
+
+/**
+ * We may have the wrong key, and a VM that holds one of the volumes be the one. Where that key is only a name, even
+ * another node's VM may be: the guest may have been renamed.
+ */
+function holder(
+  { name, uuids }: Sought,
+  vms: readonly VmFacts[],
+  otherNodes: readonly string[],
+  { volumes }: Inquiry,
+): Verdict | undefined {
+  const isOtherNodes = isAmong(uuids.length > 0 ? otherNodes : []);
+  const vm = vms.find(
+    (each) => !isOtherNodes(each) && volumes.some(({ handle }) => findDisk(handle, each.disks ?? [])),
+  );
+  const message = `No VM fits ${name}, but VM ${vm?.name} holds one of its volumes and may be it.`;
+  const remedy = "Make sure that no guest uses the volume, then remove the disk from that VM, keeping its file.";
+  return vm && unknown({ reason: "VolumeOnOtherVm", message, remedy });
 }

@@ -54,8 +54,8 @@ export interface VCenter {
   readHost(id: string): Promise<HostFacts | undefined>;
   /** Every VM of that BIOS UUID in the configured datacenters, or `anywhere` in this vCenter. */
   findByUuid(uuid: string, anywhere?: boolean): Promise<string[]>;
-  /** Every VM, without its disks, and every host of the configured datacenters. */
-  survey(): Promise<{ vms: VmFacts[]; hosts: HostFacts[] }>;
+  /** Every VM and host of the configured datacenters. The disks make the answer many times larger. */
+  survey(withDisks?: boolean): Promise<{ vms: VmFacts[]; hosts: HostFacts[] }>;
   /** CNS leaves out the ids that it does not know. */
   queryVolumes(ids: readonly string[]): Promise<CnsVolume[]>;
   /** Those that the account lacks on a VM, or on the root folder. */

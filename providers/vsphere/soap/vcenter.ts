@@ -118,14 +118,15 @@ export class SoapVCenter implements VCenter {
     });
   }
 
-  survey(): Promise<{ vms: VmFacts[]; hosts: HostFacts[] }> {
-    const properties = { VirtualMachine: Object.keys(VM_OUTLINE), HostSystem: Object.keys(HOST) };
+  survey(withDisks = false): Promise<{ vms: VmFacts[]; hosts: HostFacts[] }> {
     return this.#session.run(async (login) => {
+      const readers = withDisks ? vmReaders(login.apiVersion) : VM_OUTLINE;
+      const properties = { VirtualMachine: Object.keys(readers), HostSystem: Object.keys(HOST) };
       const contents = await withViews(login, await this.#containers(login), VMS_AND_HOSTS, (start) =>
         retrieve(login, { properties, start, follow: ["view"], tolerate: { HostSystem: HOST_HIDDEN } }),
       );
       return {
-        vms: ofType(contents, "VirtualMachine").map((content) => named(VM_OUTLINE, content)),
+        vms: ofType(contents, "VirtualMachine").map((content) => named(readers, content)),
         hosts: ofType(contents, "HostSystem").map((content) => named(HOST, content)),
       };
     });

@@ -22,7 +22,7 @@ export interface FakeTask {
 type Reply = string | [number, string];
 
 const wait = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
-const tag = (name: string, content: unknown) => (content === undefined ? "" : `<${name}>${String(content)}</${name}>`);
+const tag = (name: string, content?: string | number) => (content === undefined ? "" : `<${name}>${content}</${name}>`);
 const returned = (operation: string, type: string, id: string) =>
   response(operation, `<returnval type="${type}">${id}</returnval>`);
 const notFound = (type: string, id: string) => fault("ManagedObjectNotFound", `<obj type="${type}">${id}</obj>`);

@@ -75,11 +75,16 @@ describe("F8 beside a plain disk that CNS can't name", () => {
 
 describe("a VM that we never saw", () => {
   /** Another node's VM shows that this is the right place. */
-  async function absent(key: string, handles: string[], prepare = (_: ReturnType<typeof slowVCenters>) => {}) {
+  async function absent(
+    key: string,
+    handles: string[],
+    prepare?: (bench: ReturnType<typeof slowVCenters>) => unknown,
+    watched = true,
+  ) {
     const bench = slowVCenters({ nodeIds: [OTHER] });
     bench.vCenter.addVm("w2", OTHER);
-    prepare(bench);
-    await through(bench.provider.watch(() => {}));
+    prepare?.(bench);
+    if (watched) await through(bench.provider.watch(() => {}));
     const look = () => bench.inspect(handles, { ref: { id: `?${key}`, name: key }, nodeExists: false });
     await look();
     await pass(121_000);
@@ -91,10 +96,13 @@ describe("a VM that we never saw", () => {
     expect(await absent(diskId(7), [diskId(1)])).toBe("VmGone");
   });
 
-  it("is not while a VM of no other node holds its volume, however that is spelt", async () => {
-    const handle = diskId(1).toUpperCase();
-    expect(await absent(diskId(7), [handle], ({ vm }) => vm.addVolumes(1))).toBe("VolumeOnOtherVm");
-  });
+  it.each([true, false])(
+    "is not while a VM of no other node holds its volume, however spelt (watch: %s)",
+    async (watched) => {
+      const handle = diskId(1).toUpperCase();
+      expect(await absent(diskId(7), [handle], ({ vm }) => vm.addVolumes(1), watched)).toBe("VolumeOnOtherVm");
+    },
+  );
 
   it("is gone though its volume has moved to another node", async () => {
     expect(await absent(diskId(7), [diskId(1)], ({ vCenter }) => vCenter.vms[1]!.addVolumes(1))).toBe("VmGone");
