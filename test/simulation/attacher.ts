@@ -152,6 +152,7 @@ export class Attacher {
     const machine = this.#machine(this.#nodeId(attachment));
     let tries = 0;
     const look = () => {
+      this.lastCallAt = kernel.now;
       const waits = tries > 0 && machine !== undefined && infra.isBusy(machine);
       if (!waits && works()) return end(true);
       const last = !waits && ++tries > (machine && infra.isBusy(machine) ? 2 : 1);

@@ -409,6 +409,14 @@ export class Checks {
     for (const each of names) {
       const node = this.nodes.get(each)!;
       if (node.firstHeardAt >= kubelet) continue;
+      if (
+        each !== name &&
+        !left.by.evidence.hasRead(`nodes/${each}`) &&
+        node.firstHeardAt <= this.#universe.hinderedUntil
+      ) {
+        this.#universe.reach("window: a VM was powered off before the watch showed its second Node", what);
+        continue;
+      }
       this.#require(this.#wasSilent(node, kubelet), "R1", `the kubelet of ${each} is not silent: ${what}`);
       const wasNotReady = (node.notReadyAt ?? -Infinity) >= kubelet;
       this.#require(wasNotReady || !api.nodes.get(each), "R1", `${each} is Ready: ${what}`);

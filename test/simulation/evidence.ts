@@ -81,5 +81,6 @@ export class Evidence {
     return relevant.length > 0 ? Math.min(...relevant.slice(Math.max(0, last)).map(({ from }) => from)) : undefined;
   }
 
+  hasRead = (subject: string) => this.#reads.has(subject);
   lastInspectedFrom = (machine: Machine) => this.#inspections.findLast((each) => each.machine === machine)?.from;
 }

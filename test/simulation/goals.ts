@@ -1,6 +1,6 @@
 /** What must come true once the faults have stopped. */
 import { KubeVirt } from "./kubevirt.ts";
-import { isReady, type Machine, OUT_OF_SERVICE } from "./truth.ts";
+import { isReady, type Machine, OUT_OF_SERVICE, type Volume } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
 /** The first goal that is not met yet, as a rule and a message. */
@@ -43,7 +43,7 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
     for (const volume of volumes.filter((each) => !stays(each) && !each.planted)) {
       const left = (what: string): [string, string] => ["stuck", `${name} is dead, but ${what} ${volume.name}`];
       if (api.pods.get(volume.name)?.spec.nodeName === name) return left("has pod");
-      if (volume.opaque) continue;
+      if (volume.opaque || reportsLostHandle(universe, name, volume)) continue;
       if (isAttached(volume, name) && !volume.foreign) return left("has an attachment of");
       const known = api.persistentvolumes.get(volume.name) && (node ?? api.nodevms.get(name)?.status.vm);
       if (known && infra.holds(machine, volume.handle)) return left("its VM holds the disk of");
@@ -61,6 +61,14 @@ function reportsNoControl({ api, checks, misled, terms }: Universe, name: string
     .filter(({ spec, metadata }) => spec.nodeName === name && metadata.deletionTimestamp);
   const told = stuck.every(({ metadata }) => findings.some(({ subject }) => subject === metadata.name));
   return terms > 1 && alone && wait?.reason === "NoPositiveControl" && told;
+}
+
+/** Its PV went before any record had its handle, and each VM has a disk that no PV names. */
+function reportsLostHandle(universe: Universe, name: string, volume: Volume) {
+  const { findings = [], recoveries = [] } = universe.api.nodevms.get(name)?.status ?? {};
+  if (universe.api.persistentvolumes.get(volume.name)) return false;
+  const recorded = recoveries[0]?.volumes.some(({ handle }) => handle === volume.spelt);
+  return !recorded && findings.some(({ subject }) => subject === universe.attachmentName(volume, name));
 }
 
 function unmetPowerGoal(universe: Universe, infra: KubeVirt, machine: Machine) {
