@@ -171,6 +171,27 @@ scenario("A11 a dead host is declared fenced once, for all its VMs", async (scen
   await Promise.all([pair, second].map((each) => expectMoved(scene, each)));
 });
 
+scenario("F11 a healthy host is declared fenced by mistake, and is cut off while the bridge is down", async (scene) => {
+  const { infra } = scene;
+  const { node, host, app, bridge } = await cast(scene, { runStrategy: "Manual" }, { provider: {} });
+  await infra.declareFenced(host);
+  await eventually(async () => {
+    await infra.heartbeats();
+    expect(node.record?.findings).toContainEqual(expect.objectContaining({ reason: "FenceLapsed" }));
+  });
+
+  await bridge.kill();
+  await silence(node);
+  await infra.loseHost(host, "live");
+  await infra.taintHost(host);
+  await bridge.start();
+
+  await expectWait(node, "unknown", "HostUnreachable");
+  expect(node.record?.wait?.message).toContain("heard from after it was declared fenced");
+  await expectHandsOff(scene);
+  expect(scene.lab.truth.mountersOf(app.volume.handle)).toEqual([node.vm.name]);
+});
+
 scenario("taint: with trustHostTaint, a fencing agent's taint on the host is proof", async (scene) => {
   const pair = await cast(scene, {}, { provider: { trustHostTaint: true } });
   await silence(pair.node);
