@@ -91,6 +91,11 @@ export const MUTATIONS: Mutation[] = [
   { name: "R2 KubeVirt: trust the ledger after a restore of etcd", edits: [kubevirt("ledger")("    this.hosts.rewind();\n", "")], test: "test/providers/kubevirt/restore.test.ts" },
   { name: "R2 call a VM gone while another holds its volume", edits: [editOf("src/recovery/forgotten.ts")("if (holder === undefined) return sight;", "return sight;")], test: NEIGHBOURS },
   { name: "R2 take a lost handle to be a disk's id", edits: [volumes("(each.removable && !hasVolume(each))", "false")], test: "test/recovery/volumes.test.ts" },
+  { name: "R2 vSphere: call a foreign handle free", edits: [vsphere("disks")("if (isForeign(handle) && key === undefined) return true;", ";")], test: "test/providers/vsphere/verdicts.test.ts" },
+  { name: "R2 vSphere: call a foreign handle free of a VM that is gone", edits: [vsphere("inspector")(".filter(isForeign)", ".filter(() => false)")], test: "test/providers/vsphere/misses.test.ts" },
+  { name: "R2 vSphere: call a renamed disk free", edits: [vsphere("disks")("if (key !== undefined) return disk.key === key;", "if (key !== undefined) return false;")], test: "test/providers/vsphere/misses.test.ts" },
+  { name: "R2 vSphere: miss a VM that holds the volume", edits: [vsphere("absence")("findDisk(handle, each.disks ?? [])", "false")], test: "test/providers/vsphere/misses.test.ts" },
+  { name: "R2 vSphere: fence a lost host while another vCenter is silent", edits: [vsphere("inspector")(" && isConnected(reading)", "")], test: "test/providers/vsphere/misses.test.ts" },
 
   { name: "R3 detach an orphan unasked", edits: [settling("policy.detachOrphans || observation.request?.detachOrphans === true", "true")] },
   { name: "R3 detach an orphan that is in use", edits: [settling("sight.pods.length > 0 || sight.inUse", "false")] },
@@ -99,6 +104,7 @@ export const MUTATIONS: Mutation[] = [
   { name: "R3 take a CSI node plugin of the last boot for running", edits: [returning(' > (node?.pluginsMark ?? "")', ' > ""')], test: "test/recovery/csi-plugins.test.ts" },
   { name: "R3 detach from an earlier VM that runs", edits: [settling("return isDown(holder.vm) ? detachRuling", "return true ? detachRuling")] },
   { name: "R3 take another Node's disk on a shared VM for an orphan", edits: [settling("if (sharer) return", "if (false) return")], test: DOUBTS },
+  { name: "R3 vSphere: leave a detach queued for a VM that starts", edits: [vsphere("task")("if (now && isStarting(now))", "if (false)")], test: "test/providers/vsphere/writes.test.ts" },
 
   { name: "R4 release a disk that is still held", edits: [death('!attachment || place !== "free" ||', "!attachment ||")] },
   { name: "R4 release while an attach is under way", edits: [judgements("  if (!attachment) return false;", "  return attachment !== undefined;")] },
@@ -115,6 +121,7 @@ export const MUTATIONS: Mutation[] = [
   { name: "R4 KubeVirt: judge a read by a later state of the VM", edits: [kubevirt("ledger")("known?.version === version ? known.carried : undefined", "known?.carried")], test: KUBEVIRT_STARTS },
   { name: "R4 KubeVirt: delete a waiting instance ahead of the controller", edits: [kubevirt("disks")(" && !lagsBehind(vm)", "")], test: KUBEVIRT_WRITES },
   { name: "R4 evict a pod whose disk the next start may take", edits: [death("patient || mayBootWith(sight)", "patient")], test: DECIDE },
+  { name: "R4 vSphere: take another's task for our own removal", edits: [vsphere("disks")(" && !hints.removals?.has(task.id)", " && !hints.removals?.size")], test: "test/providers/vsphere/writes.test.ts" },
 
   { name: "R5 KubeVirt: detach a boot disk", edits: [kubevirt("disks")("plugs.every((plug) => plug.removable) && claims.length === 1", "true")], test: "test/providers/kubevirt/writes.test.ts" },
   { name: "R5 vSphere: detach a boot disk", edits: [vsphere("disks")("const removable = !own.includes(disk);", "const removable = true;")] },
@@ -138,6 +145,7 @@ export const MUTATIONS: Mutation[] = [
   { name: "R6 KubeVirt: confirm on an old read of the instance", edits: [kubevirt("confirmer")("confirmer.confirmed(findings.sight.readAt);", "confirmer.confirmed();")], test: "test/providers/kubevirt/slow.test.ts" },
   { name: "R6 take a failed read of the cluster for a confirmation", edits: [grounds('status === "fulfilled"', "status")], test: OUTSTANDING },
   { name: "R6 write on an old read of the VM", edits: [grounds("if (isOld(this.#provider))", "if (false)")], test: OUTSTANDING },
+  { name: "R6 vSphere: let a slow read undo a start", edits: [vsphere("inventory")("> askedAt) return before;", "> Infinity) return before;")], test: "test/providers/vsphere/writes.test.ts" },
 
   { name: "R7 lift anyone's taint", edits: [taints(" && markOf(taint) === node.taintMark", "")] },
   { name: "R7 let a pause hold the lift", edits: [decide('if (ownTaint(node) && kubelet.state === "beating")', 'if (ownTaint(node) && kubelet.state === "beating" && !observation.pause)')] },
@@ -154,8 +162,10 @@ export const MUTATIONS: Mutation[] = [
   { name: "R8 overlook a disk whose attachment went before a crash", edits: [observe("openRecovery(session.status)?.volumes ?? []", "[]"), volumes("if (!disk.removable || accounted.has(disk)) continue;", "continue;")] },
   { name: "R8 take a restored Lease at once", edits: [editOf("src/kube/leader.ts")("holderIdentity && holderIdentity !== this.#identity", "false")], test: "test/cluster/restore.test.ts" },
   { name: "R8 keep a long term after asking for a shorter Lease", edits: [editOf("src/kube/leader.ts")("if (this.#renewed) this.#renewed.termMs", "if (false) this.#renewed.termMs")], test: "test/kube/slow-api.test.ts" },
+  { name: "R8 vSphere: cancel a task when deposed", edits: [vsphere("task")("grounds.cancelGuard?.()", "undefined")], test: "test/providers/vsphere/writes.test.ts" },
 
   { name: "R9 KubeVirt: take no answer for a failure", edits: [kubevirt("confirmer")("mayHaveLanded(error) ?", "false ?")], test: "test/providers/kubevirt/slow.test.ts" },
+  { name: "R9 leave pods bound under a slow detach", edits: [death(" && slowInMs > 0", "")], test: DOUBTS },
   { name: "R9 send a second detach", edits: [death("!holdOn(holder.vm) &&", "")], test: DOUBTS },
   { name: "R9 send a second power call", edits: [judgements("return hold ? waiting(", "return false ? waiting(")], test: DOUBTS },
   { name: "R9 finish under an outstanding write", edits: [death("!untilNoExecute && !outstanding", "!untilNoExecute")], test: DOUBTS },
@@ -167,7 +177,11 @@ export const MUTATIONS: Mutation[] = [
   { name: "R9 forget the last leader's write", edits: [outstanding("if (!session.call && stored &&", "if (false &&")], test: OUTSTANDING },
   { name: "R9 send a write without storing it", edits: [editOf("src/recovery/act.ts")("await this.#store({ ...observation.status, outstanding: write });", "")] },
   { name: "R9 leave a task running when the VM starts", edits: [outstanding("call.review?.(started);", "")], test: OUTSTANDING },
-  { name: "R9 report what no read has shown", edits: [effects("effects.filter((effect) => effect.shows(observation))", "effects")], test: OUTSTANDING },
+  { name: "R9 report what no read has shown", edits: [effects(" && effect.shows(observation)", "")], test: OUTSTANDING },
+  { name: "R9 vSphere: take a lost answer for a refusal", edits: [vsphere("task")("? new UnansweredError(error.message) : error", "? error : error")], test: "test/providers/vsphere/writes.test.ts" },
+  { name: "R9 vSphere: end the wait at a failed poll", edits: [vsphere("task")("if (!isFault(error, \"NoPermission\")) return undefined;", ";")], test: "test/providers/vsphere/writes.test.ts" },
+  { name: "R9 vSphere: take a host's silence for a refusal", edits: [vsphere("task")("if (error && HOST_UNHEARD.includes(error.fault))", "if (false)")], test: "test/providers/vsphere/writes.test.ts" },
+  { name: "R9 vSphere: queue a task behind another", edits: [vsphere("writer")("if (now.inspection.busy) throw", "if (false) throw")], test: "test/providers/vsphere/writes.test.ts" },
 
   { name: "R10 KubeVirt: keep a fence after a heartbeat", edits: [kubevirt("host-ledger")(" || heartbeat !== fence.heartbeat", "")], test: "test/providers/kubevirt/fences.test.ts" },
   { name: "R10 KubeVirt: keep a fence on a host that came back", edits: [kubevirt("host-ledger")(" || cameBack;", ";")], test: "test/providers/kubevirt/fences.test.ts" },
@@ -181,6 +195,10 @@ export const MUTATIONS: Mutation[] = [
   { name: "R10 act on a withdrawn request", edits: [grounds("if (request && view.records", "if (false && view.records")], test: OUTSTANDING },
   { name: "R10 act on a word that a heartbeat has outlived", edits: [decide("seen.requestLapsed || ", "")], test: DOUBTS },
   { name: "R10 keep a withdrawn power-off on record", edits: [editOf("src/recovery/status.ts")('fence.caller !== "controller" &&', "false &&")], test: DOUBTS },
+  { name: "R10 vSphere: leave a task queued when its grounds go", edits: [vsphere("task")("grounds.withdrawn?.addEventListener(\"abort\", withdraw);", ";")], test: "test/providers/vsphere/writes.test.ts" },
+  { name: "R10 vSphere: fence a host that HA still hears", edits: [vsphere("verdict")("if (HA_HEARS.includes(host?.haState ?? \"\"))", "if (false)")], test: "test/providers/vsphere/verdicts.test.ts" },
+  { name: "R10 vSphere: fence a VM that is moving off its host", edits: [vsphere("verdict")("return moving ? underWay(", "return false ? underWay(")], test: "test/providers/vsphere/verdicts.test.ts" },
+  { name: "R10 vSphere: keep the incarnation over a start with no boot time", edits: [vsphere("inventory")("vm.bootTime ?? started ??", "vm.bootTime ??")], test: "test/providers/vsphere/misses.test.ts" },
 
   { name: "R11 say nothing of a step that never starts", edits: [editOf("src/recovery/session.ts")("const failure = stalled ?", "const failure = false ?")], test: OUTSTANDING },
 

@@ -114,6 +114,11 @@ export class Cluster {
     return this.view.heartbeats.confirm(name, read);
   }
 
+  /** Reads every Node now, for one that a stalled watch has yet to show. */
+  async refreshNodes(): Promise<void> {
+    for (const raw of await this.#calls.list<RawNode>(NODES)) this.view.nodes.put(this.feeds.nodes.slim(raw));
+  }
+
   async podsOn(node: string): Promise<PodInfo[]> {
     const pods = await this.#calls.list<RawPod>(PODS, { fieldSelector: fieldEquals("spec.nodeName", node) });
     return pods.map(slimPod);

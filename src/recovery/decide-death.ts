@@ -21,8 +21,16 @@ import {
   whenFree,
   writeHold,
 } from "./judgements.ts";
-import { type Decision, type Finding, type Observation, type Step, subject, type VmSight, type VolumeSight } from "./observation.ts";
-import { CACHE_CATCH_UP_MS, type Policy, RESTART_ALLOWANCE_MS } from "./policy.ts";
+import {
+  type Decision,
+  type Finding,
+  type Observation,
+  type Step,
+  subject,
+  type VmSight,
+  type VolumeSight,
+} from "./observation.ts";
+import { CACHE_CATCH_UP_MS, type Policy, RESTART_ALLOWANCE_MS, SLOW_DETACH_MS } from "./policy.ts";
 import { because } from "./reasons.ts";
 
 /** Both witnesses agree, in a fresh observation. */
@@ -118,7 +126,9 @@ function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[]
   if (releases.length > 0) return { do: "release", releases };
 
   const remaining = observation.pods.filter((pod) => isEvictable(pod, node));
-  const patient = ages.recovery < policy.stuckAfter || outstanding?.running === true;
+  // Should the VM start under a slow detach, a pod that is still bound to it would mount the disk that is about to go.
+  const slowInMs = outstanding?.step === "detach" ? SLOW_DETACH_MS - outstanding.forMs : Infinity;
+  const patient = ages.recovery < policy.stuckAfter && slowInMs > 0;
   const awaited = moving.filter((sight) => patient || mayBootWith(sight));
   const pods = remaining.filter(
     (pod) => isDue(observation, subject.pod(pod)) && !awaited.some((sight) => sight.pods.includes(pod)),
@@ -140,6 +150,7 @@ function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[]
   const recheckInMs = soonest(
     nextRetryInMs(observation),
     policy.stuckAfter - ages.recovery,
+    slowInMs,
     untilNoExecute && emptied ? noExecuteInMs : undefined,
     ...moving.map((sight) => (sight.attachment?.deleting ? attachEndsInMs(sight, policy) : undefined)),
     moving.length > 0 ? policy.stuckAfter : undefined,
@@ -147,7 +158,10 @@ function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[]
   const stuck = findings.find((finding) => finding.reason !== because.podStays([]).reason);
   const hold = outstanding || moving.length > 0 ? holdOn(observation.vm) : undefined;
   const cause =
-    (outstanding && hold) ?? stuck ?? hold ?? (moving.length > 0 ? because.awaitingDetach(moving.map(volumeName)) : because.awaitingNoExecute);
+    (outstanding && hold) ??
+    stuck ??
+    hold ??
+    (moving.length > 0 ? because.awaitingDetach(moving.map(volumeName)) : because.awaitingNoExecute);
   const { reason, message, remedy } = cause;
   return { ...waiting("pending", { reason, message, remedy }, recheckInMs), phase: "Recovering" };
 }

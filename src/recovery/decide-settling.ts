@@ -101,12 +101,22 @@ function rule(sight: VolumeSight, observation: Observation, policy: Policy): Rul
     if (wanted) return ruling(because.inUseWithoutAttachment(attachment?.error));
     // The disk may be attached under the other Node's name, and in use there.
     const [sharer] = observation.sharers;
-    if (sharer) return ruling(because.vmSharedWith(sharer.name));
+    if (sharer) return ruling(because.vmSharedWith(sharer.name, sharer.name));
     const allowed = policy.detachOrphans || observation.request?.detachOrphans === true;
     const cause = attachment ? because.detachStuck(attachment.error) : because.orphan;
     return allowed ? detachRuling(sight, observation, cause) : ruling(holder.disk.leaving ?? cause);
   }
   if (!attachment) return { sight, cause: undefined };
+  // The driver's own attach is a task, and no disk can be placed while one runs.
+  if (
+    place === "unidentified" &&
+    observation.vm.inspection.busy &&
+    wanted &&
+    !attachment.attached &&
+    !attachment.deleting
+  ) {
+    return ruling(because.attachPending(attachment.error));
+  }
   if (place === "unidentified" || place === "unreadable") return ruling(because.cannotPlace(place));
   if (attachment.deleting) {
     if (!hasAttacherFinalizer(attachment)) return ruling(because.foreignFinalizer(attachment.finalizers));

@@ -86,7 +86,10 @@ export function effectsOf(write: Outstanding): Effect[] {
 /** A new try at the same write answers for the old one. */
 export function expect(session: Session, expectation: Expectation): void {
   const keys = new Set(expectation.effects.map(({ key }) => key));
-  const older = session.expected.map((each) => ({ ...each, effects: each.effects.filter(({ key }) => !keys.has(key)) }));
+  const older = session.expected.map((each) => ({
+    ...each,
+    effects: each.effects.filter(({ key }) => !keys.has(key)),
+  }));
   session.expected = [...older.filter((each) => each.effects.length > 0 || each.failures), expectation];
 }
 
@@ -95,9 +98,11 @@ export function confirmEffects(session: Session, observation: Observation): Acti
   const { depth, at, wallMs, status } = observation;
   if (depth === "cached") return [];
   const records: ActionRecord[] = [];
+  // A later call that is still at work on the same disk will answer for it.
+  const taken = session.call && !session.call.reported ? effectsOf(session.call.write).map(({ key }) => key) : [];
   session.expected = session.expected.flatMap((expectation) => {
     const { record, startedAt, effects, failures, refused } = expectation;
-    const shown = effects.filter((effect) => effect.shows(observation));
+    const shown = effects.filter((effect) => !taken.includes(effect.key) && effect.shows(observation));
     const left = effects.filter((effect) => !shown.includes(effect));
     if (shown.length > 0) stamp(session, record.action, shown, wallMs);
     if (shown.length > 0 || failures) {

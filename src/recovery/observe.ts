@@ -12,7 +12,14 @@ import { pluginsRun } from "./decide-return.ts";
 import { unlessHeldElsewhere } from "./forgotten.ts";
 import { identify } from "./identify.ts";
 import { isEvictable } from "./judgements.ts";
-import { type Depth, type Instant, type Observation, subject as subjects, type VmSight, type VolumeSight } from "./observation.ts";
+import {
+  type Depth,
+  type Instant,
+  type Observation,
+  subject as subjects,
+  type VmSight,
+  type VolumeSight,
+} from "./observation.ts";
 import type { Policy } from "./policy.ts";
 import { because } from "./reasons.ts";
 import { hasLapsed, isLive } from "./request.ts";
@@ -76,7 +83,11 @@ export async function observe(world: World, name: string, session: Session, look
   const owned = (attachment: Attachment): boolean => providers.some((each) => each.drivers.includes(attachment.driver));
 
   // Taken before the provider is asked: a disk seen free must be seen so after what its attachment says.
-  const before = { node: view.nodes.get(name), attachments: view.attachmentsOf(name), mark: view.heartbeats.mark(name) };
+  const before = {
+    node: view.nodes.get(name),
+    attachments: view.attachmentsOf(name),
+    mark: view.heartbeats.mark(name),
+  };
   const attachments = before.attachments.filter(owned);
   const claimed = claimedVolumes(view, before.node, attachments, openRecovery(session.status)?.volumes ?? []);
   const volumes = claimed.flatMap((each) => each.volume ?? []);
@@ -108,6 +119,11 @@ export async function observe(world: World, name: string, session: Session, look
   ]);
   const [inspected, earlier] = await unlessInterrupted(inspections, interrupt);
   const seen = fresh ? await unlessHeldElsewhere(world, name, inspected, claimed) : inspected;
+
+  // R1: the VM that we are about to power off may just have come back under another name.
+  const { fence } = session.status;
+  const fencing = fence && !fence.restartedAt && fence.incarnation === seen.inspection.incarnation;
+  if (fresh && fencing && seen.inspection.state === "running" && !session.call) await cluster.refreshNodes();
 
   // Read last, so that the kubelet has the last word.
   const confirmedAt = instant(clock);

@@ -49,4 +49,6 @@ export const BOOT_ALLOWANCE_MS = 5 * 60_000;
 export const LONGEST_ATTACH_MS = 5 * 60_000;
 /** How long a VM that its infrastructure is restarting gets to come back in place, if `stuckAfter` is no shorter. */
 export const RESTART_ALLOWANCE_MS = 30_000;
+/** Pods wait this long for a detach that is under way: twice a usual reconfigure on vSphere. */
+export const SLOW_DETACH_MS = 8000;
 export const RECOVERIES_KEPT = 5;

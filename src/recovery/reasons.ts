@@ -81,11 +81,11 @@ export const because = {
       `VM ${vm} is not found, but VM ${holder}, which is no other Node's, holds a volume of this node and may be its VM.`,
       `If it is, correct the Node's providerID. If not, stop ${holder} and detach the disk from it.`,
     ),
-  vmSharedWith: (node: string): Cause =>
+  vmSharedWith: (node: string, old = "NODE"): Cause =>
     cause(
       "VmSharedWithNode",
       `This node's VM is also the VM of Node ${node}, which may be alive. It may have booted under another host name.`,
-      "Delete the Node that is the old one: `kubectl delete node NAME`.",
+      `If so, delete the old Node: \`kubectl delete node ${old}\`.`,
     ),
 
   awaitingSilence: cause(

@@ -38,6 +38,7 @@ describe("while a write may still land", () => {
   const [pod, busyVm] = [aPod(), aVm("stopped", {}, busy)];
   const orphan = (vm, disk = {}) => heldBy(vm, { attachment: undefined, oddForMs: LONG }, disk);
   const [busyGuest, orphans] = [aVm("running", {}, busy), { detachOrphans: true }];
+  const waitingPod = { ...recovering, volumes: [heldBy(stopped, { pods: [pod] })], pods: [pod] };
   const guarded = { ...healthy, node: shielded(), outstanding: undefined };
   const unplugging = { ...guarded, volumes: [orphan(running, { leaving: busy.busy })] };
   table({ outstanding: inFlight() }, [
@@ -49,10 +50,11 @@ describe("while a write may still land", () => {
     ],
     ["no second power-off is sent", { ...hung, status: { fence } }, "WriteOutstanding", auto],
     ["a disk that is free is released", { ...recovering, volumes: [free()] }, "release"],
+    ["a pod waits for its disk", waitingPod, "WriteOutstanding"],
     [
-      "a pod waits for its disk beyond stuckAfter",
-      { ...recovering, volumes: [heldBy(stopped, { pods: [pod] })], pods: [pod], ages: { recovery: LONG } },
-      "WriteOutstanding",
+      "F2 but a slow detach leaves no pod to mount it",
+      { ...waitingPod, outstanding: inFlight({ forMs: 8000 }) },
+      "evict",
     ],
     ["the recovery does not finish", { ...recovering, node: tainted("NoExecute") }, "WriteOutstanding"],
     ["F1 the taint that guards an orphan's detach stays", { ...healthy, node: shielded() }, "WriteOutstanding"],
@@ -66,7 +68,11 @@ describe("while a write may still land", () => {
       orphans,
     ],
     ["the out-of-service taint is lifted all the same", { ...healthy, node: tainted(), depth: "cluster" }, "lift"],
-    ["F2 new pods stay off a node that is back", { ...healthy, node: returning(), ages: { returning: LONG } }, "WriteOutstanding"],
+    [
+      "F2 new pods stay off a node that is back",
+      { ...healthy, node: returning(), ages: { returning: LONG } },
+      "WriteOutstanding",
+    ],
     ["only a fresh read can end it", { ...healthy, depth: "cached" }, "look"],
   ]);
 
@@ -103,7 +109,11 @@ describe("F9 when another Node stands for the same VM", () => {
     ["but then on request", { request, sharers: dead }, "recordFence"],
     ["a death needs the other's silence too", down, "AwaitingSilence"],
     ["which a clone's UUID does not hold up", { ...down, sharers: sharer({ matched: false }) }, "record"],
-    ["unless the proof is a person's word", { ...down, vm: vouched, sharers: sharer({ matched: false }) }, "VmSharedWithNode"],
+    [
+      "unless the proof is a person's word",
+      { ...down, vm: vouched, sharers: sharer({ matched: false }) },
+      "VmSharedWithNode",
+    ],
     ["its disks are no orphans", { ...healthy, volumes: [orphan] }, "VmRunning", { detachOrphans: true }],
   ]);
 });
@@ -113,7 +123,11 @@ describe("a person's word", () => {
   table({ ...hung, request }, [
     ["counts", {}, "recordFence"],
     ["lapses once the kubelet is heard", { requestLapsed: true }, "VmRunning"],
-    ["waits out a lost connection where there is no Node", { node: undefined, kubelet: kubelet("silent") }, "AwaitingNotReady"],
+    [
+      "waits out a lost connection where there is no Node",
+      { node: undefined, kubelet: kubelet("silent") },
+      "AwaitingNotReady",
+    ],
     ["and then counts", { node: undefined }, "recordFence"],
   ]);
 
@@ -144,7 +158,9 @@ describe("F13 when the provider's watch lags behind a VM's deletion", () => {
 
 describe("findings", () => {
   it("names a step that keeps failing to start", () => {
-    const attempts = { taint: { step: "taint", dueInMs: 1000, failure: because.stepNotStarting("taint", "n changed") } };
+    const attempts = {
+      taint: { step: "taint", dueInMs: 1000, failure: because.stepNotStarting("taint", "n changed") },
+    };
     expect(findingsOf({ ...recovering, node: aNode(), attempts })).toEqual([["step", "taint", "StepNotStarting"]]);
     expect(findingsOf({ ...healthy, attempts })).toEqual([]);
   });
@@ -154,6 +170,15 @@ describe("findings", () => {
     const given = { vm: aVm("unknown", {}, { reason: "NoPositiveControl" }), kubelet: kubelet("silent"), volumes };
     expect(findingsOf(given)).toEqual([]);
     expect(findingsOf({ ...given, ages: { unknown: LONG } })).toEqual([["attachment", "va", "NoPositiveControl"]]);
+  });
+
+  it("calls the driver's own slow attach pending", () => {
+    const volumes = [
+      free({ place: "unidentified", attachment: anAttachment({ attached: false }), pods: [aPod()], oddForMs: LONG }),
+    ];
+    expect(findingsOf({ ...healthy, vm: aVm("running", {}, busy), volumes })).toEqual([
+      ["attachment", "va", "AttachPending"],
+    ]);
   });
 
   it("F11 passes a provider's warning on", () => {

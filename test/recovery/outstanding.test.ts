@@ -140,6 +140,17 @@ describe("a write", () => {
     expect(it.session.status.outstanding).toBeUndefined();
   });
 
+  it("that takes two calls is done once", async () => {
+    const it = await dead(() => after(5000).then(answering()));
+    it.send();
+    await pass(5000);
+    expect(it.look(holding(["a", "b"])).audit).toEqual(["pending"]);
+    it.send();
+    expect(it.look(holding([])).audit).toEqual([]);
+    await pass(5000);
+    expect(it.look(holding([])).audit).toEqual(["done a b"]);
+  });
+
   it("that is refused has failed, and is over", async () => {
     const it = await dead(() => Promise.reject(new Error("403")));
     it.send();
