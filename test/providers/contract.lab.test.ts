@@ -221,7 +221,8 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
       });
 
       test("takes a VM that it never saw for gone only on a second read, and only beside a positive control", async () => {
-        const it = await bench.subject("unseen");
+        // On vSphere the positive control is another VM.
+        const [it] = await Promise.all([bench.subject("unseen"), bench.infra.createVm("bystander")]);
         await bench.infra.deleteVm(it.vm.name);
         const provider = await bench.provider({ config: { absenceGrace: "3s" } });
         const found = await provider.identify(cluesOf(it.vm), true);
