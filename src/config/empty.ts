@@ -4,14 +4,10 @@ import { type Blank, pathText, type Problem } from "./tidy.ts";
 const SOURCES = ["kubeconfig", "secretRef", "configFile", "configMapRef"];
 
 const DEFAULTS: Record<string, string> = {
-  providers: "use the credentials that are found in the cluster",
   "providers[].vmSelector": "take every VM in the namespace",
   "providers[].namespace": "take the namespace of the kubeconfig or cloud-config",
   "providers[].drivers": "take the usual CSI drivers",
   "policy.nodeSelector": "take every node",
-  "policy.maxUnhealthy": "allow the default share",
-  "leaderElection.namespace": "use the default Lease",
-  "leaderElection.name": "use the default Lease",
 };
 
 export function problemsOfBlanks(blanks: readonly Blank[]): Problem[] {

@@ -93,11 +93,8 @@ describe("a key with no value", () => {
     provider("vmSelector: ~"),
     provider("vmSelector: # cluster=a"),
     provider("? vmSelector"),
-    "providers:",
     "policy:\n  nodeSelector:",
     "policy: {nodeSelector}",
-    "policy:\n  maxUnhealthy:",
-    "leaderElection:\n  name:",
   ])("is an error where its default reaches further: %j", (rest) => {
     expect(errorOf(HEAD + rest)).toMatch(/^c.yaml, line \d: \S+: it is empty\. Give a value, or remove the key to /);
   });
@@ -106,6 +103,7 @@ describe("a key with no value", () => {
     [provider("kubeconfig: a\n  secretRef:\n  configFile:"), provider("kubeconfig: a")],
     [provider('vmSelector: ""\n  absenceGrace:'), provider("")],
     ["policy:\n  powerOffAfter:\nlimits:", ""],
+    ["providers:\npolicy:\n  maxUnhealthy:\nleaderElection:\n  name:", ""],
   ])("is otherwise left out: %j", (rest, clean) => expect(parse(HEAD + rest)).toEqual(parse(HEAD + clean)));
 });
 
