@@ -49,6 +49,8 @@ export const MUTATIONS: Mutation[] = [
   { name: "R1 call a kubelet silent at half the interval", edits: [heartbeats("lease.renewalMs + graceMs", "lease.renewalMs / 2")] },
   { name: "R1 count an API outage as silence", edits: [heartbeats("Math.max(pulse.since, this.#calmSince)", "pulse.since")], test: "test/cluster/heartbeats.test.ts" },
   { name: "R1 power off with no policy or request", edits: [powerOff("if (objection) return objection;", "")] },
+  { name: "R1 look for a second Node in the cache alone", edits: [observe(" await cluster.refreshNodes();", ";")] },
+  { name: "R3 leave pods bound under a slow detach", edits: [death(" && slowInMs > 0;", ";")] },
   { name: "R1 power off a Ready node", edits: [powerOff('if (node?.ready)\n    return waiting("pending", vm', 'if (false)\n    return waiting("pending", vm')] },
   { name: "R1 let an operator's word outlast its boot", edits: [witnesses("request?.incarnation === inspection.incarnation;", "request !== undefined;")], test: "test/recovery/operators-word.test.ts" },
   { name: "R1 hear no status post", edits: [editOf("src/cluster/heartbeats.ts")("this.#hear(node.name, { postedAt: node.postedAt });", "")], test: "test/cluster/heartbeats.test.ts" },

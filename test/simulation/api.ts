@@ -97,7 +97,7 @@ export class Api {
       this.server.call(by, (left) => serve(this.tableOf(plural, where.namespace), left), {
         ...options,
         write: method !== "GET",
-        subject: method === "GET" && where.name ? `${plural}/${where.name}` : undefined,
+        subject: method === "GET" ? `${plural}/${where.name ?? ""}` : undefined,
         report: (seconds, error) =>
           onCall({
             method,
@@ -134,7 +134,9 @@ export class Api {
       get: (resource, where, options) => call("GET", resource, where, options, (table) => table.get(where.name!)),
       list: (resource, selection = {}, options) =>
         call("GET", resource, selection, options, (table) =>
-          table.all().filter((pod) => selection.fieldSelector === `spec.nodeName=${pod.spec.nodeName}`),
+          table
+            .all()
+            .filter((row) => table !== this.pods || selection.fieldSelector === `spec.nodeName=${row.spec.nodeName}`),
         ),
       create: (resource, where, body: any, options) =>
         call("POST", resource, where, options, (table, left) => {

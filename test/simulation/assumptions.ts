@@ -16,3 +16,5 @@ export const SCHEDULER_LAG_MS = 1500;
 export const HEARTBEAT_MS = 10_000;
 /** A returning kubelet has unstaged its old volumes this long after its CSI driver has registered. */
 export const UNSTAGE_MS = 15_000;
+/** A dead node's pods wait this long for a detach that is under way. */
+export const SLOW_DETACH_MS = 8000;

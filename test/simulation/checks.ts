@@ -1,7 +1,7 @@
 /** The safety rules, held against the hidden truth at the instant when a write takes effect. */
 import type { Provider } from "../../src/provider.ts";
 import type { Write } from "./api.ts";
-import { EVIDENCE_MS, HANDOVER_MS, HEARTBEAT_MS, UNSTAGE_MS } from "./assumptions.ts";
+import { EVIDENCE_MS, HANDOVER_MS, HEARTBEAT_MS, SLOW_DETACH_MS, UNSTAGE_MS } from "./assumptions.ts";
 import { finalizerOf } from "./attacher.ts";
 import type { Departure } from "./evidence.ts";
 import { EPOCH_MS, type Process } from "./kernel.ts";
@@ -190,7 +190,11 @@ export class Checks {
     const universe = this.#universe;
     if (!guest.mounts.has(handle)) return;
     const volume = universe.volumes.find((each) => each.handle === handle)!;
-    const unstoppable = !cancelable || universe.hinderedUntil >= left.at;
+    const hindered = universe.hinderedUntil >= left.at;
+    // After that its old pods have been evicted, where that is possible and allowed.
+    const early = guest.since <= left.at + SLOW_DETACH_MS + 1000;
+    const podStays = early || volume.tolerant || universe.api.protectsPods || this.pausedSince <= guest.since;
+    const unstoppable = hindered || (!cancelable && podStays);
     if (blindFrom !== undefined && guest.since >= blindFrom && unstoppable) {
       universe.reach("window: a VM started and mounted a disk before a detach that we could not cancel took effect");
     } else if (blindFrom === undefined && volume.tolerant) {
@@ -408,15 +412,9 @@ export class Checks {
     }
     for (const each of names) {
       const node = this.nodes.get(each)!;
-      if (node.firstHeardAt >= kubelet) continue;
-      if (
-        each !== name &&
-        !left.by.evidence.hasRead(`nodes/${each}`) &&
-        node.firstHeardAt <= this.#universe.hinderedUntil
-      ) {
-        this.#universe.reach("window: a VM was powered off before the watch showed its second Node", what);
+      // Nodes are listed once, before the call, so one that registers after that is not seen.
+      if (node.firstHeardAt >= Math.min(kubelet, left.by.evidence.lastReadFrom("nodes/", left.at) ?? Infinity))
         continue;
-      }
       this.#require(this.#wasSilent(node, kubelet), "R1", `the kubelet of ${each} is not silent: ${what}`);
       const wasNotReady = (node.notReadyAt ?? -Infinity) >= kubelet;
       this.#require(wasNotReady || !api.nodes.get(each), "R1", `${each} is Ready: ${what}`);

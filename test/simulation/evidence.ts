@@ -81,6 +81,7 @@ export class Evidence {
     return relevant.length > 0 ? Math.min(...relevant.slice(Math.max(0, last)).map(({ from }) => from)) : undefined;
   }
 
-  hasRead = (subject: string) => this.#reads.has(subject);
+  lastReadFrom = (subject: string, at: number) =>
+    this.#reads.get(subject)?.findLast(({ answeredAt }) => answeredAt <= at)?.from;
   lastInspectedFrom = (machine: Machine) => this.#inspections.findLast((each) => each.machine === machine)?.from;
 }

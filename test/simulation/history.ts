@@ -21,6 +21,8 @@ export interface Setup {
   wrongMatch?: "providerId" | "running" | "stopped" | "outsider";
   /** A PV and an attachment name the first node's boot disk. */
   bootVolume?: boolean;
+  /** A VM has no disk but its boot disk and the cluster's volumes. */
+  noScratch?: boolean;
   /** The kubelets beat out of step. */
   staggered?: boolean;
   /** The first node's kubelet has no Lease, and posts its status in place of renewing one. */
@@ -188,6 +190,7 @@ export function historyOf(seed: number): History {
     evacuation: sometimes(0.3, true),
     formerHost: sometimes(0.2, true),
     noPatch: sometimes(0.1, true),
+    noScratch: sometimes(0.4, true),
   };
 
   const victim = dice.pick([0, 0, setup.wrongMatch ? setup.nodes - 1 : 1]);

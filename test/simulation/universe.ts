@@ -169,12 +169,12 @@ export class Universe {
     this.#replicaOf.set(this.replicas[index].process, this.replicas[index]);
   }
 
-  /** Each has a boot disk, and a hot-plugged one that is no volume of this cluster. */
+  /** Each has a boot disk, and mostly a hot-plugged one that is no volume of this cluster. */
   addMachine(name: string, node: string | undefined, outsider = false, off = false) {
     const uuid = `4200aa${String(this.machines.length).padStart(2, "0")}-1122-4334-8556-778899aabbcc`;
     const machine: Machine = { name, uuid, node, outsider, exists: true, boots: 0, guests: [] };
     this.machines.push(machine);
-    this.infra.create(machine, [`${name}-scratch`], off);
+    this.infra.create(machine, this.setup.noScratch && !outsider ? [] : [`${name}-scratch`], off);
     return machine;
   }
 

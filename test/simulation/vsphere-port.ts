@@ -133,9 +133,9 @@ export function vSphereProvider(universe: Universe, infra: VSphere, process: Pro
       }, infra.machineAt(id)),
     readHost: (id) => read(() => hostStates.get(id) && hostFacts(hostStates.get(id)!)),
     findByUuid: (uuid) => read(() => visible().flatMap((row) => (vmFacts(row).uuid === uuid ? [row.name] : []))),
-    survey: () =>
+    survey: (withDisks) =>
       read(() => ({
-        vms: visible().map((row) => ({ ...vmFacts(row), disks: undefined })),
+        vms: visible().map((row) => (withDisks ? vmFacts(row) : { ...vmFacts(row), disks: undefined })),
         hosts: hostStates.all().map(hostFacts),
       })),
     queryVolumes: (ids) =>
