@@ -22,10 +22,8 @@ rules:
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get, list, watch]}
   - {apiGroups: [nodebridge.io], resources: [nodevms], verbs: [get, list, watch, create, patch, delete]}
-  # Also when observing, to lift a taint that a command or an earlier mode left.
-  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   # For mode: recover.
-  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [patch, delete]}
   # For policy.deleteNodeAfter.

@@ -40,7 +40,8 @@ function decideStep(observation: Observation, policy: Policy): Decision {
   const absentForMs = isAbsent(observation)
     ? observation.wallMs - Date.parse(status.absentSince ?? "") || 0
     : -Infinity;
-  if (absentForMs >= policy.retention && status.absentSince && !outstanding) return only(whenDue(observation, { do: "forget" }));
+  if (absentForMs >= policy.retention && status.absentSince && !outstanding)
+    return only(whenDue(observation, { do: "forget" }));
 
   const step = returning ? whileReturning(decision.step, returning) : { ...decision.step };
   const hold = outstanding && writeHold(observation, observation.vm, policy);
@@ -123,6 +124,9 @@ function decideByState(observation: Observation, policy: Policy): Decision {
   if (kubelet.state === "silent") {
     const step = decideSilentGuest(observation, policy);
     return only(step.do === "wait" ? { ...step, recheckInMs: soonest(step.recheckInMs, recheckInMs) } : step);
+  }
+  if (!node && kubelet.state === "undecided" && observation.request?.powerOff) {
+    return only(waiting("pending", because.awaitingHeartbeat));
   }
   if (!node) return only(waiting("refused", because.nodeDeletedVmRunning(vm.inspection)));
   return decideSettling(observation, policy);

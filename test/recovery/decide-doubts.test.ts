@@ -128,6 +128,7 @@ describe("a person's word", () => {
       { node: undefined, kubelet: kubelet("silent") },
       "AwaitingNotReady",
     ],
+    ["listens for its kubelet first", { node: undefined, kubelet: kubelet("undecided") }, "AwaitingHeartbeat"],
     ["and then counts", { node: undefined }, "recordFence"],
   ]);
 

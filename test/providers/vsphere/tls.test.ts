@@ -48,7 +48,11 @@ it("follows no redirect, and gives up at its deadline", async () => {
 
 it("keeps the last good CA when a new one does not fit", async () => {
   const trusting = (ca: string): any => ({ endpoint: `127.0.0.1:${(server.address() as any).port}`, ca });
-  const session = new Session(trusting(authority.caPem), {} as any, { limits: DEFAULT_LIMITS } as any);
+  const session = new Session(
+    trusting(authority.caPem),
+    {} as any,
+    { limits: DEFAULT_LIMITS, deadlineMs: 30_000 } as any,
+  );
 
   await expect(session.use(trusting(stranger.caPem))).rejects.toThrow("not in use yet");
   expect(session.settings.ca).toBe(authority.caPem);
