@@ -117,6 +117,19 @@ scenario("F12 Ctrl-C withdraws a power-off during the last read before the stop"
   await expectWait(node, "running", "VmRunning");
 });
 
+scenario("R10 a request does not lapse over heartbeats that only the leader remembers", async (scene) => {
+  const [bridge, node] = await Promise.all([scene.startBridge(), scene.addNode()]);
+  await scene.confirmed();
+  await hang(node);
+  await node.deleteObject();
+  await expectWait(node, "running", "NodeDeletedVmRunning");
+
+  bridge.spawn(["recover", node.name, "--power-off", "--yes"]);
+
+  await eventually(() => isOff(scene, node) || node.record?.lastRequest !== undefined);
+  expect(await scene.forced()).toContain(`powerOff ${node.vm.name}`);
+});
+
 for (const how of ["while their Nodes stay", "and their Nodes with them"]) {
   scenario(`F13 all ten VMs vanish at once, ${how}`, async (scene) => {
     const nodes = await scene.addNodes(10);

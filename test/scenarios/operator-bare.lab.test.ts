@@ -127,7 +127,8 @@ scenario(
   "discovery: with no flags, the CSI driver's config is used, or else the installed bridge's",
   async (scene) => {
     const [node, entry] = await Promise.all([scene.addNode(), scene.infra.providerConfig()]);
-    const { text } = credentialsOf(entry);
+    // A config that is found in the cluster may name no file.
+    const text = credentialsOf(entry).text.replaceAll(/^ca-file.*/gm, "insecure-flag = true");
     const vmOf = ({ stdout }: { stdout: string }) => JSON.parse(stdout).vm;
     const explain = () => asAdmin(scene, "explain", node.name, "--no-wait", "-o", "json");
     expect((await exits(2, explain())).stderr).toContain("Pass --config FILE, or --kubevirt-kubeconfig");

@@ -29,8 +29,12 @@ const THROTTLED: Reply = {
 };
 
 const isShielded = (node: LabNode) => node.taints.some(({ key }) => key === DETACHING);
-const detachesDone = (bridge: Bridge) =>
-  audits(bridge).filter(({ action, result }) => action === "detach" && result === "done");
+
+/** Each handle once, since a KubeVirt detach may take two writes. */
+function auditedAsDetached(bridge: Bridge): string[] {
+  const done = audits(bridge).filter(({ action, result }) => action === "detach" && result === "done");
+  return [...new Set<string>(done.flatMap(({ volumes }) => volumes.map(({ handle }: any) => handle)))];
+}
 
 /** Only the bridge can free the disk, and no back-off of the attacher's adds to the wait. */
 async function unaidedPair(scene: Scene, options?: SceneBridgeOptions) {
@@ -72,7 +76,7 @@ for (const [title, seconds, killed] of [
       if (killed) await bridge.kill().then(() => bridge.start());
 
       await throughout(seconds * 1000, () =>
-        expect({ shielded: isShielded(node), done: detachesDone(bridge) }).toEqual({ shielded: true, done: [] }),
+        expect({ shielded: isShielded(node), done: auditedAsDetached(bridge) }).toEqual({ shielded: true, done: [] }),
       );
       await release();
 
@@ -99,7 +103,7 @@ for (const [seconds, only] of [
 
       await pair.app.runsOn(pair.spare, 240_000);
       await expectMoved(scene, pair);
-      expect(detachesDone(pair.bridge)).toMatchObject([{ volumes: [{ handle: pair.app.volume.handle }] }]);
+      expect(auditedAsDetached(pair.bridge)).toEqual([pair.app.volume.handle]);
     },
     { only },
   );
@@ -193,7 +197,7 @@ scenario(
       await eventually(() => call.abandoned === true);
       await throughout(8000, () => {
         expect(infra.calls.filter(isWrite)).toEqual([call]);
-        expect(detachesDone(bridge)).toEqual([]);
+        expect(auditedAsDetached(bridge)).toEqual([]);
         expect(scene.attachment(app.volume, node).metadata.finalizers).toHaveLength(1);
       });
       expect(node.record).toMatchObject({ phase: "Recovering", outstanding: { step: "detach" } });
@@ -204,7 +208,7 @@ scenario(
     const late = await landing;
     await expectMoved(scene, pair);
     expect(infra.calls.filter(sameAs(late))).toEqual([late]);
-    expect(detachesDone(bridge)).toMatchObject([{ volumes: [{ handle: app.volume.handle }] }]);
+    expect(auditedAsDetached(bridge)).toEqual([app.volume.handle]);
     expect(node.record?.outstanding).toBeUndefined();
   },
 );
