@@ -21,8 +21,6 @@ export interface NodeOptions {
   /** What the kubelet reports, where that should differ from the VM: `name`, `providerId` and so on. */
   identity?: Partial<NodeIdentity>;
   labels?: Record<string, string>;
-  /** False: the kubelet keeps no Lease, and posts its status for a heartbeat. */
-  lease?: boolean;
 }
 
 export interface VolumeOptions {
@@ -99,7 +97,6 @@ export class Scene<Infra extends LabInfra = LabInfra> {
       drivers: { [infra.driver]: vm.csiNodeId, [this.lab.network.driver]: name },
       ...options.identity,
     });
-    kubelet.keepsLease = options.lease ?? true;
     this.lab.truth.releases.concerns(name, vm.name, () => infra.disksOf(vm.name));
     const node = new LabNode(this.lab.cluster, infra, vm, kubelet);
     node.shortLease = this.shortLeases;

@@ -9,6 +9,7 @@ import {
   LEASES,
   RETURNING,
   type Scene,
+  sleep,
   throughout,
   uniqueName,
   useLab,
@@ -135,7 +136,12 @@ scenario("E2 a healthy kubelet's connection is black-holed, under powerOffAfter 
 scenario("E3 an attach stays inside the driver long after stuckAfter", async (scene) => {
   const { node, spare } = await watchedPair(scene);
   const [volume, called, done] = [await scene.addVolume(), gate(), gate()];
-  scene.attacher.intercept("publish", volume.handle, (call) => (called.open(), done.opened.then(call)));
+  scene.attacher.intercept("publish", volume.handle, async (call) => {
+    called.open();
+    await done.opened;
+    // KubeVirt's driver would wait two minutes for a disk that the bridge has taken off again.
+    await Promise.race([call(), sleep(10_000).then(() => Promise.reject(new Error(DEADLINE_EXCEEDED)))]);
+  });
   breakDetach(scene, volume);
   const app = await scene.run("StatefulSet", { on: node, volumes: [volume], wait: false });
   await called.opened;

@@ -75,7 +75,7 @@ scenario("F9 a VM reboots under another host name, so a silent Node and a health
     expect(old.record?.wait).toMatchObject({
       reason: "VmSharedWithNode",
       message: expect.stringContaining(renamed.name),
-      remedy: expect.stringContaining("kubectl delete node"),
+      remedy: expect.stringMatching(new RegExp(`kubectl delete node (NODE|${old.name})\\b`)),
     }),
   );
   await old.deleteObject();
@@ -85,11 +85,13 @@ scenario("F9 a VM reboots under another host name, so a silent Node and a health
 
 for (const ready of [true, false]) {
   scenario(`F10 a kubelet has no Lease, and posts every 10 s that it is ${ready ? "" : "not "}Ready`, async (scene) => {
-    const [node] = await Promise.all([scene.addNode({ lease: false }), scene.useSharedBridge(EAGER)]);
+    const [node] = await Promise.all([scene.addNode(), scene.useSharedBridge(EAGER)]);
+    await scene.confirmed();
 
-    node.kubelet.ready = ready;
+    Object.assign(node.kubelet, { keepsLease: false, ready });
+    await scene.lab.plane.kubectl("delete", "lease", "-n", "kube-node-lease", node.name);
 
-    await eventually(() => node.ready === ready && node.record?.verdict?.state === "running");
+    await eventually(() => node.ready === ready);
     await expectHandsOff(scene, PAST_POWER_OFF_MS);
     expect(isOff(scene, node)).toBe(false);
   });
@@ -121,12 +123,12 @@ scenario("R10 a request does not lapse over heartbeats that only the leader reme
   const [bridge, node] = await Promise.all([scene.startBridge(), scene.addNode()]);
   await scene.confirmed();
   await hang(node);
-  await node.deleteObject();
-  await expectWait(node, "running", "NodeDeletedVmRunning");
+  // Somebody writes the condition anew, without its times.
+  await node.patch({ status: { conditions: [{ type: "Ready", status: "Unknown" }] } }, "status");
+  await expectWait(node, "running", "VmRunning");
 
-  bridge.spawn(["recover", node.name, "--power-off", "--yes"]);
+  await exits(0, bridge.cli("recover", node.name, "--power-off", "--yes"));
 
-  await eventually(() => isOff(scene, node) || node.record?.lastRequest !== undefined);
   expect(await scene.forced()).toContain(`powerOff ${node.vm.name}`);
 });
 

@@ -30,10 +30,9 @@ const THROTTLED: Reply = {
 
 const isShielded = (node: LabNode) => node.taints.some(({ key }) => key === DETACHING);
 
-/** Each handle once, since a KubeVirt detach may take two writes. */
 function auditedAsDetached(bridge: Bridge): string[] {
   const done = audits(bridge).filter(({ action, result }) => action === "detach" && result === "done");
-  return [...new Set<string>(done.flatMap(({ volumes }) => volumes.map(({ handle }: any) => handle)))];
+  return done.flatMap(({ volumes }) => volumes.map(({ handle }: any) => handle));
 }
 
 /** Only the bridge can free the disk, and no back-off of the attacher's adds to the wait. */
@@ -138,7 +137,11 @@ scenario(
 scenario(
   "F5 a webhook on Nodes hangs for its 10 s, and is then ignored",
   async (scene) => {
-    const [pair, webhook] = await Promise.all([unaidedPair(scene), scene.proxy(scene.lab.plane)]);
+    // With no proxy between, the API server drops a write whose sender has given up.
+    const [pair, webhook] = await Promise.all([
+      unaidedPair(scene, { apiVia: undefined }),
+      scene.proxy(scene.lab.plane),
+    ]);
     webhook.fail("hang");
     const hook = {
       name: "hanging.lab.example.com",
