@@ -78,11 +78,10 @@ export async function renewLease({ client }: Cluster, name: string, seconds: num
     if (!isKubeError(error, "notFound")) throw error;
     const node = await client.get(NODES, { name });
     if (!node) return;
-    await client.create(
-      LEASES,
-      { namespace: LEASE_NAMESPACE },
-      { metadata: { name, ownerReferences: ownedBy(node) }, spec },
-    );
+    await client
+      .create(LEASES, { namespace: LEASE_NAMESPACE }, { metadata: { name, ownerReferences: ownedBy(node) }, spec })
+      // A test's extra heartbeat may cross the kubelet's first.
+      .catch((cause) => (isKubeError(cause, "conflict") ? undefined : Promise.reject(cause)));
   }
 }
 

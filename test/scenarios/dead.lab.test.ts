@@ -11,6 +11,7 @@ import {
   isWrite,
   NODE_PATCH,
   proxiedPair,
+  quickenTasks,
   watchedPair,
 } from "./steps.ts";
 
@@ -62,6 +63,7 @@ scenario("A1 the steps come in the safe order, and need no help from the driver"
   const { node, app, api, infra } = pair;
   breakDetach(scene, app.volume);
   scene.attacher.unreconciled.add(app.volume.handle);
+  await quickenTasks(node);
   const look = async () => ({
     taints: node.outOfService.map(({ effect }) => effect),
     disks: (await node.disks()).length,

@@ -2,7 +2,7 @@
 import { expect } from "vitest";
 import { eventually, gate, type Scene, sleep, useLab } from "../lab/index.ts";
 import type { Call, Fault } from "../lab/proxy.ts";
-import { breakDetach, expectLifted, expectMoved, isWrite, type Pair, proxiedPair } from "./steps.ts";
+import { breakDetach, expectLifted, expectMoved, isWrite, type Pair, proxiedPair, quickenTasks } from "./steps.ts";
 
 const { scenario } = useLab();
 
@@ -46,6 +46,7 @@ async function setUp(scene: Scene) {
   // Each hang lasts a deadline, and a detach that may never have been sent is waited for twice as long.
   const pair = await proxiedPair(scene, { policy, config: { deadlines: { workload: "5s", provider: "5s" } } });
   breakDetach(scene, pair.app.volume);
+  await quickenTasks(pair.node);
   return pair;
 }
 

@@ -2,13 +2,22 @@
 import { expect, vi } from "vitest";
 import { eventually, failWith, throughout, useLab } from "../lab/index.ts";
 import type { VSphereInfra } from "../lab/vsphere/index.ts";
-import { expectFinding, expectMoved, isWrite, PAST_SILENCE_MS, proxiedPair, watchedPair } from "./steps.ts";
+import {
+  expectFinding,
+  expectMoved,
+  isWrite,
+  PAST_SILENCE_MS,
+  proxiedPair,
+  quickenTasks,
+  watchedPair,
+} from "./steps.ts";
 
 const { scenario } = useLab();
 
 scenario("A7 thirty volumes move together", async (scene) => {
   const { node, spare, app } = await watchedPair(scene);
   const apps = [app, ...(await Promise.all(Array.from({ length: 29 }, () => scene.run("StatefulSet", { on: node }))))];
+  await quickenTasks(node);
   const unpublish = vi.fn(failWith("rpc error: code = Internal desc = broken"));
   for (const { volume } of apps) {
     scene.attacher.intercept("unpublish", volume.handle, unpublish);

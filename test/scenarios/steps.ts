@@ -12,6 +12,7 @@ import {
 } from "../lab/index.ts";
 import type { Call } from "../lab/proxy.ts";
 import type { NodeOptions, SceneBridgeOptions } from "../lab/scene.ts";
+import type { VSphereInfra } from "../lab/vsphere/index.ts";
 import type { LabVolume, Workload } from "../lab/workloads.ts";
 
 export interface Pair {
@@ -48,6 +49,11 @@ export async function proxiedPair(scene: Scene, options?: SceneBridgeOptions) {
 /** The driver can't detach this volume, so whatever frees it is the bridge. */
 export function breakDetach(scene: Scene, { handle }: LabVolume, message = "rpc error: code = Internal desc = broken") {
   return scene.attacher.intercept("unpublish", handle, failWith(message));
+}
+
+/** For a test of the order of the steps: pods don't wait for a slow detach, and a busy machine could make it one. */
+export async function quickenTasks({ infra, vm }: LabNode): Promise<void> {
+  if (infra.type === "vsphere") await (infra as VSphereInfra).markVm(vm.name, { taskMs: 500 });
 }
 
 /** The kubelet stops after a last heartbeat of this many seconds, and its Node turns NotReady now and not in 50 s. */

@@ -38,7 +38,7 @@ export function commandScenarios(scenario: Scenario): void {
     const { text } = await exits(0, bridge.cli("recover", node.name, "--yes", "--reason", "ticket 7"));
     expect(text).toMatch(/Filed with[^]*detached its disks[^]*The controller lifts it/);
     await expectMoved(scene, pair);
-    const detach = audits(bridge).find(({ action }) => action === "detach");
+    const detach = audits(bridge).findLast(({ action }) => action === "detach");
     const recoveryId = node.record!.recoveries![0]!.id;
     expect(detach).toMatchObject({
       version: 1,
