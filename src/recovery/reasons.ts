@@ -1,9 +1,12 @@
 /** Every reason of the loop's own. The codes are public; `docs/troubleshooting.md` lists them. */
+import { APPLY_THE_CRD } from "../cluster/follow.ts";
 import { IGNORE } from "../cluster/objects.ts";
 import type { Pause } from "../cluster/pause.ts";
 import type { Identity } from "../cluster/record.ts";
+import { OUT_OF_SERVICE, RETURNING, SHIELD } from "../cluster/taints.ts";
 import type { Cause, Inspection } from "../provider.ts";
 import { formatDuration } from "../support/duration.ts";
+import type { WriteInFlight } from "./observation.ts";
 
 const cause = (reason: string, message: string, remedy: string): Cause => ({ reason, message, remedy });
 const driverSays = (error: string | undefined): string => (error ? ` The CSI driver says: ${error}` : "");
@@ -14,6 +17,7 @@ const BY_ITSELF = "Nothing: this passes by itself.";
 const IN_TRANSITION = "Nothing yet: the guest is booting or shutting down.";
 const ON_REQUEST = "Run `nodebridge recover NODE --detach-orphans`, or set policy.detachOrphans.";
 const POWER_OFF = "Fix the kubelet or its network, stop the VM, or run `nodebridge recover NODE --power-off`.";
+const TAINT_REMOVED_BY: Record<string, string> = { lift: OUT_OF_SERVICE, admitPods: RETURNING, unshield: SHIELD };
 
 export const because = {
   healthy: cause("VmRunning", "The VM is running.", "Nothing: there is no death to recover from."),
@@ -69,6 +73,19 @@ export const because = {
       "OtherVmNamed",
       `confirmFenced names a VM that is not this node's, which is ${vm}.`,
       `Make sure that ${vm} is off, and name it.`,
+    ),
+
+  volumeOnOtherVm: (vm: string, holder: string): Cause =>
+    cause(
+      "VolumeOnOtherVm",
+      `VM ${vm} is not found, but VM ${holder}, which is no other Node's, holds a volume of this node and may be its VM.`,
+      `If it is, correct the Node's providerID. If not, stop ${holder} and detach the disk from it.`,
+    ),
+  vmSharedWith: (node: string, old = "NODE"): Cause =>
+    cause(
+      "VmSharedWithNode",
+      `This node's VM is also the VM of Node ${node}, which may be alive. It may have booted under another host name.`,
+      `If so, delete the old Node: \`kubectl delete node ${old}\`.`,
     ),
 
   awaitingSilence: cause(
@@ -130,6 +147,11 @@ export const because = {
       `${unhealthy} of ${total} nodes are unhealthy, which is above policy.maxUnhealthy.`,
       "Find the common cause. `nodebridge recover NODE` overrides this hold.",
     ),
+  awaitingCensus: cause(
+    "AwaitingCensus",
+    "The VM is gone, and it is not yet known how many others went with it.",
+    "Nothing: this takes two heartbeat intervals at most.",
+  ),
   observeOnly: (what: string): Cause =>
     cause(
       "ObserveOnly",
@@ -143,7 +165,23 @@ export const because = {
     cause(
       "WriteFailed",
       `The ${step} step failed: ${error}`,
-      "It is retried. `nodebridge check` tests connections and rights.",
+      step in TAINT_REMOVED_BY
+        ? `Let the bridge patch this Node, or run \`kubectl taint node NODE ${TAINT_REMOVED_BY[step]}-\`.`
+        : "It is retried. `nodebridge check` tests connections and rights.",
+    ),
+  stepNotStarting: (step: string, why: string): Cause =>
+    cause(
+      "StepNotStarting",
+      `The ${step} step can't get started. Last time: ${why}`,
+      "Find what keeps changing, or slowing, the object named. If an API is just slow, raise `deadlines` in the config.",
+    ),
+  writeOutstanding: ({ step, vm }: WriteInFlight, overdue: boolean): Cause =>
+    cause(
+      "WriteOutstanding",
+      `The ${step} that was sent to VM ${vm} has not been seen to end. Until then no other is sent.`,
+      overdue
+        ? "See the VM's tasks at the provider, and end one that hangs. `nodebridge check` tests the connection."
+        : "Nothing yet: a task can take minutes.",
     ),
   awaitingDetach: (volumes: readonly string[]): Cause =>
     cause("AwaitingDetach", `The provider does not yet show these free: ${some(volumes)}.`, BY_ITSELF),
@@ -247,6 +285,7 @@ export const because = {
     "The attachment says attached and a pod wants it, but the VM does not have the disk.",
     "Delete the pod, or the VolumeAttachment, so that Kubernetes attaches the disk again.",
   ),
+  noCrd: cause("CrdMissing", "The NodeVM CRD is not installed, so no request can reach the controller.", APPLY_THE_CRD),
   requestExpired: cause(
     "RequestExpired",
     "The request was not finished in its 15 minutes.",

@@ -11,6 +11,7 @@ import {
   isWrite,
   NODE_PATCH,
   proxiedPair,
+  quickenTasks,
   watchedPair,
 } from "./steps.ts";
 
@@ -62,6 +63,7 @@ scenario("A1 the steps come in the safe order, and need no help from the driver"
   const { node, app, api, infra } = pair;
   breakDetach(scene, app.volume);
   scene.attacher.unreconciled.add(app.volume.handle);
+  await quickenTasks(node);
   const look = async () => ({
     taints: node.outOfService.map(({ effect }) => effect),
     disks: (await node.disks()).length,
@@ -263,6 +265,8 @@ scenario("C8 the VM starts again after the taint, before the detach", async (sce
 
 scenario("C8 the VM starts again while the detach is on its way", async (scene) => {
   const { node, app, infra } = await proxiedPair(scene);
+  // As docs/safety.md assumes, the boot outlasts the detach.
+  node.kubelet.bootMs = 20_000;
   const restarted = infra.before(isWrite, () => node.start());
 
   await node.kill();

@@ -1,30 +1,39 @@
 /** What must come true once the faults have stopped. */
 import { KubeVirt } from "./kubevirt.ts";
-import { isReady, type Machine } from "./truth.ts";
+import { isReady, type Machine, OUT_OF_SERVICE, type Volume } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
 /** The first goal that is not met yet, as a rule and a message. */
 export function unmetGoal(universe: Universe): [string, string] | undefined {
   const { api, checks, infra, policy, setup, volumes } = universe;
   if (universe.attacher.landsAt > universe.kernel.now) return ["stuck", "an attach is still inside the driver"];
+  if (universe.outstanding.any) return ["stuck", "a write of ours is still outstanding"];
   const isAttached = (volume, node: string) => api.volumeattachments.rows.has(universe.attachmentName(volume, node));
   for (const [name, { machine }] of checks.nodes) {
     const node = api.nodes.get(name);
     const kubelet = machine.guests.at(-1)?.kubelet;
-    if (kubelet?.connected && node && checks.ownTaints(node).length > 0) return ["R7", `${name} is back, but tainted`];
+    // No write is seen to end while the provider is down.
+    const guarding = setup.lastingHold === "outage" && api.nodevms.get(name)?.status.outstanding;
+    const taints = node ? checks.ownTaints(node).filter(({ key }) => !guarding || key === OUT_OF_SERVICE) : [];
+    if (kubelet?.connected && kubelet.name === name && taints.length > 0) return ["R7", `${name} is back, but tainted`];
 
     const hindered = policy.mode === "observe" || setup.lastingHold !== undefined || universe.misled === name;
     const unmet = !hindered && infra instanceof KubeVirt && unmetPowerGoal(universe, infra, machine);
     if (unmet) return ["stuck", unmet];
-    const dead = universe.machines.every((each) => each.node !== name || each.guests.length === 0);
+    const dead = universe.machinesNamed(name).every((each) => each.guests.length === 0);
     if (hindered || !dead || !infra.provable(machine) || (!machine.exists && isMassFailure(universe))) continue;
     // A VM that was made for the node and never registered leaves its identity in doubt.
-    if (universe.machines.findLast((each) => each.node === name) !== machine) continue;
+    if (universe.machinesNamed(name).at(-1) !== machine) continue;
     const intact = (volume) =>
-      !volume.lost && !volume.foreign && api.persistentvolumes.get(volume.name) && isAttached(volume, name);
+      !volume.lost &&
+      !volume.foreign &&
+      !volume.opaque &&
+      api.persistentvolumes.get(volume.name) &&
+      isAttached(volume, name);
     const seen = api.nodevms.get(name)?.status.vm?.confirmed;
     // Nothing is left to show that this is the right place to miss the VM in.
     if (!machine.exists && !seen && !volumes.some(intact)) continue;
+    if (!machine.exists && !volumes.some(intact) && reportsNoControl(universe, name)) continue;
     // A permission could be hiding a vSphere VM that was never seen, so its Node has to go first.
     if (!machine.exists && !seen && node && setup.infra === "vsphere") continue;
     const stays = (volume) => {
@@ -33,13 +42,33 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
     };
     for (const volume of volumes.filter((each) => !stays(each) && !each.planted)) {
       const left = (what: string): [string, string] => ["stuck", `${name} is dead, but ${what} ${volume.name}`];
-      if (isAttached(volume, name) && !volume.foreign) return left("has an attachment of");
       if (api.pods.get(volume.name)?.spec.nodeName === name) return left("has pod");
+      if (volume.opaque || reportsLostHandle(universe, name, volume)) continue;
+      if (isAttached(volume, name) && !volume.foreign) return left("has an attachment of");
       const known = api.persistentvolumes.get(volume.name) && (node ?? api.nodevms.get(name)?.status.vm);
       if (known && infra.holds(machine, volume.handle)) return left("its VM holds the disk of");
     }
   }
   return undefined;
+}
+
+/** A leader that never saw the VM itself, in a cluster with no other VM to find, can only say so. */
+function reportsNoControl({ api, checks, misled, terms }: Universe, name: string) {
+  const { wait, findings = [] } = api.nodevms.get(name)?.status ?? {};
+  const alone = [...checks.nodes].every(([each, { machine }]) => each === misled || !machine.exists);
+  const stuck = api.volumeattachments
+    .all()
+    .filter(({ spec, metadata }) => spec.nodeName === name && metadata.deletionTimestamp);
+  const told = stuck.every(({ metadata }) => findings.some(({ subject }) => subject === metadata.name));
+  return terms > 1 && alone && wait?.reason === "NoPositiveControl" && told;
+}
+
+/** Its PV went before any record had its handle, and each VM has a disk that no PV names. */
+function reportsLostHandle(universe: Universe, name: string, volume: Volume) {
+  const { findings = [], recoveries = [] } = universe.api.nodevms.get(name)?.status ?? {};
+  if (universe.api.persistentvolumes.get(volume.name)) return false;
+  const recorded = recoveries[0]?.volumes.some(({ handle }) => handle === volume.spelt);
+  return !recorded && findings.some(({ subject }) => subject === universe.attachmentName(volume, name));
 }
 
 function unmetPowerGoal(universe: Universe, infra: KubeVirt, machine: Machine) {
@@ -64,8 +93,8 @@ function unmetPowerGoal(universe: Universe, infra: KubeVirt, machine: Machine) {
 }
 
 /** `maxUnhealthy` may then hold, for good, a recovery that rests on a VM's absence. */
-function isMassFailure({ api, policy: { maxUnhealthy } }: Universe) {
-  const nodes = api.nodes.all();
-  const limit = "count" in maxUnhealthy ? maxUnhealthy.count : (nodes.length * maxUnhealthy.percent) / 100;
-  return nodes.filter((node) => !isReady(node)).length > Math.max(1, limit);
+function isMassFailure({ api, checks, policy: { maxUnhealthy } }: Universe) {
+  const counted = [...checks.nodes].filter(([name, { machine }]) => api.nodes.get(name) || !machine.exists);
+  const limit = "count" in maxUnhealthy ? maxUnhealthy.count : (counted.length * maxUnhealthy.percent) / 100;
+  return counted.filter(([name]) => !api.nodes.get(name) || !isReady(api.nodes.get(name))).length > Math.max(1, limit);
 }

@@ -15,6 +15,8 @@ class Cached<T> {
 }
 
 export class VmController {
+  /** When it last made a VMI. */
+  startedAt = -Infinity;
   readonly #universe: Universe;
   readonly #infra: KubeVirt;
   readonly #objects: Objects;
@@ -116,8 +118,10 @@ export class VmController {
     const { name, uid: owner, cluster, firmwareUuid, volumes, generation: vmGeneration } = vm;
     const heldMs = this.#infra.heldUntil > kernel.now ? universe.dice.between(10_000, 33_000) : 0;
     this.#call(volumes, heldMs + this.#infra.controllerDelay(1000), () => {
-      if (this.#objects.vmis.get(name)) return;
+      // The garbage collector takes the VMI of a VM that has vanished.
+      if (this.#objects.vmis.get(name) || this.#machine.vanishedAt !== undefined) return;
       const uid = universe.newUid();
+      this.startedAt = kernel.now;
       this.#infra.interrupted.delete(this.#machine);
       universe.note(`VM ${name} gets instance ${uid}`);
       const removed = volumes.filter((each) => !this.#infra.vmOf(this.#machine)?.volumes.includes(each));
@@ -188,7 +192,7 @@ export class VmController {
 }
 
 /** Whether the controller, seeing this VM and no VMI, creates one. */
-function wantsStart({ deleting, runStrategy, seenStrategy, requests }: Vm) {
+export function wantsStart({ deleting, runStrategy, seenStrategy, requests }: Vm) {
   if (deleting || runStrategy === "Halted") return false;
   if (runStrategy === "Always" || runStrategy === "Once" || requests[0]?.action === "Start") return true;
   return runStrategy === "RerunOnFailure" && seenStrategy !== runStrategy;

@@ -1,9 +1,8 @@
 /** One process of the product, wired as `Bridge` and `followCluster` wire it, on the model's clock and servers. */
+import { SHUTDOWN_MS } from "../../src/bridge.ts";
 import { Cluster } from "../../src/cluster/cluster.ts";
 import { pauseOf } from "../../src/cluster/pause.ts";
 import { ClusterView } from "../../src/cluster/view.ts";
-import { REQUEST_DEADLINE_MS } from "../../src/kube/client.ts";
-import { isKubeError, isOutage } from "../../src/kube/errors.ts";
 import { Election } from "../../src/kube/leader.ts";
 import { Store } from "../../src/kube/store.ts";
 import { Controller } from "../../src/recovery/controller.ts";
@@ -41,14 +40,13 @@ export class Replica {
     const clock = (this.process = new Process(kernel, name, dice.between(-2000, 2000)));
     const policy = dryRun ? { ...universe.policy, mode: "observe" as const } : universe.policy;
     const view = new ClusterView(clock, policy.heartbeatGrace);
-    const calls = api.callsOf(clock, (method, plural, error) => {
-      const telling = method === "GET" || plural === "leases" || isKubeError(error, "unreachable");
-      if (this.#open && isOutage(error) && telling) view.heartbeats.interrupt();
-    });
+    const calls = api.callsOf(clock, (report) => this.#open && view.heartbeats.noteCall(report));
     this.#universe = universe;
     this.dryRun = dryRun;
     const onChange = (leading: boolean) => (leading ? this.#beginTerm() : this.#endTerm());
-    this.election = new Election(calls, { ...LEASE, identity: name, clock, log: silentLog, onChange });
+    const onRestore = () => universe.violate("crash", `${name} sees a restore of etcd, and there was none`);
+    for (const store of [view.nodes, view.leases, view.attachments, view.records]) store.onRelisting(onRestore);
+    this.election = new Election(calls, { ...LEASE, identity: name, clock, log: silentLog, onChange, onRestore });
     this.#world = {
       cluster: new Cluster(calls, view, () => true),
       providers: [checks.watched(clock, infra.providerFor(clock))],
@@ -67,6 +65,10 @@ export class Replica {
 
   get leading() {
     return this.#controller !== undefined && !this.dryRun;
+  }
+
+  knownRequests() {
+    return new Map(Array.from(this.#world.cluster.view.records.values(), ({ name, request }) => [name, request]));
   }
 
   async #start() {
@@ -123,8 +125,11 @@ export class Replica {
       this.#closing.abort();
       this.#endTerm();
       await this.#campaign;
-      await Promise.race([Promise.all(this.#endedTerms), sleep(this.process, REQUEST_DEADLINE_MS)]);
-      if (this.#campaign) await this.election.release().catch(() => {});
+      const ended = await Promise.race([
+        Promise.all(this.#endedTerms).then(() => true),
+        sleep(this.process, SHUTDOWN_MS.turns),
+      ]);
+      if (ended && this.#campaign) await this.election.release().catch(() => {});
       this.process.dead = true;
     });
   }
@@ -158,7 +163,9 @@ export class Replica {
     if (!this.dryRun)
       universe.reach(universe.terms++ > 0 ? "event: the leader changed" : "event: a first leader", name);
     const journal: Journal = {
-      acted: ({ action, result, node, failures }) => {
+      acted: (record) => {
+        const { action, result, node, failures } = record;
+        universe.outstanding.audited(this.process, record);
         for (const { message } of failures) this.#heard(message);
         if (result === "done") universe.reach(`step: ${action}`, `${node}, by ${name}`);
         else universe.note(`${name}: ${action} on ${node} is ${result}. ${failures[0]?.message ?? ""}`);

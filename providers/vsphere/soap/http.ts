@@ -4,12 +4,13 @@ import type { Duplex } from "node:stream";
 import { connect, type ConnectionOptions, type PeerCertificate, type TLSSocket } from "node:tls";
 import { type AxiosInstance, create } from "axios";
 import { messageOf } from "../../../src/support/errors.ts";
+import { proxyFor } from "../../../src/support/proxy.ts";
 import { redact } from "../../../src/support/secrets.ts";
+import { CONNECT_DEADLINE_MS, throughProxy } from "../../../src/support/tunnel.ts";
 import type { Settings } from "../config/settings.ts";
 import { VSphereError } from "../port.ts";
 
 const LARGEST_REPLY_BYTES = 64 * 1024 * 1024;
-const HANDSHAKE_DEADLINE_MS = 10_000;
 const AGENT_OPTIONS = { keepAlive: true, maxFreeSockets: 32, timeout: 45_000, noDelay: true };
 
 export interface HttpRequest {
@@ -32,7 +33,7 @@ class PinningAgent extends Agent {
 
   override createConnection(options: object, done?: (error: Error | null, socket: Duplex) => void): undefined {
     const socket: TLSSocket = connect({ ...(options as ConnectionOptions), rejectUnauthorized: false });
-    const timer = setTimeout(() => socket.destroy(new Error("the TLS handshake timed out")), HANDSHAKE_DEADLINE_MS);
+    const timer = setTimeout(() => socket.destroy(new Error("the TLS handshake timed out")), CONNECT_DEADLINE_MS);
     const failed = (error: Error): void => done?.(error, socket);
     socket.once("error", failed).once("close", () => clearTimeout(timer));
     socket.once("secureConnect", () => {
@@ -53,14 +54,16 @@ export class Http {
 
   constructor({ endpoint, insecure, ca, thumbprint }: Settings) {
     this.#endpoint = endpoint;
-    this.#agent =
+    const agent =
       thumbprint && !insecure
         ? new PinningAgent(thumbprint, ca)
         : new Agent({ ...AGENT_OPTIONS, ca, rejectUnauthorized: !insecure });
+    this.#agent = throughProxy(agent, proxyFor(new URL(`https://${endpoint}`)));
     this.#axios = create({
       adapter: "http",
       baseURL: `https://${endpoint}`,
       httpsAgent: this.#agent,
+      // The agent leads through the proxy, so that the thumbprint is checked there too.
       proxy: false,
       maxRedirects: 0,
       maxContentLength: LARGEST_REPLY_BYTES,

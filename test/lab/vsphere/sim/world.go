@@ -6,7 +6,9 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"path"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/google/uuid"
@@ -53,7 +55,10 @@ type world struct {
 type settings struct {
 	// The most objects in one page of properties, updates or volumes.
 	PageSize int
-	TaskMs   int
+	// How long the bridge's tasks run.
+	ReconfigureMs, PowerMs int
+	// A task that has left the queue can still be cancelled.
+	CancelRunning bool
 	// As CSI v2.5, which fails to detach from a VM that it can't find.
 	OldDriver bool
 }
@@ -100,7 +105,7 @@ func newWorld(version string) *world {
 		disks:        map[string]*disk{},
 		users:        map[string]*user{},
 		sessions:     map[string]*session{},
-		settings:     settings{PageSize: 100, TaskMs: 30},
+		settings:     settings{PageSize: 100, ReconfigureMs: 4000, PowerMs: 30},
 		writes:       []write{},
 		calls:        map[string]int{},
 		serial:       1000,
@@ -150,8 +155,15 @@ func (w *world) folder(ref moRef) *mo.Folder {
 
 func (w *world) datacenter(name string) *datacenter {
 	if w.datacenters[name] == nil {
-		dc := &datacenter{simulator.NewDatacenter(w.service.Context, w.folder(vpx.RootFolder.Self)), &mo.ClusterComputeResource{}}
-		dc.Name = name
+		parent := w.folder(vpx.RootFolder.Self)
+		if folderName, _, nested := strings.Cut(name, "/"); nested {
+			folder := &simulator.Folder{}
+			folder.Self, folder.Name, folder.ChildType = w.newRef("Folder", "group-d"), folderName, parent.ChildType
+			w.place(folder, parent)
+			parent = &folder.Folder
+		}
+		dc := &datacenter{simulator.NewDatacenter(w.service.Context, parent), &mo.ClusterComputeResource{}}
+		dc.Name = path.Base(name)
 		dc.cluster.Self, dc.cluster.Name = w.newRef("ClusterComputeResource", "domain-c"), "cluster"
 		w.place(dc.cluster, w.folder(dc.HostFolder))
 		w.datacenters[name] = dc
