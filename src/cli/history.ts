@@ -42,7 +42,8 @@ function row(entry: Entry): string[] {
 
 function outcomeOf({ outcome, steps }: Entry): string {
   const after = (time: string): string => formatDuration(Date.parse(time) - Date.parse(steps.recorded));
-  if (outcome !== "Observed") return steps.finished ? `${outcome ?? "Finished"} in ${after(steps.finished)}` : (outcome ?? "Unknown");
+  if (outcome !== "Observed")
+    return steps.finished ? `${outcome ?? "Finished"} in ${after(steps.finished)}` : (outcome ?? "Unknown");
   if (steps.releasedByKubernetes) return `Observed; Kubernetes took ${after(steps.releasedByKubernetes)} longer`;
   return steps.ended ? `Observed; back after ${after(steps.ended)}` : "Observed; Kubernetes has not released it";
 }

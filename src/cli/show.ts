@@ -67,7 +67,10 @@ const PLACES: Record<NodeReport["volumes"][number]["place"], string> = {
 export function showFindings(terminal: Terminal, node: string, findings: NodeReport["findings"]): void {
   for (const finding of findings) {
     const text = `${finding.claim ?? finding.subject}: ${finding.message} (${finding.reason}) ${remedyFor(node, finding)}`;
-    terminal.field(styled("yellow", finding.kind === "orphan" ? "Orphan:" : finding.kind === "vm" ? "Warning:" : "Stuck:"), text);
+    terminal.field(
+      styled("yellow", finding.kind === "orphan" ? "Orphan:" : finding.kind === "vm" ? "Warning:" : "Stuck:"),
+      text,
+    );
   }
 }
 

@@ -93,7 +93,12 @@ export const fileSchema = z.strictObject({
 export function configOf(file: z.output<typeof fileSchema>): Config {
   return {
     providers: file.providers ?? [],
-    policy: { mode: file.mode, ...file.policy, workloadDeadline: file.deadlines.workload, providerDeadline: file.deadlines.provider },
+    policy: {
+      mode: file.mode,
+      ...file.policy,
+      workloadDeadline: file.deadlines.workload,
+      providerDeadline: file.deadlines.provider,
+    },
     lease: file.leaderElection,
     limits: { workload: { ...DEFAULT_LIMITS, ...file.limits }, provider: { ...PROVIDER_LIMITS, ...file.limits } },
     deadlines: file.deadlines,

@@ -36,7 +36,12 @@ export class NodeGauges {
         "reason",
       ),
       stranded: tally("node_stranded_attachments", "VolumeAttachments still on a silent or deleted node.", "node"),
-      findings: tally("findings", "Stuck attachments, pods and steps, orphan disks, and faults of a VM or back end.", "kind", "reason"),
+      findings: tally(
+        "findings",
+        "Stuck attachments, pods and steps, orphan disks, and faults of a VM or back end.",
+        "kind",
+        "reason",
+      ),
       oldest: tally("oldest_finding_age_seconds", "Age of the oldest finding of a kind; 0 with none.", "kind"),
       checks: tally("provider_checks", "Results of the last check of a provider.", "provider", "status"),
     };

@@ -83,7 +83,12 @@ export function describeAction(action: Action): string {
 }
 
 /** The step as it was decided on, before anything has come of it. */
-export function actionRecord(observation: Observation, action: Action, after: NodeStatus, wallMs: number): ActionRecord {
+export function actionRecord(
+  observation: Observation,
+  action: Action,
+  after: NodeStatus,
+  wallMs: number,
+): ActionRecord {
   const { identity, inspection } = action.do === "detach" ? action.vm : observation.vm;
   const recovery = openRecovery(after);
   return {

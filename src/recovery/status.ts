@@ -124,7 +124,8 @@ function followUp(observation: Observation): NodeStatus {
   const rebooted = fence.incarnation !== vm.inspection.incarnation || fence.restartedAt !== undefined;
   // R10: a request that was withdrawn before its power-off left must lead to nothing, not even to a later restart.
   const sent = observation.outstanding !== undefined || observation.unconfirmed?.includes("powerOff");
-  if (fence.caller !== "controller" && !observation.request && !sent && !rebooted) return { ...status, fence: undefined };
+  if (fence.caller !== "controller" && !observation.request && !sent && !rebooted)
+    return { ...status, fence: undefined };
   if (back && (rebooted || wallMs - Date.parse(fence.at) > FENCE_LINGER_MS)) return { ...status, fence: undefined };
   return rebooted ? { ...status, fence: { ...fence, restartedAt: fence.restartedAt ?? iso(wallMs) } } : status;
 }

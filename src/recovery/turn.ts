@@ -146,7 +146,10 @@ async function act(turn: Turn, observation: Observation, action: Action): Promis
 }
 
 /** R11: a node whose turns keep failing gets a finding, which its next whole turn removes. Never rejects. */
-export async function reportStall({ world, name, session, journal, assertLeading }: Turn, error: unknown): Promise<void> {
+export async function reportStall(
+  { world, name, session, journal, assertLeading }: Turn,
+  error: unknown,
+): Promise<void> {
   const before = session.status;
   if (before.findings?.some(({ kind, subject }) => kind === "step" && subject === "observe")) return;
   const cause = because.stepNotStarting("observe", messageOf(error));

@@ -40,7 +40,9 @@ export function newsOfStep(record: ActionRecord): News[] {
 
   if (result === "skipped") return [info("ObserveOnly", `Only observing. The next step would be to ${description}.`)];
   if (result === "pending") {
-    return failures[0] ? [warn("StepUnanswered", `It is not yet known whether we could ${description}. ${failures[0].message}`)] : [];
+    return failures[0]
+      ? [warn("StepUnanswered", `It is not yet known whether we could ${description}. ${failures[0].message}`)]
+      : [];
   }
   if (failures[0]) return [warn("StepFailed", `Could not ${description}. ${told(failures[0])}`)];
   if (action === "record") {

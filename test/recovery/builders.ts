@@ -107,7 +107,17 @@ export function anObservation({ ages = {}, attempts = {}, ...over }): any {
     pods: [],
     status: {},
     census: { unhealthy: 1, total: 10 },
-    ages: { state: 0, unknown: 0, recovery: 0, emptied: 0, shield: 0, returned: 0, returning: 0, csiPlugins: 0, ...ages },
+    ages: {
+      state: 0,
+      unknown: 0,
+      recovery: 0,
+      emptied: 0,
+      shield: 0,
+      returned: 0,
+      returning: 0,
+      csiPlugins: 0,
+      ...ages,
+    },
     attempts: new Map(Object.entries(attempts)),
     ...over,
   };

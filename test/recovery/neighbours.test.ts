@@ -58,7 +58,10 @@ describe("R2 a VM that is not found", () => {
   });
 
   it("is gone if that VM is another Node's, by its record or by its clues", async () => {
-    const [recorded, matched] = [heldByStranger(), heldByStranger(async () => ({ kind: "matched", vm: vmOf("stranger") }))];
+    const [recorded, matched] = [
+      heldByStranger(),
+      heldByStranger(async () => ({ kind: "matched", vm: vmOf("stranger") })),
+    ];
     for (const world of [recorded, matched]) putNode(world, "other");
     putRecord(recorded, "other", { vm: vmOf("stranger") });
     expect([(await verdict(recorded)).state, (await verdict(matched)).state]).toEqual(["gone", "gone"]);
