@@ -34,6 +34,7 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
     // Nothing is left to show that this is the right place to miss the VM in.
     if (!machine.exists && !seen && !volumes.some(intact)) continue;
     if (!machine.exists && !volumes.some(intact) && reportsNoControl(universe, name)) continue;
+    if (!machine.exists && reportsOtherHolder(universe, name)) continue;
     // A permission could be hiding a vSphere VM that was never seen, so its Node has to go first.
     if (!machine.exists && !seen && node && setup.infra === "vsphere") continue;
     const stays = (volume) => {
@@ -61,6 +62,15 @@ function reportsNoControl({ api, checks, misled, terms }: Universe, name: string
     .filter(({ spec, metadata }) => spec.nodeName === name && metadata.deletionTimestamp);
   const told = stuck.every(({ metadata }) => findings.some(({ subject }) => subject === metadata.name));
   return terms > 1 && alone && wait?.reason === "NoPositiveControl" && told;
+}
+
+/** R2: no VM is gone while a VM of no Node holds one of its volumes. */
+function reportsOtherHolder(universe: Universe, name: string) {
+  const { api, checks, infra, machines, volumes } = universe;
+  const claimed = [...checks.nodes].flatMap(([each, { machine }]) => (api.nodes.get(each) ? [machine] : []));
+  const own = volumes.filter((volume) => api.volumeattachments.rows.has(universe.attachmentName(volume, name)));
+  const held = machines.some((each) => !claimed.includes(each) && own.some(({ handle }) => infra.holds(each, handle)));
+  return held && api.nodevms.get(name)?.status.wait?.reason === "VolumeOnOtherVm";
 }
 
 /** Its PV went before any record had its handle, and each VM has a disk that no PV names. */

@@ -150,7 +150,8 @@ export class Server {
 
     kernel.after(thereMs, () => {
       if (!this.up) return unanswered ? write?.end() : lose(this.failure);
-      let [held, servedAt] = [false, kernel.now];
+      const servedAt = kernel.now;
+      let held = false;
       const hold = () => {
         held = true;
         return write!.end;
