@@ -92,15 +92,20 @@ export class Writer {
     if (wanted === undefined || wanted === "Halted") {
       throw new Error(`Cannot start ${label}: we never saw how it ran. Set its run strategy in the infra cluster.`);
     }
-    if (vm.runStrategy === "Halted") {
-      // KubeVirt's own start call would leave the VM on Always, whatever it had been.
-      if (vmi && !vmi.deleting) throw new StaleError(`KubeVirt has yet to act on the halt of VM ${label}`);
-      const patch = confirmer.send((guard) => this.#port.editVm(vm, { runStrategy: wanted }, guard));
-      const { version } = await staleOnConflict(patch);
-      tasks.push(`patch virtualmachines/${vm.name} to version ${version}`);
-    }
     // RerunOnFailure starts by itself when the strategy has just changed.
-    const needsRequest = wanted === "Manual" || (wanted === "RerunOnFailure" && vm.runStrategy === wanted);
+    let needsRequest = wanted === "Manual" || (wanted === "RerunOnFailure" && vm.runStrategy === wanted);
+    if (vm.runStrategy === "Halted") {
+      if (vmi && !vmi.deleting) throw new StaleError(`KubeVirt has yet to act on the halt of VM ${label}`);
+      try {
+        const patch = confirmer.send((guard) => this.#port.editVm(vm, { runStrategy: wanted }, guard));
+        const { version } = await staleOnConflict(patch);
+        tasks.push(`patch virtualmachines/${vm.name} to version ${version}`);
+      } catch (error) {
+        // KubeVirt's own start call leaves the VM on Always, whatever it had been.
+        if (wanted !== "Always" || !(error instanceof KubeError) || !isRbac(error)) throw error;
+        needsRequest = true;
+      }
+    }
     if (needsRequest && !vm.requests.includes("Start")) {
       await staleOnConflict(confirmer.send((guard) => this.#port.start(vm.name, guard)));
       tasks.push(`start virtualmachines/${vm.name}`);

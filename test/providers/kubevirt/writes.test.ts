@@ -245,6 +245,20 @@ describe("D7 an account that may not patch VMs", () => {
     expect(refused).toHaveLength(1);
   });
 
+  it.each([
+    { ran: "Always", writes: ["start"] },
+    { ran: "Once", writes: [] },
+  ])("starts a halted VM only if that restores its strategy, $ran: $writes", async ({ ran, writes }) => {
+    const rig = new Rig();
+    await rig.set([host(), vm({ runStrategy: ran }), vmi(), pod()]).inspect();
+    await rig.set([host(), vm({ runStrategy: "Halted" }), failed({ deleting: true }), ended]).inspect();
+    const proof = await rig.set([host(), vm({ runStrategy: "Halted" })]).inspect();
+    forbid(rig, /^patch/);
+    const refusal = await rig.provider.powerOn(W0, { proof, guard }).catch((error) => error.message);
+    expect(rig.writes).toEqual(writes);
+    expect(/cannot patch/.test(refusal)).toBe(writes.length === 0);
+  });
+
   it("reports the patch's refusal if it may not call removevolume either", async () => {
     const rig = new Rig().set(crashed());
     forbid(rig, /^patch|^removevolume/);
