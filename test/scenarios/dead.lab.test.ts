@@ -69,8 +69,10 @@ scenario("A1 the steps come in the safe order, and need no help from the driver"
     disks: (await node.disks()).length,
     attachments: node.attachments.length,
   });
-  const sight = (wanted: object) => () =>
-    eventually(async () => expect(await look()).toEqual(wanted), { timeoutMs: 3000 });
+  // The proxy would take a result for a fault.
+  const sight = (wanted: object) => async () => {
+    await eventually(async () => expect(await look()).toEqual(wanted), { timeoutMs: 3000 });
+  };
   const steps = Promise.all([
     infra.before(isWrite, sight({ taints: ["NoSchedule"], disks: 1, attachments: 1 })),
     api.before(/^PATCH .*volumeattachments/, sight({ taints: ["NoSchedule"], disks: 0, attachments: 1 })),

@@ -184,7 +184,9 @@ scenario(
     await crashed;
     await pair.reconcile();
     await landed.opened;
-    const released = api.before(/^PATCH .*volumeattachments/, async () => expect(await node.disks()).toEqual([]));
+    const released = api.before(/^PATCH .*volumeattachments/, async () => {
+      expect(await node.disks()).toEqual([]);
+    });
 
     await bridge.start();
 

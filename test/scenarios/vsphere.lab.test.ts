@@ -142,7 +142,9 @@ scenario("B4 on a live node it is reported", async (scene) => {
 scenario("B4 with detachOrphans it is detached, and only then released", async (scene) => {
   const { node, volume, other } = await lostOnLiveNode(scene);
   const proxy = await scene.proxy(scene.infra.upstream);
-  const detaching = proxy.before(RECONFIGURE, () => expect(scene.attachment(volume, node)).toBeDefined());
+  const detaching = proxy.before(RECONFIGURE, () => {
+    expect(scene.attachment(volume, node)).toBeDefined();
+  });
 
   await scene.startBridge({ infraVia: proxy, policy: { ...policy, detachOrphans: true } });
 
