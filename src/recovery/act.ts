@@ -17,6 +17,7 @@ import type { World } from "./observe.ts";
 import { send, writeOf } from "./outstanding.ts";
 import { because } from "./reasons.ts";
 import type { Session } from "./session.ts";
+import { sharersWrite } from "./sharers.ts";
 import { recordedVolume, withRecovery, withStep } from "./status.ts";
 
 export interface Performance {
@@ -99,6 +100,9 @@ export class Actor {
     session.lastWriteAt = write.at;
     try {
       await this.#store({ ...observation.status, outstanding: write });
+      // Of two nodes on one VM, the second to have stored its write sees the first's.
+      if (sharersWrite(world.cluster.view, observation.name, observation.vm.identity))
+        throw new StaleError("another node's write to the VM is outstanding");
     } catch (error) {
       for (const { key } of effectsOf(write)) this.#failed(action, key, error);
       return {};
@@ -172,7 +176,10 @@ export class Actor {
   async #release({ attachment, removeFinalizer }: Release): Promise<void> {
     const { cluster } = this.#world;
     const strip = removeFinalizer && hasAttacherFinalizer(attachment);
-    const left = strip ? await cluster.removeAttacherFinalizer(attachment, this.#guard) : attachment;
+    // No attach follows a tried detach. Its retries change the version faster than a slow provider can be read.
+    const latest = attachment.deleting && attachment.detachTried && cluster.view.attachments.get(attachment.name);
+    const current = latest && latest.uid === attachment.uid ? latest : attachment;
+    const left = strip ? await cluster.removeAttacherFinalizer(current, this.#guard) : attachment;
     try {
       if (left && !left.deleting) await cluster.deleteAttachment(left, this.#guard);
     } catch (error) {

@@ -98,8 +98,8 @@ export function confirmEffects(session: Session, observation: Observation): Acti
   const { depth, at, wallMs, status } = observation;
   if (depth === "cached") return [];
   const records: ActionRecord[] = [];
-  // A later call that is still at work on the same disk will answer for it.
-  const taken = session.call && !session.call.reported ? effectsOf(session.call.write).map(({ key }) => key) : [];
+  // R9: nothing is done while a write for it may still land.
+  const taken = session.call ? effectsOf(session.call.write).map(({ key }) => key) : [];
   session.expected = session.expected.flatMap((expectation) => {
     const { record, startedAt, effects, failures, refused } = expectation;
     const shown = effects.filter((effect) => !taken.includes(effect.key) && effect.shows(observation));

@@ -9,11 +9,13 @@ import { messageOf, StaleError, UnansweredError } from "../support/errors.ts";
 import { effectsOf, expect, targetOf } from "./effects.ts";
 import type { Grounds } from "./grounds.ts";
 import { type ActionRecord, actionRecord } from "./journal.ts";
+import { isDown } from "./judgements.ts";
 import { type Observation, type ProviderAction, subject, type VmSight } from "./observation.ts";
 import { hasNewAttachment, type World } from "./observe.ts";
 import { landingMs } from "./policy.ts";
 import { because } from "./reasons.ts";
 import type { Session } from "./session.ts";
+import { sharersWrite } from "./sharers.ts";
 import { recordedVolume } from "./status.ts";
 
 export interface Call {
@@ -149,8 +151,16 @@ export function followCall(world: World, session: Session, observation: Observat
   const ended = !call || (outcome && (outcome.kind !== "unanswered" || isSeenEnded(call, observation, waitMs)));
   if (call && ended) close(session, call, observation.wallMs);
   if (stored !== session.call?.write) session.status = { ...session.status, outstanding: session.call?.write };
-  if (!call || ended) return undefined;
+  if (!call || ended) return inFlightForSharer(world, observation);
   return { step: call.write.step, vm: call.record.vm ?? "", running: !outcome, forMs: at - call.startedAt, waitMs };
+}
+
+/** The other node's turns see it to its end. */
+function inFlightForSharer({ cluster }: World, { name, vm, wallMs }: Observation): Observation["outstanding"] {
+  const write = sharersWrite(cluster.view, name, vm.identity);
+  if (!write) return undefined;
+  const forMs = wallMs - Date.parse(write.at) || 0;
+  return { step: write.step, vm: vm.identity?.name ?? "", running: false, forMs, waitMs: undefined };
 }
 
 /** The last leader may have sent it at any time until its term ended. */
@@ -168,7 +178,9 @@ function isSeenEnded({ write }: Call, observation: Observation, waitMs = 0): boo
   if (!vm) return waitMs <= 0;
   const { reason, busy } = vm.proof ?? vm.inspection;
   if (observation.depth !== "fresh" || reason === PROVIDER_ERROR || busy) return false;
-  return waitMs <= 0 || effectsOf(write).every((effect) => effect.shows(observation));
+  // Someone else may have had the same effect. A power call or an unplug has no precondition, and would still land.
+  const spent = write.step === "detach" && isDown(vm);
+  return waitMs <= 0 || (spent && effectsOf(write).every((effect) => effect.shows(observation)));
 }
 
 function report(session: Session, { write, record, startedAt }: Call, { kind, tasks, failures }: Outcome): void {

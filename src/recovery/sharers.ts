@@ -1,5 +1,5 @@
 /** Other Nodes that stand for the same VM, as after a reboot under another host name. */
-import type { Identity } from "../cluster/record.ts";
+import type { Identity, Outstanding } from "../cluster/record.ts";
 import type { ClusterView } from "../cluster/view.ts";
 import type { Sharer } from "./observation.ts";
 
@@ -17,4 +17,12 @@ export function sharersOf(view: ClusterView, name: string, vm: Identity | undefi
     if (other === name || !node || elsewhere) return [];
     return { name: other, matched, silent: view.heartbeats.of(other).state === "silent", ready: node.ready };
   });
+}
+
+/** R9: a write to this VM that is outstanding under another node's name. */
+export function sharersWrite(view: ClusterView, name: string, vm: Identity | undefined): Outstanding | undefined {
+  if (!vm) return undefined;
+  return view
+    .recordsWithVm(`${vm.provider}/${vm.id}`)
+    .find((record) => record.name !== name && record.status.outstanding?.vmId === vm.id)?.status.outstanding;
 }

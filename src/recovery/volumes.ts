@@ -11,6 +11,7 @@ import type { ClusterView } from "../cluster/view.ts";
 import type { Disk, Volume } from "../provider.ts";
 import type { VmSight, VolumeSight } from "./observation.ts";
 import type { Stopwatch } from "./session.ts";
+import { sharersOf } from "./sharers.ts";
 
 /** A volume that the cluster ties to the node, before any provider has been asked. */
 export interface Claimed {
@@ -71,13 +72,18 @@ export function claimedVolumes(
 export function volumeSights(claimed: readonly Claimed[], around: Surroundings): VolumeSight[] {
   const sights = claimed.map((each) => sightOf(each, claimed, around));
   const accounted = new Set(sights.map((sight) => sight.holder?.disk));
+  const { name, view } = around;
+  // A disk that is attached under the name of the VM's other Node is that node's to settle.
+  const sharers = sharersOf(view, name, around.vm.identity).filter(({ matched }) => matched);
+  const isSharers = ({ handle, driver }: Volume): boolean =>
+    sharers.some((each) => view.attachments.get(attachmentName(handle, driver, each.name)));
   for (const vm of [around.vm, ...around.earlier.map((each) => each.sight)]) {
     for (const disk of vm.inspection.disks ?? []) {
       if (!disk.removable || accounted.has(disk)) continue;
       const pv = persistentVolumesOn(around.view, disk).find((each) =>
         around.drivers.includes(each.volume?.driver ?? ""),
       );
-      if (!pv?.volume) continue;
+      if (!pv?.volume || (vm === around.vm && isSharers(pv.volume))) continue;
       const orphan = { driver: pv.volume.driver, volume: pv.volume, pv, attachment: undefined };
       sights.push(describe(orphan, { place: "held", holder: { vm, disk } }, false, around));
     }

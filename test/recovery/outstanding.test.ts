@@ -18,8 +18,8 @@ const holding = (ids, state = "stopped", more = {}) => aVm(state, {}, { disks: i
 const cause = { reason: "DetachRefused", message: "no", remedy: "r" };
 
 /** A silent node whose stopped VM holds disks a and b. */
-async function dead(detach?: (...args: any[]) => Promise<any>, over = {}) {
-  const world = aWorld({ detach });
+async function dead(call?: (...args: any[]) => Promise<any>, over = {}, step?: object) {
+  const world = aWorld({ detach: call, powerOff: call, powerOn: call });
   await silence(world, "n");
   const session = new Session();
   session.status = { recoveries: [aRecovery()] } as any;
@@ -29,7 +29,7 @@ async function dead(detach?: (...args: any[]) => Promise<any>, over = {}) {
   };
   const observation = observe(holding(["a", "b"]), over);
   const volumes = ["a", "b"].map((id) => heldBy(observation.vm, { persistentVolume: id }, { id }));
-  const action: any = { do: "detach", vm: observation.vm, volumes };
+  const action: any = step ?? { do: "detach", vm: observation.vm, volumes };
   const write = writeOf(observation, action, world.clock.wall());
   const grounds = new Grounds(world, observation, () => {});
   return {
@@ -165,6 +165,21 @@ describe("a write", () => {
     expect(it.look(holding(["a", "b"]))).toEqual({ outstanding: true, audit: ["pending"] });
     expect(it.session.status.outstanding).toBe(it.write);
     expect(it.look(holding([]))).toEqual({ outstanding: false, audit: ["done a b"] });
+  });
+
+  it.each([
+    ["a power-off, whose VM someone else may have stopped", { do: "powerOff" }, "running", holding([])],
+    ["a power-on, whose VM someone else may have started", { do: "powerOn" }, "stopped", holding([], "running")],
+    ["a detach from a VM that runs, which the driver may have made", undefined, "running", holding([], "running")],
+  ])("but not %s", async (_, action, state, effect) => {
+    const it = await dead(unanswered, { vm: holding(["a", "b"], state) }, action);
+    it.send();
+    await pass(1);
+    expect(it.look(effect)).toEqual({ outstanding: true, audit: ["pending"] });
+    await pass(59_000);
+    expect(it.look(effect)).toEqual({ outstanding: true, audit: [] });
+    await pass(1000);
+    expect(it.look(effect)).toEqual({ outstanding: false, audit: [expect.stringMatching(/^done/)] });
   });
 
   it("or, with no trace of it, after twice the deadline and a read that shows no task", async () => {

@@ -373,7 +373,10 @@ export class Checks {
     const name = read.find((each) => universe.requests.behind(left, each)) ?? read[0] ?? names[0] ?? machine.node!;
     this.#writer(left, what, name, true);
     const window = this.#windowOf(left, name, what, machine);
-    const ofTheCluster = (handle: string) => volumes.some((each) => each.handle === handle && !each.planted);
+    // A PV that names a boot disk is an ordinary volume on any other VM that the driver puts it on.
+    const othersBoot = (handle: string) => handle.endsWith("-boot") && handle !== `${machine.name}-boot`;
+    const ofTheCluster = (handle: string) =>
+      volumes.some((each) => each.handle === handle && (!each.planted || othersBoot(handle)));
     this.#require(handles.every(ofTheCluster), "R5", `no volume of this cluster: ${what}`);
     const nodes = names.map((each) => this.nodes.get(each)!);
     const blindFrom = left.call?.live ? undefined : Math.max(window.vm, left.call?.at ?? 0);

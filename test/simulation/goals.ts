@@ -67,7 +67,8 @@ function reportsNoControl({ api, checks, misled, terms }: Universe, name: string
 /** R2: no VM is gone while a VM of no Node holds one of its volumes. */
 function reportsOtherHolder(universe: Universe, name: string) {
   const { api, checks, infra, machines, volumes } = universe;
-  const claimed = [...checks.nodes].flatMap(([each, { machine }]) => (api.nodes.get(each) ? [machine] : []));
+  const known = [...checks.nodes].filter(([each]) => api.nodes.get(each) && each !== universe.misled);
+  const claimed = known.map(([, { machine }]) => machine);
   const own = volumes.filter((volume) => api.volumeattachments.rows.has(universe.attachmentName(volume, name)));
   const held = machines.some((each) => !claimed.includes(each) && own.some(({ handle }) => infra.holds(each, handle)));
   return held && api.nodevms.get(name)?.status.wait?.reason === "VolumeOnOtherVm";
@@ -97,14 +98,20 @@ function unmetPowerGoal(universe: Universe, infra: KubeVirt, machine: Machine) {
     infra.kubelets.hung.has(guest) && others.length === 0 && infra.kubelets.guestOf(infra.vmiOf(machine)) === guest;
   const due =
     hung && infra.vmiOf(machine)!.phase === "Running" && policy.powerOffAfter < Infinity && !isMassFailure(universe);
-  return due && (!setup.blind || infra.provable(machine))
+  // Of two Nodes on one VM, the old one has to be deleted first.
+  const shared = universe.namesOf(machine).filter((each) => api.nodes.get(each)).length > 1;
+  return due && !shared && (!setup.blind || infra.provable(machine))
     ? `VM ${machine.name} hangs, but is not powered off`
     : undefined;
 }
 
 /** `maxUnhealthy` may then hold, for good, a recovery that rests on a VM's absence. */
 function isMassFailure({ api, checks, policy: { maxUnhealthy } }: Universe) {
-  const counted = [...checks.nodes].filter(([name, { machine }]) => api.nodes.get(name) || !machine.exists);
-  const limit = "count" in maxUnhealthy ? maxUnhealthy.count : (counted.length * maxUnhealthy.percent) / 100;
-  return counted.filter(([name]) => !api.nodes.get(name) || !isReady(api.nodes.get(name))).length > Math.max(1, limit);
+  const exceeds = (names: string[]) => {
+    const limit = "count" in maxUnhealthy ? maxUnhealthy.count : (names.length * maxUnhealthy.percent) / 100;
+    return names.filter((name) => !api.nodes.get(name) || !isReady(api.nodes.get(name))).length > Math.max(1, limit);
+  };
+  const all = [...checks.nodes.keys()];
+  // A deleted Node whose VM is still there counts only if it went at about the same time.
+  return exceeds(all.filter((name) => api.nodes.get(name) ?? !checks.nodes.get(name)!.machine.exists)) || exceeds(all);
 }

@@ -80,8 +80,11 @@ export async function run(history: History, traced = false) {
   while (!kernel.halted) {
     await kernel.runUntil(kernel.now + LOOK_EVERY_MS);
     const unmet = unmetGoal(universe);
+    // A start that lacks its right is tried every two minutes, and stored each time.
+    const denied =
+      setup.noPatch && universe.api.nodevms.all().some(({ status }) => status.wait?.reason === "WriteFailed");
     if (unmet) metSince = kernel.now;
-    else if (kernel.now - Math.max(metSince, checks.lastWriteAt) >= quietMs) break;
+    else if (kernel.now - Math.max(metSince, denied ? 0 : checks.lastWriteAt) >= quietMs) break;
     if (kernel.now - calmAt > SETTLE_MS + quietMs)
       universe.violate(...(unmet ?? ["restless", "the writes never cease"]));
   }
