@@ -46,6 +46,9 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
       if (api.pods.get(volume.name)?.spec.nodeName === name) return left("has pod");
       if (volume.opaque || reportsLostHandle(universe, name, volume)) continue;
       if (isAttached(volume, name) && !volume.foreign) return left("has an attachment of");
+      // The VM's other Node answers for it.
+      if (universe.namesOf(machine).some((each) => each !== name && api.nodes.get(each) && isAttached(volume, each)))
+        continue;
       const known = api.persistentvolumes.get(volume.name) && (node ?? api.nodevms.get(name)?.status.vm);
       if (known && infra.holds(machine, volume.handle)) return left("its VM holds the disk of");
     }
