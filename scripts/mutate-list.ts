@@ -34,6 +34,7 @@ const vsphere = (file: string) => editOf(`providers/vsphere/${file}.ts`);
 const DECIDE = "test/recovery/decide.test.ts";
 const DOUBTS = "test/recovery/decide-doubts.test.ts";
 const OUTSTANDING = "test/recovery/outstanding.test.ts";
+const RELEASE = "test/recovery/release.test.ts";
 const NEIGHBOURS = "test/recovery/neighbours.test.ts";
 const KUBEVIRT_VERDICTS = "test/providers/kubevirt/verdicts.test.ts";
 const KUBEVIRT_STARTS = "test/providers/kubevirt/next-start.test.ts";
@@ -114,7 +115,8 @@ export const MUTATIONS: Mutation[] = [
   { name: "R4 overlook a second attach that failed", edits: [judgements(" && !attachment.attachFailed", "")], test: DECIDE },
   { name: "R4 ignore the VM that the attachment was made for", edits: [volumes("[around.vm, ...earlier].map(", "[around.vm].map(")] },
   { name: "R4 release what an earlier boot may hold", edits: [volumes(": partial ||", ": false ||")] },
-  { name: "R4 remove every finalizer", edits: [cluster("each !== attacherFinalizer(attachment.driver)", "false")] },
+  { name: "R4 remove every finalizer", edits: [cluster("each !== attacherFinalizer(attachment.driver)", "false")], test: RELEASE },
+  { name: "R4 release over a change that an attach may have made", edits: [editOf("src/recovery/act.ts")(" && attachment.detachTried", "")], test: RELEASE },
   { name: "R4 KubeVirt: free a disk while a start is due", edits: [kubevirt("inspector")("disks.push(...carried);", "")], test: KUBEVIRT_STARTS },
   { name: "R4 KubeVirt: believe a halt that KubeVirt has not acted on", edits: [kubevirt("next-start")(" || starts(syncedStrategy)", "")], test: KUBEVIRT_STARTS },
   { name: "R4 KubeVirt: overlook a start request", edits: [kubevirt("next-start")('requests.includes("Start") || starts', "starts")], test: KUBEVIRT_STARTS },
@@ -176,7 +178,7 @@ export const MUTATIONS: Mutation[] = [
   { name: "R9 open a returning node under an outstanding write", edits: [returning("if (hold) return", "if (false) return")], test: DOUBTS },
   { name: "R9 take no answer for a failure", edits: [outstanding("error instanceof UnansweredError", "false")], test: OUTSTANDING },
   { name: "R9 end a write while a task runs", edits: [outstanding(" || busy)", ")")], test: OUTSTANDING },
-  { name: "R9 take another's effect for our write's end", edits: [outstanding("(spent && ", "(")], test: OUTSTANDING },
+  { name: "R9 take another's effect for our write's end", edits: [outstanding("(spent === true && ", "(")], test: OUTSTANDING },
   { name: "R9 report a write that may still land", edits: [effects("!taken.includes(effect.key) && ", "")], test: OUTSTANDING },
   { name: "R9 write beside the VM's other Node", edits: [editOf("src/recovery/sharers.ts")("record.name !== name &&", "false &&")] },
   { name: "R3 detach what is attached under the VM's other name", edits: [volumes(" || (vm === around.vm && isSharers(pv.volume))", "")] },

@@ -185,6 +185,8 @@ export interface Provider {
   readonly drivers: readonly string[];
   /** Where it connects, without credentials. Known before any login. */
   readonly endpoints: readonly string[];
+  /** Every request of a detach has a precondition, so one that arrives after its disks have gone changes nothing. */
+  readonly conditionalDetach: boolean;
 
   /**
    * Starts the watch and keeps it going until `close`. `onChange` gets the id of a VM whose verdict or disks may have

@@ -27,6 +27,8 @@ export class KubeVirtProvider implements Provider {
   readonly name: string;
   readonly drivers: readonly string[];
   readonly endpoints: readonly string[];
+  /** `removevolume` takes no precondition. */
+  readonly conditionalDetach = false;
   readonly #config: KubeVirtConfig;
   readonly #port: Port;
   readonly #parts: Parts;

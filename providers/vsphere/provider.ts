@@ -38,6 +38,7 @@ export class VSphereProvider implements Provider {
   readonly name: string;
   readonly drivers: readonly string[];
   readonly endpoints: readonly string[];
+  readonly conditionalDetach = true;
   readonly #ports: Ports;
   readonly #inventories: Inventory[];
   readonly #inspector: Inspector;

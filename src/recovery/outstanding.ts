@@ -9,7 +9,6 @@ import { messageOf, StaleError, UnansweredError } from "../support/errors.ts";
 import { effectsOf, expect, targetOf } from "./effects.ts";
 import type { Grounds } from "./grounds.ts";
 import { type ActionRecord, actionRecord } from "./journal.ts";
-import { isDown } from "./judgements.ts";
 import { type Observation, type ProviderAction, subject, type VmSight } from "./observation.ts";
 import { hasNewAttachment, type World } from "./observe.ts";
 import { landingMs } from "./policy.ts";
@@ -148,7 +147,7 @@ export function followCall(world: World, session: Session, observation: Observat
   }
 
   const waitMs = outcome ? outcome.at + landingMs(world.policy) - at : undefined;
-  const ended = !call || (outcome && (outcome.kind !== "unanswered" || isSeenEnded(call, observation, waitMs)));
+  const ended = !call || (outcome && (outcome.kind !== "unanswered" || isSeenEnded(world, call, observation, waitMs)));
   if (call && ended) close(session, call, observation.wallMs);
   if (stored !== session.call?.write) session.status = { ...session.status, outstanding: session.call?.write };
   if (!call || ended) return inFlightForSharer(world, observation);
@@ -172,15 +171,15 @@ function inherit(write: Outstanding, observation: Observation): Call {
   return { write, record, startedAt: at, outcome: { at, kind: "unanswered", tasks: [], failures: new Map() } };
 }
 
-function isSeenEnded({ write }: Call, observation: Observation, waitMs = 0): boolean {
+function isSeenEnded({ providers }: World, { write }: Call, observation: Observation, waitMs = 0): boolean {
   const vm = observation.exclusion ? undefined : targetOf(observation, write);
   // No read will ever show a VM that the node no longer leads to.
   if (!vm) return waitMs <= 0;
   const { reason, busy } = vm.proof ?? vm.inspection;
   if (observation.depth !== "fresh" || reason === PROVIDER_ERROR || busy) return false;
-  // Someone else may have had the same effect. A power call or an unplug has no precondition, and would still land.
-  const spent = write.step === "detach" && isDown(vm);
-  return waitMs <= 0 || (spent && effectsOf(write).every((effect) => effect.shows(observation)));
+  // Someone else may have had the same effect. A write with no precondition would then still land.
+  const spent = write.step === "detach" && providers.find((each) => each.name === write.provider)?.conditionalDetach;
+  return waitMs <= 0 || (spent === true && effectsOf(write).every((effect) => effect.shows(observation)));
 }
 
 function report(session: Session, { write, record, startedAt }: Call, { kind, tasks, failures }: Outcome): void {

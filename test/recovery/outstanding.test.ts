@@ -19,7 +19,7 @@ const cause = { reason: "DetachRefused", message: "no", remedy: "r" };
 
 /** A silent node whose stopped VM holds disks a and b. */
 async function dead(call?: (...args: any[]) => Promise<any>, over = {}, step?: object) {
-  const world = aWorld({ detach: call, powerOff: call, powerOn: call });
+  const world = aWorld({ detach: call, powerOff: call, powerOn: call, conditionalDetach: true });
   await silence(world, "n");
   const session = new Session();
   session.status = { recoveries: [aRecovery()] } as any;
@@ -170,9 +170,10 @@ describe("a write", () => {
   it.each([
     ["a power-off, whose VM someone else may have stopped", { do: "powerOff" }, "running", holding([])],
     ["a power-on, whose VM someone else may have started", { do: "powerOn" }, "stopped", holding([], "running")],
-    ["a detach from a VM that runs, which the driver may have made", undefined, "running", holding([], "running")],
+    ["a detach with no precondition, which the driver may have made", undefined, "stopped", holding([])],
   ])("but not %s", async (_, action, state, effect) => {
     const it = await dead(unanswered, { vm: holding(["a", "b"], state) }, action);
+    it.world.providers[0].conditionalDetach = action !== undefined;
     it.send();
     await pass(1);
     expect(it.look(effect)).toEqual({ outstanding: true, audit: ["pending"] });

@@ -33,7 +33,10 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
     const seen = api.nodevms.get(name)?.status.vm?.confirmed;
     // Nothing is left to show that this is the right place to miss the VM in.
     if (!machine.exists && !seen && !volumes.some(intact)) continue;
-    if (!machine.exists && !volumes.some(intact) && reportsNoControl(universe, name)) continue;
+    // CNS counts only beside some other VM.
+    const uncontrolled =
+      !volumes.some(intact) || (setup.infra === "vsphere" && !universe.machines.some((each) => each.exists));
+    if (!machine.exists && uncontrolled && reportsNoControl(universe, name)) continue;
     if (!machine.exists && reportsOtherHolder(universe, name)) continue;
     // A permission could be hiding a vSphere VM that was never seen, so its Node has to go first.
     if (!machine.exists && !seen && node && setup.infra === "vsphere") continue;
@@ -57,14 +60,14 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
 }
 
 /** A leader that never saw the VM itself, in a cluster with no other VM to find, can only say so. */
-function reportsNoControl({ api, checks, misled, terms }: Universe, name: string) {
+function reportsNoControl({ api, checks, misled, setup, terms }: Universe, name: string) {
   const { wait, findings = [] } = api.nodevms.get(name)?.status ?? {};
   const alone = [...checks.nodes].every(([each, { machine }]) => each === misled || !machine.exists);
   const stuck = api.volumeattachments
     .all()
     .filter(({ spec, metadata }) => spec.nodeName === name && metadata.deletionTimestamp);
   const told = stuck.every(({ metadata }) => findings.some(({ subject }) => subject === metadata.name));
-  return terms > 1 && alone && wait?.reason === "NoPositiveControl" && told;
+  return (terms > 1 || setup.installedAt !== undefined) && alone && wait?.reason === "NoPositiveControl" && told;
 }
 
 /** R2: no VM is gone while a VM of no Node holds one of its volumes. */

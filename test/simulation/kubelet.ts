@@ -97,6 +97,7 @@ export class Kubelet {
     if (api.csinodes.get(name)) api.patch(api.csinodes, name, { spec: { drivers } });
     else api.create(api.csinodes, { metadata: { name }, spec: { drivers } });
     this.#registered = true;
+    this.#heard();
   }
 
   #sync() {
