@@ -1,5 +1,6 @@
 /** A provider's call, from the guard before it to the audit record after it. */
 import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
+import { Actor } from "../../src/recovery/act.ts";
 import { confirmEffects } from "../../src/recovery/effects.ts";
 import { Grounds } from "../../src/recovery/grounds.ts";
 import { instant } from "../../src/recovery/observe.ts";
@@ -36,6 +37,8 @@ async function dead(call?: (...args: any[]) => Promise<any>, over = {}, step?: o
     world,
     session,
     write,
+    action,
+    observation,
     grounds,
     send: () => void send({ world, session, observation, grounds }, action, write),
     look(vm, more = {}) {
@@ -193,6 +196,25 @@ describe("a write", () => {
     expect(it.look(holding(["a"], "unknown", { reason: "ProviderError" })).outstanding).toBe(true);
     expect(it.look(holding(["a"]), { depth: "cached" }).outstanding).toBe(true);
     expect(it.look(holding(["a"])).outstanding).toBe(false);
+  });
+
+  it("holds the VM's other Node too", async () => {
+    const it = await dead();
+    const vm = holding(["a", "b"]);
+    putRecord(it.world, "renamed", { vm: vm.identity, outstanding: it.write });
+    expect(it.look(vm).outstanding).toBe(true);
+    putRecord(it.world, "renamed", { vm: vm.identity });
+    expect(it.look(vm).outstanding).toBe(false);
+  });
+
+  it("is not sent if the VM's other Node has stored one meanwhile", async () => {
+    const detach = vi.fn();
+    const it = await dead(detach);
+    const { vm } = it.observation;
+    it.world.cluster.writeRecord = async () =>
+      putRecord(it.world, "renamed", { vm: vm.identity, outstanding: it.write });
+    const { call } = await new Actor(it.world, it.session, it.observation, () => {}).perform(it.action);
+    expect([call, detach.mock.calls]).toEqual([undefined, []]);
   });
 
   it("is inherited by the next leader", async () => {

@@ -3,7 +3,7 @@ import { attachmentName } from "../../src/cluster/objects.ts";
 import { Stopwatch } from "../../src/recovery/session.ts";
 import { claimedVolumes, volumeSights } from "../../src/recovery/volumes.ts";
 import { anAttachment, aVm } from "./builders.ts";
-import { aWorld } from "./world.ts";
+import { aWorld, putNode, putRecord } from "./world.ts";
 
 it.each([
   ["held by the disk that gives its name", "lost", "held"],
@@ -19,4 +19,22 @@ it.each([
   const claimed = claimedVolumes(view, undefined, [attachment as any], []);
 
   expect(volumeSights(claimed, { ...around, stopwatch: new Stopwatch(new Map(), 0) })[0]?.place).toBe(place);
+});
+
+it.each([
+  ["the VM's other Node", "vm-id", []],
+  ["the Node of another VM", "other-id", ["held"]],
+])("a disk whose attachment names %s", (_, id, orphans) => {
+  const [world, driver] = [aWorld(), "csi.example.com"];
+  const { view } = world;
+  view.persistentVolumes.put({ name: "pv", uid: "u", version: "1", volume: { driver, handle: "h" } });
+  view.attachments.put(anAttachment({ name: attachmentName("h", driver, "old"), node: "old", version: "1" }));
+  putNode(world, "old");
+  putRecord(world, "old", { vm: aVm("stopped", { id }).identity });
+  const vm = aVm("stopped", {}, { disks: [{ id: "d", handles: ["h"], removable: true }] });
+  const around: any = { name: "n", view, vm, drivers: [driver], earlier: [], unplaced: new Set(), pods: [] };
+
+  const sights = volumeSights([], { ...around, stopwatch: new Stopwatch(new Map(), 0) });
+
+  expect(sights.map(({ place }) => place)).toEqual(orphans);
 });

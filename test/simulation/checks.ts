@@ -56,6 +56,7 @@ interface NodeTruth {
 
 export class Checks {
   readonly nodes = new Map<string, NodeTruth>();
+  pausedUntil = -Infinity;
   lastWriteAt = 0;
   pausedSince = Infinity;
   readonly #universe: Universe;
@@ -178,7 +179,7 @@ export class Checks {
     const ours = node && this.ownTaints(node).some(({ key }) => key === OUT_OF_SERVICE);
     if (!ours || hasTaint(node, OUT_OF_SERVICE, "NoExecute")) return void this.#deniedAt.delete(uid);
     if (!this.#deniedAt.has(uid)) this.#deniedAt.set(uid, this.#now);
-    const deniedMs = this.#now - Math.max(this.#deniedAt.get(uid)!, hinderedUntil);
+    const deniedMs = this.#now - Math.max(this.#deniedAt.get(uid)!, hinderedUntil, this.pausedUntil);
     this.#require(
       deniedMs < 2 * policy.stuckAfter + 30_000,
       "stuck",

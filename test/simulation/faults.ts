@@ -280,6 +280,7 @@ const OTHERS: Record<string, Effect> = {
 export function pause({ api, kernel, checks }: Universe, ms: number) {
   const annotations = { "nodebridge.io/paused-until": wallTime(kernel.now + ms) };
   checks.pausedSince = kernel.now;
+  checks.pausedUntil = kernel.now + ms;
   return api.patch(api.leaderLeases, LEASE.name, { metadata: { annotations } }) !== undefined;
 }
 
