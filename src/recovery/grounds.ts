@@ -57,8 +57,7 @@ export class Grounds {
 
   /** Reads the cluster again and again until `signal` aborts, so that a slow provider still gets its write. */
   async keepFresh(signal: AbortSignal, afterRead: () => void): Promise<void> {
-    const { cluster, clock } = this.#world;
-    const { name, sharers } = this.#observation;
+    const { clock } = this.#world;
     for (let began = this.#cluster; ;) {
       await sleep(clock, began.at + REREAD_MS - clock.now(), signal);
       if (signal.aborted) return;
@@ -68,10 +67,16 @@ export class Grounds {
       } catch {
         return;
       }
-      const kubelets = [name, ...sharers.map((each) => each.name)].map((each) => cluster.readHeartbeat(each));
-      const reads = await Promise.allSettled([...kubelets, cluster.refresh("records", name)]);
-      if (reads.every(({ status }) => status === "fulfilled")) this.#cluster = began;
-      afterRead();
+      // The next round does not wait for this one, or a throttled read would age the grounds twice over.
+      void this.#reread(began).then(afterRead);
     }
+  }
+
+  async #reread(began: Instant): Promise<void> {
+    const { cluster } = this.#world;
+    const { name, sharers } = this.#observation;
+    const kubelets = [name, ...sharers.map((each) => each.name)].map((each) => cluster.readHeartbeat(each));
+    const reads = await Promise.allSettled([...kubelets, cluster.refresh("records", name)]);
+    if (began.at > this.#cluster.at && reads.every(({ status }) => status === "fulfilled")) this.#cluster = began;
   }
 }

@@ -85,6 +85,17 @@ describe("the guard", () => {
     expect(result).toBe(want);
   });
 
+  it("F5 stays fresh while each read of the cluster takes 6 s", async () => {
+    const it = await dead(() => after(300_000));
+    it.world.cluster.refresh = () => after(6000);
+    it.send();
+    for (let second = 0; second < 30; second++) {
+      await pass(1000);
+      it.grounds.confirmed();
+      expect(it.grounds.guard).not.toThrow();
+    }
+  });
+
   it("counts the time in which our machine was suspended", async () => {
     const { grounds, world } = await dead();
     const wallMs = world.clock.wall();

@@ -227,8 +227,10 @@ export class Checks {
       universe.note(`${by.name} writes: ${what}${this.#now - at > 100 ? ` (sent at ${at / 1000})` : ""}`);
     const lease = api.leaderLeases.get(LEASE.name);
     const deposed = lease?.spec.holderIdentity !== by.name;
+    // A leader that lets go waits for its calls to end, and one may end in an error before its write lands.
+    const slow = this.#now - at > HANDOVER_MS || api.server.muteUntil > at;
     this.#require(
-      left.leading && (!deposed || this.#now - at > HANDOVER_MS),
+      left.leading && (!deposed || slow),
       "R8",
       `${by.name} does not hold the Lease: ${what}`,
     );

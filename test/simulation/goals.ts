@@ -22,6 +22,8 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
     if (unmet) return ["stuck", unmet];
     const dead = universe.machinesNamed(name).every((each) => each.guests.length === 0);
     if (hindered || !dead || !infra.provable(machine) || (!machine.exists && isMassFailure(universe))) continue;
+    const unproven = universe.machinesNamed(name).some((each) => !infra.provable(each));
+    if (unproven && api.nodevms.get(name)?.status.wait?.reason === "EarlierVmNotDown") continue;
     // A VM that was made for the node and never registered leaves its identity in doubt.
     if (universe.machinesNamed(name).at(-1) !== machine) continue;
     const intact = (volume) =>

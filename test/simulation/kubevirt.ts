@@ -240,7 +240,7 @@ export class KubeVirt implements Infra {
   holds = (machine: Machine, handle: string) =>
     this.lists(machine, handle) ||
     machine.guests.some((guest) => guest.disks.has(handle)) ||
-    this.#vms.get(machine)!.controller.mayStartWith(handle);
+    (machine.vanishedAt === undefined && this.#vms.get(machine)!.controller.mayStartWith(handle));
 
   lists(machine: Machine, handle: string) {
     const vm = this.vmOf(machine);

@@ -1,6 +1,6 @@
 /** R9: the bridge's writes to the infrastructure that may yet take effect, and what must not happen meanwhile. */
 import type { ActionRecord } from "../../src/recovery/journal.ts";
-import type { Process } from "./kernel.ts";
+import { EPOCH_MS, type Process } from "./kernel.ts";
 import type { Machine } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
@@ -75,13 +75,14 @@ export class Outstanding {
     this.#forbid(machine, `${node} is opened to pods`, (each) => each.leftAt <= leftAt);
   }
 
-  audited(by: Process, { action, result, vm, volumes }: ActionRecord) {
+  audited(by: Process, { action, result, vm, volumes, startedAt }: ActionRecord) {
     const universe = this.#universe;
     const machine = universe.machines.findLast((each) => each.name === vm);
     if (!machine || (result !== "done" && result !== "partial")) return;
     const what = `the audit calls ${action} done`;
     const untrue = (truth: string) => universe.violate("R9", `${what}, but VM ${machine.name} ${truth}`);
-    const calledAt = this.#lastCalls.get(`${action} ${machine.uuid}`)?.at ?? Infinity;
+    // A leader may have crashed between storing a write and making its call.
+    const calledAt = this.#lastCalls.get(`${action} ${machine.uuid}`)?.at ?? Date.parse(startedAt) - EPOCH_MS;
     const readFrom = by.evidence.lastInspectedFrom(machine) ?? Infinity;
     // Of two Nodes on one VM, each finishes by itself.
     if (action === "finish") this.#forbid(machine, what, () => !machine.alias);

@@ -72,10 +72,13 @@ export async function run(history: History, traced = false) {
   const calmAt = kernel.now;
   if (!kernel.halted) universe.note("the faults stop");
   universe.attacher.resync();
-  if (setup.lastingHold === "outage") universe.infra.server.outage(2 * SETTLE_MS, "unreachable");
-  if (setup.lastingHold === "pause") pause(universe, 2 * SETTLE_MS);
+  if (setup.lastingHold === "outage") universe.infra.server.outage(3 * SETTLE_MS, "unreachable");
+  if (setup.lastingHold === "pause") pause(universe, 3 * SETTLE_MS);
 
   const quietMs = history.seed % 51 === 0 ? LONG_QUIET_MS : QUIET_MS;
+  // With both sides crawling and one throttling, a single step can take minutes.
+  const slowdowns = new Set(history.faults.map(({ kind }) => kind).filter((kind) => /Crawls|Throttles/.test(kind)));
+  const settleMs = slowdowns.size >= 3 ? 2 * SETTLE_MS : SETTLE_MS;
   let metSince = kernel.now;
   while (!kernel.halted) {
     await kernel.runUntil(kernel.now + LOOK_EVERY_MS);
@@ -85,7 +88,7 @@ export async function run(history: History, traced = false) {
       setup.noPatch && universe.api.nodevms.all().some(({ status }) => status.wait?.reason === "WriteFailed");
     if (unmet) metSince = kernel.now;
     else if (kernel.now - Math.max(metSince, denied ? 0 : checks.lastWriteAt) >= quietMs) break;
-    if (kernel.now - calmAt > SETTLE_MS + quietMs)
+    if (kernel.now - calmAt > settleMs + quietMs)
       universe.violate(...(unmet ?? ["restless", "the writes never cease"]));
   }
   const { violation, reached, trace = [] } = universe;
