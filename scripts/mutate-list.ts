@@ -117,6 +117,7 @@ export const MUTATIONS: Mutation[] = [
   { name: "R4 release what an earlier boot may hold", edits: [volumes(": partial ||", ": false ||")] },
   { name: "R4 remove every finalizer", edits: [cluster("each !== attacherFinalizer(attachment.driver)", "false")], test: RELEASE },
   { name: "R4 release over a change that an attach may have made", edits: [editOf("src/recovery/act.ts")(" && attachment.detachTried", "")], test: RELEASE },
+  { name: "R4 KubeVirt: free a disk that a new VM of the name holds", edits: [kubevirt("inspector")("if (strayed.length > 0)", "if (false)")], test: "test/providers/kubevirt/keys.test.ts" },
   { name: "R4 KubeVirt: free a disk while a start is due", edits: [kubevirt("inspector")("disks.push(...carried);", "")], test: KUBEVIRT_STARTS },
   { name: "R4 KubeVirt: believe a halt that KubeVirt has not acted on", edits: [kubevirt("next-start")(" || starts(syncedStrategy)", "")], test: KUBEVIRT_STARTS },
   { name: "R4 KubeVirt: overlook a start request", edits: [kubevirt("next-start")('requests.includes("Start") || starts', "starts")], test: KUBEVIRT_STARTS },

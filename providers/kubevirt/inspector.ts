@@ -173,6 +173,8 @@ export async function examine(parts: Parts, ref: VmRef, subject: Subject, inquir
       const handles = await unmapped(surveyor, disks, inquiry);
       if (handles.length > 0) inspection.unidentified = handles;
     }
+    const strayed = inquiry.volumes.map(({ handle }) => handle).filter((handle) => sight.unwatched?.includes(handle));
+    if (strayed.length > 0) inspection.unidentified = [...new Set([...(inspection.unidentified ?? []), ...strayed])];
   }
   return { inspection, sight, runStrategy };
 }

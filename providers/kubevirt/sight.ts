@@ -5,7 +5,7 @@ import { belongsTo, type Boot, hasStarted } from "./boots.ts";
 import { restsOnWord } from "./fences.ts";
 import { namesIn, type Subject } from "./identity.ts";
 import type { Ledger } from "./ledger.ts";
-import { type Host, isFinal, type Launcher, type Vm, type Vmi } from "./model.ts";
+import { handlesOf, type Host, isFinal, type Launcher, type Vm, type Vmi } from "./model.ts";
 import { isEnding } from "./next-start.ts";
 import { DENIED, type Denied, type Port } from "./port.ts";
 import type { Sight } from "./verdict.ts";
@@ -104,7 +104,17 @@ export class Looker {
     const host = (hostName: string): HostRead => (hosts.has(hostName) ? hosts.get(hostName) : DENIED);
     const sight = this.#sight(subject, name, { vm: pair?.vm, vmi, readAt: pair?.readAt, launchers, host });
     this.#noteMissing(sight);
-    return sight;
+    return { ...sight, unwatched: subject.seen && pair ? this.#unwatched(subject.name, pair, sight) : undefined };
+  }
+
+  /** The CSI driver attaches by name, and only the watch would lead the loop to a later VM of that name. */
+  #unwatched(name: string, { vm, vmi }: Pair, sight: Sight): string[] {
+    const { vms, vmis } = this.#port.caches;
+    const later = [vm, vmi].filter((each) => each !== sight.vm && each !== sight.vmi && each !== sight.unstarted);
+    const watched = [vms.get(name), vmis.get(name)].filter((cached) => later.some((each) => each?.uid === cached?.uid));
+    const held = (object: Vm | Vmi | undefined): string[] =>
+      object ? [...object.plugs, ...("adding" in object ? object.adding : [])].flatMap(handlesOf) : [];
+    return later.flatMap(held).filter((handle) => !watched.flatMap(held).includes(handle));
   }
 
   /**

@@ -39,6 +39,8 @@ export interface Sight {
   now: number;
   /** When the read of the VMI was answered. A look at the caches has none. */
   readAt?: number;
+  /** What a later VM of the name holds, as far as the watch has yet to show it. */
+  unwatched?: readonly string[];
 }
 
 /** What a look beyond the VM's own objects showed. */

@@ -134,3 +134,17 @@ describe("a VM that only its name ties to the node", () => {
     expect(rig.reads).not.toContain("get datavolume");
   });
 });
+
+// The CSI driver finds a VM by its name, so a retried attach lands on the next VM of that name.
+it.each([
+  { watch: "is behind", disks: ["pvc-1"], unidentified: ["pvc-1"] },
+  { watch: "is behind", disks: [], unidentified: undefined },
+  { watch: "has shown it to the loop", disks: ["pvc-1"], unidentified: undefined },
+])("a new VM of the name holds $disks, and the watch $watch", async ({ watch, disks, unidentified }) => {
+  const rig = await new Rig().set(crashed()).watch();
+  await rig.inspect();
+  if (watch === "is behind") rig.stallWatch();
+  rig.set([host(), vm({ uid: "vm-2", disks })]);
+  const inspection = await rig.inspect();
+  expect([inspection.state, inspection.unidentified]).toEqual(["gone", unidentified]);
+});

@@ -109,6 +109,12 @@ export class Rig {
     return this;
   }
 
+  /** The watch delivers nothing more, and does not say so. */
+  stallWatch(): this {
+    this.#caches = undefined;
+    return this;
+  }
+
   /** Other objects have been written to this often. */
   skipVersions(count: number): this {
     this.#version += count;
