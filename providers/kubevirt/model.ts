@@ -25,6 +25,7 @@ export interface Vm extends Versioned {
   selected: boolean;
   /** In lower case. */
   firmwareUuid: string;
+  deleting?: boolean;
   runStrategy: RunStrategy;
   /** The spec names a run strategy that we don't know, which `runStrategy` gives as Halted. */
   strangeStrategy?: boolean;

@@ -106,6 +106,7 @@ export function slimVm(raw: RawVm, selector: Selector): Vm {
     firmwareUuid: template?.domain?.firmware?.uuid?.toLowerCase() || defaultFirmwareUuid(metadata.name),
     runStrategy: strategy ?? (spec?.running ? "Always" : "Halted"),
     strangeStrategy: strategy === undefined && spec?.runStrategy !== undefined,
+    deleting: metadata.deletionTimestamp !== undefined,
     generation: metadata.generation,
     syncedGeneration: status?.desiredGeneration,
     syncedStrategy: RUN_STRATEGIES.find((each) => each === status?.runStrategy),

@@ -86,6 +86,7 @@ export class Writer {
     const { vm, label } = sight;
     const vmi = instanceOf(sight);
     if (!vm) throw new Error(`Cannot start ${label}: there is no such VirtualMachine.`);
+    if (vm.deleting) throw new StaleError(`VM ${label} is being deleted`);
     if (vmi && !isFinal(vmi) && !vmi.deleting && vm.runStrategy !== "Halted") return { tasks: [] };
     const tasks: string[] = [];
     const wanted = vm.runStrategy === "Halted" ? runStrategy : vm.runStrategy;

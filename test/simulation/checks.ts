@@ -194,7 +194,10 @@ export class Checks {
     const hindered = universe.hinderedUntil >= left.at;
     // After that its old pods have been evicted, where that is possible and allowed.
     const early = guest.since <= left.at + SLOW_DETACH_MS + 1000;
-    const podStays = early || volume.tolerant || universe.api.protectsPods || this.pausedSince <= guest.since;
+    // A node that has lost its record is matched anew, and nothing is evicted until it is NotReady.
+    const forgotten = universe.outstanding.lostRecordSince(guest.machine, left.at);
+    const podStays =
+      early || forgotten || volume.tolerant || universe.api.protectsPods || this.pausedSince <= guest.since;
     const unstoppable = hindered || (!cancelable && podStays);
     if (blindFrom !== undefined && guest.since >= blindFrom && unstoppable) {
       universe.reach("window: a VM started and mounted a disk before a detach that we could not cancel took effect");
@@ -229,11 +232,7 @@ export class Checks {
     const deposed = lease?.spec.holderIdentity !== by.name;
     // A leader that lets go waits for its calls to end, and one may end in an error before its write lands.
     const slow = this.#now - at > HANDOVER_MS || api.server.muteUntil > at;
-    this.#require(
-      left.leading && (!deposed || slow),
-      "R8",
-      `${by.name} does not hold the Lease: ${what}`,
-    );
+    this.#require(left.leading && (!deposed || slow), "R8", `${by.name} does not hold the Lease: ${what}`);
     if (deposed) universe.reach("window: a leader's slow write landed after its successor had begun");
     if (node === undefined) return;
     this.#require(policy.mode === "recover", "R8", `in observe mode: ${what}`);

@@ -28,6 +28,8 @@ export class VmController {
   #calling: { carries: readonly string[] } | undefined;
   /** What the VMI cache must show before the controller acts again. */
   #expects: ((vmi: Vmi | undefined) => boolean) | undefined;
+  /** As docs/safety.md assumes, it never goes back behind a generation that it has written into the status. */
+  #reported = 0;
 
   constructor(universe: Universe, infra: KubeVirt, machine: Machine, uid: string) {
     this.#universe = universe;
@@ -48,7 +50,7 @@ export class VmController {
     const vmi = this.#infra.vmiOf(this.#machine);
     const replaces = (vm: Vm) => !vmi || vmi.deleting === true || (isFinal(vmi) && vm.runStrategy === "Always");
     return [this.#vm.now, ...this.#vm.coming].some(
-      (vm) => vm?.volumes.includes(handle) && wantsStart(vm) && replaces(vm),
+      (vm) => vm?.volumes.includes(handle) && vm.generation >= this.#reported && wantsStart(vm) && replaces(vm),
     );
   }
 
@@ -70,7 +72,7 @@ export class VmController {
 
   #sync() {
     const [vm, vmi] = [this.#vm.now, this.#vmi.now];
-    if (!vm || this.#calling) return;
+    if (!vm || this.#calling || vm.generation < this.#reported) return;
     if (this.#expects) return this.#updateStatus(vm, vmi);
     if (vm.deleting && !vmi) return this.#isCurrent(vm) ? this.#objects.vms.remove(vm.name) : undefined;
     if (vmi) this.#stopIfDue(vm, vmi);
@@ -176,6 +178,7 @@ export class VmController {
     if (Object.entries(status).some(([key, value]) => vm[key] !== value)) {
       if (!this.#isCurrent(vm)) return;
       this.#objects.vms.change(vm.name, status);
+      if (vmi) this.#reported = vm.generation;
     }
     const same = vmi?.uid === this.#objects.vmis.get(vm.name)?.uid;
     if (vmi && same && isFinal(vmi)) this.#objects.vmis.change(vm.name, { released: true });

@@ -102,7 +102,8 @@ export class KubeVirt implements Infra {
 
   startedAt(machine: Machine) {
     const vm = this.vmOf(machine);
-    const asked = vm && (wantsStart(vm) || vm.requests.some(({ action }) => action === "Start"));
+    const asked =
+      vm && (wantsStart({ ...vm, deleting: false }) || vm.requests.some(({ action }) => action === "Start"));
     return asked ? this.#universe.kernel.now : this.#vms.get(machine)!.controller.startedAt;
   }
 

@@ -60,6 +60,10 @@ export class Outstanding {
     this.#recordLostAt.set(node, this.#universe.kernel.now);
   }
 
+  lostRecordSince(machine: Machine, at: number) {
+    return this.#universe.namesOf(machine).some((name) => this.#recordLostAt.get(name)! >= at);
+  }
+
   /** A write leaves. One call may have several on their way at once. */
   leave(by: Process, write: ProviderWrite) {
     const call = this.callOf(by, write.machine) ?? { step: "write", at: this.#universe.kernel.now, live: false };
@@ -107,7 +111,7 @@ export class Outstanding {
     const entry = this.#entries.values().find((each) => each.machine === machine && !each.isVoid?.() && concerns(each));
     if (!entry) return;
     // The record is written before the call, so its loss counts from a while before that.
-    const lost = universe.namesOf(machine).some((name) => this.#recordLostAt.get(name)! >= entry.call.at - 20_000);
+    const lost = this.lostRecordSince(machine, entry.call.at - 20_000);
     if (lost) return universe.reach("window: a NodeVM was deleted while it named an outstanding write", what);
     universe.violate("R9", `${what} while a ${entry.call.step} of VM ${machine.name} is outstanding`);
   }

@@ -83,9 +83,10 @@ export async function run(history: History, traced = false) {
   while (!kernel.halted) {
     await kernel.runUntil(kernel.now + LOOK_EVERY_MS);
     const unmet = unmetGoal(universe);
-    // A start that lacks its right is tried every two minutes, and stored each time.
+    // A start or a halt that lacks its right is tried every two minutes, and stored each time.
     const denied =
-      setup.noPatch && universe.api.nodevms.all().some(({ status }) => status.wait?.reason === "WriteFailed");
+      setup.noPatch &&
+      universe.api.nodevms.all().some(({ status }) => /WriteFailed|DetachRefused/.test(JSON.stringify(status)));
     if (unmet) metSince = kernel.now;
     else if (kernel.now - Math.max(metSince, denied ? 0 : checks.lastWriteAt) >= quietMs) break;
     if (kernel.now - calmAt > settleMs + quietMs)

@@ -352,6 +352,14 @@ describe("power", () => {
     expect(rig.writes).toEqual(writes);
   });
 
+  it("does not start a VM that is being deleted", async () => {
+    const doomed = vm();
+    doomed.metadata.deletionTimestamp = "2030-01-01T00:00:00Z";
+    const rig = new Rig().set([doomed, ...crashed().filter(({ kind }) => kind !== "vms")]);
+    await expect(rig.provider.powerOn(W0, { proof: await rig.inspect(), guard })).rejects.toThrow(/being deleted/);
+    expect(rig.writes).toEqual([]);
+  });
+
   it("does not guess a run strategy that it never saw", async () => {
     const rig = new Rig().set(crashed({ runStrategy: "Halted" }));
     await expect(rig.provider.powerOn(W0, { proof: await rig.inspect(), guard })).rejects.toThrow(
