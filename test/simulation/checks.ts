@@ -421,6 +421,8 @@ export class Checks {
       if (node.firstHeardAt >= Math.min(kubelet, left.by.evidence.lastReadFrom("nodes/", left.at) ?? Infinity))
         continue;
       this.#require(this.#wasSilent(node, kubelet), "R1", `the kubelet of ${each} is not silent: ${what}`);
+      // Another VM has taken the name since the last read.
+      if (node.registeredAt >= kubelet) continue;
       const wasNotReady = (node.notReadyAt ?? -Infinity) >= kubelet;
       this.#require(wasNotReady || !api.nodes.get(each), "R1", `${each} is Ready: ${what}`);
     }
