@@ -174,12 +174,12 @@ export class Checks {
 
   /** Admission has denied a deletion. With nothing else in its way, the bridge must leave the pod to Kubernetes. */
   podProtected({ metadata: { uid, name }, spec: { nodeName } }) {
-    const { api, policy, hinderedUntil } = this.#universe;
+    const { api, policy, hinderedUntil, troubleUntil } = this.#universe;
     const node = api.nodes.get(nodeName);
     const ours = node && this.ownTaints(node).some(({ key }) => key === OUT_OF_SERVICE);
     if (!ours || hasTaint(node, OUT_OF_SERVICE, "NoExecute")) return void this.#deniedAt.delete(uid);
     if (!this.#deniedAt.has(uid)) this.#deniedAt.set(uid, this.#now);
-    const deniedMs = this.#now - Math.max(this.#deniedAt.get(uid)!, hinderedUntil, this.pausedUntil);
+    const deniedMs = this.#now - Math.max(this.#deniedAt.get(uid)!, hinderedUntil, troubleUntil, this.pausedUntil);
     this.#require(
       deniedMs < 2 * policy.stuckAfter + 30_000,
       "stuck",
