@@ -73,7 +73,8 @@ export async function forgottenAttachment(scene: Scene, volume: LabVolume, node:
 }
 
 export async function expectMoved(scene: Scene, { node, spare, app }: Pair): Promise<void> {
-  await app.runsOn(spare, 150_000);
+  // Kubernetes may make the attachment anew just before the pod goes, and KubeVirt's driver then waits two minutes.
+  await app.runsOn(spare, 240_000);
   await eventually(() => expect(node.record?.phase).toBe("Recovered"));
   await eventually(() => expect(node.attachments).toEqual([]));
   // The attacher's periodic reconcile may have put the disk back for a moment.

@@ -231,7 +231,8 @@ export class Checks {
     const lease = api.leaderLeases.get(LEASE.name);
     const deposed = lease?.spec.holderIdentity !== by.name;
     // A leader that lets go waits for its calls to end, and one may end in an error before its write lands.
-    const slow = this.#now - at > HANDOVER_MS || api.server.muteUntil > at;
+    // It does not wait for a provider's, which its successor finds outstanding.
+    const slow = this.#now - at > HANDOVER_MS || api.server.muteUntil > at || (left as Arrival).call !== undefined;
     this.#require(left.leading && (!deposed || slow), "R8", `${by.name} does not hold the Lease: ${what}`);
     if (deposed) universe.reach("window: a leader's slow write landed after its successor had begun");
     if (node === undefined) return;
