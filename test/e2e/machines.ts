@@ -17,9 +17,7 @@ export class Machines implements Physics {
   add(machine: Machine): void {
     this.all.push(machine);
     this.#truth.hosts(machine.name, machine.name);
-    // No scenario here gives grounds for a power-off.
-    this.#truth.kubelet(machine.name, machine.name, true);
-    machine.setState(this.#truth.stateOf(machine.name));
+    this.guest(machine.name, this.#truth.stateOf(machine.name));
   }
 
   named(name: string): Machine | undefined {
@@ -29,6 +27,8 @@ export class Machines implements Physics {
   guest(vm: string, state: GuestState): void {
     this.named(vm)?.setState(state);
     this.#truth.guest(vm, state);
+    // No scenario here gives grounds for a power-off, not even a pause.
+    this.#truth.kubelet(vm, vm, state !== "off");
   }
 
   disks(vm: string, handles: string[]): void {
