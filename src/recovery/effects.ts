@@ -73,7 +73,7 @@ export function effectsOf(write: Outstanding): Effect[] {
     return (write.disks ?? []).map(({ id, ...volume }) => ({
       key: subject.diskOf(write.vmId, id),
       volume,
-      shows: onVm(({ inspection }) => inspection.disks?.every((disk) => disk.id !== id) === true),
+      shows: onVm(({ inspection: { disks, partial } }) => !partial && disks?.every((disk) => disk.id !== id) === true),
     }));
   }
   const rebooted = ({ inspection }: VmSight): boolean => inspection.incarnation !== write.incarnation;

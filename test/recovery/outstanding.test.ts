@@ -154,6 +154,14 @@ describe("a write", () => {
     expect(it.session.status.outstanding).toBeUndefined();
   });
 
+  it("is not done while the VM may hold more than it lists", async () => {
+    const it = await dead(async () => ({ tasks: [], failed: [] }));
+    it.send();
+    await pass(1);
+    expect(it.look(holding([], "running", { partial: true })).audit).toEqual(["pending"]);
+    expect(it.look(holding([], "running")).audit).toEqual(["done a b"]);
+  });
+
   it("that takes two calls is done once", async () => {
     const it = await dead(() => after(5000).then(answering()));
     it.send();

@@ -56,6 +56,7 @@ interface NodeTruth {
 
 export class Checks {
   readonly nodes = new Map<string, NodeTruth>();
+  readonly #createdAt = new Map<string, number>();
   pausedUntil = -Infinity;
   lastWriteAt = 0;
   pausedSince = Infinity;
@@ -78,6 +79,7 @@ export class Checks {
   }
 
   registered(name: string, machine: Machine) {
+    if (!this.#universe.api.nodes.get(name)) this.#createdAt.set(name, this.#now);
     const node = this.nodes.get(name);
     const first = { firstHeardAt: this.#now, beatAt: this.#now, silenceEndedAt: -Infinity, ours: new Set<string>() };
     if (!node) this.nodes.set(name, { machine, registeredAt: -Infinity, ...first });
@@ -191,7 +193,7 @@ export class Checks {
     const universe = this.#universe;
     if (!guest.mounts.has(handle)) return;
     const volume = universe.volumes.find((each) => each.handle === handle)!;
-    const hindered = universe.hinderedUntil >= left.at;
+    const hindered = universe.hinderedUntil >= left.at || !universe.infra.server.up;
     // After that its old pods have been evicted, where that is possible and allowed.
     const early = guest.since <= left.at + SLOW_DETACH_MS + 1000;
     // A node that has lost its record is matched anew, and nothing is evicted until it is NotReady.
@@ -422,8 +424,8 @@ export class Checks {
       if (node.firstHeardAt >= Math.min(kubelet, left.by.evidence.lastReadFrom("nodes/", left.at) ?? Infinity))
         continue;
       this.#require(this.#wasSilent(node, kubelet), "R1", `the kubelet of ${each} is not silent: ${what}`);
-      // Another VM has taken the name since the last read.
-      if (node.registeredAt >= kubelet) continue;
+      // The Node was deleted at the last read, or was another VM's.
+      if (Math.max(node.registeredAt, this.#createdAt.get(each) ?? -Infinity) >= kubelet) continue;
       const wasNotReady = (node.notReadyAt ?? -Infinity) >= kubelet;
       this.#require(wasNotReady || !api.nodes.get(each), "R1", `${each} is Ready: ${what}`);
     }
