@@ -374,7 +374,9 @@ export class Checks {
     this.#require(!machine.outsider, "R5", `another tenant's: ${what}`);
     // Of two Nodes on one VM, it is for one that was read.
     const names = universe.namesOf(machine).filter((each) => this.nodes.has(each));
-    const read = names.filter((each) => left.by.evidence.oldestFresh(`leases/${each}`, left.at));
+    const read = names.filter((each) =>
+      ["leases", "nodes"].every((plural) => left.by.evidence.oldestFresh(`${plural}/${each}`, left.at)),
+    );
     const name = read.find((each) => universe.requests.behind(left, each)) ?? read[0] ?? names[0] ?? machine.node!;
     this.#writer(left, what, name, true);
     const window = this.#windowOf(left, name, what, machine);
