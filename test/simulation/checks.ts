@@ -179,9 +179,11 @@ export class Checks {
     const { api, policy, hinderedUntil, troubleUntil } = this.#universe;
     const node = api.nodes.get(nodeName);
     const ours = node && this.ownTaints(node).some(({ key }) => key === OUT_OF_SERVICE);
-    if (!ours || hasTaint(node, OUT_OF_SERVICE, "NoExecute")) return void this.#deniedAt.delete(uid);
-    if (!this.#deniedAt.has(uid)) this.#deniedAt.set(uid, this.#now);
-    const deniedMs = this.#now - Math.max(this.#deniedAt.get(uid)!, hinderedUntil, troubleUntil, this.pausedUntil);
+    // Each death has its own wait.
+    const key = `${uid} ${this.nodes.get(nodeName)?.machine.uuid} ${this.nodes.get(nodeName)?.machine.boots}`;
+    if (!ours || hasTaint(node, OUT_OF_SERVICE, "NoExecute")) return void this.#deniedAt.delete(key);
+    if (!this.#deniedAt.has(key)) this.#deniedAt.set(key, this.#now);
+    const deniedMs = this.#now - Math.max(this.#deniedAt.get(key)!, hinderedUntil, troubleUntil, this.pausedUntil);
     this.#require(
       deniedMs < 2 * policy.stuckAfter + 30_000,
       "stuck",
