@@ -183,7 +183,7 @@ export const MUTATIONS: Mutation[] = [
   { name: "R9 report a write that may still land", edits: [effects("!taken.includes(effect.key) && ", "")], test: OUTSTANDING },
   { name: "R9 write beside the VM's other Node", edits: [editOf("src/recovery/sharers.ts")("record.name !== name &&", "false &&")], test: OUTSTANDING },
   { name: "R9 send although the VM's other Node was first", edits: [editOf("src/recovery/act.ts")("if (sharersWrite(", "if (false && sharersWrite(")], test: OUTSTANDING },
-  { name: "R3 detach what is attached under the VM's other name", edits: [volumes(" || (vm === around.vm && isSharers(pv.volume))", "")], test: "test/recovery/volumes.test.ts" },
+  { name: "R3 detach what is attached under the VM's other name", edits: [volumes(" || (vm === around.vm && isSharers(pv.volume, around))", "")], test: "test/recovery/volumes.test.ts" },
   { name: "R9 forget the last leader's write", edits: [outstanding("if (!session.call && stored &&", "if (false &&")], test: OUTSTANDING },
   { name: "R9 send a write without storing it", edits: [editOf("src/recovery/act.ts")("await this.#store({ ...observation.status, outstanding: write });", "")] },
   { name: "R9 leave a task running when the VM starts", edits: [outstanding("call.review?.(started);", "")], test: OUTSTANDING },

@@ -72,23 +72,25 @@ export function claimedVolumes(
 export function volumeSights(claimed: readonly Claimed[], around: Surroundings): VolumeSight[] {
   const sights = claimed.map((each) => sightOf(each, claimed, around));
   const accounted = new Set(sights.map((sight) => sight.holder?.disk));
-  const { name, view } = around;
-  // A disk that is attached under the name of the VM's other Node is that node's to settle.
-  const sharers = sharersOf(view, name, around.vm.identity).filter(({ matched }) => matched);
-  const isSharers = ({ handle, driver }: Volume): boolean =>
-    sharers.some((each) => view.attachments.get(attachmentName(handle, driver, each.name)));
   for (const vm of [around.vm, ...around.earlier.map((each) => each.sight)]) {
     for (const disk of vm.inspection.disks ?? []) {
       if (!disk.removable || accounted.has(disk)) continue;
       const pv = persistentVolumesOn(around.view, disk).find((each) =>
         around.drivers.includes(each.volume?.driver ?? ""),
       );
-      if (!pv?.volume || (vm === around.vm && isSharers(pv.volume))) continue;
+      if (!pv?.volume || (vm === around.vm && isSharers(pv.volume, around))) continue;
       const orphan = { driver: pv.volume.driver, volume: pv.volume, pv, attachment: undefined };
       sights.push(describe(orphan, { place: "held", holder: { vm, disk } }, false, around));
     }
   }
   return sights.filter((sight) => sight.attachment || sight.place !== "free");
+}
+
+/** A disk that is attached under the name of the VM's other Node is that node's to settle. */
+function isSharers({ handle, driver }: Volume, { view, name, vm }: Surroundings): boolean {
+  return sharersOf(view, name, vm.identity).some(
+    (each) => each.matched && view.attachments.get(attachmentName(handle, driver, each.name)),
+  );
 }
 
 export function persistentVolumesOn(view: ClusterView, disk: Disk): PersistentVolumeInfo[] {
