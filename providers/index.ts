@@ -1,5 +1,5 @@
 /** The registry of providers, by the `type` that a config file gives them. */
-import type { ProviderType } from "../src/provider.ts";
+import type { ProviderType } from "../src/provider/interface.ts";
 import { kubevirt } from "./kubevirt/index.ts";
 import { vsphere } from "./vsphere/index.ts";
 

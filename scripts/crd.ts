@@ -1,7 +1,7 @@
 /** Prints the NodeVM CRD from the shapes that the product reads. Usage: node scripts/crd.ts > deploy/crds/nodevms.yaml */
 import { stringify } from "yaml";
 import { z } from "zod";
-import { specSchema, statusSchema } from "../src/cluster/record.ts";
+import { specSchema, statusSchema } from "../src/cluster/nodevm.ts";
 
 function structural(schema: z.ZodType): unknown {
   const dropped = new Set(["$schema", "additionalProperties"]);
@@ -44,4 +44,4 @@ const crd = {
   },
 };
 
-process.stdout.write(`# Made by scripts/crd.ts from src/cluster/record.ts.\n${stringify(crd, { lineWidth: 0 })}`);
+process.stdout.write(`# Made by scripts/crd.ts from src/cluster/nodevm.ts.\n${stringify(crd, { lineWidth: 0 })}`);

@@ -10,20 +10,20 @@ export interface Mutation {
 }
 
 const editOf = (file: string) => (find: string, put: string) => ({ file, find, put });
-const decide = editOf("src/recovery/decide.ts");
-const death = editOf("src/recovery/decide-death.ts");
-const returning = editOf("src/recovery/decide-return.ts");
-const settling = editOf("src/recovery/decide-settling.ts");
-const judgements = editOf("src/recovery/judgements.ts");
-const witnesses = editOf("src/recovery/witnesses.ts");
-const volumes = editOf("src/recovery/volumes.ts");
-const observe = editOf("src/recovery/observe.ts");
-const powerOff = editOf("src/recovery/decide-power-off.ts");
-const grounds = editOf("src/recovery/grounds.ts");
-const outstanding = editOf("src/recovery/outstanding.ts");
-const effects = editOf("src/recovery/effects.ts");
-const census = editOf("src/recovery/census.ts");
-const turn = editOf("src/recovery/turn.ts");
+const decide = editOf("src/policy/decide.ts");
+const death = editOf("src/policy/dead-node.ts");
+const returning = editOf("src/policy/returning-node.ts");
+const settling = editOf("src/policy/stuck-volumes.ts");
+const judgements = editOf("src/policy/predicates.ts");
+const witnesses = editOf("src/policy/verdict.ts");
+const volumes = editOf("src/controller/observe/volumes.ts");
+const observe = editOf("src/controller/observe/observe.ts");
+const powerOff = editOf("src/policy/power-off.ts");
+const grounds = editOf("src/controller/preconditions.ts");
+const outstanding = editOf("src/controller/provider-call.ts");
+const effects = editOf("src/controller/expectations.ts");
+const census = editOf("src/controller/observe/node-health.ts");
+const turn = editOf("src/controller/reconcile.ts");
 const cluster = editOf("src/cluster/cluster.ts");
 const taints = editOf("src/cluster/taints.ts");
 const heartbeats = editOf("src/cluster/heartbeats.ts");
@@ -31,11 +31,11 @@ const leader = editOf("src/kube/leader.ts");
 const kubevirt = (file: string) => editOf(`providers/kubevirt/${file}.ts`);
 const vsphere = (file: string) => editOf(`providers/vsphere/${file}.ts`);
 
-const DECIDE = "test/recovery/decide.test.ts";
-const DOUBTS = "test/recovery/decide-doubts.test.ts";
-const OUTSTANDING = "test/recovery/outstanding.test.ts";
-const RELEASE = "test/recovery/release.test.ts";
-const NEIGHBOURS = "test/recovery/neighbours.test.ts";
+const DECIDE = "test/policy/decide.test.ts";
+const DOUBTS = "test/policy/decide-doubts.test.ts";
+const OUTSTANDING = "test/controller/provider-call.test.ts";
+const RELEASE = "test/controller/release.test.ts";
+const NEIGHBOURS = "test/controller/neighbours.test.ts";
 const KUBEVIRT_VERDICTS = "test/providers/kubevirt/verdicts.test.ts";
 const KUBEVIRT_STARTS = "test/providers/kubevirt/next-start.test.ts";
 const KUBEVIRT_WRITES = "test/providers/kubevirt/writes.test.ts";
@@ -53,7 +53,7 @@ export const MUTATIONS: Mutation[] = [
   { name: "R1 look for a second Node in the cache alone", edits: [observe(" await cluster.refreshNodes();", ";")] },
   { name: "R3 leave pods bound under a slow detach", edits: [death(" && slowInMs > 0;", ";")] },
   { name: "R1 power off a Ready node", edits: [powerOff('if (node?.ready)\n    return waiting("pending", vm', 'if (false)\n    return waiting("pending", vm')] },
-  { name: "R1 let an operator's word outlast its boot", edits: [witnesses("request?.incarnation === inspection.incarnation;", "request !== undefined;")], test: "test/recovery/operators-word.test.ts" },
+  { name: "R1 let an operator's word outlast its boot", edits: [witnesses("request?.incarnation === inspection.incarnation;", "request !== undefined;")], test: "test/policy/confirm-fenced.test.ts" },
   { name: "R1 hear no status post", edits: [editOf("src/cluster/heartbeats.ts")("this.#hear(node.name, { postedAt: node.postedAt });", "")], test: "test/cluster/heartbeats.test.ts" },
   { name: "R1 hear a Lease's deletion", edits: [editOf("src/cluster/heartbeats.ts")("lease.renewedAt ?? lease.version", "lease.version")], test: "test/kube/slow-api.test.ts" },
   { name: "R1 count an outage of 429s as silence", edits: [editOf("src/cluster/api-health.ts")("this.#throttled >= THROTTLED_IN_A_ROW", "false")], test: "test/cluster/heartbeats.test.ts" },
@@ -71,19 +71,19 @@ export const MUTATIONS: Mutation[] = [
   { name: "R2 take unknown for down", edits: [decide('if (vm.inspection.state === "unknown") {', "if (false) {"), judgements('inspection.state === "stopped" || inspection.state === "gone"', 'inspection.state !== "running"')] },
   { name: "R2 KubeVirt: take an error for absence", edits: [kubevirt("inspector")('    state: "unknown",\n    ...cause,', '    state: "gone",\n    ...cause,')] },
   { name: "R2 KubeVirt: believe a final instance", edits: [kubevirt("verdict")("if (doubt) return unknown(doubt);", "")] },
-  { name: "R2 KubeVirt: do not wait for a returned host", edits: [kubevirt("proof")("Math.max(missedAt, host.steadySince ?? now)", "missedAt")] },
+  { name: "R2 KubeVirt: do not wait for a returned host", edits: [kubevirt("launcher-proof")("Math.max(missedAt, host.steadySince ?? now)", "missedAt")] },
   { name: "R2 KubeVirt: need no positive control", edits: [kubevirt("verdict")("if (surroundings.control === undefined) return unknown(noControl(label, answerable));", "")], test: "test/providers/kubevirt/verdicts.test.ts" },
   { name: "R2 KubeVirt: take a stalled instance for one that has no host", edits: [kubevirt("slim")("!status?.nodeName && !receives", "!receives")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: overlook a guest that comes from another cluster", edits: [kubevirt("slim")(" && !receives &&", " &&")], test: KUBEVIRT_VERDICTS },
-  { name: "R2 KubeVirt: overlook a stalled instance's started launcher", edits: [kubevirt("sight")(" && !hasStarted(own)", "")], test: KUBEVIRT_VERDICTS },
-  { name: "R2 KubeVirt: call a VM gone while its instance can still start", edits: [kubevirt("sight")("(vm && this.#isStalled(", "(this.#isStalled(")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: overlook a stalled instance's started launcher", edits: [kubevirt("snapshot")(" && !hasStarted(own)", "")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: call a VM gone while its instance can still start", edits: [kubevirt("snapshot")("(vm && this.#isStalled(", "(this.#isStalled(")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: take an instance that never ran for the last boot", edits: [kubevirt("verdict")('if (!last || used.length === 0) return "all";', "if (!last) return undefined;")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: call a migration's target unused after the hand-over", edits: [kubevirt("boots")(" || process.host === vmi.targetHost", "")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: call a pod unused that we never saw pending", edits: [kubevirt("boots")('process.stage === "pending" && (over', 'process.stage !== "started" && (over')], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: let a temporary pod stand for the launcher", edits: [kubevirt("boots")(" && !unused : uid", " : uid")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: keep an operator's word that nothing was done on", edits: [kubevirt("inspector")(" && inquiry.fenceActedOn", "")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: keep an operator's word on a host that is heard from", edits: [kubevirt("fences")("if (vouched) process.vouched = false;", "")], test: "test/providers/kubevirt/verdicts.test.ts" },
-  { name: "R2 KubeVirt: let an operator's word outlast its request", edits: [kubevirt("proof")(" && superseded &&", " &&")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: let an operator's word outlast its request", edits: [kubevirt("launcher-proof")(" && superseded &&", " &&")], test: KUBEVIRT_VERDICTS },
   { name: "R2 vSphere: take an error for absence", edits: [vsphere("inspector")("unknown(providerError(error), { evidence: [] })", 'unknown(providerError(error), { evidence: [], state: "gone" })')] },
   { name: "R2 vSphere: take suspended for off", edits: [vsphere("verdict")('if (vm.power === "suspended") return running(', 'if (vm.power === "suspended") return { ...gone(vm.name, evidence), state: "stopped" };\n  if (false) running(')] },
   { name: "R2 vSphere: ignore a power-on that is under way", edits: [vsphere("verdict")("  if (moving) {", "  if (false) {")] },
@@ -91,9 +91,9 @@ export const MUTATIONS: Mutation[] = [
   { name: "R2 KubeVirt: call a handle free that can be no claim", edits: [kubevirt("keys")("!isName(handle) || strangers", "strangers")], test: "test/providers/kubevirt/keys.test.ts" },
   { name: "R2 KubeVirt: believe a namesake", edits: [kubevirt("verdict")("if (surroundings.namesake)", "if (false)")], test: "test/providers/kubevirt/keys.test.ts" },
   { name: "R2 KubeVirt: overlook a holder outside vmSelector", edits: [kubevirt("absence")("!live.every(isSelected)", "false")], test: "test/providers/kubevirt/keys.test.ts" },
-  { name: "R2 KubeVirt: trust the ledger after a restore of etcd", edits: [kubevirt("ledger")("    this.hosts.rewind();\n", "")], test: "test/providers/kubevirt/restore.test.ts" },
-  { name: "R2 call a VM gone while another holds its volume", edits: [editOf("src/recovery/forgotten.ts")("if (holder === undefined) return sight;", "return sight;")], test: NEIGHBOURS },
-  { name: "R2 take a lost handle to be a disk's id", edits: [volumes("(each.removable && !hasVolume(each))", "false")], test: "test/recovery/volumes.test.ts" },
+  { name: "R2 KubeVirt: trust the ledger after a restore of etcd", edits: [kubevirt("boot-history")("    this.hosts.rewind();\n", "")], test: "test/providers/kubevirt/restore.test.ts" },
+  { name: "R2 call a VM gone while another holds its volume", edits: [editOf("src/controller/observe/nodeless-vms.ts")("if (holder === undefined) return sight;", "return sight;")], test: NEIGHBOURS },
+  { name: "R2 take a lost handle to be a disk's id", edits: [volumes("(each.removable && !hasVolume(each))", "false")], test: "test/controller/volumes.test.ts" },
   { name: "R2 vSphere: call a foreign handle free", edits: [vsphere("disks")("if (isForeign(handle) && key === undefined) return true;", ";")], test: "test/providers/vsphere/verdicts.test.ts" },
   { name: "R2 vSphere: call a foreign handle free of a VM that is gone", edits: [vsphere("inspector")(".filter(isForeign)", ".filter(() => false)")], test: "test/providers/vsphere/misses.test.ts" },
   { name: "R2 vSphere: call a renamed disk free", edits: [vsphere("disks")("if (key !== undefined) return disk.key === key;", "if (key !== undefined) return false;")], test: "test/providers/vsphere/misses.test.ts" },
@@ -104,7 +104,7 @@ export const MUTATIONS: Mutation[] = [
   { name: "R3 detach an orphan that is in use", edits: [settling("sight.pods.length > 0 || sight.inUse", "false")] },
   { name: "R3 detach an orphan with no shield", edits: [settling("if (vm === observation.vm) {", "if (false) {")], test: DECIDE },
   { name: "R3 let pods onto a returning node at once", edits: [returning("if (dueInMs <= 0)", "if (true)")] },
-  { name: "R3 take a CSI node plugin of the last boot for running", edits: [returning(' > (node?.pluginsMark ?? "")', ' > ""')], test: "test/recovery/csi-plugins.test.ts" },
+  { name: "R3 take a CSI node plugin of the last boot for running", edits: [returning(' > (node?.pluginsMark ?? "")', ' > ""')], test: "test/policy/csi-plugins.test.ts" },
   { name: "R3 detach from an earlier VM that runs", edits: [settling("return isDown(holder.vm) ? detachRuling", "return true ? detachRuling")] },
   { name: "R3 take another Node's disk on a shared VM for an orphan", edits: [settling("if (sharer) return", "if (false) return")], test: DOUBTS },
   { name: "R3 vSphere: leave a detach queued for a VM that starts", edits: [vsphere("task")("if (now && isStarting(now))", "if (false)")], test: "test/providers/vsphere/writes.test.ts" },
@@ -116,14 +116,14 @@ export const MUTATIONS: Mutation[] = [
   { name: "R4 ignore the VM that the attachment was made for", edits: [volumes("[around.vm, ...earlier].map(", "[around.vm].map(")] },
   { name: "R4 release what an earlier boot may hold", edits: [volumes(": partial ||", ": false ||")] },
   { name: "R4 remove every finalizer", edits: [cluster("each !== attacherFinalizer(attachment.driver)", "false")], test: RELEASE },
-  { name: "R4 release over a change that an attach may have made", edits: [editOf("src/recovery/act.ts")(" && attachment.detachTried", "")], test: RELEASE },
+  { name: "R4 release over a change that an attach may have made", edits: [editOf("src/controller/act.ts")(" && attachment.detachTried", "")], test: RELEASE },
   { name: "R4 KubeVirt: free a disk that a new VM of the name holds", edits: [kubevirt("inspector")("if (strayed.length > 0)", "if (false)")], test: "test/providers/kubevirt/keys.test.ts" },
   { name: "R4 KubeVirt: free a disk while a start is due", edits: [kubevirt("inspector")("disks.push(...carried);", "")], test: KUBEVIRT_STARTS },
   { name: "R4 KubeVirt: believe a halt that KubeVirt has not acted on", edits: [kubevirt("next-start")(" || starts(syncedStrategy)", "")], test: KUBEVIRT_STARTS },
   { name: "R4 KubeVirt: overlook a start request", edits: [kubevirt("next-start")('requests.includes("Start") || starts', "starts")], test: KUBEVIRT_STARTS },
   { name: "R4 KubeVirt: believe an instance while the controller lags", edits: [kubevirt("next-start")("(lagsBehind(vm) || unheard)", "unheard")], test: KUBEVIRT_STARTS },
   { name: "R4 KubeVirt: overlook a generation that we missed", edits: [kubevirt("next-start")(" || generation > before.generation + 1", "")], test: KUBEVIRT_STARTS },
-  { name: "R4 KubeVirt: judge a read by a later state of the VM", edits: [kubevirt("ledger")("known?.version === version ? known.carried : undefined", "known?.carried")], test: KUBEVIRT_STARTS },
+  { name: "R4 KubeVirt: judge a read by a later state of the VM", edits: [kubevirt("boot-history")("known?.version === version ? known.carried : undefined", "known?.carried")], test: KUBEVIRT_STARTS },
   { name: "R4 KubeVirt: delete a waiting instance ahead of the controller", edits: [kubevirt("disks")(" && !lagsBehind(vm)", "")], test: KUBEVIRT_WRITES },
   { name: "R4 evict a pod whose disk the next start may take", edits: [death("patient || mayBootWith(sight)", "patient")], test: DECIDE },
   { name: "R4 vSphere: take another's task for our own removal", edits: [vsphere("disks")(" && !hints.removals?.has(task.id)", " && !hints.removals?.size")], test: "test/providers/vsphere/writes.test.ts" },
@@ -141,7 +141,7 @@ export const MUTATIONS: Mutation[] = [
   { name: "R6 delete a pod by name", edits: [cluster("preconditions: { uid }, gracePeriodSeconds", "preconditions: {}, gracePeriodSeconds")] },
   { name: "R6 KubeVirt: detach though the VM has changed", edits: [kubevirt("confirmer")("if (state !== proof.state || incarnation !== proof.incarnation || !sameDoubt)", "if (false)")], test: "test/providers/kubevirt/writes.test.ts" },
   { name: "R6 KubeVirt: delete an instance that a host has taken", edits: [kubevirt("writer")("first.uid && runsNothing(vmi) &&", "first.uid &&")], test: KUBEVIRT_WRITES },
-  { name: "R6 KubeVirt: make up for a start that an operator has stopped", edits: [kubevirt("ledger")("newest && isToldToStop(vm)", "false")], test: KUBEVIRT_WRITES },
+  { name: "R6 KubeVirt: make up for a start that an operator has stopped", edits: [kubevirt("boot-history")("newest && isToldToStop(vm)", "false")], test: KUBEVIRT_WRITES },
   { name: "R6 KubeVirt: make up for a start that took place", edits: [kubevirt("boots")("boot.cancelled = false;", ";")], test: KUBEVIRT_WRITES },
   { name: "R6 KubeVirt: call removevolume on a VM that has started", edits: [kubevirt("writer")(" || started)", ")")], test: KUBEVIRT_WRITES },
   { name: "R6 vSphere: detach though the VM has changed", edits: [vsphere("writer")("if (!same) throw new StaleError(message);", "")] },
@@ -159,7 +159,7 @@ export const MUTATIONS: Mutation[] = [
   { name: "R7 leave the shield on", edits: [decide("if (isShielded(node) && !decision.step.shielding", "if (false")] },
   { name: "R7 need the CRD to lift a taint", edits: [editOf("src/cluster/cluster.ts")("    if (!this.storesRecords) return;\n    const { records }", "    if (true) return;\n    const { records }")], test: "test/cluster/deleted-crd.test.ts" },
 
-  { name: "R8 write without leading", edits: [leader('if (!this.leading) throw new StaleError("this replica is not the leader");', ""), editOf("src/recovery/controller.ts")('if (this.#stopped) throw new StaleError("this term of leadership has ended");', "")] },
+  { name: "R8 write without leading", edits: [leader('if (!this.leading) throw new StaleError("this replica is not the leader");', ""), editOf("src/controller/controller.ts")('if (this.#stopped) throw new StaleError("this term of leadership has ended");', "")] },
   { name: "R8 take a Lease that has not expired", edits: [leader("|| this.#expiresInMs() <= 0)", "|| true)")] },
   { name: "R8 trust the monotonic clock across a suspend", edits: [leader(", clock.wall() - this.#renewed.wall)", ")")], test: "test/kube/suspended-leader.test.ts" },
   { name: "R8 act in observe mode", edits: [turn('if (world.policy.mode === "observe" &&', "if (false &&")] },
@@ -181,11 +181,11 @@ export const MUTATIONS: Mutation[] = [
   { name: "R9 end a write while a task runs", edits: [outstanding(" || busy)", ")")], test: OUTSTANDING },
   { name: "R9 take another's effect for our write's end", edits: [outstanding("(spent === true && ", "(")], test: OUTSTANDING },
   { name: "R9 report a write that may still land", edits: [effects("!taken.includes(effect.key) && ", "")], test: OUTSTANDING },
-  { name: "R9 write beside the VM's other Node", edits: [editOf("src/recovery/sharers.ts")("record.name !== name &&", "false &&")], test: OUTSTANDING },
-  { name: "R9 send although the VM's other Node was first", edits: [editOf("src/recovery/act.ts")("if (sharersWrite(", "if (false && sharersWrite(")], test: OUTSTANDING },
-  { name: "R3 detach what is attached under the VM's other name", edits: [volumes(" || (vm === around.vm && isSharers(pv.volume, around))", "")], test: "test/recovery/volumes.test.ts" },
+  { name: "R9 write beside the VM's other Node", edits: [editOf("src/controller/observe/shared-vm.ts")("record.name !== name &&", "false &&")], test: OUTSTANDING },
+  { name: "R9 send although the VM's other Node was first", edits: [editOf("src/controller/act.ts")("if (sharersWrite(", "if (false && sharersWrite(")], test: OUTSTANDING },
+  { name: "R3 detach what is attached under the VM's other name", edits: [volumes(" || (vm === around.vm && isSharers(pv.volume, around))", "")], test: "test/controller/volumes.test.ts" },
   { name: "R9 forget the last leader's write", edits: [outstanding("if (!session.call && stored &&", "if (false &&")], test: OUTSTANDING },
-  { name: "R9 send a write without storing it", edits: [editOf("src/recovery/act.ts")("await this.#store({ ...observation.status, outstanding: write });", "")] },
+  { name: "R9 send a write without storing it", edits: [editOf("src/controller/act.ts")("await this.#store({ ...observation.status, outstanding: write });", "")] },
   { name: "R9 leave a task running when the VM starts", edits: [outstanding("call.review?.(started);", "")], test: OUTSTANDING },
   { name: "R9 report what no read has shown", edits: [effects(" && effect.shows(observation)", "")], test: OUTSTANDING },
   { name: "R9 vSphere: take a lost answer for a refusal", edits: [vsphere("task")("? new UnansweredError(error.message) : error", "? error : error")], test: "test/providers/vsphere/writes.test.ts" },
@@ -193,24 +193,24 @@ export const MUTATIONS: Mutation[] = [
   { name: "R9 vSphere: take a host's silence for a refusal", edits: [vsphere("task")("if (error && HOST_UNHEARD.includes(error.fault))", "if (false)")], test: "test/providers/vsphere/writes.test.ts" },
   { name: "R9 vSphere: queue a task behind another", edits: [vsphere("writer")("if (now.inspection.busy) throw", "if (false) throw")], test: "test/providers/vsphere/writes.test.ts" },
 
-  { name: "R10 KubeVirt: keep a fence after a heartbeat", edits: [kubevirt("host-ledger")(" || heartbeat !== fence.heartbeat", "")], test: "test/providers/kubevirt/fences.test.ts" },
-  { name: "R10 KubeVirt: keep a fence on a host that came back", edits: [kubevirt("host-ledger")(" || cameBack;", ";")], test: "test/providers/kubevirt/fences.test.ts" },
-  { name: "R10 KubeVirt: keep a fence on a host that stays Ready", edits: [kubevirt("host-ledger")(">= READY_AFTER_DEATH_MS) fence.lapsed = true;", ">= Infinity) fence.lapsed = true;")], test: "test/providers/kubevirt/fences.test.ts" },
-  { name: "R10 KubeVirt: forget a lapse at a restart", edits: [kubevirt("host-ledger")("if (stored.lapsed || beat)", "if (beat)")], test: "test/providers/kubevirt/fences.test.ts" },
+  { name: "R10 KubeVirt: keep a fence after a heartbeat", edits: [kubevirt("host-history")(" || heartbeat !== fence.heartbeat", "")], test: "test/providers/kubevirt/fences.test.ts" },
+  { name: "R10 KubeVirt: keep a fence on a host that came back", edits: [kubevirt("host-history")(" || cameBack;", ";")], test: "test/providers/kubevirt/fences.test.ts" },
+  { name: "R10 KubeVirt: keep a fence on a host that stays Ready", edits: [kubevirt("host-history")(">= READY_AFTER_DEATH_MS) fence.lapsed = true;", ">= Infinity) fence.lapsed = true;")], test: "test/providers/kubevirt/fences.test.ts" },
+  { name: "R10 KubeVirt: forget a lapse at a restart", edits: [kubevirt("host-history")("if (stored.lapsed || beat)", "if (beat)")], test: "test/providers/kubevirt/fences.test.ts" },
   { name: "R10 KubeVirt: ignore the dates on a host's Node", edits: [kubevirt("slim-host")("heardLater: heardAt > at", "heardLater: false")], test: "test/providers/kubevirt/fences.test.ts" },
-  { name: "R10 KubeVirt: take any later date for a new fence", edits: [kubevirt("host-ledger")("date?.exact === true &&", "date !== undefined &&")], test: "test/providers/kubevirt/fences.test.ts" },
+  { name: "R10 KubeVirt: take any later date for a new fence", edits: [kubevirt("host-history")("date?.exact === true &&", "date !== undefined &&")], test: "test/providers/kubevirt/fences.test.ts" },
   { name: "R10 KubeVirt: keep an end that a lapsed fence proved", edits: [kubevirt("fences")(" && !rebooted) process.ended", " && false) process.ended")], test: "test/providers/kubevirt/fences.test.ts" },
-  { name: "R10 KubeVirt: keep a survey that a lapsed fence passed", edits: [kubevirt("host-ledger")("last.host.bootId) this.#onDisproof();", "last.host.bootId) void 0;")], test: "test/providers/kubevirt/fences.test.ts" },
+  { name: "R10 KubeVirt: keep a survey that a lapsed fence passed", edits: [kubevirt("host-history")("last.host.bootId) this.#onDisproof();", "last.host.bootId) void 0;")], test: "test/providers/kubevirt/fences.test.ts" },
   { name: "R10 KubeVirt: keep confirmFenced after its host is heard", edits: [kubevirt("fences")("known?.heard ?? heard?.name", "undefined")], test: "test/providers/kubevirt/fences.test.ts" },
   { name: "R10 act on a withdrawn request", edits: [grounds("if (request && view.records", "if (false && view.records")], test: OUTSTANDING },
   { name: "R10 act on a word that a heartbeat has outlived", edits: [decide("seen.requestLapsed || ", "")], test: DOUBTS },
-  { name: "R10 keep a withdrawn power-off on record", edits: [editOf("src/recovery/status.ts")('fence.caller !== "controller" &&', "false &&")], test: DOUBTS },
+  { name: "R10 keep a withdrawn power-off on record", edits: [editOf("src/controller/status.ts")('fence.caller !== "controller" &&', "false &&")], test: DOUBTS },
   { name: "R10 vSphere: leave a task queued when its grounds go", edits: [vsphere("task")("grounds.withdrawn?.addEventListener(\"abort\", withdraw);", ";")], test: "test/providers/vsphere/writes.test.ts" },
   { name: "R10 vSphere: fence a host that HA still hears", edits: [vsphere("verdict")("if (HA_HEARS.includes(host?.haState ?? \"\"))", "if (false)")], test: "test/providers/vsphere/verdicts.test.ts" },
   { name: "R10 vSphere: fence a VM that is moving off its host", edits: [vsphere("verdict")("return moving ? underWay(", "return false ? underWay(")], test: "test/providers/vsphere/verdicts.test.ts" },
   { name: "R10 vSphere: keep the incarnation over a start with no boot time", edits: [vsphere("inventory")("vm.bootTime ?? started ??", "vm.bootTime ??")], test: "test/providers/vsphere/misses.test.ts" },
 
-  { name: "R11 say nothing of a step that never starts", edits: [editOf("src/recovery/session.ts")("const failure = stalled ?", "const failure = false ?")], test: OUTSTANDING },
+  { name: "R11 say nothing of a step that never starts", edits: [editOf("src/controller/node-state.ts")("const failure = stalled ?", "const failure = false ?")], test: OUTSTANDING },
 
   { name: "R12 a found kubeconfig may run a program", edits: [editOf("src/kube/connection.ts")("if (origin.untrusted) assertSelfContained(kubeconfig);", "")], test: "test/config/untrusted.test.ts" },
   { name: "R12 a found config may name a file", edits: [editOf("src/config/untrusted.ts")("if (mayReadFiles) return", "return")], test: "test/config/untrusted.test.ts" },

@@ -1,4 +1,4 @@
-# Made by scripts/crd.ts from src/cluster/record.ts.
+# Made by scripts/crd.ts from src/cluster/nodevm.ts.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,6 +1,6 @@
 import { type Access, ONLY_ASKED, rulesFor } from "../../src/kube/access.ts";
 import { isKubeError } from "../../src/kube/errors.ts";
-import type { CheckResult, Needs } from "../../src/provider.ts";
+import type { CheckResult, Needs } from "../../src/provider/interface.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import { plural } from "../../src/support/text.ts";
 import { HARVESTER_DRIVER, type KubeVirtConfig } from "./config.ts";

@@ -1,6 +1,6 @@
 /** R6 and R9 for one provider call: each of its writes follows a recent read, and one that gets no answer says so. */
 import { isKubeError, mayHaveLanded } from "../../src/kube/errors.ts";
-import type { VmRef, WriteGrounds } from "../../src/provider.ts";
+import type { VmRef, WriteGrounds } from "../../src/provider/interface.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import { messageOf, StaleError, UnansweredError } from "../../src/support/errors.ts";
 import { subjectOf } from "./identity.ts";

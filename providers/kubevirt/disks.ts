@@ -1,8 +1,8 @@
 /** Which disks a VM holds, and what would take one away. Pure. */
-import type { Cause, Disk, Volume } from "../../src/provider.ts";
+import type { Cause, Disk, Volume } from "../../src/provider/interface.ts";
 import { handlesOf, isFinal, type Plug, type RunStrategy, type Vmi } from "./model.ts";
 import { instanceOf, lagsBehind, SEE_TO_CONTROLLER, startDue } from "./next-start.ts";
-import { taintCommand } from "./proof.ts";
+import { taintCommand } from "./launcher-proof.ts";
 import type { Sight, Verdict } from "./verdict.ts";
 
 /** Under the others KubeVirt deletes a final VMI itself, and a RerunOnFailure VM restarts only if it does. */

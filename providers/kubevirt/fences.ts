@@ -1,5 +1,5 @@
 /** R10: a word that a host is off holds only until that host is heard from. Pure. */
-import type { Cause } from "../../src/provider.ts";
+import type { Cause } from "../../src/provider/interface.ts";
 import type { Process } from "./boots.ts";
 import type { Confirmation, Mark } from "./memory.ts";
 import { FENCED_ANNOTATION, type FenceKind, type Host, OUT_OF_SERVICE_TAINT } from "./model.ts";

@@ -1,5 +1,5 @@
 /** From a node's clues to one VM. Pure. */
-import type { Identification, NodeClues, VmRef } from "../../src/provider.ts";
+import type { Identification, NodeClues, VmRef } from "../../src/provider/interface.ts";
 import { clip } from "../../src/support/text.ts";
 import type { Vm, Vmi } from "./model.ts";
 

@@ -1,7 +1,7 @@
-import type { ProviderType } from "../../src/provider.ts";
+import type { ProviderType } from "../../src/provider/interface.ts";
 import { ConfigError } from "../../src/support/errors.ts";
 import { type KubeVirtConfig, schema } from "./config.ts";
-import { KubePort } from "./kube-port.ts";
+import { KubePort } from "./client.ts";
 import { KubeVirtProvider } from "./provider.ts";
 import { parseSelector } from "../../src/kube/selector.ts";
 import { loadTarget, type Target } from "./target.ts";

@@ -7,7 +7,7 @@ import {
   NO_POSITIVE_CONTROL,
   PROVIDER_ERROR,
   type VmRef,
-} from "../../src/provider.ts";
+} from "../../src/provider/interface.ts";
 import { isKubeError } from "../../src/kube/errors.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import { clip } from "../../src/support/text.ts";
@@ -18,7 +18,7 @@ import { fenceMistakes, followRequest, type HostOf, keepProof } from "./fences.t
 import { requestLapsed, restsOnWord, reviewEnd, vouch } from "./fences.ts";
 import { isName, type Subject, subjectOf } from "./identity.ts";
 import { isHome, unmapped } from "./keys.ts";
-import type { Ledger } from "./ledger.ts";
+import type { Ledger } from "./boot-history.ts";
 import { type Memory, readMemory, writeMemory } from "./memory.ts";
 import type { RunStrategy } from "./model.ts";
 import {
@@ -31,9 +31,9 @@ import {
   stopUnderWay,
 } from "./next-start.ts";
 import { DENIED } from "./port.ts";
-import { CONFIRM_FENCED } from "./proof.ts";
-import type { Looker } from "./sight.ts";
-import type { Surveyor } from "./surveyor.ts";
+import { CONFIRM_FENCED } from "./launcher-proof.ts";
+import type { Looker } from "./snapshot.ts";
+import type { Surveyor } from "./absence-scan.ts";
 import { judge, type Judged, judgeProcesses, type Sight, type Verdict } from "./verdict.ts";
 import type { Watcher } from "./watcher.ts";
 

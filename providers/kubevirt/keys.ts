@@ -1,9 +1,9 @@
 /** R2: a miss proves nothing unless we looked in the right place, by the right key. */
-import type { Disk, Inquiry } from "../../src/provider.ts";
+import type { Disk, Inquiry } from "../../src/provider/interface.ts";
 import { DEFAULT_DRIVERS } from "./config.ts";
 import { fits, plugsIn } from "./disks.ts";
 import { isName, isUnique } from "./identity.ts";
-import type { Surveyor } from "./surveyor.ts";
+import type { Surveyor } from "./absence-scan.ts";
 import type { Sight } from "./verdict.ts";
 
 /**

@@ -1,8 +1,8 @@
 /** The verdict on a VM whose instance is not final, and whose host is not fenced. It is never a death. Pure. */
-import type { Cause } from "../../src/provider.ts";
+import type { Cause } from "../../src/provider/interface.ts";
 import type { Launcher, Vmi } from "./model.ts";
 import { DENIED } from "./port.ts";
-import { CONFIRM_FENCED, type Doubt, hostUnreachable, NOT_YET } from "./proof.ts";
+import { CONFIRM_FENCED, type Doubt, hostUnreachable, NOT_YET } from "./launcher-proof.ts";
 import type { Judged, Sight, Verdict } from "./verdict.ts";
 
 const BOOT_MS = 300_000;

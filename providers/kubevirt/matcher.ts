@@ -1,5 +1,5 @@
 /** Chooses what to read in order to match a node's clues. */
-import type { Identification, NodeClues } from "../../src/provider.ts";
+import type { Identification, NodeClues } from "../../src/provider/interface.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import {
   type Clues,

@@ -5,9 +5,9 @@
  * The controller takes each VM through one sync at a time, and writes the VM's status last. What that status says it has acted on
  * therefore rules out any creation from an older state.
  */
-import type { Cause, Inspection } from "../../src/provider.ts";
+import type { Cause, Inspection } from "../../src/provider/interface.ts";
 import { isFinal, type RunStrategy, type Vm, type Vmi } from "./model.ts";
-import { NOT_YET } from "./proof.ts";
+import { NOT_YET } from "./launcher-proof.ts";
 import type { Sight } from "./verdict.ts";
 
 /** The claims of every spec from which an instance may yet be built, up to this generation. */

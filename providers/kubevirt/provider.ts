@@ -7,18 +7,18 @@ import type {
   Inspection,
   Needs,
   NodeClues,
-} from "../../src/provider.ts";
-import type { Provider, ProviderContext, VmRef, WriteGrounds, WriteResult } from "../../src/provider.ts";
+} from "../../src/provider/interface.ts";
+import type { Provider, ProviderContext, VmRef, WriteGrounds, WriteResult } from "../../src/provider/interface.ts";
 import { check } from "./check.ts";
 import type { KubeVirtConfig } from "./config.ts";
 import { idOf, machineOf } from "./identity.ts";
 import { inspect, type Parts } from "./inspector.ts";
-import { Ledger } from "./ledger.ts";
+import { Ledger } from "./boot-history.ts";
 import { identify } from "./matcher.ts";
 import { handlesOf } from "./model.ts";
 import type { Port } from "./port.ts";
-import { Looker } from "./sight.ts";
-import { Surveyor } from "./surveyor.ts";
+import { Looker } from "./snapshot.ts";
+import { Surveyor } from "./absence-scan.ts";
 import { Watcher } from "./watcher.ts";
 import { Writer } from "./writer.ts";
 

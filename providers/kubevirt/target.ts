@@ -2,7 +2,7 @@ import { dirname, isAbsolute, join } from "node:path";
 import { areFound } from "../../src/config/untrusted.ts";
 import { type Connection, inClusterConnection, kubeconfigConnection, runsInPod } from "../../src/kube/connection.ts";
 import type { KubeconfigText as Document } from "../../src/kube/kubeconfig.ts";
-import type { Sources } from "../../src/provider.ts";
+import type { Sources } from "../../src/provider/interface.ts";
 import { ConfigError } from "../../src/support/errors.ts";
 import { decodeText } from "../../src/support/text.ts";
 import { parseCloudConfig } from "./cloud-config.ts";

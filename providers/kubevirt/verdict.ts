@@ -1,5 +1,5 @@
 /** The decision table: from what one look at a VM showed, to its state. Pure, and the first match wins. */
-import { type Cause, NO_POSITIVE_CONTROL, type VmState } from "../../src/provider.ts";
+import { type Cause, NO_POSITIVE_CONTROL, type VmState } from "../../src/provider/interface.ts";
 import type { Trust } from "./config.ts";
 import { outsideSelector } from "./identity.ts";
 import type { Boot, Process } from "./boots.ts";
@@ -13,7 +13,7 @@ import {
   type Standing,
   standingOf,
   taintCommand,
-} from "./proof.ts";
+} from "./launcher-proof.ts";
 
 export interface Sight {
   namespace: string;

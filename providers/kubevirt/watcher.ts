@@ -5,7 +5,7 @@ import type { Clock } from "../../src/support/clock.ts";
 import type { Log } from "../../src/support/log.ts";
 import { NamedTimers } from "../../src/support/timers.ts";
 import { idOf, type Key, keysOf, type Machine, machineOf } from "./identity.ts";
-import type { Ledger } from "./ledger.ts";
+import type { Ledger } from "./boot-history.ts";
 import type { Host, Launcher, Vm, Vmi } from "./model.ts";
 import type { Port, WatchHealth } from "./port.ts";
 

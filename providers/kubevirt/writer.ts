@@ -1,6 +1,6 @@
 /** Every write to the infra cluster. Each begins with a fresh read, which must agree with the caller's proof. */
 import { isKubeError, isOutage, KubeError } from "../../src/kube/errors.ts";
-import type { Cause, DetachResult, Disk, VmRef, WriteGrounds, WriteResult } from "../../src/provider.ts";
+import type { Cause, DetachResult, Disk, VmRef, WriteGrounds, WriteResult } from "../../src/provider/interface.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import { StaleError } from "../../src/support/errors.ts";
 import { Confirmer, InstanceChanged, staleOnConflict } from "./confirmer.ts";

@@ -1,5 +1,5 @@
 /** The absence rule, for a VM that we never saw. */
-import type { Inquiry } from "../../src/provider.ts";
+import type { Inquiry } from "../../src/provider/interface.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import { findDisk } from "./disks.ts";
 import { isDiskId, isForeign, normalId } from "./handles.ts";

@@ -1,5 +1,5 @@
 /** `nodebridge check` for one vCenter. */
-import type { CheckResult, Needs } from "../../src/provider.ts";
+import type { CheckResult, Needs } from "../../src/provider/interface.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import { clip, plural } from "../../src/support/text.ts";
 import { isForeign } from "./handles.ts";

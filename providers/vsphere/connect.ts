@@ -1,5 +1,5 @@
 /** Builds the provider over real vCenters and the real workload cluster. */
-import type { Provider, ProviderContext } from "../../src/provider.ts";
+import type { Provider, ProviderContext } from "../../src/provider/interface.ts";
 import { ConfigError } from "../../src/support/errors.ts";
 import { loadSettings } from "./config/load.ts";
 import type { Settings } from "./config/settings.ts";

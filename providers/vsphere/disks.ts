@@ -1,5 +1,5 @@
 /** Which of a VM's disks is which volume. Pure. */
-import type { Cause, Disk } from "../../src/provider.ts";
+import type { Cause, Disk } from "../../src/provider/interface.ts";
 import { isDiskId, isFileShare, isForeign, isPath, normalId, normalPath } from "./handles.ts";
 import type { DiskFacts, VmFacts, VmReading } from "./model.ts";
 import { mayChangeDevices } from "./task-kinds.ts";

@@ -1,5 +1,5 @@
 /** From a node's clues to one VM. Pure. */
-import type { Cause, Identification, NodeClues, VmRef } from "../../src/provider.ts";
+import type { Cause, Identification, NodeClues, VmRef } from "../../src/provider/interface.ts";
 import { clip } from "../../src/support/text.ts";
 import type { VmFacts } from "./model.ts";
 import { bothOrders, parseUuid, uuidInNodeId } from "./uuid.ts";

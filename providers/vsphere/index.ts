@@ -1,5 +1,5 @@
 import * as z from "zod";
-import type { ProviderType } from "../../src/provider.ts";
+import type { ProviderType } from "../../src/provider/interface.ts";
 import { duration } from "../../src/support/duration.ts";
 
 export const VSPHERE_DRIVER = "csi.vsphere.vmware.com";

@@ -6,7 +6,7 @@ import {
   NO_POSITIVE_CONTROL,
   PROVIDER_ERROR,
   type VmRef,
-} from "../../src/provider.ts";
+} from "../../src/provider/interface.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import { clip } from "../../src/support/text.ts";

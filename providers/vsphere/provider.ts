@@ -14,7 +14,7 @@ import type {
   Volume,
   WriteGrounds,
   WriteResult,
-} from "../../src/provider.ts";
+} from "../../src/provider/interface.ts";
 import { check, checkHandles } from "./check.ts";
 import { disksOf } from "./disks.ts";
 import { isDiskId, isFileShare, normalId } from "./handles.ts";

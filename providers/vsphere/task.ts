@@ -1,5 +1,5 @@
 /** Sends one write and follows its task to the end, however long that takes (R9). */
-import type { ProviderContext, WriteGrounds } from "../../src/provider.ts";
+import type { ProviderContext, WriteGrounds } from "../../src/provider/interface.ts";
 import { sleep } from "../../src/support/clock.ts";
 import { messageOf, StaleError, UnansweredError } from "../../src/support/errors.ts";
 import type { TaskError, TaskFacts, VmReading } from "./model.ts";

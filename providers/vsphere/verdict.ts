@@ -1,5 +1,5 @@
 /** The decision table: from one look at a VM to its state. Pure, and the first match wins. */
-import { type Cause, type Inspection, NO_POSITIVE_CONTROL } from "../../src/provider.ts";
+import { type Cause, type Inspection, NO_POSITIVE_CONTROL } from "../../src/provider/interface.ts";
 import { formatDuration } from "../../src/support/duration.ts";
 import { clip } from "../../src/support/text.ts";
 import { unreadable } from "./identity.ts";

@@ -1,5 +1,13 @@
 /** Every write to vCenter. Each begins with a fresh read, which must agree with the caller's proof. */
-import type { Cause, DetachResult, Disk, Inspection, VmRef, WriteGrounds, WriteResult } from "../../src/provider.ts";
+import type {
+  Cause,
+  DetachResult,
+  Disk,
+  Inspection,
+  VmRef,
+  WriteGrounds,
+  WriteResult,
+} from "../../src/provider/interface.ts";
 import { sleep } from "../../src/support/clock.ts";
 import { StaleError } from "../../src/support/errors.ts";
 import { BatchBook, type Batches } from "./batches.ts";

@@ -1,16 +1,16 @@
 /** `nodebridge check`. It goes on after a failure, and what could not be checked counts as one. */
 import type { Bridge } from "../bridge.ts";
 import { loadSetup, planProviders, type Setup, withInstalled } from "../config/load.ts";
-import type { CheckResult, Provider } from "../provider.ts";
-import type { NodeReport } from "../recovery/survey.ts";
+import type { CheckResult, Provider } from "../provider/interface.ts";
+import type { NodeReport } from "../controller/node-report.ts";
 import { reportsOf } from "../report/reports.ts";
 import { ConfigError, messageOf } from "../support/errors.ts";
 import { plural } from "../support/text.ts";
 import { announcedProvider, callerOf, openBridge } from "./connect.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
-import { isSettling } from "./patience.ts";
-import { checkRights } from "./rights.ts";
+import { isSettling } from "./wait.ts";
+import { checkRights } from "./permissions.ts";
 import { remedyFor } from "./show.ts";
 import { styled, type Terminal } from "./terminal.ts";
 

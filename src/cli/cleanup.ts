@@ -11,7 +11,7 @@ import { plural } from "../support/text.ts";
 import { findSetup } from "./connect.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
-import { type Inventory, Leftovers } from "./leftovers.ts";
+import { type Inventory, Leftovers } from "./owned-objects.ts";
 import { Interrupted, unlessStopped } from "./stop.ts";
 import { styled, type Terminal } from "./terminal.ts";
 

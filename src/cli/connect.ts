@@ -10,8 +10,8 @@ import {
   withInstalled,
 } from "../config/load.ts";
 import type { KubeClient } from "../kube/client.ts";
-import type { Provider } from "../provider.ts";
-import type { Journal } from "../recovery/journal.ts";
+import type { Provider } from "../provider/interface.ts";
+import type { Journal } from "../controller/listener.ts";
 import { systemClock } from "../support/clock.ts";
 import { silentLog } from "../support/log.ts";
 import { closest } from "../support/suggest.ts";

@@ -1,7 +1,7 @@
 import { assertKnown, withBridge } from "./connect.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
-import { isSettling, lookAgain } from "./patience.ts";
+import { isSettling, lookAgain } from "./wait.ts";
 import { showEvidence, showNext } from "./show.ts";
 import { styled } from "./terminal.ts";
 

@@ -1,4 +1,4 @@
-import { NODE_VMS, type RawRecord, type Recovery, slimRecord } from "../cluster/record.ts";
+import { NODE_VMS, type RawRecord, type Recovery, slimRecord } from "../cluster/nodevm.ts";
 import { loadSetup } from "../config/load.ts";
 import { isKubeError } from "../kube/errors.ts";
 import { fieldEquals } from "../kube/paths.ts";

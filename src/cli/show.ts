@@ -1,6 +1,6 @@
 /** A node's report, for people. */
-import type { Cause, VmState } from "../provider.ts";
-import type { NodeReport } from "../recovery/survey.ts";
+import type { Cause, VmState } from "../provider/interface.ts";
+import type { NodeReport } from "../controller/node-report.ts";
 import { type Span, type Style, styled, type Terminal } from "./terminal.ts";
 
 const STATE_STYLES: Record<VmState, Style> = { running: "green", stopped: "red", gone: "red", unknown: "yellow" };

@@ -1,10 +1,10 @@
 import type { Bridge } from "../bridge.ts";
-import type { NodeReport } from "../recovery/survey.ts";
+import type { NodeReport } from "../controller/node-report.ts";
 import { reportsOf } from "../report/reports.ts";
 import { withBridge } from "./connect.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
-import { isSettling, lookAgain } from "./patience.ts";
+import { isSettling, lookAgain } from "./wait.ts";
 import { readiness, remedyFor, showFindings, stateOf } from "./show.ts";
 import { type Span, styled, type Terminal } from "./terminal.ts";
 

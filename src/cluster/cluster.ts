@@ -25,10 +25,10 @@ import {
   slimPersistentVolume,
   slimPod,
 } from "./objects.ts";
-import { NODE_VMS, type NodeRecord, type NodeStatus, type RawRecord, type Request, slimRecord } from "./record.ts";
+import { NODE_VMS, type NodeRecord, type NodeStatus, type RawRecord, type Request, slimRecord } from "./nodevm.ts";
 import type { Selector } from "../kube/selector.ts";
 import { PLUGINS_MARK, TAINT_MARK, TAINT_OWNER, type Tainted } from "./taints.ts";
-import type { ClusterView } from "./view.ts";
+import type { ClusterView } from "./cache.ts";
 
 /** The calls that the loop makes. The simulation answers them from its model. */
 export type ClusterCalls = Pick<KubeClient, "get" | "list" | "create" | "put" | "patch" | "delete">;

@@ -2,7 +2,7 @@
 import { createHash } from "node:crypto";
 import type { KubeObject } from "../kube/client.ts";
 import type { Versioned } from "../kube/store.ts";
-import type { Volume } from "../provider.ts";
+import type { Volume } from "../provider/interface.ts";
 import { clip } from "../support/text.ts";
 import type { Selector } from "../kube/selector.ts";
 import {

@@ -2,7 +2,7 @@
 import { existsSync } from "node:fs";
 import type { KubeClient, KubeObject } from "../kube/client.ts";
 import { isKubeError } from "../kube/errors.ts";
-import type { ObjectRef } from "../provider.ts";
+import type { ObjectRef } from "../provider/interface.ts";
 
 export interface Discovered {
   /** An entry of `providers:`, without its name. */

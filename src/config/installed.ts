@@ -1,8 +1,8 @@
 /** Finds the installed bridge, so that a command uses its policy, its providers and above all its Lease. */
-import { NODE_VMS, type RawRecord, slimRecord } from "../cluster/record.ts";
+import { NODE_VMS, type RawRecord, slimRecord } from "../cluster/nodevm.ts";
 import type { KubeClient, KubeObject } from "../kube/client.ts";
 import { isKubeError } from "../kube/errors.ts";
-import type { ObjectRef } from "../provider.ts";
+import type { ObjectRef } from "../provider/interface.ts";
 import { decodeText } from "../support/text.ts";
 import { parseConfig } from "./file.ts";
 import { type Config, DEFAULT_LEASE, defaultConfig, objectName } from "./schema.ts";

@@ -3,7 +3,7 @@ import { dirname, resolve } from "node:path";
 import { type ProviderEntry, providerTypes } from "../../providers/index.ts";
 import { KubeClient } from "../kube/client.ts";
 import { inClusterConnection, runsInPod } from "../kube/connection.ts";
-import type { Provider, ProviderContext, Sources } from "../provider.ts";
+import type { Provider, ProviderContext, Sources } from "../provider/interface.ts";
 import { systemClock } from "../support/clock.ts";
 import { ConfigError } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";

@@ -2,8 +2,8 @@ import * as z from "zod";
 import { type ProviderEntry, providerTypes } from "../../providers/index.ts";
 import { parseSelector } from "../kube/selector.ts";
 import { DEFAULT_LIMITS, REQUEST_DEADLINE_MS } from "../kube/client.ts";
-import type { ObjectRef } from "../provider.ts";
-import { DEFAULT_POLICY, type Policy } from "../recovery/policy.ts";
+import type { ObjectRef } from "../provider/interface.ts";
+import { DEFAULT_POLICY, type Policy } from "../policy/settings.ts";
 import { duration, durationOrNever } from "../support/duration.ts";
 import type { Limits } from "../support/limiter.ts";
 

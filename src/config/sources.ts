@@ -3,7 +3,7 @@ import { resolve } from "node:path";
 import { buffer } from "node:stream/consumers";
 import type { KubeClient, KubeObject } from "../kube/client.ts";
 import { isKubeError } from "../kube/errors.ts";
-import type { ObjectRef, Sources } from "../provider.ts";
+import type { ObjectRef, Sources } from "../provider/interface.ts";
 import { ConfigError, messageOf } from "../support/errors.ts";
 import { decodeText } from "../support/text.ts";
 

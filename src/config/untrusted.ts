@@ -2,7 +2,7 @@
  * Whoever can write to a cluster can write the config that is found there, so it must not reach into the operator's
  * machine. Nothing is judged by its text: files are refused here, and a kubeconfig where its connection is made.
  */
-import type { Sources } from "../provider.ts";
+import type { Sources } from "../provider/interface.ts";
 import { ConfigError } from "../support/errors.ts";
 
 interface FoundSources extends Sources {

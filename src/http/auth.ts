@@ -1,5 +1,5 @@
 /** The workload cluster says who a caller is and what they may do. Nothing is cached, so a revocation counts at once. */
-import { NODE_VMS } from "../cluster/record.ts";
+import { NODE_VMS } from "../cluster/nodevm.ts";
 import { type Access, rulesFor } from "../kube/access.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { Problem } from "./problem.ts";

@@ -1,4 +1,4 @@
-import type { Cause } from "../provider.ts";
+import type { Cause } from "../provider/interface.ts";
 
 export interface Reply {
   status: number;

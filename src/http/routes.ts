@@ -1,7 +1,7 @@
 /** The /v1 routes. `docs/openapi.yaml` is their contract. */
 import type { IncomingMessage } from "node:http";
-import { because } from "../recovery/reasons.ts";
-import type { NodeReport, Surveyor } from "../recovery/survey.ts";
+import { because } from "../policy/reasons.ts";
+import type { NodeReport, Surveyor } from "../controller/node-report.ts";
 import { auditRequest } from "../report/audit.ts";
 import { reportsOf } from "../report/reports.ts";
 import type { Log } from "../support/log.ts";

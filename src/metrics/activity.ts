@@ -1,9 +1,9 @@
 /** Counts and times what the process does: steps, recoveries and requests. */
 import { Counter, Histogram, type Registry } from "@prometheus-io/client";
-import type { NodeStatus } from "../cluster/record.ts";
+import type { NodeStatus } from "../cluster/nodevm.ts";
 import type { CallReport } from "../kube/client.ts";
 import { PLUGIN_RESULTS, type PluginResult } from "../kube/plugin.ts";
-import { type ActionRecord, type Journal, STEPS } from "../recovery/journal.ts";
+import { type ActionRecord, type Journal, STEPS } from "../controller/listener.ts";
 
 const REQUEST_BUCKETS = [0.01, 0.05, 0.25, 1, 5, 30];
 const STEP_BUCKETS = [0.05, 0.25, 1, 2.5, 5, 15, 60];

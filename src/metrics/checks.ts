@@ -1,5 +1,5 @@
 /** A provider that can read but not detach looks well until a node dies. Only its `check` shows that beforehand. */
-import type { CheckResult, Needs, Provider } from "../provider.ts";
+import type { CheckResult, Needs, Provider } from "../provider/interface.ts";
 import type { Clock } from "../support/clock.ts";
 import type { Log } from "../support/log.ts";
 

@@ -1,8 +1,8 @@
 /** The state of the nodes, counted at each scrape. A healthy node has no series of its own. */
 import type { Registry } from "@prometheus-io/client";
-import type { NodeStatus, Phase, StoredFinding } from "../cluster/record.ts";
-import type { ClusterView } from "../cluster/view.ts";
-import type { CheckResult } from "../provider.ts";
+import type { NodeStatus, Phase, StoredFinding } from "../cluster/nodevm.ts";
+import type { ClusterView } from "../cluster/cache.ts";
+import type { CheckResult } from "../provider/interface.ts";
 import { LabelBudget, Tally } from "./tally.ts";
 
 const PHASES: Phase[] = ["Healthy", "Waiting", "Recovering", "Recovered", "Excluded"];

@@ -1,8 +1,8 @@
 /** The audit log. `docs/api.md` lists its fields; each is always present, and none is ever renamed. */
-import type { NodeStatus, Recovery, Request } from "../cluster/record.ts";
-import type { ActionRecord, Journal } from "../recovery/journal.ts";
+import type { NodeStatus, Recovery, Request } from "../cluster/nodevm.ts";
+import type { ActionRecord, Journal } from "../controller/listener.ts";
 import type { Log } from "../support/log.ts";
-import { newsOf } from "./news.ts";
+import { newsOf } from "./event-messages.ts";
 
 export type Mode = "recover" | "observe" | "dryRun";
 

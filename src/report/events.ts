@@ -2,13 +2,13 @@
 import { randomBytes } from "node:crypto";
 import { hostname } from "node:os";
 import type { KubeClient } from "../kube/client.ts";
-import type { Journal } from "../recovery/journal.ts";
+import type { Journal } from "../controller/listener.ts";
 import { type Clock, kubeTime, sleep } from "../support/clock.ts";
 import { messageOf, StaleError } from "../support/errors.ts";
 import type { Limits } from "../support/limiter.ts";
 import type { Log } from "../support/log.ts";
 import { clip, escaped } from "../support/text.ts";
-import { type News, newsOf, newsOfStep } from "./news.ts";
+import { type News, newsOf, newsOfStep } from "./event-messages.ts";
 
 /** For a client of their own, so that no Event takes a place in the recovery's queue. */
 export const EVENT_LIMITS: Limits = { concurrency: 1, requestsPerSecond: 50, burst: 100 };

@@ -1,4 +1,4 @@
-import type { NodeReport, Surveyor } from "../recovery/survey.ts";
+import type { NodeReport, Surveyor } from "../controller/node-report.ts";
 
 const SIDE_BY_SIDE = 16;
 

@@ -1,6 +1,6 @@
 /** What every experiment does with the lab: start it, time a death, and notice the moment that something happens. */
 import { DEFAULT_RENEWAL_MS } from "../../src/cluster/objects.ts";
-import { DEFAULT_POLICY } from "../../src/recovery/policy.ts";
+import { DEFAULT_POLICY } from "../../src/policy/settings.ts";
 import type { Mirror } from "../lab/cluster.ts";
 import type { InfraOptions, LabInfra } from "../lab/infra.ts";
 import type { KubeVirtInfra } from "../lab/kubevirt/index.ts";

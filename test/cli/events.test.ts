@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import type { NodeStatus } from "../../src/cluster/record.ts";
-import type { ActionRecord } from "../../src/recovery/journal.ts";
-import { because } from "../../src/recovery/reasons.ts";
+import type { NodeStatus } from "../../src/cluster/nodevm.ts";
+import type { ActionRecord } from "../../src/controller/listener.ts";
+import { because } from "../../src/policy/reasons.ts";
 import { EventRecorder, MOST_QUEUED } from "../../src/report/events.ts";
 import { systemClock } from "../../src/support/clock.ts";
 import { silentLog } from "../../src/support/log.ts";

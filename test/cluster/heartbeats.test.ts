@@ -1,7 +1,7 @@
 import { expect, it } from "vitest";
 import { heardBetween } from "../../src/cluster/heartbeats.ts";
 import { slimNode } from "../../src/cluster/objects.ts";
-import { ClusterView } from "../../src/cluster/view.ts";
+import { ClusterView } from "../../src/cluster/cache.ts";
 import { KubeError } from "../../src/kube/errors.ts";
 
 function listening() {

@@ -1,6 +1,6 @@
 import { describe, expect, test } from "vitest";
 import { parseConfig } from "../../src/config/file.ts";
-import { DEFAULT_POLICY } from "../../src/recovery/policy.ts";
+import { DEFAULT_POLICY } from "../../src/policy/settings.ts";
 import { ConfigError } from "../../src/support/errors.ts";
 import { decodeText } from "../../src/support/text.ts";
 

@@ -2,7 +2,7 @@
 import { expect, onTestFinished, vi } from "vitest";
 import { Bridge } from "../../src/bridge.ts";
 import { KubeClient } from "../../src/kube/client.ts";
-import { DEFAULT_POLICY } from "../../src/recovery/policy.ts";
+import { DEFAULT_POLICY } from "../../src/policy/settings.ts";
 import { kubeTime } from "../../src/support/clock.ts";
 import { silentLog } from "../../src/support/log.ts";
 import { Dice } from "../simulation/kernel.ts";

@@ -1,4 +1,4 @@
-import type { NodeStatus } from "../../src/cluster/record.ts";
+import type { NodeStatus } from "../../src/cluster/nodevm.ts";
 import { type Cluster, isReady, NODES, OUT_OF_SERVICE } from "./cluster.ts";
 import type { LabInfra, LabVm } from "./infra.ts";
 import type { Kubelet } from "./kubelet.ts";

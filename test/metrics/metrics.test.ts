@@ -4,7 +4,7 @@ import { expect, test, vi } from "vitest";
 import { ProviderChecks } from "../../src/metrics/checks.ts";
 import { Metrics } from "../../src/metrics/metrics.ts";
 import { NAMED_NODES } from "../../src/metrics/tally.ts";
-import { DEFAULT_POLICY } from "../../src/recovery/policy.ts";
+import { DEFAULT_POLICY } from "../../src/policy/settings.ts";
 import { silentLog } from "../../src/support/log.ts";
 import { REPO, run } from "../lab/process.ts";
 import { dashboardQueries, firing, rules, samplesOf, scraped, testRules } from "./promtool.ts";

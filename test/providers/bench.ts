@@ -15,7 +15,7 @@ import type {
   VmState,
   Volume,
   WriteResult,
-} from "../../src/provider.ts";
+} from "../../src/provider/interface.ts";
 import { systemClock } from "../../src/support/clock.ts";
 import { StaleError } from "../../src/support/errors.ts";
 import { silentLog } from "../../src/support/log.ts";

@@ -1,8 +1,8 @@
-/** What `src/provider.ts` promises, held against each provider on its lab infrastructure. */
+/** What `src/provider/interface.ts` promises, held against each provider on its lab infrastructure. */
 import { afterAll, beforeAll, describe, expect, test, vi } from "vitest";
 import { kubevirt } from "../../providers/kubevirt/index.ts";
 import { vsphere } from "../../providers/vsphere/index.ts";
-import { NO_POSITIVE_CONTROL, PROVIDER_ERROR, type VmState } from "../../src/provider.ts";
+import { NO_POSITIVE_CONTROL, PROVIDER_ERROR, type VmState } from "../../src/provider/interface.ts";
 import { StaleError, UnansweredError } from "../../src/support/errors.ts";
 import type { Call } from "../lab/proxy.ts";
 import { eventually, throughout } from "../lab/wait.ts";

@@ -1,5 +1,5 @@
 /** The safety rules, held against the hidden truth at the instant when a write takes effect. */
-import type { Provider } from "../../src/provider.ts";
+import type { Provider } from "../../src/provider/interface.ts";
 import type { Write } from "./api.ts";
 import { EVIDENCE_MS, HANDOVER_MS, HEARTBEAT_MS, SLOW_DETACH_MS, UNSTAGE_MS } from "./assumptions.ts";
 import { finalizerOf } from "./attacher.ts";

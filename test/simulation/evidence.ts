@@ -1,5 +1,5 @@
 /** What one process has read, and when. It gives each write its window: the time in which no read could show a change. */
-import type { Request } from "../../src/cluster/record.ts";
+import type { Request } from "../../src/cluster/nodevm.ts";
 import { EVIDENCE_MS } from "./assumptions.ts";
 import type { Kernel, Process } from "./kernel.ts";
 import type { Machine } from "./truth.ts";

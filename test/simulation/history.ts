@@ -1,6 +1,6 @@
 /** A history is plain data: a cluster, a policy and a list of faults. A seed makes one, and shrinking edits it. */
 import type { RunStrategy } from "../../providers/kubevirt/model.ts";
-import type { Policy } from "../../src/recovery/policy.ts";
+import type { Policy } from "../../src/policy/settings.ts";
 import { FAULT_KINDS, LASTING } from "./faults.ts";
 import { Dice } from "./kernel.ts";
 

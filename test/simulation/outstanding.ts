@@ -1,5 +1,5 @@
 /** R9: the bridge's writes to the infrastructure that may yet take effect, and what must not happen meanwhile. */
-import type { ActionRecord } from "../../src/recovery/journal.ts";
+import type { ActionRecord } from "../../src/controller/listener.ts";
 import { EPOCH_MS, type Process } from "./kernel.ts";
 import type { Machine } from "./truth.ts";
 import type { Universe } from "./universe.ts";

@@ -1,5 +1,5 @@
 /** R10: what operators have asked for, and for how long that stood. */
-import type { Request } from "../../src/cluster/record.ts";
+import type { Request } from "../../src/cluster/nodevm.ts";
 import type { Departure } from "./evidence.ts";
 import type { Universe } from "./universe.ts";
 

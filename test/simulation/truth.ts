@@ -1,5 +1,5 @@
 /** The hidden truth: which guests really run, and what they really have mounted. */
-import type { Provider } from "../../src/provider.ts";
+import type { Provider } from "../../src/provider/interface.ts";
 import type { Process } from "./kernel.ts";
 import type { Kubelet } from "./kubelet.ts";
 import type { Server } from "./network.ts";

@@ -1,6 +1,6 @@
 /** One history's world, with the bridge in it. */
 import { createHash } from "node:crypto";
-import { DEFAULT_POLICY, type Policy } from "../../src/recovery/policy.ts";
+import { DEFAULT_POLICY, type Policy } from "../../src/policy/settings.ts";
 import { Api } from "./api.ts";
 import { LEAST_BOOT_MS } from "./assumptions.ts";
 import { AttachDetach } from "./attach-detach.ts";

@@ -1,7 +1,7 @@
 /** Reads vsphere.conf from wherever it is kept, with the credentials and CA that it points at. */
 import { X509Certificate } from "node:crypto";
 import { dirname, join, resolve } from "node:path";
-import type { ObjectRef, Sources } from "../../../src/provider.ts";
+import type { ObjectRef, Sources } from "../../../src/provider/interface.ts";
 import { ConfigError } from "../../../src/support/errors.ts";
 import { registerSecret } from "../../../src/support/secrets.ts";
 import { decodeText } from "../../../src/support/text.ts";

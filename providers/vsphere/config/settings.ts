@@ -1,4 +1,4 @@
-import type { ObjectRef } from "../../../src/provider.ts";
+import type { ObjectRef } from "../../../src/provider/interface.ts";
 
 /** All that is needed to talk to one vCenter. */
 export interface Settings {

@@ -1,6 +1,6 @@
 /** The one login to a vCenter, shared by every call. */
 import pRetry from "p-retry";
-import type { ProviderContext } from "../../../src/provider.ts";
+import type { ProviderContext } from "../../../src/provider/interface.ts";
 import { ConfigError, messageOf } from "../../../src/support/errors.ts";
 import { Limiter } from "../../../src/support/limiter.ts";
 import { backoffMs } from "../../../src/support/retry.ts";

@@ -1,10 +1,10 @@
 import { describe, expect, it, onTestFinished } from "vitest";
 import { schema } from "../../../providers/kubevirt/config.ts";
-import { KubePort } from "../../../providers/kubevirt/kube-port.ts";
+import { KubePort } from "../../../providers/kubevirt/client.ts";
 import { KubeVirtProvider } from "../../../providers/kubevirt/provider.ts";
 import { DEFAULT_LIMITS } from "../../../src/kube/client.ts";
 import { parseSelector } from "../../../src/kube/selector.ts";
-import type { Needs } from "../../../src/provider.ts";
+import type { Needs } from "../../../src/provider/interface.ts";
 import { systemClock } from "../../../src/support/clock.ts";
 import { silentLog } from "../../../src/support/log.ts";
 import { json, scripted } from "../../kube/server.ts";

@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { KubeError } from "../../../src/kube/errors.ts";
-import type { NodeClues } from "../../../src/provider.ts";
+import type { NodeClues } from "../../../src/provider/interface.ts";
 import { healthy, UUID, vm, vmi } from "./objects.ts";
 import { Rig } from "./rig.ts";
 

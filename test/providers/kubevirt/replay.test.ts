@@ -1,5 +1,5 @@
 import { describe, expect, it, vi } from "vitest";
-import type { VmState } from "../../../src/provider.ts";
+import type { VmState } from "../../../src/provider/interface.ts";
 import { isEvent, loadRecording, RECORDINGS } from "./recorded/load.ts";
 import { type Moment, replay } from "./replay.ts";
 

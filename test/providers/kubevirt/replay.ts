@@ -1,10 +1,10 @@
 /** Runs the real provider through a recording, on a virtual clock. The test must mock `Transport`. */
 import { setImmediate } from "node:timers/promises";
 import { schema } from "../../../providers/kubevirt/config.ts";
-import { KubePort } from "../../../providers/kubevirt/kube-port.ts";
+import { KubePort } from "../../../providers/kubevirt/client.ts";
 import { KubeVirtProvider } from "../../../providers/kubevirt/provider.ts";
 import { parseSelector } from "../../../src/kube/selector.ts";
-import type { Inspection, VmRef } from "../../../src/provider.ts";
+import type { Inspection, VmRef } from "../../../src/provider/interface.ts";
 import { silentLog } from "../../../src/support/log.ts";
 import { Kernel, Process } from "../../simulation/kernel.ts";
 import { Playback } from "./playback.ts";

@@ -7,7 +7,7 @@ import { KubeVirtProvider } from "../../../providers/kubevirt/provider.ts";
 import { parseSelector } from "../../../src/kube/selector.ts";
 import { slimClaimUser, slimHost, slimLauncher, slimVm, slimVmi } from "../../../providers/kubevirt/slim.ts";
 import { Store } from "../../../src/kube/store.ts";
-import type { Inquiry, Inspection, VmRef } from "../../../src/provider.ts";
+import type { Inquiry, Inspection, VmRef } from "../../../src/provider/interface.ts";
 import { silentLog } from "../../../src/support/log.ts";
 import { DISK } from "./objects.ts";
 

@@ -1,8 +1,8 @@
 import { describe, expect, it, onTestFinished } from "vitest";
-import { KubePort } from "../../../providers/kubevirt/kube-port.ts";
+import { KubePort } from "../../../providers/kubevirt/client.ts";
 import { DEFAULT_LIMITS } from "../../../src/kube/client.ts";
 import { KubeError } from "../../../src/kube/errors.ts";
-import type { Inspection } from "../../../src/provider.ts";
+import type { Inspection } from "../../../src/provider/interface.ts";
 import { systemClock } from "../../../src/support/clock.ts";
 import { StaleError, UnansweredError } from "../../../src/support/errors.ts";
 import { silentLog } from "../../../src/support/log.ts";

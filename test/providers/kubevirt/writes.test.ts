@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { KubeError } from "../../../src/kube/errors.ts";
-import type { Inquiry } from "../../../src/provider.ts";
+import type { Inquiry } from "../../../src/provider/interface.ts";
 import { StaleError } from "../../../src/support/errors.ts";
 import { crashed, healthy, host, pod, unschedulable, vm, vmi } from "./objects.ts";
 import { Rig, W0 } from "./rig.ts";

@@ -9,7 +9,7 @@ import { VSphereProvider } from "../../../providers/vsphere/provider.ts";
 import { Session } from "../../../providers/vsphere/soap/session.ts";
 import { SoapVCenter } from "../../../providers/vsphere/soap/vcenter.ts";
 import { DEFAULT_LIMITS } from "../../../src/kube/client.ts";
-import type { Inspection, WriteGrounds } from "../../../src/provider.ts";
+import type { Inspection, WriteGrounds } from "../../../src/provider/interface.ts";
 import { type Clock, sleep, systemClock } from "../../../src/support/clock.ts";
 import { StaleError } from "../../../src/support/errors.ts";
 import { silentLog } from "../../../src/support/log.ts";

@@ -1,0 +1,151 @@
+/** Whether one qemu process is proven to have ended. Pure. */
+import type { Cause } from "../../src/provider/interface.ts";
+import type { Trust } from "./config.ts";
+import type { Process } from "./boots.ts";
+import { fenceAnewCommand } from "./fences.ts";
+import type { Ending } from "./memory.ts";
+import { FENCED_ANNOTATION, type Host, type Launcher, OUT_OF_SERVICE_TAINT } from "./model.ts";
+import { DENIED, type Denied } from "./port.ts";
+
+/** Undefined when the host's Node does not exist. */
+export type HostSight = (Host & { heartbeatAt: number | undefined; steadySince?: number }) | undefined | Denied;
+
+export interface Doubt extends Cause {
+  fenceable?: boolean;
+  settling?: boolean;
+  recheckInMs?: number;
+  /** The hosts whose next heartbeat may end the doubt. */
+  awaits?: readonly string[];
+}
+
+export type Standing = { ended: Ending; evidence: string } | { ended?: undefined; doubt: Doubt };
+
+/** A Node stays Ready for up to this long after its kubelet has died, and virt-handler may outlive the kubelet. */
+const READY_LAG_MS = 60_000;
+/** Where the account may get hosts but not watch them, only another read shows a change. */
+export const HOST_RECHECK_MS = 15_000;
+/** KubeVirt's own limit for a host's heartbeat. */
+const UNRESPONSIVE_MS = 300_000;
+
+/** A remedy that starts with "Nothing" raises no warning. */
+export const NOT_YET = "Nothing yet: this usually passes by itself.";
+/** The inspector puts the VM's name in. */
+export const CONFIRM_FENCED = "`nodebridge recover NODE --confirm-fenced VM`";
+
+interface When {
+  now: number;
+  /** When its VMI began to end. */
+  endingAt: number | undefined;
+  /** A later boot has followed its own. */
+  superseded: boolean;
+}
+
+const EVIDENCE: Record<Ending, (host: string) => string> = {
+  terminated: (host) => `The kubelet of host ${host} reported the launcher's compute container terminated.`,
+  reaped: (host) => `The launcher pod is gone, and host ${host} stayed Ready, with a heartbeat, past its grace period.`,
+  fenced: (host) => `Host ${host} is declared fenced.`,
+  trusted: (host) => `The launcher pod on host ${host} has stayed gone for absenceGrace, and trustAbsence is set.`,
+};
+
+export function standingOf(
+  process: Process,
+  pod: Launcher | undefined,
+  host: HostSight,
+  trust: Trust,
+  { now, endingAt, superseded }: When,
+): Standing {
+  const name = process.host;
+  const ended = (how: Ending): Standing => ({ ended: how, evidence: EVIDENCE[how](name) });
+  // What the pod shows now outweighs anything remembered.
+  const present = pod?.compute === "notTerminated";
+  if (pod?.compute === "terminated") return ended("terminated");
+  if (process.ended && !present) return ended(process.ended);
+  if (isFenced(host, trust)) return ended("fenced");
+  if (process.vouched && superseded && !present) return ended("fenced");
+  if (host !== DENIED && !host?.ready) return { doubt: hostUnreachable(name, host) };
+  if (present) {
+    const left = (process.deletingAt ?? endingAt ?? -Infinity) + process.graceSeconds * 1000 - now;
+    const doubt = {
+      reason: "LauncherNotTerminated",
+      message: `Launcher pod ${pod.name} on host ${name} has not reported its compute container terminated.`,
+      remedy: `It has outlasted its grace period. Look for its qemu process on host ${name}; do not force-delete the pod.`,
+      fenceable: host === DENIED,
+    };
+    return { doubt: left > 0 ? { ...doubt, remedy: NOT_YET, settling: true, recheckInMs: left } : doubt };
+  }
+
+  const missedAt = process.missedAt ?? now;
+  if (host === DENIED) {
+    const seen = `The launcher pod on host ${name} went without showing that qemu ended`;
+    if (!trust.trustAbsence) return { doubt: hostsUnreadable(seen) };
+    const left = missedAt + trust.absenceGrace - now;
+    return left > 0 ? { doubt: absenceUnconfirmed(seen, left) } : ended("trusted");
+  }
+  // A host that has just come back has yet to learn that the pod is gone, so the wait starts again.
+  const since = Math.max(missedAt, host.steadySince ?? now);
+  const waitedAt = since + Math.max(process.graceSeconds * 1000, READY_LAG_MS);
+  const left = waitedAt - now;
+  // An earlier heartbeat may have come from a moment of contact, with Ready lagging behind the next cut.
+  if (host.heartbeatAt !== undefined && host.heartbeatAt >= waitedAt) return ended("reaped");
+  const doubt = {
+    reason: "AwaitingHost",
+    message: `The launcher pod on host ${name} went without showing that qemu ended.`,
+    recheckInMs: Math.min(left > 0 ? left : Infinity, HOST_RECHECK_MS),
+    awaits: [name],
+  };
+  if (now - waitedAt < UNRESPONSIVE_MS) {
+    const remedy = `Nothing yet: the pod's grace period and the next KubeVirt heartbeat of host ${name} take about three minutes.`;
+    return { doubt: { ...doubt, remedy, settling: true } };
+  }
+  const remedy = `Get virt-handler to run on host ${name}. Or make sure that this qemu is off, then run ${CONFIRM_FENCED}.`;
+  return { doubt: { ...doubt, remedy, fenceable: true } };
+}
+
+/** A host that is Ready contradicts whoever says that it is off. */
+export function isFenced(host: Host | undefined | Denied, trust: Trust): boolean {
+  if (host === undefined || host === DENIED || host.ready) return false;
+  return host.declaredFenced || (trust.trustHostTaint && host.outOfService);
+}
+
+/** Makes Kubernetes remove a fenced host's pods. */
+export function taintCommand(host: string | undefined): string {
+  return `\`kubectl taint --overwrite node ${host} ${OUT_OF_SERVICE_TAINT}=nodeshutdown:NoExecute\``;
+}
+
+export function hostUnreachable(name: string, host: Host | undefined, fenceable = true): Doubt {
+  const orConfirm = fenceable ? `, or run ${CONFIRM_FENCED}` : "";
+  const declare = host?.lapsed?.includes("annotation")
+    ? fenceAnewCommand(host)
+    : `kubectl annotate --overwrite node ${name} ${FENCED_ANNOTATION}=${host?.bootId ?? "BOOT-ID"}`;
+  const lapsed = host?.lapsed?.length ? " It was heard from after it was declared fenced, so that does not count." : "";
+  return {
+    reason: "HostUnreachable",
+    message: `Host ${name} ${host ? "is not Ready" : "has no Node any more"}, so the VM may still be running on it.${lapsed}`,
+    remedy: host
+      ? `Bring the host back. Or power it off and say so in the infra cluster (${declare})${orConfirm}.`
+      : `Make sure that the host is powered off, then run ${CONFIRM_FENCED}. Once is enough for that boot.`,
+    fenceable,
+    recheckInMs: HOST_RECHECK_MS,
+  };
+}
+
+export function hostsUnreadable(seen: string): Doubt {
+  return {
+    reason: "HostsUnreadable",
+    message: `${seen}. This account may not read hosts, and a forced deletion on a cut-off host looks the same.`,
+    remedy:
+      "Grant get, list and watch on nodes in the infra cluster. Or set trustAbsence, if pods there are " +
+      `force-deleted only after fencing. Or make sure that the VM is off, then run ${CONFIRM_FENCED}.`,
+    fenceable: true,
+  };
+}
+
+export function absenceUnconfirmed(seen: string, recheckInMs: number): Doubt {
+  return {
+    reason: "AbsenceUnconfirmed",
+    message: `${seen}. That counts once a second read, absenceGrace later, shows the same.`,
+    remedy: "Nothing: this ends with absenceGrace.",
+    settling: true,
+    recheckInMs,
+  };
+}

@@ -1,0 +1,195 @@
+/** Sees a request through: the leader serves it if there is one, and otherwise this process leads for the one node. */
+import type { Bridge } from "../bridge.ts";
+import type { NodeRecord, Request } from "../cluster/nodevm.ts";
+import { missingAccess, rulesFor } from "../kube/access.ts";
+import type { KubeClient } from "../kube/client.ts";
+import { isHeldByCommand, LEASE_DURATION_MS } from "../kube/leader.ts";
+import type { Cause } from "../provider/interface.ts";
+import { because } from "../policy/reasons.ts";
+import { sleep } from "../support/clock.ts";
+import { formatDuration } from "../support/duration.ts";
+import { messageOf, StaleError } from "../support/errors.ts";
+import type { Narrator } from "./progress.ts";
+import { leaseRights } from "./permissions.ts";
+
+/** A standby gets the first chance at the Lease, since it looks after every node. */
+const STANDBY_FIRST_MS = 3000;
+const WITHDRAW_TRIES = 5;
+
+export interface Ending extends Cause {
+  outcome: "Done" | "Refused" | "Expired" | "Stopped";
+  request: Request;
+  ledBy: "controller" | "command";
+}
+
+type Verdict = Omit<Ending, "request" | "ledBy">;
+
+const stopped = (reason: string, message: string, remedy: string): Verdict => ({
+  outcome: "Stopped",
+  reason,
+  message,
+  remedy,
+});
+
+export class Follower {
+  readonly #bridge: Bridge;
+  readonly #node: string;
+  readonly #narrator: Narrator;
+  readonly #client: KubeClient;
+  #leads = false;
+  #firstRenewal: string | undefined;
+  #lease = { state: "", since: 0 };
+
+  constructor(bridge: Bridge, client: KubeClient, node: string, narrator: Narrator) {
+    this.#bridge = bridge;
+    this.#client = client;
+    this.#node = node;
+    this.#narrator = narrator;
+  }
+
+  async see(wanted: Request, timeoutMs: number, stop: AbortSignal): Promise<Ending> {
+    const { surveyor, world, election } = this.#bridge;
+    const { cluster, clock, owner } = world;
+    const endings = new Map<string, Verdict>();
+    cluster.view.records.onChange((record) => {
+      if (record?.name !== this.#node || !record.status.lastRequest) return;
+      const { id, outcome, reason, message, remedy } = record.status.lastRequest;
+      endings.set(id, { outcome, reason, message, remedy });
+    });
+    this.#narrator.skip(this.#record?.status);
+    const holder = election.lease?.spec?.holderIdentity;
+    if (!holder) await this.#assertMayLead();
+    // Filed first, or the loop could begin the recovery in nobody's name.
+    const request = await surveyor.file(this.#node, wanted);
+    if (request !== wanted) this.#narrator.say(`${request.caller} has asked for the same. Following that request.`);
+    if (!holder) this.#lead(`No controller holds Lease ${owner}, so this command does the work.`);
+    else if (cluster.storesRecords) this.#narrator.say(`Filed with the holder of Lease ${owner}, ${holder}.`);
+
+    const deadline = clock.now() + timeoutMs;
+    for (;;) {
+      if (!this.#leads) this.#narrator.read(this.#record?.status);
+      const verdict =
+        endings.get(request.id) ??
+        this.#unreachable() ??
+        this.#lost(request) ??
+        (stop.aborted || clock.now() > deadline
+          ? await this.#giveUp(request, request === wanted, stop, timeoutMs)
+          : undefined);
+      if (verdict) return { ...this.#explained(verdict), request, ledBy: this.#leads ? "command" : "controller" };
+      if (!this.#leads && this.#isAbandoned()) {
+        await this.#assertMayLead();
+        this.#lead(`Nobody renews Lease ${owner}, so this command takes over.`);
+      }
+      const { phase, wait } = this.#record?.status ?? {};
+      if (phase === "Recovering" && wait) this.#narrator.advise(this.#node, wait);
+      this.#narrator.waiting(this.#waitingFor());
+      await sleep(clock, 100, stop);
+    }
+  }
+
+  get #record(): NodeRecord | undefined {
+    return this.#bridge.world.cluster.view.records.get(this.#node);
+  }
+
+  async #assertMayLead(): Promise<void> {
+    const { world, election } = this.#bridge;
+    const [namespace = "", name = ""] = world.owner.split("/");
+    const needed = leaseRights({ namespace, name }).filter(({ verb }) => verb !== "create" || !election.lease);
+    // The election would try for ever, and say nothing.
+    const missing = await missingAccess(this.#client, needed);
+    if (missing.length > 0) {
+      const problem = `No controller is running, and this account may not take its Lease. Add to a Role in ${namespace}:`;
+      throw new Error([problem, ...rulesFor(missing)].join("\n"));
+    }
+  }
+
+  #lead(why: string): void {
+    this.#narrator.say(why);
+    this.#leads = true;
+    this.#bridge.lead(this.#node);
+  }
+
+  /** By our own clock, as in the election. */
+  #isAbandoned(): boolean {
+    const { election, world } = this.#bridge;
+    const { holderIdentity, renewTime, leaseDurationSeconds } = election.lease?.spec ?? {};
+    const state = `${holderIdentity}/${renewTime}`;
+    if (state !== this.#lease.state) this.#lease = { state, since: world.clock.now() };
+    const heldForMs = holderIdentity ? (leaseDurationSeconds ?? LEASE_DURATION_MS / 1000) * 1000 : 0;
+    return world.clock.now() - this.#lease.since > heldForMs + STANDBY_FIRST_MS;
+  }
+
+  #waitingFor(): string {
+    const { election, world } = this.#bridge;
+    // Without the CRD no request can reach the holder, who must be another `recover`.
+    if (this.#leads ? !election.leading : !world.cluster.storesRecords) return `Waiting for Lease ${world.owner}...`;
+    const { wait, phase } = this.#record?.status ?? {};
+    if (wait && phase !== "Recovered") return `Waiting (${wait.reason}): ${wait.message}`;
+    return this.#leads ? "Working..." : "Waiting for the controller...";
+  }
+
+  /** Without the CRD, a request reaches only the process that it was filed in. */
+  #unreachable(): Verdict | undefined {
+    const { election, world } = this.#bridge;
+    const { holderIdentity, renewTime } = election.lease?.spec ?? {};
+    this.#firstRenewal ??= renewTime;
+    const live = holderIdentity && renewTime !== this.#firstRenewal && !isHeldByCommand(election.lease);
+    if (world.cluster.storesRecords || this.#leads || !live) return undefined;
+    const { reason, message, remedy } = because.noCrd;
+    return stopped(reason, message, remedy);
+  }
+
+  #lost({ id }: Request): Verdict | undefined {
+    const pending = this.#record?.request;
+    if (pending?.id === id) return undefined;
+    const how = pending ? `replaced by one from ${pending.caller}` : "removed from the NodeVM";
+    return stopped(
+      "RequestReplaced",
+      `The request was ${how}.`,
+      "Run `nodebridge explain NODE`, and ask again if need be.",
+    );
+  }
+
+  /** Ctrl-C takes the request back, and so does leaving when nobody else is there to serve it soon. */
+  async #giveUp(request: Request, ours: boolean, stop: AbortSignal, timeoutMs: number): Promise<Verdict> {
+    const { wait } = this.#record?.status ?? {};
+    const [reason, what] = stop.aborted
+      ? ["Interrupted", "Interrupted."]
+      : [
+          "TimedOut",
+          `Not finished after ${formatDuration(timeoutMs)}. ${wait ? `${wait.message} ${wait.remedy}` : this.#waitingFor()}`,
+        ];
+    const unserved = this.#leads || !this.#bridge.world.cluster.storesRecords;
+    if (!ours || !(unserved || stop.reason === "SIGINT")) {
+      return stopped(reason, what, "The request stands for 15 minutes. `nodebridge explain NODE` shows how it goes.");
+    }
+    // Our own loop must not be in the middle of a step when its request goes.
+    if (this.#leads) await this.#bridge.controller?.stop();
+    const remedy = await this.#withdraw(request).then(
+      () => "The request is withdrawn, and the steps already taken stay. Run the command again to carry on.",
+      (error: unknown) => `The request stands for 15 minutes, as it could not be withdrawn: ${messageOf(error)}`,
+    );
+    return stopped(reason, what, remedy);
+  }
+
+  async #withdraw({ id }: Request): Promise<void> {
+    for (let tries = 1; ; tries++) {
+      const record = this.#record;
+      if (record?.request?.id !== id) return;
+      try {
+        const content = { request: undefined, status: record.status };
+        return await this.#bridge.world.cluster.writeRecord(this.#node, record, content, () => {});
+      } catch (error) {
+        if (!(error instanceof StaleError) || tries === WITHDRAW_TRIES) throw error;
+      }
+    }
+  }
+
+  #explained(verdict: Verdict): Verdict {
+    if (verdict.reason !== "ObserveOnly") return verdict;
+    const remedy =
+      "The controller is in observe mode and holds the Lease. Set `mode: recover` and restart it; " +
+      "or scale it to 0 and run this again, with provider credentials that may detach.";
+    return { ...verdict, remedy };
+  }
+}

@@ -1,0 +1,76 @@
+/** Tells a recovery's progress: from the journal when this process leads, and from the record when another does. */
+import type { NodeStatus, StepName } from "../cluster/nodevm.ts";
+import type { Cause } from "../provider/interface.ts";
+import type { ActionRecord, Journal } from "../controller/listener.ts";
+import { needsSomeone } from "../report/event-messages.ts";
+import { remedyFor } from "./show.ts";
+import { type Span, styled, type Terminal } from "./terminal.ts";
+
+const STEPS: [StepName, string][] = [
+  ["recorded", "recorded the proof and the node's volumes"],
+  ["tainted", "tainted the node out-of-service (NoSchedule)"],
+  ["detached", "detached its disks"],
+  ["released", "released their VolumeAttachments"],
+  ["evicted", "force-deleted its pods"],
+  ["noExecute", "made the taint NoExecute"],
+  ["finished", "finished the recovery"],
+  ["lifted", "lifted the out-of-service taint"],
+];
+
+export class Narrator implements Journal {
+  readonly #terminal: Terminal;
+  readonly #told = new Set<string>();
+
+  constructor(terminal: Terminal) {
+    this.#terminal = terminal;
+  }
+
+  acted({ description, failures, result }: ActionRecord): void {
+    const [failure] = failures;
+    if (result === "pending") return this.#step(styled("yellow", "sent  "), description);
+    if (!failure) return this.#step(styled("green", "done  "), description);
+    if (this.#isNew(`${description}/${failure.message}`))
+      this.#step(styled("red", "failed"), `${description}: ${failure.message}`);
+  }
+
+  /** What the record shows now is old news. */
+  skip(status: NodeStatus | undefined): void {
+    for (const { key } of stepsOf(status)) this.#told.add(key);
+  }
+
+  read(status: NodeStatus | undefined): void {
+    for (const { key, text } of stepsOf(status)) if (this.#isNew(key)) this.#step(styled("green", "done  "), text);
+  }
+
+  /** A wait that will not end by itself must not look like progress. */
+  advise(node: string, wait: Cause): void {
+    if (needsSomeone(wait) && this.#isNew(wait.reason))
+      this.#step(styled("yellow", "held  "), `${wait.message} ${remedyFor(node, wait)}`);
+  }
+
+  say(text: string): void {
+    this.#terminal.note(text);
+  }
+
+  waiting(text: string): void {
+    this.#terminal.progress(text);
+  }
+
+  #isNew(key: string): boolean {
+    return this.#told.size < this.#told.add(key).size;
+  }
+
+  #step(mark: Span, text: string): void {
+    this.#terminal.note(styled("dim", `${new Date().toTimeString().slice(0, 8)}  `), mark, "  ", text);
+  }
+}
+
+function stepsOf({ recoveries, fence }: NodeStatus = {}): { key: string; text: string }[] {
+  const recovery = recoveries?.[0];
+  const steps = STEPS.filter(([step]) => recovery?.outcome !== "Observed" && recovery?.steps[step]);
+  return [
+    ...(fence ? [{ key: `off/${fence.at}`, text: "began to power the VM off" }] : []),
+    ...steps.map(([step, text]) => ({ key: `${recovery?.id}/${step}`, text })),
+    ...(fence?.restartedAt ? [{ key: `on/${fence.at}`, text: "started the VM again" }] : []),
+  ];
+}

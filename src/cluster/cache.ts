@@ -1,0 +1,43 @@
+import { Store } from "../kube/store.ts";
+import type { Clock } from "../support/clock.ts";
+import { Heartbeats } from "./heartbeats.ts";
+import type { Attachment, CsiNodeInfo, LeaseInfo, NodeInfo, PersistentVolumeInfo } from "./objects.ts";
+import type { Identity, NodeRecord } from "./nodevm.ts";
+
+/** What we have heard of the workload cluster, indexed by node. Pods are not here: they are read when needed. */
+export class ClusterView {
+  readonly nodes = new Store<NodeInfo>();
+  readonly leases = new Store<LeaseInfo>();
+  readonly csiNodes = new Store<CsiNodeInfo>();
+  readonly attachments = new Store<Attachment>();
+  readonly persistentVolumes = new Store<PersistentVolumeInfo>();
+  readonly records = new Store<NodeRecord>();
+  readonly attachmentsOf = this.attachments.index((attachment) => [attachment.node]);
+  readonly persistentVolumesWithHandle = this.persistentVolumes.index((each) => [each.volume?.handle]);
+  /** By `provider/id` of the record's current VM. */
+  readonly recordsWithVm = this.records.index(({ status: { vm } }) => [vm && `${vm.provider}/${vm.id}`]);
+  readonly #nodesWithMachine = this.nodes.index(({ providerId, systemUuid }) => [
+    ...new Set([providerId?.toLowerCase(), systemUuid?.toLowerCase()]),
+  ]);
+  readonly heartbeats: Heartbeats;
+  /** VMs with our volumes and no Node, each under a name that stands in for the Node's. */
+  readonly forgottenVms = new Map<string, Identity>();
+
+  constructor(clock: Clock, heartbeatGraceMs: number) {
+    this.heartbeats = new Heartbeats(this.leases, this.nodes, clock, heartbeatGraceMs);
+  }
+
+  /** By providerID or system UUID, in any case. */
+  nodesWithMachine(id: string): readonly NodeInfo[] {
+    return this.#nodesWithMachine(id.toLowerCase());
+  }
+
+  /** Every name with a Node, a record or an attachment, so that a deleted Node still has one. */
+  names(): string[] {
+    const names = new Set<string>(this.forgottenVms.keys());
+    for (const node of this.nodes.values()) names.add(node.name);
+    for (const record of this.records.values()) names.add(record.name);
+    for (const attachment of this.attachments.values()) names.add(attachment.node);
+    return [...names];
+  }
+}

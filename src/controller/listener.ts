@@ -1,0 +1,130 @@
+/** What the loop tells whoever listens: the audit log, Events, metrics. */
+import { podName } from "../cluster/objects.ts";
+import { type NodeStatus, openRecovery, type RecordedVolume, type Recovery } from "../cluster/nodevm.ts";
+import type { Cause } from "../provider/interface.ts";
+import { plural } from "../support/text.ts";
+import type { Effect } from "./expectations.ts";
+import type { Action, Observation } from "../policy/types.ts";
+import { recordedVolume } from "./status.ts";
+
+/** One step that was taken or tried. */
+export interface ActionRecord {
+  node: string;
+  nodeUid: string | undefined;
+  action: Action["do"];
+  /** Completes "The next step is to …". */
+  description: string;
+  /** `pending`: it was sent, and no read has shown its effect yet. `skipped`: only observing. */
+  result: "done" | "partial" | "failed" | "pending" | "skipped";
+  failures: Cause[];
+  /** The recovery as it stands after the step, if one is open. */
+  recovery: Recovery | undefined;
+  caller: string;
+  requestReason: string | undefined;
+  provider: string | undefined;
+  vm: string | undefined;
+  vmState: string;
+  evidence: readonly string[];
+  volumes: RecordedVolume[];
+  /** namespace/name */
+  pods: string[];
+  tasks: string[];
+  startedAt: string;
+  seconds: number;
+}
+
+/** A listener must not throw, and must not make the loop wait. */
+export interface Journal {
+  acted?(record: ActionRecord): void;
+  /** The loop has come to rest with a status that differs from the last one. `before` is the stored one at first. */
+  changed?(node: { name: string; uid: string | undefined }, now: NodeStatus, before: NodeStatus): void;
+}
+
+const PLAIN_STEPS = {
+  record: "record the proof and the node's volumes",
+  taint: "taint the node out-of-service (NoSchedule)",
+  clearInUse: "clear the node's volumesInUse",
+  noExecute: "make the taint NoExecute",
+  finish: "mark the recovery finished",
+  lift: "lift the out-of-service taint",
+  keepPodsOff: "keep new pods off the node that is back",
+  admitPods: "let new pods onto the node that is back",
+  shield: "keep new pods off the node",
+  unshield: "let pods onto the node again",
+  recordFence: "record the power-off",
+  powerOff: "power the VM off",
+  powerOn: "start the VM again",
+  deleteNode: "delete the Node",
+  forget: "remove the node's record",
+};
+
+const BATCHES = ["detach", "release", "evict"];
+
+export const STEPS = [...BATCHES, ...Object.keys(PLAIN_STEPS)];
+
+function describeBatch(step: Action["do"], verb: string, count: number, vm?: string): string {
+  if (step === "detach") return `${verb} ${plural(count, "disk")} from VM ${vm}`;
+  return `${verb} ${plural(count, step === "evict" ? "pod" : "VolumeAttachment")}`;
+}
+
+export function describeAction(action: Action): string {
+  switch (action.do) {
+    case "detach":
+      return describeBatch(action.do, "detach", action.volumes.length, action.vm.identity?.name);
+    case "release": {
+      const verb = action.releases.some((each) => each.removeFinalizer) ? "release" : "delete";
+      return describeBatch(action.do, verb, action.releases.length);
+    }
+    case "evict":
+      return describeBatch(action.do, "force-delete", action.pods.length);
+    default:
+      return PLAIN_STEPS[action.do];
+  }
+}
+
+/** The step as it was decided on, before anything has come of it. */
+export function actionRecord(
+  observation: Observation,
+  action: Action,
+  after: NodeStatus,
+  wallMs: number,
+): ActionRecord {
+  const { identity, inspection } = action.do === "detach" ? action.vm : observation.vm;
+  const recovery = openRecovery(after);
+  return {
+    node: observation.name,
+    nodeUid: observation.node?.uid,
+    action: action.do,
+    description: describeAction(action),
+    result: "skipped",
+    failures: [],
+    recovery,
+    caller: observation.request?.caller ?? "controller",
+    requestReason: observation.request?.reason,
+    provider: identity?.provider,
+    vm: identity?.name,
+    vmState: inspection.state,
+    evidence: inspection.evidence,
+    volumes: action.do === "finish" ? (recovery?.volumes ?? []) : volumesOf(observation, action).map(recordedVolume),
+    pods: action.do === "evict" ? action.pods.map(podName) : action.do === "finish" ? (recovery?.pods ?? []) : [],
+    tasks: [],
+    startedAt: new Date(wallMs).toISOString(),
+    seconds: 0,
+  };
+}
+
+/** A batch's record, naming only the volumes or pods on which it took effect. */
+export function narrowed(record: ActionRecord, effects: readonly Effect[]): ActionRecord {
+  if (!BATCHES.includes(record.action)) return record;
+  const [volumes, pods] = [effects.flatMap(({ volume }) => volume ?? []), effects.flatMap(({ pod }) => pod ?? [])];
+  const [verb = ""] = record.description.split(" ");
+  const description = describeBatch(record.action, verb, effects.length, record.vm);
+  return { ...record, volumes, pods, description: effects.length > 0 ? description : record.description };
+}
+
+function volumesOf({ volumes }: Observation, action: Action): Observation["volumes"] {
+  if (action.do === "detach") return action.volumes;
+  if (action.do === "record") return volumes;
+  if (action.do !== "release") return [];
+  return volumes.filter((sight) => action.releases.some((each) => each.attachment === sight.attachment));
+}

@@ -1,0 +1,211 @@
+/** Read-only looks at a node, for `status`, `explain` and dry runs, and the filing of manual requests. */
+import { randomUUID } from "node:crypto";
+import type { Kubelet } from "../cluster/heartbeats.ts";
+import { podName } from "../cluster/objects.ts";
+import type { NodeStatus, Phase, RecordedVolume, Recovery, Request } from "../cluster/nodevm.ts";
+import { isOutOfService, ownTaint } from "../cluster/taints.ts";
+import type { Cause, VmState } from "../provider/interface.ts";
+import { kubeTime } from "../support/clock.ts";
+import { StaleError } from "../support/errors.ts";
+import { plural } from "../support/text.ts";
+import { backendFindings, examine } from "./observe/volume-health.ts";
+import { describeAction } from "./listener.ts";
+import { isDown, isStaying } from "../policy/predicates.ts";
+import type { Action, Finding, Observation, VolumeSight, Wait } from "../policy/types.ts";
+import type { Look, World } from "./observe/observe.ts";
+import { asksTheSame, endingOf, isLive, type Wish } from "../policy/request.ts";
+import { Session } from "./node-state.ts";
+import { recordedVolume } from "./status.ts";
+import { conclude, type Conclusion } from "./reconcile.ts";
+
+const STALE_RETRIES = 5;
+
+/** Public: this is `explain -o json` and `GET /v1/nodes/{name}`. */
+export interface NodeReport {
+  node: string;
+  nodeExists: boolean;
+  ready: boolean;
+  phase: Phase;
+  kubelet: Kubelet["state"];
+  /** Who set the out-of-service taint. */
+  taint: "none" | "ours" | "foreign";
+  vm: Cause & { provider?: string; name?: string; state: VmState; evidence: readonly string[]; confirmed: boolean };
+  earlierVms: { name?: string; state: VmState; evidence: readonly string[] }[];
+  volumes: (Omit<RecordedVolume, "attachmentUid" | "serial"> & { place: VolumeSight["place"]; pods: string[] })[];
+  /** The pods that a recovery would evict. Read only for a node that is in doubt, or on a deep look. */
+  pods: string[];
+  findings: readonly Finding[];
+  next:
+    | { step: Action["do"]; description: string }
+    | ({ step: "wait"; stance: Wait["stance"]; recheckInSeconds?: number } & Cause);
+  safeToDelete: { safe: boolean; message: string };
+  request?: Request;
+  lastRequest?: NodeStatus["lastRequest"];
+  recoveries: Recovery[];
+}
+
+export interface Assessment {
+  report: NodeReport;
+  /** The request as it would be filed. */
+  request: Request;
+  /** Set if it would be refused as unsafe. */
+  refusal: Cause | undefined;
+}
+
+export class Surveyor {
+  readonly #world: World;
+  readonly #sessionOf: (name: string) => Session | undefined;
+
+  /** `sessionOf` lends the leader's memory of a node, so that the answer is the loop's own. */
+  constructor(world: World, sessionOf: (name: string) => Session | undefined = () => undefined) {
+    this.#world = world;
+    this.#sessionOf = sessionOf;
+  }
+
+  /** False while the CRD is missing. */
+  get takesRequests(): boolean {
+    return this.#world.cluster.storesRecords;
+  }
+
+  /** Every Node, and every name that a record or an attachment of our drivers still has. */
+  names(): string[] {
+    return this.#world.cluster.view
+      .names()
+      .filter((name) => this.knows(name))
+      .toSorted();
+  }
+
+  knows(name: string): boolean {
+    const { view } = this.#world.cluster;
+    const ours = (driver: string): boolean => this.#world.providers.some((each) => each.drivers.includes(driver));
+    return (
+      Boolean(view.nodes.get(name) ?? view.records.get(name) ?? view.forgottenVms.get(name)) ||
+      view.attachmentsOf(name).some((each) => ours(each.driver))
+    );
+  }
+
+  /** `deep` reads everything anew and asks the storage back end. Otherwise a healthy node costs no request. */
+  async report(name: string, deep: boolean): Promise<NodeReport> {
+    const { conclusion, session } = await this.#look(name, { depth: deep ? "fresh" : "cached" });
+    const { observation, findings } = conclusion;
+    if (deep) await examine(this.#world, session, observation, findings, () => {});
+    return reportOf({ ...conclusion, findings: [...findings, ...backendFindings(session, observation)] });
+  }
+
+  /** What a request would lead to. Writes nothing. */
+  async assess(name: string, wish: Wish): Promise<Assessment> {
+    const { clock, owner } = this.#world;
+    const request: Request = {
+      id: randomUUID(),
+      caller: wish.caller,
+      owner,
+      at: kubeTime(clock.wall()),
+      reason: wish.reason,
+      powerOff: wish.powerOff || undefined,
+      detachOrphans: wish.detachOrphans || undefined,
+      confirmFenced: wish.confirmFenced,
+    };
+    if (request.powerOff || request.confirmFenced !== undefined) {
+      const { conclusion } = await this.#look(name, { depth: "fresh", request });
+      request.incarnation = conclusion.observation.vm.inspection.incarnation;
+      request.heartbeat = conclusion.observation.heartbeatMark;
+    }
+    const { conclusion } = await this.#look(name, { depth: "fresh", request });
+    const { step, observation } = conclusion;
+    const ending = step.do === "wait" ? endingOf(request, step, observation.status, false, observation) : undefined;
+    const refusal = ending?.outcome === "Refused" ? causeOf(ending) : undefined;
+    const stored = this.#world.cluster.view.records.get(name)?.request;
+    return { report: { ...reportOf(conclusion), request: stored }, request, refusal };
+  }
+
+  /** Stores the request for the leader. If the same is pending already, that one stands and is returned. */
+  async file(name: string, request: Request): Promise<Request> {
+    const { cluster, clock } = this.#world;
+    return untilCurrent(async () => {
+      await cluster.refresh("records", name);
+      const stored = cluster.view.records.get(name);
+      const pending = stored?.request;
+      if (pending && isLive(pending, clock.wall()) && asksTheSame(pending, request)) return pending;
+      await cluster.writeRecord(name, stored, { request, status: stored?.status ?? {} }, () => {});
+      return request;
+    });
+  }
+
+  #look(name: string, look: Look): Promise<{ conclusion: Conclusion; session: Session }> {
+    return untilCurrent(async () => {
+      const session = this.#sessionOf(name) ?? new Session();
+      return { conclusion: await conclude(this.#world, name, session, { ...look, impatient: true }), session };
+    });
+  }
+}
+
+async function untilCurrent<T>(work: () => Promise<T>): Promise<T> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await work();
+    } catch (error) {
+      if (!(error instanceof StaleError) || tries === STALE_RETRIES) throw error;
+    }
+  }
+}
+
+const causeOf = ({ reason, message, remedy }: Cause): Cause => ({ reason, message, remedy });
+
+function reportOf({ observation, step, findings }: Conclusion): NodeReport {
+  const { name, node, vm, status } = observation;
+  const { state, evidence } = vm.inspection;
+  const { provider, name: vmName, confirmed = false } = vm.identity ?? {};
+  const recheckInSeconds = step.do === "wait" && step.recheckInMs ? Math.ceil(step.recheckInMs / 1000) : undefined;
+  return {
+    node: name,
+    nodeExists: node !== undefined,
+    ready: node?.ready ?? false,
+    phase: phaseOf(observation, step),
+    kubelet: observation.kubelet.state,
+    taint: ownTaint(node) ? "ours" : node && isOutOfService(node) ? "foreign" : "none",
+    vm: { provider, name: vmName, state, evidence, confirmed, ...causeOf(vm.inspection) },
+    earlierVms: observation.earlier.map(({ identity, inspection }) => ({
+      name: identity?.name,
+      state: inspection.state,
+      evidence: inspection.evidence,
+    })),
+    volumes: observation.volumes.map((sight) => {
+      const { driver, handle, persistentVolume, claim, attachment } = recordedVolume(sight);
+      return { driver, handle, persistentVolume, claim, attachment, place: sight.place, pods: sight.pods.map(podName) };
+    }),
+    pods: observation.pods.filter((pod) => !pod.evicted && !isStaying(pod, node)).map(podName),
+    findings,
+    next:
+      step.do === "wait"
+        ? { step: "wait", stance: step.stance, recheckInSeconds, ...step.cause }
+        : { step: step.do, description: describeAction(step) },
+    safeToDelete: safeToDelete(observation),
+    request: observation.request,
+    lastRequest: status.lastRequest,
+    recoveries: status.recoveries ?? [],
+  };
+}
+
+function phaseOf({ exclusion, kubelet, node }: Observation, step: Conclusion["step"]): Phase {
+  // Its next step may still be to lift a taint, but no provider was asked about it.
+  if (exclusion) return "Excluded";
+  if (step.do === "wait") return step.phase;
+  return kubelet.state === "silent" || ownTaint(node) ? "Recovering" : "Healthy";
+}
+
+/** Deleting a VM can destroy the disks that it still holds. */
+function safeToDelete({ vm, volumes, kubelet }: Observation): NodeReport["safeToDelete"] {
+  const { state, disks } = vm.inspection;
+  const no = (message: string): NodeReport["safeToDelete"] => ({ safe: false, message });
+  if (!isDown(vm) || vm.proof) return no(state === "running" ? "The VM is running." : "The VM's state is not proven.");
+  if (kubelet.state === "beating") return no("The kubelet has not yet missed a heartbeat.");
+  if (!disks) return no("The VM's disks can't be read.");
+  const held = volumes.filter((sight) => sight.holder?.vm === vm || (!sight.holder && sight.place !== "free"));
+  if (held.length > 0) return no(`The VM holds, or may hold, ${plural(held.length, "volume")} of this cluster.`);
+  const others = disks.filter((disk) => disk.removable).length;
+  if (others > 0) return no(`The VM holds ${plural(others, "data disk")} that no volume of this cluster names.`);
+  return {
+    safe: true,
+    message: state === "gone" ? "The VM is gone already." : "The VM is stopped and holds no data disk.",
+  };
+}

@@ -1,0 +1,198 @@
+/** Which VM is this node's, and which others have had its name. */
+import type { Attachment, CsiNodeInfo, NodeInfo } from "../../cluster/objects.ts";
+import type { EarlierIdentity, Identity, NodeStatus } from "../../cluster/nodevm.ts";
+import {
+  type Cause,
+  NO_POSITIVE_CONTROL,
+  type NodeClues,
+  type Provider,
+  PROVIDER_ERROR,
+  type Volume,
+} from "../../provider/interface.ts";
+import { because } from "../../policy/reasons.ts";
+
+export interface Subject {
+  name: string;
+  node: NodeInfo | undefined;
+  csiNode: CsiNodeInfo | undefined;
+  attachments: readonly Attachment[];
+  volumes: readonly Volume[];
+  fresh: boolean;
+}
+
+export interface Identities {
+  current: Identity | undefined;
+  /** Set when `current` is missing or must not be trusted now. */
+  doubt: Cause | undefined;
+  earlier: EarlierIdentity[];
+  /** UIDs of attachments that were made for a VM that we can't name. */
+  unplaced: Set<string>;
+}
+
+type Match = { identity: Identity; doubt?: undefined } | { identity?: undefined; doubt: Cause };
+type CluesFor = (provider: Provider) => NodeClues;
+
+const sameVm = (a: Identity, b: Identity): boolean => a.provider === b.provider && a.id === b.id;
+
+export async function identify(
+  providers: readonly Provider[],
+  subject: Subject,
+  status: NodeStatus,
+): Promise<Identities> {
+  const configured = (identity: Identity): boolean => providers.some((each) => each.name === identity.provider);
+  const recorded = status.vm && configured(status.vm) ? status.vm : undefined;
+  const uids = subject.attachments.map((attachment) => attachment.uid);
+  const { identity, doubt } = await currentVm(providers, subject, recorded);
+  const current = identity ?? recorded;
+
+  let earlier = (status.earlier ?? []).filter(configured);
+  if (recorded && current && !recorded.missing && !sameVm(recorded, current)) {
+    earlier = [{ ...recorded, attachments: uids }, ...earlier];
+  }
+  earlier = earlier
+    .map((each) => ({ ...each, attachments: each.attachments.filter((uid) => uids.includes(uid)) }))
+    // Until the new VM is confirmed, the kubelet that we listen to may be the old one's.
+    .filter((each) => (each.attachments.length > 0 || !current?.confirmed) && !(current && sameVm(each, current)));
+
+  const identities = { current, doubt, earlier, unplaced: new Set<string>() };
+  if (!doubt) await placeAttachments(providers, subject, identities);
+  return identities;
+}
+
+async function currentVm(
+  providers: readonly Provider[],
+  subject: Subject,
+  recorded: Identity | undefined,
+): Promise<Match> {
+  const known = recorded?.missing ? undefined : recorded;
+  if (known && !subject.node) return { identity: known };
+  const clues: CluesFor = (provider) => cluesOf(provider, subject, recorded);
+  const vanished = (found: Match): boolean =>
+    (found.identity?.missing === true || found.doubt?.reason === "NoProvider") && !cluesChanged(known, subject.node);
+
+  let found = await match(providers, clues, subject, false, known);
+  const agrees = known && (vanished(found) || (found.identity && sameVm(known, found.identity)));
+  if (subject.fresh && !agrees) found = await match(providers, clues, subject, true, known);
+
+  if (known && vanished(found)) return { identity: known };
+  if (!found.identity || !recorded) return found;
+  if (sameVm(recorded, found.identity)) {
+    const csiNodeIds = [...new Set([...recorded.csiNodeIds, ...found.identity.csiNodeIds])];
+    return { identity: { ...recorded, ...found.identity, csiNodeIds } };
+  }
+  // A lagging cache must not make us forget the VM that we know.
+  return subject.fresh || !known ? found : { doubt: because.matchChanged };
+}
+
+function cluesChanged(identity: Identity | undefined, node: NodeInfo | undefined): boolean {
+  const differ = (a?: string, b?: string): boolean => a !== undefined && b !== undefined && a !== b;
+  return differ(identity?.providerId, node?.providerId) || differ(identity?.systemUuid, node?.systemUuid);
+}
+
+function cluesOf(provider: Provider, subject: Subject, recorded: Identity | undefined): NodeClues {
+  const { name, node, csiNode, attachments } = subject;
+  const owned = ({ driver }: { driver: string }): boolean => provider.drivers.includes(driver);
+  let csiNodeIds = csiNode?.ids.filter(owned).map(({ id }) => id) ?? [];
+  // An attachment may be an earlier VM's, so its id speaks for the node only when nothing else does.
+  if (csiNodeIds.length === 0 && !node?.providerId && !node?.systemUuid) {
+    csiNodeIds = recorded?.provider === provider.name ? recorded.csiNodeIds.slice(0, 1) : [];
+    const ids = attachments.filter(owned).flatMap((attachment) => attachment.nodeId ?? []);
+    if (csiNodeIds.length === 0) csiNodeIds = ids.toSorted().slice(0, 1);
+  }
+  const { providerId, systemUuid } = node ?? recorded ?? {};
+  return { nodeName: name, providerId, systemUuid, csiNodeIds, annotations: node?.clueAnnotations ?? {} };
+}
+
+async function match(
+  providers: readonly Provider[],
+  cluesFor: CluesFor,
+  subject: Subject,
+  fresh: boolean,
+  known?: Identity,
+): Promise<Match> {
+  // Only its own provider is asked anew about a node that we know, so that a slow one holds up no other.
+  const own = known && !cluesChanged(known, subject.node) ? known.provider : undefined;
+  const answers = await Promise.all(
+    providers.map(async (provider) => {
+      const clues = cluesFor(provider);
+      return {
+        provider,
+        clues,
+        answer: await provider.identify(clues, fresh && (own ?? provider.name) === provider.name),
+      };
+    }),
+  );
+  const matched: Identity[] = [];
+  const missing: Identity[] = [];
+  const doubts: Cause[] = [];
+  for (const { provider, clues, answer } of answers) {
+    if (answer.kind === "foreign") continue;
+    if (answer.kind === "unknown") {
+      const elsewhere = own !== undefined && own !== provider.name && answer.reason === PROVIDER_ERROR;
+      if (!elsewhere) doubts.push({ reason: answer.reason, message: answer.message, remedy: answer.remedy });
+      continue;
+    }
+    const { providerId, systemUuid, csiNodeIds } = clues;
+    const identity = { provider: provider.name, id: answer.vm.id, name: answer.vm.name, providerId, systemUuid };
+    const absent = answer.kind === "missing";
+    (absent ? missing : matched).push({ ...identity, csiNodeIds: [...csiNodeIds], missing: absent || undefined });
+  }
+
+  if (matched.length > 1) return { doubt: because.severalProviders(matched) };
+  const doubt = matched[0] ? doubts.find((each) => each.reason !== PROVIDER_ERROR) : doubts[0];
+  if (doubt) return { doubt };
+  if (matched[0]) return { identity: matched[0] };
+  const candidates = missing.length > 1 && fresh ? await withPositiveControl(providers, missing, subject) : missing;
+  if (candidates.length > 1 && fresh) return { doubt: because.severalProviders(candidates) };
+  const identity = candidates[0] ?? missing[0];
+  return identity ? { identity } : { doubt: because.noProvider };
+}
+
+/** When several providers lack the VM, only one that shows itself to be the right place may speak of its absence. */
+async function withPositiveControl(
+  providers: readonly Provider[],
+  missing: Identity[],
+  subject: Subject,
+): Promise<Identity[]> {
+  const controlled = await Promise.all(
+    missing.map(async (identity) => {
+      const provider = providers.find((each) => each.name === identity.provider);
+      const volumes = subject.volumes.filter((volume) => provider?.drivers.includes(volume.driver));
+      const inquiry = { fresh: true, memory: undefined, volumes, nodeExists: subject.node !== undefined };
+      return (await provider?.inspect(identity, inquiry))?.reason !== NO_POSITIVE_CONTROL;
+    }),
+  );
+  return missing.filter((_, index) => controlled[index]);
+}
+
+/** Finds the VM of each attachment whose CSI node id is not the current VM's. */
+async function placeAttachments(
+  providers: readonly Provider[],
+  subject: Subject,
+  identities: Identities,
+): Promise<void> {
+  const unknownIds = new Set<string>();
+  for (const { nodeId, driver, uid } of subject.attachments) {
+    const { current, earlier } = identities;
+    if (!current || nodeId === undefined || current.csiNodeIds.includes(nodeId)) continue;
+    let owner = earlier.find((each) => each.csiNodeIds.includes(nodeId));
+    if (!owner && !unknownIds.has(nodeId)) {
+      const owners = providers.filter((provider) => provider.drivers.includes(driver));
+      const clues = { nodeName: subject.name, csiNodeIds: [nodeId], annotations: {} };
+      const { identity } = await match(owners, () => clues, subject, subject.fresh);
+      if (identity && sameVm(identity, current)) {
+        identities.current = { ...current, csiNodeIds: [...current.csiNodeIds, nodeId] };
+        continue;
+      }
+      if (identity && (subject.fresh || !identity.missing)) {
+        owner = earlier.find((each) => sameVm(each, identity));
+        if (owner) owner.csiNodeIds = [...owner.csiNodeIds, nodeId];
+        else earlier.push((owner = { ...identity, attachments: [] }));
+      }
+    }
+    if (!owner) {
+      unknownIds.add(nodeId);
+      identities.unplaced.add(uid);
+    } else if (!owner.attachments.includes(uid)) owner.attachments.push(uid);
+  }
+}

@@ -1,0 +1,186 @@
+/** Joins attachments, PVs, recorded volumes, pods and disks into one account of each volume. */
+import {
+  type Attachment,
+  attachmentName,
+  type NodeInfo,
+  type PersistentVolumeInfo,
+  type PodInfo,
+} from "../../cluster/objects.ts";
+import type { RecordedVolume } from "../../cluster/nodevm.ts";
+import type { ClusterView } from "../../cluster/cache.ts";
+import type { Disk, Volume } from "../../provider/interface.ts";
+import type { VmSight, VolumeSight } from "../../policy/types.ts";
+import type { Stopwatch } from "../node-state.ts";
+import { sharersOf } from "./shared-vm.ts";
+
+/** A volume that the cluster ties to the node, before any provider has been asked. */
+export interface Claimed {
+  driver: string;
+  volume: Volume | undefined;
+  pv: PersistentVolumeInfo | undefined;
+  attachment: Attachment | undefined;
+  recorded?: RecordedVolume;
+}
+
+export interface Surroundings {
+  name: string;
+  view: ClusterView;
+  node: NodeInfo | undefined;
+  vm: VmSight;
+  /** The drivers of the current VM's provider. */
+  drivers: readonly string[];
+  earlier: readonly { sight: VmSight; attachments: readonly string[] }[];
+  unplaced: ReadonlySet<string>;
+  pods: readonly PodInfo[];
+  stopwatch: Stopwatch;
+}
+
+export function claimedVolumes(
+  view: ClusterView,
+  node: NodeInfo | undefined,
+  attachments: readonly Attachment[],
+  recorded: readonly RecordedVolume[],
+): Claimed[] {
+  const claimed = attachments.map((attachment): Claimed => {
+    const { driver } = attachment;
+    const pv = view.persistentVolumes.get(attachment.persistentVolume ?? "");
+    const volume = attachment.inline ?? pv?.volume;
+    if (volume) return { driver, volume, pv, attachment };
+    // The attachment's name is a hash of the handle, so a candidate can be proven.
+    const candidates = [...recorded.map((each) => each.handle), ...(node?.volumesInUse ?? []).map(handleInUse)];
+    const handle = candidates.find((each) => each !== undefined && isNamedAfter(attachment, each));
+    const entry = recorded.find((each) => each.attachmentUid === attachment.uid);
+    return {
+      driver,
+      volume: handle ? { driver, handle, serial: entry?.serial } : undefined,
+      pv,
+      attachment,
+      recorded: entry,
+    };
+  });
+  const handles = new Set(claimed.map((each) => each.volume?.handle));
+  for (const entry of recorded) {
+    const { driver, handle, serial } = entry;
+    if (handle === undefined || handles.has(handle)) continue;
+    handles.add(handle);
+    const pv = view.persistentVolumesWithHandle(handle)[0];
+    claimed.push({ driver, volume: { driver, handle, serial }, pv, attachment: undefined, recorded: entry });
+  }
+  return claimed;
+}
+
+export function volumeSights(claimed: readonly Claimed[], around: Surroundings): VolumeSight[] {
+  const sights = claimed.map((each) => sightOf(each, claimed, around));
+  const accounted = new Set(sights.map((sight) => sight.holder?.disk));
+  for (const vm of [around.vm, ...around.earlier.map((each) => each.sight)]) {
+    for (const disk of vm.inspection.disks ?? []) {
+      if (!disk.removable || accounted.has(disk)) continue;
+      const pv = persistentVolumesOn(around.view, disk).find((each) =>
+        around.drivers.includes(each.volume?.driver ?? ""),
+      );
+      if (!pv?.volume || (vm === around.vm && isSharers(pv.volume, around))) continue;
+      const orphan = { driver: pv.volume.driver, volume: pv.volume, pv, attachment: undefined };
+      sights.push(describe(orphan, { place: "held", holder: { vm, disk } }, false, around));
+    }
+  }
+  return sights.filter((sight) => sight.attachment || sight.place !== "free");
+}
+
+/** A disk that is attached under the name of the VM's other Node is that node's to settle. */
+function isSharers({ handle, driver }: Volume, { view, name, vm }: Surroundings): boolean {
+  return sharersOf(view, name, vm.identity).some(
+    (each) => each.matched && view.attachments.get(attachmentName(handle, driver, each.name)),
+  );
+}
+
+export function persistentVolumesOn(view: ClusterView, disk: Disk): PersistentVolumeInfo[] {
+  return disk.handles.flatMap((handle) => view.persistentVolumesWithHandle(handle));
+}
+
+type Whereabouts = Pick<VolumeSight, "place" | "holder">;
+
+function sightOf(claimed: Claimed, all: readonly Claimed[], around: Surroundings): VolumeSight {
+  const uid = claimed.attachment?.uid ?? "";
+  const earlier = around.earlier.filter((each) => each.attachments.includes(uid)).map((each) => each.sight);
+  const found = [around.vm, ...earlier].map((vm) => locate(claimed, all, vm, around.view));
+  if (around.unplaced.has(uid) || !around.drivers.includes(claimed.driver)) {
+    found.push({ place: "unidentified", holder: undefined });
+  }
+  const whereabouts = found.find((each) => each.place === "held") ?? found.find((each) => each.place !== "free");
+  return describe(claimed, whereabouts ?? { place: "free", holder: undefined }, earlier.length > 0, around);
+}
+
+function locate({ volume, attachment }: Claimed, all: readonly Claimed[], vm: VmSight, view: ClusterView): Whereabouts {
+  const { disks, state, unidentified, partial } = vm.inspection;
+  // The disk list of a VM in an unknown state may be as stale as the rest.
+  if (!disks || state === "unknown") return { place: "unreadable", holder: undefined };
+  const disk =
+    (volume && disks.find((each) => each.handles.includes(volume.handle))) ??
+    (attachment && disks.find((each) => each.handles.some((handle) => isNamedAfter(attachment, handle))));
+  if (disk) return { place: "held", holder: { vm, disk } };
+
+  const unclaimed = (each: Disk): boolean => !all.some((other) => each.handles.includes(other.volume?.handle ?? ""));
+  const hasVolume = (each: Disk): boolean => persistentVolumesOn(view, each).length > 0;
+  const doubtful = volume
+    ? unidentified?.includes(volume.handle)
+    : partial ||
+      !attachment?.persistentVolume ||
+      !/^csi-[0-9a-f]{64}$/.test(attachment.name) ||
+      // The lost handle may be of a shape that no disk's id gives, so every disk must be somebody else's.
+      disks.some((each) => (each.inexact || (each.removable && !hasVolume(each))) && unclaimed(each));
+  return { place: doubtful ? "unidentified" : "free", holder: undefined };
+}
+
+function describe(
+  claimed: Claimed,
+  { place, holder }: Whereabouts,
+  inherited: boolean,
+  around: Surroundings,
+): VolumeSight {
+  const { driver, attachment, pv, recorded } = claimed;
+  const hashed = attachment && !claimed.volume && holder?.disk.handles.find((each) => isNamedAfter(attachment, each));
+  const volume = hashed ? { driver, handle: hashed } : claimed.volume;
+  const shared = pv?.shared ?? false;
+  const claim = pv?.claim ?? recorded?.claim;
+  const persistentVolume = pv?.name ?? attachment?.persistentVolume ?? recorded?.persistentVolume;
+
+  // Several PVs, under several spellings, may name one disk. A use of any of them is a use of the disk.
+  const handles = [...(volume ? [volume.handle] : []), ...(holder?.disk.handles ?? [])];
+  const claims = [claim, ...(holder ? persistentVolumesOn(around.view, holder.disk) : []).map((each) => each.claim)];
+  const pods = around.pods.filter(
+    (pod) =>
+      !pod.finished &&
+      (pod.claims.some((each) => claims.includes(each)) || pod.inlineHandles.some((each) => handles.includes(each))),
+  );
+  const inUse = around.node?.volumesInUse.some((entry) => handles.some((handle) => entry.endsWith(handle))) ?? false;
+
+  const inPlace = holder ? holder.vm === around.vm : place === "unreadable" || (shared && place === "free");
+  const ordinary = attachment?.attached === true && !attachment.deleting && inPlace;
+  const condition = attachment
+    ? `attachment/${attachment.uid}/${attachment.deleting}/${attachment.attached}`
+    : `orphan/${volume?.handle}`;
+  const oddForMs = ordinary ? undefined : around.stopwatch.age(condition);
+  return {
+    driver,
+    volume,
+    persistentVolume,
+    claim,
+    shared,
+    attachment,
+    place,
+    holder,
+    inherited,
+    inUse,
+    pods,
+    oddForMs,
+  };
+}
+
+function isNamedAfter(attachment: Attachment, handle: string): boolean {
+  return attachment.name === attachmentName(handle, attachment.driver, attachment.node);
+}
+
+/** An entry reads `kubernetes.io/csi/<driver>^<handle>`. */
+function handleInUse(entry: string): string {
+  return entry.slice(entry.indexOf("^") + 1);
+}

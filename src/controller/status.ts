@@ -1,0 +1,131 @@
+/** Turns observations, steps and waits into the record's status. Pure. */
+import { type NodeStatus, openRecovery, type RecordedVolume, type Recovery, type StepName } from "../cluster/nodevm.ts";
+import { ownTaint } from "../cluster/taints.ts";
+import { kubeTime } from "../support/clock.ts";
+import { isRecorded } from "../policy/dead-node.ts";
+import { isAbsent } from "../policy/decide.ts";
+import type { Finding, Observation, VolumeSight, Wait } from "../policy/types.ts";
+import { type Policy, RECOVERIES_KEPT } from "../policy/settings.ts";
+
+/** A power-off that we asked for may land late; after this long with the kubelet back, it never will. */
+const FENCE_LINGER_MS = 2 * 60_000;
+const MOST_FINDINGS = 100;
+const MOST_PODS = 250;
+
+const iso = (wallMs: number): string => new Date(wallMs).toISOString();
+
+export function recordedVolume({ driver, volume, persistentVolume, claim, attachment }: VolumeSight): RecordedVolume {
+  const { handle, serial } = volume ?? {};
+  return {
+    driver,
+    handle,
+    serial,
+    persistentVolume,
+    claim,
+    attachment: attachment?.name,
+    attachmentUid: attachment?.uid,
+  };
+}
+
+function withVerdict(status: NodeStatus, { vm }: Observation): NodeStatus {
+  const { state, reason, evidence } = vm.inspection;
+  return { ...status, verdict: { state, reason, evidence: [...evidence] } };
+}
+
+function amend(status: NodeStatus, change: (recovery: Recovery) => Recovery): NodeStatus {
+  const [latest, ...older] = status.recoveries ?? [];
+  return latest && openRecovery(status) ? { ...status, recoveries: [change(latest), ...older] } : status;
+}
+
+export function withStep(
+  status: NodeStatus,
+  step: StepName,
+  wallMs: number,
+  change: Partial<Recovery> = {},
+): NodeStatus {
+  return amend(status, (recovery) => ({ ...recovery, ...change, steps: { ...recovery.steps, [step]: iso(wallMs) } }));
+}
+
+export function withEvicted(status: NodeStatus, pods: readonly string[], wallMs: number): NodeStatus {
+  const names = new Set([...(openRecovery(status)?.pods ?? []), ...pods]);
+  return withStep(status, "evicted", wallMs, { pods: [...names].slice(0, MOST_PODS) });
+}
+
+/** Step 1: opens a recovery, or adds to the open one the volumes that it lacks. */
+export function withRecovery(observation: Observation, policy: Policy, wallMs: number): NodeStatus {
+  const { name, vm, request, volumes } = observation;
+  const observing = policy.mode === "observe";
+  const phase = observing ? "Waiting" : "Recovering";
+  const status: NodeStatus = { ...withVerdict(observation.status, observation), phase, wait: undefined };
+  const open = openRecovery(status);
+  if (open && (open.outcome === "Observed") === observing) {
+    const added = volumes.filter((sight) => !isRecorded(sight, open)).map(recordedVolume);
+    const kept = open.volumes.filter(
+      (old) => !added.some((each) => each.attachment === old.attachment && each.handle === old.handle),
+    );
+    return amend(status, (recovery) => ({ ...recovery, volumes: [...kept, ...added] }));
+  }
+  const recovery: Recovery = {
+    id: `${name}-${iso(wallMs).replaceAll(/\D/g, "")}`,
+    outcome: observing ? "Observed" : "InProgress",
+    caller: request?.caller ?? "controller",
+    request: request?.id,
+    vm: vm.identity?.name ?? "",
+    state: vm.inspection.state,
+    evidence: [
+      ...vm.inspection.evidence,
+      observation.node ? "The kubelet has missed a heartbeat." : "The Node is gone.",
+    ],
+    volumes: volumes.map(recordedVolume),
+    pods: [],
+    steps: { recorded: iso(wallMs) },
+  };
+  const older = withStep(status, "ended", wallMs).recoveries ?? [];
+  return { ...status, recoveries: [recovery, ...older].slice(0, RECOVERIES_KEPT) };
+}
+
+/** The status while the loop waits. It is the same for the same situation, so a settled node is never rewritten. */
+export function summarise(observation: Observation, wait: Wait, findings: readonly Finding[]): NodeStatus {
+  const { wallMs, exclusion } = observation;
+  let status = followUp(observation);
+  status.absentSince = isAbsent(observation) ? (status.absentSince ?? kubeTime(wallMs)) : undefined;
+  if (wait.provisional && status.phase) return status;
+
+  if (!exclusion) status = withVerdict(status, observation);
+  const dated = findings.slice(0, MOST_FINDINGS).map((finding) => {
+    const earlier = status.findings?.find((each) => each.kind === finding.kind && each.subject === finding.subject);
+    return { ...finding, since: earlier?.since ?? kubeTime(wallMs) };
+  });
+  return {
+    ...status,
+    phase: wait.phase,
+    wait: wait.phase === "Healthy" ? undefined : wait.cause,
+    findings: dated.length > 0 ? dated.toSorted((a, b) => a.subject.localeCompare(b.subject)) : undefined,
+  };
+}
+
+/** Closes what the node's return, or Kubernetes' own work, has brought to an end. */
+function followUp(observation: Observation): NodeStatus {
+  const { kubelet, node, vm, volumes, wallMs } = observation;
+  let status = { ...observation.status };
+  const recovery = openRecovery(status);
+  const back = kubelet.state === "beating" && node !== undefined && !ownTaint(node);
+  if (recovery?.outcome === "Observed" && !recovery.steps.releasedByKubernetes) {
+    const uids = recovery.volumes.flatMap((each) => each.attachmentUid ?? []);
+    const released = uids.length > 0 && !volumes.some((sight) => uids.includes(sight.attachment?.uid ?? ""));
+    if (released) status = withStep(status, "releasedByKubernetes", wallMs);
+  }
+  if (recovery && back) {
+    status = withStep(status, "ended", wallMs, recovery.outcome === "InProgress" ? { outcome: "Returned" } : {});
+  }
+
+  const { fence } = status;
+  if (!fence || vm.inspection.state !== "running") return status;
+  const rebooted = fence.incarnation !== vm.inspection.incarnation || fence.restartedAt !== undefined;
+  // R10: a request that was withdrawn before its power-off left must lead to nothing, not even to a later restart.
+  const sent = observation.outstanding !== undefined || observation.unconfirmed?.includes("powerOff");
+  if (fence.caller !== "controller" && !observation.request && !sent && !rebooted)
+    return { ...status, fence: undefined };
+  if (back && (rebooted || wallMs - Date.parse(fence.at) > FENCE_LINGER_MS)) return { ...status, fence: undefined };
+  return rebooted ? { ...status, fence: { ...fence, restartedAt: fence.restartedAt ?? iso(wallMs) } } : status;
+}

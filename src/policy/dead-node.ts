@@ -1,0 +1,196 @@
+/** The recovery of a node whose VM is down and whose kubelet is silent. */
+import { podName } from "../cluster/objects.ts";
+import { openRecovery, type Recovery } from "../cluster/nodevm.ts";
+import { isOutOfService, ownTaint } from "../cluster/taints.ts";
+import type { Cause } from "../provider/interface.ts";
+import {
+  attachEndsInMs,
+  findingOn,
+  hasAttacherFinalizer,
+  isDue,
+  isEvictable,
+  isStaying,
+  massFailureHold,
+  nextRetryInMs,
+  noAttachUnderWay,
+  pauseHold,
+  soonest,
+  volumeName,
+  waiting,
+  whenDue,
+  whenFree,
+  writeHold,
+} from "./predicates.ts";
+import {
+  type Decision,
+  type Finding,
+  type Observation,
+  type Step,
+  subject,
+  type VmSight,
+  type VolumeSight,
+} from "./types.ts";
+import { CACHE_CATCH_UP_MS, type Policy, RESTART_ALLOWANCE_MS, SLOW_DETACH_MS } from "./settings.ts";
+import { because } from "./reasons.ts";
+
+/** Both witnesses agree, in a fresh observation. */
+export function decideDeath(observation: Observation, policy: Policy): Decision {
+  const { node, volumes, attempts, pods } = observation;
+  const stays = (sight: VolumeSight): boolean => sight.pods.some((pod) => isStaying(pod, node));
+  const moving = volumes.filter((sight) => !stays(sight) && !isDone(sight));
+  const findings: Finding[] = [
+    ...volumes.filter(stays).map((sight) => findingOn(sight, because.podStays(sight.pods.map(podName)))),
+    ...moving.flatMap((sight) => {
+      const obstacle = obstacleTo(sight, observation, policy);
+      return obstacle ? [findingOn(sight, obstacle)] : [];
+    }),
+    ...pods.flatMap((pod) => {
+      const failure = attempts.get(subject.pod(pod))?.failure;
+      return failure ? [{ kind: "pod" as const, subject: podName(pod), ...failure }] : [];
+    }),
+  ];
+  const step = begin(observation, policy) ?? carryOn(observation, policy, moving, findings);
+  return { step: step.do === "wait" || step.do === "finish" ? step : (pauseHold(observation) ?? step), findings };
+}
+
+/** Only someone else's finalizer is left, which is not ours to remove. */
+function isDone({ place, attachment }: VolumeSight): boolean {
+  return place === "free" && attachment?.deleting === true && !hasAttacherFinalizer(attachment);
+}
+
+function obstacleTo(sight: VolumeSight, { attempts, outstanding }: Observation, policy: Policy): Cause | undefined {
+  const { holder, attachment, place } = sight;
+  if (holder) {
+    if (!holder.disk.removable) return because.notRemovable;
+    return holder.disk.blocked ?? attempts.get(subject.disk(holder.vm, holder.disk))?.failure;
+  }
+  // While a task runs on the VM, no disk can be shown free. That is no fault of the volume's.
+  if (place !== "free") return outstanding?.running ? undefined : because.cannotPlace(place);
+  if (attachment?.deleting && !noAttachUnderWay(sight, policy)) return because.attachMayBeUnderWay;
+  return attachment && attempts.get(subject.attachment(attachment))?.failure;
+}
+
+/** Step 1. */
+function begin(observation: Observation, policy: Policy): Step | undefined {
+  const { node, volumes, pods, vm, request, ages } = observation;
+  const recovery = openRecovery(observation.status);
+  if (recovery && (recovery.outcome === "Observed") === (policy.mode === "observe")) {
+    return volumes.every((sight) => isRecorded(sight, recovery)) ? undefined : whenDue(observation, { do: "record" });
+  }
+  if (!node && volumes.length === 0 && !pods.some((pod) => isEvictable(pod, node))) {
+    return { ...waiting("settled", because.nothingLeft), phase: "Recovered" };
+  }
+  // No disk can be freed ahead of that start, so to begin now would only spoil an ordinary restart.
+  const allowanceMs = Math.min(RESTART_ALLOWANCE_MS, policy.stuckAfter) - ages.state;
+  if (vm.inspection.nextStart === "due" && !request && allowanceMs > 0) {
+    return waiting("pending", because.awaitingRestart, allowanceMs);
+  }
+  const hold = vm.inspection.state === "gone" ? massFailureHold(observation, policy) : undefined;
+  return hold ?? whenDue(observation, { do: "record" });
+}
+
+export function isRecorded({ volume, attachment }: VolumeSight, recovery: Recovery): boolean {
+  return recovery.volumes.some(
+    (each) => each.handle === volume?.handle && (!attachment || each.attachmentUid === attachment.uid),
+  );
+}
+
+/** Steps 2 to 6. `moving` are the volumes that have yet to leave. */
+function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[], findings: Finding[]): Step {
+  const { node, ages, outstanding } = observation;
+  if (node && !isOutOfService(node)) return whenDue(observation, { do: "taint" });
+  // This only spares a wait if the Node is deleted, so a failure must not stop the rest.
+  if (node && node.volumesInUse.length > 0 && isDue(observation, "clearInUse")) return { do: "clearInUse" };
+
+  const holdOn = (vm: VmSight): Cause | undefined => writeHold(observation, vm, policy);
+  const detachable = moving.filter(
+    ({ holder }) =>
+      holder?.disk.removable &&
+      !holder.disk.blocked &&
+      !holdOn(holder.vm) &&
+      isDue(observation, subject.disk(holder.vm, holder.disk)),
+  );
+  const vm = detachable[0]?.holder?.vm;
+  const detach = vm && ({ do: "detach", vm, volumes: detachable.filter((sight) => sight.holder?.vm === vm) } as const);
+  // Disks before pods, or a replacement's failed attach starts a long back-off. But a retry yields to the rest.
+  const untried = ({ holder }: VolumeSight): boolean =>
+    holder !== undefined && !observation.attempts.has(subject.disk(holder.vm, holder.disk));
+  if (detach?.volumes.some(untried)) return detach;
+
+  const releases = moving.flatMap((sight) => {
+    const { attachment, place } = sight;
+    if (!attachment || place !== "free" || !isDue(observation, subject.attachment(attachment))) return [];
+    const removeFinalizer = noAttachUnderWay(sight, policy);
+    return removeFinalizer || !attachment.deleting ? [{ attachment, removeFinalizer }] : [];
+  });
+  if (releases.length > 0) return { do: "release", releases };
+
+  const remaining = observation.pods.filter((pod) => isEvictable(pod, node));
+  // Should the VM start under a slow detach, a pod that is still bound to it would mount the disk that is about to go.
+  const slowInMs = outstanding?.step === "detach" ? SLOW_DETACH_MS - outstanding.forMs : Infinity;
+  const patient = ages.recovery < policy.stuckAfter && slowInMs > 0;
+  const awaited = moving.filter((sight) => patient || mayBootWith(sight));
+  const pods = remaining.filter(
+    (pod) => isDue(observation, subject.pod(pod)) && !awaited.some((sight) => sight.pods.includes(pod)),
+  );
+  if (pods.length > 0) return { do: "evict", pods };
+
+  const untilNoExecute = node && ownTaint(node) && !isOutOfService(node, "NoExecute") && !sparesPlugin(observation);
+  // Pods that we may not delete are left to Kubernetes, which evicts them under NoExecute.
+  const emptied = remaining.every((pod) => observation.attempts.get(subject.pod(pod))?.failure);
+  const noExecuteInMs = Math.max(CACHE_CATCH_UP_MS, remaining.length > 0 ? policy.stuckAfter : 0) - ages.emptied;
+  if (untilNoExecute && emptied && noExecuteInMs <= 0) return whenDue(observation, { do: "noExecute" });
+  if (detach) return detach;
+  const left = moving.length + remaining.length;
+  if (left === 0 && !untilNoExecute && !outstanding) return conclude(observation, policy);
+  // What stays stuck must not keep off a VM that would have started without us.
+  const owed = observation.vm.inspection.nextStart === "owed" && isDue(observation, "powerOn");
+  if (owed && left > 0 && !holdOn(observation.vm)) return { do: "powerOn" };
+
+  const recheckInMs = soonest(
+    nextRetryInMs(observation),
+    policy.stuckAfter - ages.recovery,
+    slowInMs,
+    untilNoExecute && emptied ? noExecuteInMs : undefined,
+    ...moving.map((sight) => (sight.attachment?.deleting ? attachEndsInMs(sight, policy) : undefined)),
+    moving.length > 0 ? policy.stuckAfter : undefined,
+  );
+  const stuck = findings.find((finding) => finding.reason !== because.podStays([]).reason);
+  const hold = outstanding || moving.length > 0 ? holdOn(observation.vm) : undefined;
+  const cause =
+    (outstanding && hold) ??
+    stuck ??
+    hold ??
+    (moving.length > 0 ? because.awaitingDetach(moving.map(volumeName)) : because.awaitingNoExecute);
+  const { reason, message, remedy } = cause;
+  return { ...waiting("pending", { reason, message, remedy }, recheckInMs), phase: "Recovering" };
+}
+
+/** R4: with its pod gone, Kubernetes would have the CSI driver release the disk, and the driver knows of no start. */
+function mayBootWith({ holder }: VolumeSight): boolean {
+  const nextStart = holder?.vm.inspection.nextStart;
+  return nextStart === "due" || nextStart === "stalled";
+}
+
+/** NoExecute would evict a CSI node plugin, and is needed for no other pod. */
+function sparesPlugin({ pods, node }: Observation): boolean {
+  return (
+    pods.some((pod) => pod.csiPlugin && !pod.toleratesNoExecute && isStaying(pod, node)) &&
+    pods.every((pod) => pod.evicted || isStaying(pod, node) || isEvictable(pod, node))
+  );
+}
+
+function conclude(observation: Observation, policy: Policy): Step {
+  const { node, status, vm, volumes, wallMs } = observation;
+  const finished = openRecovery(status)?.steps.finished;
+  if (!finished) return whenDue(observation, { do: "finish" });
+
+  const ours = status.fence !== undefined && status.fence.vmId === vm.identity?.id && !status.fence.restartedAt;
+  const restart = ours && policy.afterPowerOff === "restart" && vm.inspection.state === "stopped" && !vm.proof;
+  if (restart || vm.inspection.nextStart === "owed") {
+    return whenFree(observation, { do: "powerOn" }, policy);
+  }
+  const deleteInMs = node && volumes.every(isDone) ? Date.parse(finished) + policy.deleteNodeAfter - wallMs : Infinity;
+  if (deleteInMs <= 0 && !vm.proof) return whenDue(observation, { do: "deleteNode" });
+  return { ...waiting("settled", because.recovered, soonest(deleteInMs)), phase: "Recovered" };
+}

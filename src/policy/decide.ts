@@ -1,0 +1,184 @@
+/** The one function that says what happens next. It does no I/O and reads no clock. */
+import { openRecovery } from "../cluster/nodevm.ts";
+import { isShielded, ownTaint } from "../cluster/taints.ts";
+import { type Cause, PROVIDER_ERROR } from "../provider/interface.ts";
+import { decideDeath } from "./dead-node.ts";
+import { decideSilentGuest } from "./power-off.ts";
+import { decideLift, decideReturning, whileReturning } from "./returning-node.ts";
+import { decideSettling } from "./stuck-volumes.ts";
+import { findingOn, isDown, soonest, waiting, whenDue, writeHold } from "./predicates.ts";
+import type { Decision, Finding, Observation, Step, Wait } from "./types.ts";
+import { LATE_HEARTBEAT_MS, LONGEST_ATTACH_MS, type Policy } from "./settings.ts";
+import { because } from "./reasons.ts";
+import { isLive } from "./request.ts";
+
+/** A silent node is read anew this often, since a watch can be silently behind. */
+const SILENT_RECHECK_MS = 5000;
+/** With no Node and no attachment, nobody is waiting. */
+const ABSENT_RECHECK_MS = 10 * 60_000;
+
+export function decide(seen: Observation, policy: Policy): Decision {
+  const lapsed = seen.request && (seen.requestLapsed || !isLive(seen.request, seen.wallMs));
+  const observation = lapsed ? { ...seen, request: undefined } : seen;
+  const decision = decideStep(observation, policy);
+  if (decision.step.do !== "wait") return decision;
+  const stalls = stalledSteps(observation, decision.step, decision.findings, policy);
+  return { ...decision, findings: [...decision.findings, ...stalls, ...warnings(observation)] };
+}
+
+function decideStep(observation: Observation, policy: Policy): Decision {
+  const { node, kubelet, status, outstanding } = observation;
+  if (ownTaint(node) && kubelet.state === "beating") return only(decideLift(observation, policy));
+  const returning = decideReturning(observation, policy);
+  if (returning && returning.do !== "wait") return only(returning);
+
+  const decision = decideByState(observation, policy);
+  if (decision.step.do !== "wait") return decision;
+  if (isShielded(node) && !decision.step.shielding && !outstanding && !isUnplugging(observation, policy))
+    return { ...decision, step: whenDue(observation, { do: "unshield" }) };
+
+  const absentForMs = isAbsent(observation)
+    ? observation.wallMs - Date.parse(status.absentSince ?? "") || 0
+    : -Infinity;
+  if (absentForMs >= policy.retention && status.absentSince && !outstanding)
+    return only(whenDue(observation, { do: "forget" }));
+
+  const step = returning ? whileReturning(decision.step, returning) : { ...decision.step };
+  const hold = outstanding && writeHold(observation, observation.vm, policy);
+  if (hold && step.stance === "settled") Object.assign(step, { stance: "pending", cause: hold });
+  const { inspection } = observation.vm;
+  const nobodyWaits = isAbsent(observation) && step.stance !== "pending";
+  step.recheckInMs = soonest(
+    step.recheckInMs,
+    Math.max(1, policy.retention - absentForMs),
+    // The end of our own call wakes us.
+    (nobodyWaits && !inspection.settling) || outstanding?.running ? undefined : inspection.recheckInMs,
+    outstanding && soonest(outstanding.waitMs, SILENT_RECHECK_MS),
+    ...observation.earlier.map((each) => each.inspection.recheckInMs),
+  );
+  const { state } = inspection;
+  const asBefore = state === status.verdict?.state || (state === "unknown" && status.verdict?.state !== "running");
+  step.provisional ||=
+    kubelet.state === "undecided" && asBefore && status.phase !== "Excluded" && !observation.exclusion;
+  return { ...decision, step };
+}
+
+/** R9: the provider has accepted a detach that the running guest has yet to see. One that never does is a finding. */
+function isUnplugging({ volumes, vm, ages }: Observation, { stuckAfter }: Policy): boolean {
+  const leaving = volumes.some(({ holder }) => holder?.vm === vm && holder.disk.leaving);
+  return leaving && vm.inspection.state === "running" && ages.shield < LONGEST_ATTACH_MS + stuckAfter;
+}
+
+/** R11: what keeps failing to start, or to end, is a finding whatever the node waits for. */
+function stalledSteps(observation: Observation, wait: Wait, others: readonly Finding[], policy: Policy): Finding[] {
+  const { attempts, outstanding, vm } = observation;
+  const shown = (cause: Cause): boolean => [wait.cause, ...others].some(({ message }) => message === cause.message);
+  const causes = new Map<string, Cause>();
+  for (const [key, { step, failure }] of attempts) {
+    // A disk, attachment or pod that is refused has a finding of its own.
+    const ofStep = key === step || failure?.reason === because.stepNotStarting("", "").reason;
+    if (failure && ofStep && shown(failure)) causes.set(step, failure);
+  }
+  const hold = outstanding && outstanding.forMs >= policy.stuckAfter && writeHold(observation, vm, policy);
+  if (hold) causes.set(outstanding.step, hold);
+  return [...causes].map(([subject, cause]) => ({ kind: "step", subject, ...cause }));
+}
+
+function warnings({ vm }: Observation): Finding[] {
+  return (vm.inspection.warnings ?? []).map((cause) => ({ kind: "vm", subject: vm.identity?.name ?? "", ...cause }));
+}
+
+export function isAbsent({ node, volumes, otherAttachments }: Observation): boolean {
+  return !node && otherAttachments.length === 0 && !volumes.some((sight) => sight.attachment);
+}
+
+const only = (step: Step): Decision => ({ step, findings: [] });
+
+function decideByState(observation: Observation, policy: Policy): Decision {
+  const { exclusion, node, kubelet, vm, depth } = observation;
+  if (exclusion)
+    return only({ ...waiting("refused", because.excluded(exclusion, node !== undefined)), phase: "Excluded" });
+
+  const unclaimed = vm.identity?.forgotten ? decideForgotten(observation, policy) : undefined;
+  if (unclaimed) return unclaimed;
+
+  const doubted = vm.identity?.contradicted === true || vm.inspection.reason === because.matchChanged.reason;
+  // Only fresh reads serve a provider's wait, and a wrong match is found out only if that ends while the kubelet beats.
+  const seemsDown = isDown(vm) || vm.inspection.settling === true;
+  const suspect = kubelet.state === "silent" || seemsDown || doubted || observation.request !== undefined;
+  if ((suspect || observation.outstanding) && depth !== "fresh") return only({ do: "look", depth: "fresh" });
+  const recheckInMs =
+    kubelet.state !== "silent" ? undefined : isAbsent(observation) ? ABSENT_RECHECK_MS : SILENT_RECHECK_MS;
+
+  if (vm.inspection.state === "unknown") {
+    const step = decideUnknown(observation, recheckInMs);
+    // R11: Kubernetes is trying to move these, so a pod is probably waiting.
+    const overdue = observation.ages.unknown >= policy.stuckAfter && !vm.inspection.settling;
+    const stuck = observation.volumes.filter((sight) => overdue && sight.attachment?.deleting);
+    return { step, findings: stuck.map((sight) => findingOn(sight, step.cause)) };
+  }
+  if (isDown(vm)) {
+    const objection = objectionToDeath(observation);
+    return objection ? only(objection) : decideDeath(observation, policy);
+  }
+  if (kubelet.state === "silent") {
+    const step = decideSilentGuest(observation, policy);
+    return only(step.do === "wait" ? { ...step, recheckInMs: soonest(step.recheckInMs, recheckInMs) } : step);
+  }
+  if (!node && kubelet.state === "undecided" && observation.request?.powerOff) {
+    return only(waiting("pending", because.awaitingHeartbeat));
+  }
+  if (!node) return only(waiting("refused", because.nodeDeletedVmRunning(vm.inspection)));
+  return decideSettling(observation, policy);
+}
+
+/** A VM that was never known as a node is only reported, unless it is down and orphans are to be detached. */
+function decideForgotten(observation: Observation, policy: Policy): Decision | undefined {
+  const { forgotten, vm, volumes, status, request } = observation;
+  // The sweep does not see a disk that only a coming start may bring back.
+  const onlyWaiting = volumes.every(({ holder }) => !forgotten && holder?.disk.blocked);
+  if (openRecovery(status) && isDown(vm) && onlyWaiting) return undefined;
+  if (!forgotten) {
+    const nothingLeft: Wait = { ...waiting("settled", because.nothingLeft), phase: "Recovered" };
+    return only(status.recoveries ? nothingLeft : whenDue(observation, { do: "forget" }));
+  }
+  if ((policy.detachOrphans || request?.detachOrphans) && vm.inspection.state !== "running") return undefined;
+  const cause = because.forgottenVm(vm.identity?.name ?? "");
+  return { step: waiting("refused", cause), findings: volumes.map((sight) => findingOn(sight, cause)) };
+}
+
+function decideUnknown(observation: Observation, recheckInMs: number | undefined): Wait {
+  const { vm, status, volumes, request } = observation;
+  const { reason, message, remedy, settling } = vm.inspection;
+  if (
+    openRecovery(status)?.steps.finished &&
+    !volumes.some((sight) => sight.attachment) &&
+    !vm.identity?.contradicted
+  ) {
+    // No event follows a failed read, and a restart or the Node's deletion may still be to come.
+    const retryInMs = reason === PROVIDER_ERROR ? recheckInMs : undefined;
+    return { ...waiting("settled", because.recovered, retryInMs), phase: "Recovered", provisional: true };
+  }
+  const misnamed = request?.confirmFenced !== undefined && vm.identity && request.confirmFenced !== vm.identity.name;
+  if (misnamed) return waiting("refused", because.otherVmNamed(vm.identity?.name ?? ""), recheckInMs);
+  // A passing error must not end a request whose work has begun.
+  const begun = request !== undefined && (openRecovery(status)?.request === request.id || status.fence !== undefined);
+  return waiting(settling || begun ? "pending" : "refused", { reason, message, remedy }, recheckInMs);
+}
+
+/** R1: the provider's proof is one witness. This is the other. */
+function objectionToDeath({ kubelet, node, vm, earlier, ages, request, sharers }: Observation): Wait | undefined {
+  if (kubelet.state !== "silent") {
+    if (vm.proof && request && kubelet.state === "beating") return waiting("refused", because.kubeletAlive);
+    const recheckInMs = soonest(Math.max(1, kubelet.limitMs - kubelet.quietForMs), LATE_HEARTBEAT_MS - ages.state);
+    return waiting("pending", because.awaitingSilence, recheckInMs);
+  }
+  // A mere likeness of UUIDs does not outweigh the provider's own proof, but it does outweigh a person's word.
+  const sharer = sharers.find(({ silent, matched }) => !silent && (matched || vm.proof));
+  if (sharer) return waiting("pending", vm.proof ? because.vmSharedWith(sharer.name) : because.awaitingSilence, 1000);
+  if (!vm.identity?.confirmed && node?.ready) return waiting("pending", because.unconfirmedMatch);
+  const alive = earlier.find((each) => !isDown(each));
+  if (!alive) return undefined;
+  const cause = because.earlierVmNotDown(alive.identity?.name ?? "", alive.inspection);
+  return waiting(alive.inspection.settling ? "pending" : "refused", cause, SILENT_RECHECK_MS);
+}

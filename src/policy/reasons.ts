@@ -1,0 +1,294 @@
+/** Every reason of the loop's own. The codes are public; `docs/troubleshooting.md` lists them. */
+import { APPLY_THE_CRD } from "../cluster/informers.ts";
+import { IGNORE } from "../cluster/objects.ts";
+import type { Pause } from "../cluster/pause.ts";
+import type { Identity } from "../cluster/nodevm.ts";
+import { OUT_OF_SERVICE, RETURNING, SHIELD } from "../cluster/taints.ts";
+import type { Cause, Inspection } from "../provider/interface.ts";
+import { formatDuration } from "../support/duration.ts";
+import type { WriteInFlight } from "./types.ts";
+
+const cause = (reason: string, message: string, remedy: string): Cause => ({ reason, message, remedy });
+const driverSays = (error: string | undefined): string => (error ? ` The CSI driver says: ${error}` : "");
+const some = (names: readonly string[]): string =>
+  names.slice(0, 3).join(", ") + (names.length > 3 ? ` and ${names.length - 3} more` : "");
+
+const BY_ITSELF = "Nothing: this passes by itself.";
+const IN_TRANSITION = "Nothing yet: the guest is booting or shutting down.";
+const ON_REQUEST = "Run `nodebridge recover NODE --detach-orphans`, or set policy.detachOrphans.";
+const POWER_OFF = "Fix the kubelet or its network, stop the VM, or run `nodebridge recover NODE --power-off`.";
+const TAINT_REMOVED_BY: Record<string, string> = { lift: OUT_OF_SERVICE, admitPods: RETURNING, unshield: SHIELD };
+
+export const because = {
+  healthy: cause("VmRunning", "The VM is running.", "Nothing: there is no death to recover from."),
+  recovered: cause(
+    "Recovered",
+    "The node's volumes and pods have been freed.",
+    "Start the VM, and the taint is lifted at the kubelet's first heartbeat. Or delete the Node.",
+  ),
+  nothingLeft: cause(
+    "NothingLeft",
+    "The Node is gone, and its VM is down and holds nothing of this cluster.",
+    "Nothing.",
+  ),
+  excluded: (why: "Ignored" | "NotSelected", nodeExists: boolean): Cause => {
+    if (!nodeExists) {
+      const message = "The Node is gone, and no record shows that it was ours to handle.";
+      return cause(why, message, "Run `nodebridge recover NODE`.");
+    }
+    return why === "Ignored"
+      ? cause(why, `The Node is annotated ${IGNORE}.`, "Remove the annotation.")
+      : cause(why, "The Node does not match policy.nodeSelector.", "Label the Node, or widen the selector.");
+  },
+
+  noProvider: cause(
+    "NoProvider",
+    "No configured provider recognises this node's providerID, system UUID or CSI node id.",
+    "Configure its provider, or leave the node out with policy.nodeSelector.",
+  ),
+  severalProviders: (matches: readonly Identity[]): Cause =>
+    cause(
+      "SeveralProviders",
+      `More than one provider may own this node: ${matches.map((each) => `${each.provider} (${each.name})`).join(", ")}.`,
+      "Make the providers' scopes disjoint.",
+    ),
+  matchChanged: cause("MatchChanged", "The node now seems to match another VM.", BY_ITSELF),
+  wrongMatch: (vm: string): Cause =>
+    cause(
+      "WrongMatch",
+      `The kubelet sent a heartbeat while VM ${vm} was down, so that is not this node's VM.`,
+      "Correct the Node's providerID. The match is trusted again once this VM is seen running.",
+    ),
+  unconfirmedMatch: cause(
+    "UnconfirmedMatch",
+    "This VM was never seen running beside the kubelet's heartbeats, and the Node is still Ready.",
+    "Nothing: Kubernetes marks a silent Node NotReady within about a minute.",
+  ),
+  earlierVmNotDown: (vm: string, { state, message, remedy }: Inspection): Cause =>
+    cause("EarlierVmNotDown", `VM ${vm} also had this node's name, and is ${state}. ${message}`, remedy),
+  confirmedFenced: (caller: string, vm: string): Cause =>
+    cause("ConfirmedFenced", `${caller} has confirmed that VM ${vm} is off.`, BY_ITSELF),
+  otherVmNamed: (vm: string): Cause =>
+    cause(
+      "OtherVmNamed",
+      `confirmFenced names a VM that is not this node's, which is ${vm}.`,
+      `Make sure that ${vm} is off, and name it.`,
+    ),
+
+  volumeOnOtherVm: (vm: string, holder: string): Cause =>
+    cause(
+      "VolumeOnOtherVm",
+      `VM ${vm} is not found, but VM ${holder}, which is no other Node's, holds a volume of this node and may be its VM.`,
+      `If it is, correct the Node's providerID. If not, stop ${holder} and detach the disk from it.`,
+    ),
+  vmSharedWith: (node: string, old = "NODE"): Cause =>
+    cause(
+      "VmSharedWithNode",
+      `This node's VM is also the VM of Node ${node}, which may be alive. It may have booted under another host name.`,
+      `If so, delete the old Node: \`kubectl delete node ${old}\`.`,
+    ),
+
+  awaitingSilence: cause(
+    "AwaitingSilence",
+    "The VM is down, but the kubelet has not yet missed a heartbeat.",
+    "Nothing: a dead kubelet misses one within seconds.",
+  ),
+  awaitingHeartbeat: cause("AwaitingHeartbeat", "It is not yet known whether the kubelet is alive.", BY_ITSELF),
+  kubeletAlive: cause(
+    "KubeletAlive",
+    "The kubelet is sending heartbeats, so its pods may be using their volumes.",
+    "Drain the node instead.",
+  ),
+  vmRunning: ({ message, inTransition }: Inspection): Cause =>
+    cause(
+      "VmRunning",
+      `The kubelet is silent, but the guest may still be writing to its disks. ${message}`,
+      inTransition ? IN_TRANSITION : POWER_OFF,
+    ),
+  awaitingRestart: cause(
+    "AwaitingRestart",
+    "The VM is down, but is about to be started again with its disks.",
+    "Nothing: it comes back in place, or a recovery begins within 30 s.",
+  ),
+  vmReturned: cause(
+    "VmReturned",
+    "The VM is running again, so nothing more is forced.",
+    "Nothing, if it is booting: the taint is lifted at the kubelet's first heartbeat.",
+  ),
+  nodeDeletedVmRunning: ({ inTransition }: Inspection): Cause =>
+    cause(
+      "NodeDeletedVmRunning",
+      "The Node was deleted, but its VM is running and may be using its disks.",
+      inTransition ? IN_TRANSITION : "Restart the kubelet so that it registers again, or stop the VM.",
+    ),
+  neverPoweredOff: (what: string): Cause =>
+    cause("NeverPoweredOff", `The kubelet is silent and the VM runs, but this is ${what}.`, POWER_OFF),
+  awaitingPowerOff: (afterMs: number): Cause =>
+    cause(
+      "AwaitingPowerOff",
+      `The VM is powered off once its kubelet has been silent for ${formatDuration(afterMs)}.`,
+      POWER_OFF,
+    ),
+  awaitingNotReady: cause(
+    "AwaitingNotReady",
+    "The kubelet is silent, but may have lost only a connection. The VM is not powered off while the Node is Ready.",
+    "Nothing: Kubernetes marks a silent Node NotReady within about a minute.",
+  ),
+
+  paused: ({ until, by }: Pause): Cause =>
+    cause(
+      "Paused",
+      `Paused until ${until}${by ? ` by ${by}` : ""}.`,
+      "Run `nodebridge resume`, or `nodebridge recover NODE`.",
+    ),
+  tooManyUnhealthy: (unhealthy: number, total: number): Cause =>
+    cause(
+      "TooManyUnhealthy",
+      `${unhealthy} of ${total} nodes are unhealthy, which is above policy.maxUnhealthy.`,
+      "Find the common cause. `nodebridge recover NODE` overrides this hold.",
+    ),
+  awaitingCensus: cause(
+    "AwaitingCensus",
+    "The VM is gone, and it is not yet known how many others went with it.",
+    "Nothing: this takes two heartbeat intervals at most.",
+  ),
+  observeOnly: (what: string): Cause =>
+    cause(
+      "ObserveOnly",
+      `Only observing. The next step would be to ${what}.`,
+      "Set `mode: recover`, with no --dry-run.",
+    ),
+
+  awaitingEffect: (step: string): Cause =>
+    cause("AwaitingEffect", `The ${step} step has not shown its effect yet.`, BY_ITSELF),
+  writeFailed: (step: string, error: string): Cause =>
+    cause(
+      "WriteFailed",
+      `The ${step} step failed: ${error}`,
+      step in TAINT_REMOVED_BY
+        ? `Let the bridge patch this Node, or run \`kubectl taint node NODE ${TAINT_REMOVED_BY[step]}-\`.`
+        : "It is retried. `nodebridge check` tests connections and rights.",
+    ),
+  stepNotStarting: (step: string, why: string): Cause =>
+    cause(
+      "StepNotStarting",
+      `The ${step} step can't get started. Last time: ${why}`,
+      "Find what keeps changing, or slowing, the object named. If an API is just slow, raise `deadlines` in the config.",
+    ),
+  writeOutstanding: ({ step, vm }: WriteInFlight, overdue: boolean): Cause =>
+    cause(
+      "WriteOutstanding",
+      `The ${step} that was sent to VM ${vm} has not been seen to end. Until then no other is sent.`,
+      overdue
+        ? "See the VM's tasks at the provider, and end one that hangs. `nodebridge check` tests the connection."
+        : "Nothing yet: a task can take minutes.",
+    ),
+  awaitingDetach: (volumes: readonly string[]): Cause =>
+    cause("AwaitingDetach", `The provider does not yet show these free: ${some(volumes)}.`, BY_ITSELF),
+  awaitingNoExecute: cause(
+    "AwaitingNoExecute",
+    "The taint becomes NoExecute a moment after the pods have gone.",
+    BY_ITSELF,
+  ),
+  attachmentsLeft: cause(
+    "AttachmentsLeft",
+    "The node is back, and Kubernetes has yet to drop an old attachment.",
+    BY_ITSELF,
+  ),
+  nodeReturning: cause(
+    "NodeReturning",
+    "The node is back. New pods stay off until its CSI node plugin has had time to clean up the old mounts.",
+    "Nothing: this takes two minutes at most.",
+  ),
+  attachMayBeUnderWay: cause(
+    "AttachMayBeUnderWay",
+    "The last attach call never completed, so it may still be running inside the CSI driver.",
+    "Nothing: it is released once the driver has tried a detach, or 5 minutes after policy.stuckAfter.",
+  ),
+  podStays: (pods: readonly string[]): Cause =>
+    cause(
+      "PodToleratesTaint",
+      `The volume stays with a pod that tolerates the out-of-service taint: ${some(pods)}.`,
+      "Remove the toleration from the workload, and delete the pod.",
+    ),
+  notRemovable: cause(
+    "NotRemovable",
+    "The volume is a boot disk, or another that is never detached.",
+    "Correct the PV.",
+  ),
+  cannotPlace: (place: string): Cause =>
+    place === "unreadable"
+      ? cause(
+          "DisksUnreadable",
+          "The disks of a VM that may hold the volume can't be read.",
+          "See that VM's verdict in `nodebridge explain NODE`.",
+        )
+      : cause(
+          "VolumeUnidentified",
+          "The volume can't be matched to a disk, or its attachment to a VM, so it can't be shown free.",
+          "Check at the provider that no VM holds the disk, then remove the attachment by hand.",
+        ),
+
+  driversTurn: cause("DriversTurn", "The CSI driver has policy.stuckAfter to settle this by itself.", BY_ITSELF),
+  detachingOrphan: cause(
+    "DetachingOrphan",
+    "New pods are kept off the node while an unused disk is detached.",
+    BY_ITSELF,
+  ),
+  forgottenVm: (vm: string): Cause =>
+    cause(
+      "ForgottenVm",
+      `VM ${vm} holds a volume of this cluster, but is the VM of no Node.`,
+      "If it should not, stop it and run `nodebridge recover NODE --detach-orphans`, or set policy.detachOrphans.",
+    ),
+  orphan: cause("OrphanDisk", "The disk is on the running VM, with no attachment and no pod.", ON_REQUEST),
+  detachStuck: (error?: string): Cause =>
+    cause("DetachStuck", `Nothing uses the disk, but it has not left the running VM.${driverSays(error)}`, ON_REQUEST),
+  inUseWithoutAttachment: (error?: string): Cause =>
+    cause(
+      "DiskInUse",
+      `The disk has no live attachment, but a pod or the kubelet still names it.${driverSays(error)}`,
+      "Move the pod; the disk is left alone until then.",
+    ),
+  onEarlierVm: (vm: string, state: string): Cause =>
+    cause(
+      "OnEarlierVm",
+      `The disk is on VM ${vm} (${state}), which had this node's name before.`,
+      "It is detached once that VM is stopped.",
+    ),
+  staleAttachment: (error?: string): Cause =>
+    cause(
+      "StaleAttachment",
+      `The disk is not on the VM, but the attachment's deletion hangs.${driverSays(error)}`,
+      "Nothing: it is released after policy.stuckAfter.",
+    ),
+  unwanted: (error?: string): Cause =>
+    cause(
+      "UnwantedAttachment",
+      `No pod of this VM wants the attachment.${driverSays(error)}`,
+      "Nothing: it is deleted after policy.stuckAfter.",
+    ),
+  foreignFinalizer: (finalizers: readonly string[]): Cause =>
+    cause(
+      "ForeignFinalizer",
+      `The disk is free, but the attachment is held by ${some(finalizers)}.`,
+      "Ask that finalizer's controller why.",
+    ),
+  attachPending: (error?: string): Cause =>
+    cause(
+      "AttachPending",
+      `A pod is waiting for an attach that has not finished.${driverSays(error)}`,
+      "See the CSI controller's log.",
+    ),
+  diskMissing: cause(
+    "DiskMissing",
+    "The attachment says attached and a pod wants it, but the VM does not have the disk.",
+    "Delete the pod, or the VolumeAttachment, so that Kubernetes attaches the disk again.",
+  ),
+  noCrd: cause("CrdMissing", "The NodeVM CRD is not installed, so no request can reach the controller.", APPLY_THE_CRD),
+  requestExpired: cause(
+    "RequestExpired",
+    "The request was not finished in its 15 minutes.",
+    "See why the node waits, and ask again.",
+  ),
+};

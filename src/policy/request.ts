@@ -1,0 +1,51 @@
+/** The life of a manual request. */
+import { heardBetween } from "../cluster/heartbeats.ts";
+import { type NodeStatus, openRecovery, type Request } from "../cluster/nodevm.ts";
+import type { Cause } from "../provider/interface.ts";
+import type { Observation, Wait } from "./types.ts";
+import { REQUEST_LIFE_MS } from "./settings.ts";
+import { because } from "./reasons.ts";
+
+/** What a caller may ask for. */
+export interface Wish {
+  caller: string;
+  reason?: string;
+  powerOff?: boolean;
+  detachOrphans?: boolean;
+  confirmFenced?: string;
+}
+
+export type Ending = Cause & { outcome: NonNullable<NodeStatus["lastRequest"]>["outcome"] };
+
+export function isLive(request: Request, wallMs: number): boolean {
+  return Math.abs(wallMs - Date.parse(request.at)) < REQUEST_LIFE_MS;
+}
+
+/** R10: to power a node off, or to vouch for its death, is to say that it is not alive. */
+export function hasLapsed({ heartbeat }: Request, heartbeatMark: string): boolean {
+  return heartbeat !== undefined && heardBetween(heartbeat, heartbeatMark);
+}
+
+export function asksTheSame(request: Request, other: Request): boolean {
+  const keys = ["powerOff", "detachOrphans", "confirmFenced", "incarnation", "heartbeat"] as const;
+  return keys.every((key) => request[key] === other[key]);
+}
+
+/** How the request ends now that the loop waits, or undefined if it goes on. `acted`: a step was taken for it. */
+export function endingOf(
+  request: Request,
+  wait: Wait,
+  status: NodeStatus,
+  acted: boolean,
+  { wallMs, requestLapsed }: Pick<Observation, "wallMs" | "requestLapsed">,
+): Ending | undefined {
+  if (!isLive(request, wallMs)) return { outcome: "Expired", ...because.requestExpired };
+  if (wait.stance === "pending" && !requestLapsed) return undefined;
+  const recovery = openRecovery(status) ?? status.recoveries?.[0];
+  if (recovery?.request === request.id && recovery.steps.finished) return { outcome: "Done", ...because.recovered };
+  if (requestLapsed) return { outcome: "Refused", ...because.kubeletAlive };
+  // Asking to recover a healthy node is a mistake that the caller should hear of.
+  const pointless = wait.phase === "Healthy" && !acted && !request.detachOrphans;
+  if (wait.stance === "refused") return { outcome: "Refused", ...wait.cause };
+  return pointless ? { outcome: "Refused", ...because.kubeletAlive } : { outcome: "Done", ...wait.cause };
+}

@@ -1,0 +1,172 @@
+/** What is stuck on a node that is alive. */
+import { isShielded } from "../cluster/taints.ts";
+import type { Cause } from "../provider/interface.ts";
+import {
+  findingOn,
+  hasAttacherFinalizer,
+  isDown,
+  isDue,
+  nextRetryInMs,
+  noAttachUnderWay,
+  pauseHold,
+  soonest,
+  waiting,
+  whenDue,
+  writeHold,
+} from "./predicates.ts";
+import {
+  type Decision,
+  type Observation,
+  type Release,
+  type Step,
+  subject,
+  type VolumeSight,
+  type Wait,
+} from "./types.ts";
+import { CACHE_CATCH_UP_MS, type Policy } from "./settings.ts";
+import { because } from "./reasons.ts";
+
+/** An accepted detach that has not shown after this many tries no longer keeps pods off the node. */
+const SHIELDED_TRIES = 5;
+
+interface Ruling {
+  sight: VolumeSight;
+  cause: Cause | undefined;
+  /** What we may do about it, once the CSI driver has had its time. */
+  cure?: "delete" | "release" | "detach";
+  atOnce?: boolean;
+}
+
+export function decideSettling(observation: Observation, policy: Policy): Decision {
+  const { kubelet, request, status, depth, impatient } = observation;
+  const odd = observation.volumes.filter((sight) => sight.oddForMs !== undefined);
+  const ripe = (sight: VolumeSight): boolean => (sight.oddForMs ?? 0) >= policy.stuckAfter;
+  const known = (sight: VolumeSight): boolean => {
+    const name = findingOn(sight, because.healthy).subject;
+    return status.findings?.some((finding) => finding.subject === name) ?? false;
+  };
+  const notable = odd.filter(
+    (sight) => ripe(sight) || impatient || request || known(sight) || wasDetachedByUs(sight, observation),
+  );
+  if (notable.length > 0 && depth !== "fresh") return { step: { do: "look", depth: "fresh" }, findings: [] };
+
+  const rulings = notable.map((sight) => rule(sight, observation, policy));
+  const findings = rulings.flatMap(({ sight, cause }) => (cause ? [findingOn(sight, cause)] : []));
+  // A request skips the driver's turn, but a disk must still have stayed an orphan.
+  const curable = rulings.filter(
+    ({ sight, cure, atOnce }) => cure && (ripe(sight) || atOnce || (request && cure !== "detach")),
+  );
+  // Pods are not watched, so what is stuck is read again now and then.
+  const recheckInMs = soonest(
+    nextRetryInMs(observation),
+    ...odd.map((sight) => policy.stuckAfter - (sight.oddForMs ?? 0)),
+    findings.length > 0 ? policy.stuckAfter : undefined,
+  );
+
+  const healthy: Wait = { ...waiting("settled", because.healthy, recheckInMs), phase: "Healthy" };
+  const powerOffAsked = request?.powerOff === true && request.incarnation === observation.vm.inspection.incarnation;
+  if (kubelet.state !== "beating") {
+    const undecided = request !== undefined || (impatient && rulings.some((ruling) => ruling.cure));
+    const cause = undecided ? because.awaitingHeartbeat : because.healthy;
+    return { step: { ...healthy, stance: undecided ? "pending" : "settled", cause }, findings };
+  }
+  if (powerOffAsked || request?.confirmFenced !== undefined) {
+    return { step: { ...healthy, stance: "refused", cause: because.kubeletAlive }, findings };
+  }
+  const step = cure(curable, observation, policy);
+  if (step) return { step: step.do === "wait" ? step : (pauseHold(observation) ?? step), findings };
+  const coming = rulings.some((ruling) => ruling.cure);
+  return { step: coming ? { ...healthy, stance: "pending", cause: because.driversTurn } : healthy, findings };
+}
+
+/** The VM came back between our detach and our release, so the attachment claims a disk that we took. */
+function wasDetachedByUs({ attachment, place }: VolumeSight, { status }: Observation): boolean {
+  const recovery = status.recoveries?.[0];
+  const recorded =
+    recovery?.outcome !== "Observed" && recovery?.volumes.some((each) => each.attachmentUid === attachment?.uid);
+  return recorded === true && place === "free" && attachment?.attached === true && !attachment.deleting;
+}
+
+function rule(sight: VolumeSight, observation: Observation, policy: Policy): Ruling {
+  const { attachment, holder, place } = sight;
+  const wanted = sight.pods.length > 0 || sight.inUse;
+  const failure = attachment && observation.attempts.get(subject.attachment(attachment))?.failure;
+  const ruling = (cause: Cause, cure?: Ruling["cure"]): Ruling => ({ sight, cause: (cure && failure) ?? cause, cure });
+
+  if (holder && holder.vm !== observation.vm) {
+    const cause = because.onEarlierVm(holder.vm.identity?.name ?? "", holder.vm.inspection.state);
+    return isDown(holder.vm) ? detachRuling(sight, observation, cause) : ruling(cause);
+  }
+  if (holder && (!attachment || attachment.deleting)) {
+    if (wanted) return ruling(because.inUseWithoutAttachment(attachment?.error));
+    // The disk may be attached under the other Node's name, and in use there.
+    const [sharer] = observation.sharers;
+    if (sharer) return ruling(because.vmSharedWith(sharer.name, sharer.name));
+    const allowed = policy.detachOrphans || observation.request?.detachOrphans === true;
+    const cause = attachment ? because.detachStuck(attachment.error) : because.orphan;
+    return allowed ? detachRuling(sight, observation, cause) : ruling(holder.disk.leaving ?? cause);
+  }
+  if (!attachment) return { sight, cause: undefined };
+  // The driver's own attach is a task, and no disk can be placed while one runs.
+  if (
+    place === "unidentified" &&
+    observation.vm.inspection.busy &&
+    wanted &&
+    !attachment.attached &&
+    !attachment.deleting
+  ) {
+    return ruling(because.attachPending(attachment.error));
+  }
+  if (place === "unidentified" || place === "unreadable") return ruling(because.cannotPlace(place));
+  if (attachment.deleting) {
+    if (!hasAttacherFinalizer(attachment)) return ruling(because.foreignFinalizer(attachment.finalizers));
+    const settled = noAttachUnderWay(sight, policy);
+    return ruling(settled ? because.staleAttachment(attachment.error) : because.attachMayBeUnderWay, "release");
+  }
+  if (wasDetachedByUs(sight, observation)) return { ...ruling(because.diskMissing, "delete"), atOnce: true };
+  if (!wanted || (sight.inherited && place === "free")) return ruling(because.unwanted(attachment.error), "delete");
+  return ruling(attachment.attached ? because.diskMissing : because.attachPending(attachment.error));
+}
+
+function detachRuling(sight: VolumeSight, { attempts }: Observation, cause: Cause): Ruling {
+  const { holder } = sight;
+  if (!holder?.disk.removable) return { sight, cause: because.notRemovable };
+  if (holder.disk.blocked) return { sight, cause: holder.disk.blocked };
+  const attempt = attempts.get(subject.disk(holder.vm, holder.disk));
+  const overdue = attempt && attempt.count >= SHIELDED_TRIES ? holder.disk.leaving : undefined;
+  return { sight, cause: attempt?.failure ?? overdue ?? cause, cure: "detach" };
+}
+
+function cure(rulings: Ruling[], observation: Observation, policy: Policy): Step | undefined {
+  const releases = rulings.flatMap(({ sight, cure: how }): Release[] => {
+    const { attachment } = sight;
+    if (!attachment || how === "detach" || !isDue(observation, subject.attachment(attachment))) return [];
+    if (how === "delete") return [{ attachment, removeFinalizer: false }];
+    return noAttachUnderWay(sight, policy) ? [{ attachment, removeFinalizer: true }] : [];
+  });
+  if (releases.length > 0) return { do: "release", releases };
+
+  const held = rulings.flatMap(({ sight, cure: how }) => {
+    const { holder } = sight;
+    if (how !== "detach" || !holder) return [];
+    return [{ sight, vm: holder.vm, attempt: observation.attempts.get(subject.disk(holder.vm, holder.disk)) }];
+  });
+  const due = held.filter(({ attempt }) => !attempt?.dueInMs);
+  const vm = due[0]?.vm;
+  const shielded = (recheckInMs: number | undefined): Wait => ({
+    ...waiting("pending", because.detachingOrphan, recheckInMs),
+    phase: "Healthy",
+    shielding: true,
+  });
+  if (!vm) {
+    const unplugging = held.some(({ attempt }) => attempt && !attempt.failure && attempt.count < SHIELDED_TRIES);
+    return unplugging ? shielded(nextRetryInMs(observation)) : undefined;
+  }
+  const hold = writeHold(observation, vm, policy);
+  if (hold) return { ...waiting("pending", hold, policy.stuckAfter), phase: "Healthy" };
+  if (vm === observation.vm) {
+    if (!isShielded(observation.node)) return whenDue(observation, { do: "shield" });
+    if (observation.ages.shield < CACHE_CATCH_UP_MS) return shielded(CACHE_CATCH_UP_MS - observation.ages.shield);
+  }
+  return { do: "detach", vm, volumes: due.filter((each) => each.vm === vm).map((each) => each.sight) };
+}

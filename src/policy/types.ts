@@ -1,0 +1,198 @@
+/** What `observe` hands to `decide`, and what `decide` hands back. Plain data: no clock and no connection. */
+import type { Kubelet } from "../cluster/heartbeats.ts";
+import type { Attachment, NodeInfo, PodInfo } from "../cluster/objects.ts";
+import type { Pause } from "../cluster/pause.ts";
+import type { Identity, NodeStatus, Outstanding, Phase, Request, StoredFinding } from "../cluster/nodevm.ts";
+import type { Cause, Disk, Inspection, Volume } from "../provider/interface.ts";
+
+/** `cached` makes no request. `cluster` reads the workload cluster anew, and `fresh` the provider too. */
+export type Depth = "cached" | "cluster" | "fresh";
+
+export interface VmSight {
+  /** Undefined when no VM could be matched; the inspection then says why. */
+  identity: Identity | undefined;
+  inspection: Inspection;
+  /** The provider's own inspection, set only when an operator's word has replaced its verdict. */
+  proof?: Inspection;
+}
+
+/** A volume of one of our drivers that is attached to the node, on its VM, or recorded for its recovery. */
+export interface VolumeSight {
+  driver: string;
+  /** Undefined when its PV has gone and nothing else gives its handle. */
+  volume: Volume | undefined;
+  persistentVolume: string | undefined;
+  claim: string | undefined;
+  shared: boolean;
+  attachment: Attachment | undefined;
+  /** `free` only if the node's current VM, and any other that the attachment may be for, shows it free. */
+  place: "held" | "free" | "unidentified" | "unreadable";
+  holder: { vm: VmSight; disk: Disk } | undefined;
+  /** The attachment dates from an earlier VM of the node's name. */
+  inherited: boolean;
+  /** The Node's `volumesInUse` names it. */
+  inUse: boolean;
+  /** The node's unfinished pods that name it. Empty in a cached observation. */
+  pods: readonly PodInfo[];
+  /** How long it has looked as it does, or undefined if it looks as an attached volume should. */
+  oddForMs: number | undefined;
+}
+
+/** An earlier try at a write. */
+export interface Attempt {
+  step: Action["do"];
+  count: number;
+  /** Zero when it may be tried again. */
+  dueInMs: number;
+  failure: Cause | undefined;
+}
+
+/** By the monotonic clock and by the wall clock. */
+export interface Instant {
+  at: number;
+  wallMs: number;
+}
+
+/** Another Node that stands for the same VM. */
+export interface Sharer {
+  name: string;
+  /** Its record names the VM. Otherwise it only has the same providerID or system UUID. */
+  matched: boolean;
+  silent: boolean;
+  ready: boolean;
+}
+
+/** A write to a provider that may still land. */
+export interface WriteInFlight {
+  step: Outstanding["step"];
+  vm: string;
+  /** We are waiting for the provider's answer. Otherwise it got none, or an earlier leader sent it. */
+  running: boolean;
+  forMs: number;
+  /** How much longer a request that has left no trace could still arrive. */
+  waitMs: number | undefined;
+}
+
+export interface Observation {
+  name: string;
+  depth: Depth;
+  /** When the reads began, by the monotonic clock and by the wall clock. */
+  at: number;
+  wallMs: number;
+  /** When the provider had answered, and the last reads of the cluster began. */
+  confirmedAt: Instant;
+  /** Why we leave this node alone, if we do. */
+  exclusion: "Ignored" | "NotSelected" | undefined;
+  node: NodeInfo | undefined;
+  kubelet: Kubelet;
+  /** Changes whenever the kubelet is heard. */
+  heartbeatMark: string;
+  vm: VmSight;
+  sharers: readonly Sharer[];
+  earlier: readonly VmSight[];
+  volumes: readonly VolumeSight[];
+  /** Attachments of drivers that no provider owns. */
+  otherAttachments: readonly { attachment: Attachment; wanted: boolean }[];
+  pods: readonly PodInfo[];
+  /** The record, with the VM's identity brought up to date. */
+  status: NodeStatus;
+  request: Request | undefined;
+  /** R10: the request rests on the node being dead, and its kubelet has been heard since. */
+  requestLapsed: boolean;
+  outstanding?: WriteInFlight;
+  /** Steps that were sent, and whose effect has yet to show. */
+  unconfirmed?: readonly Action["do"][];
+  pause: Pause | undefined;
+  /**
+   * Nodes that are silent, NotReady or without their VM, with no finished recovery, out of all. Counted in a fresh
+   * observation. `behind`: the provider's watch has yet to hear that this VM is gone, so it may have missed others.
+   */
+  census: { unhealthy: number; total: number; behind?: boolean };
+  /** The bridge itself runs on this node. */
+  ownNode: boolean;
+  /** The last sweep found this VM holding our volumes with no Node. */
+  forgotten: boolean;
+  /** Lists what looks stuck without waiting to see whether it stays so. For commands that look only once. */
+  impatient: boolean;
+  /** How long each of these has held without a break. */
+  ages: {
+    /** This boot of the VM, in this state. */
+    state: number;
+    /** The kubelet has been silent, and the VM's state unknown. */
+    unknown: number;
+    /** The open recovery, in that state. */
+    recovery: number;
+    /** The node has had no pod for us to evict, but for those that we fail to delete. */
+    emptied: number;
+    shield: number;
+    /** The kubelet has been heard again under our taint. */
+    returned: number;
+    /** The node has had the taint that follows ours. */
+    returning: number;
+    /** Under that taint, each of its CSI node plugins has been running in this boot. */
+    csiPlugins: number;
+  };
+  attempts: ReadonlyMap<string, Attempt>;
+}
+
+export type Finding = Omit<StoredFinding, "since">;
+
+export interface Wait {
+  do: "wait";
+  phase: Phase;
+  /** `settled`: there is nothing to do. `pending`: time will tell. `refused`: to act would be unsafe. */
+  stance: "settled" | "pending" | "refused";
+  cause: Cause;
+  recheckInMs?: number;
+  /** We know less than the record does, as after a restart, so the record's account stands. */
+  provisional?: boolean;
+  /** An orphan's detach is under way, so new pods stay off the node. */
+  shielding?: boolean;
+}
+
+export interface Release {
+  attachment: Attachment;
+  /** Otherwise it is only deleted, and the CSI driver finishes. */
+  removeFinalizer: boolean;
+}
+
+/** The steps that need no more than the observation that they came from. */
+type PlainAction =
+  | "record"
+  | "taint"
+  | "clearInUse"
+  | "noExecute"
+  | "finish"
+  | "lift"
+  | "keepPodsOff"
+  | "admitPods"
+  | "shield"
+  | "unshield"
+  | "recordFence"
+  | "deleteNode"
+  | "forget";
+
+export type ProviderAction =
+  { do: "powerOff" } | { do: "powerOn" } | { do: "detach"; vm: VmSight; volumes: readonly VolumeSight[] };
+
+export type Action =
+  | { do: PlainAction }
+  | ProviderAction
+  | { do: "release"; releases: readonly Release[] }
+  | { do: "evict"; pods: readonly PodInfo[] };
+
+export type Step = Action | Wait | { do: "look"; depth: Depth };
+
+export interface Decision {
+  step: Step;
+  /** What is stuck or skipped, whatever the step. */
+  findings: readonly Finding[];
+}
+
+/** What an attempt is kept under. */
+export const subject = {
+  disk: (vm: VmSight, disk: Disk): string => subject.diskOf(vm.identity?.id, disk.id),
+  diskOf: (vmId: string | undefined, diskId: string): string => `disk/${vmId}/${diskId}`,
+  attachment: (attachment: Attachment): string => `attachment/${attachment.uid}`,
+  pod: (pod: PodInfo): string => `pod/${pod.uid}`,
+};

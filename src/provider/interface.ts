@@ -1,0 +1,266 @@
+/**
+ * What the loop asks of an infrastructure. A provider knows VMs and disks, and nothing of taints, finalizers or policy.
+ *
+ * Text that a provider returns is stored in the NodeVM, which is written on change, so it must be the same for the
+ * same situation: no ages, counters or clock readings. It never holds a credential.
+ */
+import type { z } from "zod";
+import type { KubeClient } from "../kube/client.ts";
+import type { Clock } from "../support/clock.ts";
+import type { Limits } from "../support/limiter.ts";
+import type { Log } from "../support/log.ts";
+
+/** What the workload cluster says about a node's VM. A tenant can edit all of it. */
+export interface NodeClues {
+  nodeName: string;
+  providerId?: string;
+  systemUuid?: string;
+  /** From the CSINode and from VolumeAttachments, for this provider's drivers only. */
+  csiNodeIds: readonly string[];
+  /** Those of the Node's annotations that start with `csi.kubevirt.io/` or `cluster.x-k8s.io/`. */
+  annotations: Readonly<Record<string, string>>;
+}
+
+export interface VmRef {
+  /** Opaque, and all that a provider needs to find the VM again after a restart. Another VM has another id. */
+  id: string;
+  /** For people, and what `confirmFenced` names. */
+  name: string;
+}
+
+/** A stable reason code, what was seen, and what would change it. */
+export interface Cause {
+  reason: string;
+  message: string;
+  remedy: string;
+}
+
+export type Identification =
+  | { kind: "matched"; vm: VmRef }
+  /** The clues are of this provider's kind but fit no VM. `vm` stands for them, so `inspect` can judge the absence. */
+  | { kind: "missing"; vm: VmRef }
+  /** Nothing in the clues points at this provider. */
+  | { kind: "foreign" }
+  /** An error, several matches, clues that disagree, or a VM that we may not touch. */
+  | ({ kind: "unknown" } & Cause);
+
+/** A CSI volume. An in-tree volume appears as its CSI translation. */
+export interface Volume {
+  driver: string;
+  handle: string;
+  /** The PV's `serial` attribute, if it has one. */
+  serial?: string;
+}
+
+export interface Disk {
+  id: string;
+  /** Every volume handle that names this disk. An asked-for handle that does is listed as it was spelt. */
+  handles: readonly string[];
+  /** False for a boot disk or any other that must never be detached. */
+  removable: boolean;
+  /** A volume could name this disk by a spelling that `handles` lacks. */
+  inexact?: boolean;
+  /** Why a detach can't work or can't finish now. The loop shows it, and does not call `detach` for this disk. */
+  blocked?: Cause;
+  /** Its removal has been asked for. This is what it waits on, which another detach may not hasten. */
+  leaving?: Cause;
+}
+
+export type VmState = "running" | "stopped" | "gone" | "unknown";
+
+/** An `unknown` with this reason says that the provider could not show that it is the right place to look. */
+export const NO_POSITIVE_CONTROL = "NoPositiveControl";
+/** An `unknown` with this reason says that the provider's API failed or refused. */
+export const PROVIDER_ERROR = "ProviderError";
+
+export interface Inspection extends Cause {
+  state: VmState;
+  /** The facts behind the verdict, one short sentence each. */
+  evidence: readonly string[];
+  /** Names one boot of the VM. It changes when the VM starts again. */
+  incarnation: string;
+  /**
+   * Every disk that the VM holds, is being given, or would get back at its next start. Undefined when that can't be
+   * read; empty for a VM that is gone and holds nothing.
+   */
+  disks?: readonly Disk[];
+  /** Asked-for handles of which the provider can't say whether the VM holds them. */
+  unidentified?: readonly string[];
+  /** The VM may hold disks that `disks` lacks, so a volume whose handle is lost can't be shown free either. */
+  partial?: boolean;
+  /** With `unknown`: only the VM's host is out of reach, so an operator's word that it is off may stand in. */
+  fenceable?: boolean;
+  /**
+   * A manual request should wait. With `unknown`: only a settle time or `absenceGrace` has yet to pass. With `running`:
+   * no guest runs yet, and the start may still stall.
+   */
+  settling?: boolean;
+  /**
+   * With `stopped`. `due`: the infrastructure is about to start the VM. `stalled`: it is trying to, and may succeed at
+   * any moment. `owed`: a detach had to cancel such a start, which `powerOn` makes up for.
+   */
+  nextStart?: "due" | "stalled" | "owed";
+  /** With `running`: the guest is booting or shutting down, and has not yet taken long over it. */
+  inTransition?: boolean;
+  /** With `running`: why `powerOff` can't work, and what would. */
+  unstoppable?: Cause;
+  /**
+   * R9: a write to this VM's disks or power, ours or another's, is queued or running. The loop sends none meanwhile, and
+   * keeps whatever guards its own.
+   */
+  busy?: Cause;
+  /** Mistakes that an operator should hear of while the node is healthy. They change no verdict. */
+  warnings?: readonly Cause[];
+  /** Replaces the stored memory. On an error, hand back what was given. */
+  memory: string | undefined;
+  /** Time alone, or something that the watch does not cover, may change the verdict after this long. */
+  recheckInMs?: number;
+}
+
+export interface Inquiry {
+  /**
+   * False: answer from the watch's cache with no request, as this is asked for every healthy node. A cached verdict
+   * only wakes the loop. True: read now, bypassing every cache; only such a verdict is acted on.
+   */
+  fresh: boolean;
+  /** From the last inspection. It was stored where a tenant can edit it: validate it, and never act on it alone. */
+  memory: string | undefined;
+  /** This node's volumes of this provider's drivers. */
+  volumes: readonly Volume[];
+  nodeExists: boolean;
+  /** An operator has said that this incarnation is off. The verdict stays the provider's own; `blocked` may change. */
+  fencedIncarnation?: string;
+  /** Names the request that gave that word, so that a new word can be told from one that has lapsed. */
+  fenceRequest?: string;
+  /** A recovery has begun on that word, so the provider may keep it, and not ask about that boot at a later death. */
+  fenceActedOn?: boolean;
+}
+
+export interface WriteGrounds {
+  /** The fresh inspection that the decision rests on. If state or incarnation has changed, throw `StaleError`. */
+  proof: Inspection;
+  /** Call it at the last moment before each write, after any queueing. Let what it throws pass. */
+  guard: () => void;
+  /** R6: call it when a read that confirms `proof` has been answered. `guard` throws once the last is 10 s old. */
+  confirmed?: () => void;
+  /** Aborts if the grounds go while a task runs. Then cancel the task if that is possible, behind `cancelGuard`. */
+  withdrawn?: AbortSignal;
+  cancelGuard?: () => void;
+}
+
+export interface WriteResult {
+  /** Names the provider's tasks or writes, for the audit record. */
+  tasks: string[];
+}
+
+export interface DetachResult extends WriteResult {
+  /** Disks whose detach was refused. The rest were asked for; the next inspection shows whether they are free. */
+  failed: ({ diskId: string } & Cause)[];
+  /** The read after the write found that the VM had started or otherwise changed. */
+  changed: boolean;
+}
+
+export interface CheckResult {
+  /** `failed` includes "could not check". `warning` is a limit on what can be proven or done. */
+  status: "ok" | "warning" | "failed";
+  subject: string;
+  message: string;
+  /** The exact rule or privilege to add, or step to take. It may have several lines. */
+  remedy?: string;
+}
+
+/** Which rights `check` should ask for. */
+export interface Needs {
+  detach: boolean;
+  power: boolean;
+  /** In observe mode, what `mode: recover` would need. A lack of it is only a warning. */
+  later?: { detach: boolean; power: boolean };
+  /** Only ask about rights. Otherwise a provider may try writes that can change nothing. */
+  askOnly?: boolean;
+}
+
+export interface Provider {
+  readonly name: string;
+  /** The CSI drivers whose volumes this provider owns. */
+  readonly drivers: readonly string[];
+  /** Where it connects, without credentials. Known before any login. */
+  readonly endpoints: readonly string[];
+  /** Every request of a detach has a precondition, so one that arrives after its disks have gone changes nothing. */
+  readonly conditionalDetach: boolean;
+
+  /**
+   * Starts the watch and keeps it going until `close`. `onChange` gets the id of a VM whose verdict or disks may have
+   * changed, or undefined when any match or verdict may have (first sync, outage, a new VM). Resolves once the first
+   * attempt has succeeded or failed; never rejects.
+   */
+  watch(onChange: (vmId?: string) => void): Promise<void>;
+
+  /** `fresh` is as in `Inquiry`. Never rejects. */
+  identify(clues: NodeClues, fresh: boolean): Promise<Identification>;
+
+  /** From the cache: each VM that we may touch, and the handles of its removable disks, `asked` ones as spelt. */
+  holders(): Iterable<{ vm: VmRef; handles: (asked?: readonly string[]) => readonly string[] }>;
+
+  /** Never rejects: an error is `unknown`. */
+  inspect(vm: VmRef, inquiry: Inquiry): Promise<Inspection>;
+
+  /**
+   * One batch, with a read before and after. It destroys nothing, and one refused disk does not stop the others.
+   *
+   * This and the power calls run beside the loop, and may take as long as their tasks do. R9: they throw
+   * `UnansweredError` if a write left and its end was not seen. After any other outcome, nothing can still land.
+   */
+  detach(vm: VmRef, disks: readonly Disk[], grounds: WriteGrounds): Promise<DetachResult>;
+
+  /** Asks for a hard stop. Only a later inspection shows that it happened. */
+  powerOff(vm: VmRef, grounds: WriteGrounds): Promise<WriteResult>;
+
+  /** Undoes `powerOff`, or makes a start that is owed, restoring what `grounds.proof.memory` holds of how the VM ran. */
+  powerOn(vm: VmRef, grounds: WriteGrounds): Promise<WriteResult>;
+
+  /** What the storage back end has to say against these volumes. For reports only: no step waits on it. Never rejects. */
+  examine?(volumes: readonly Volume[]): Promise<({ handle: string } & Cause)[]>;
+
+  /** Tests connection and rights, going on after a failure. Never rejects. */
+  check(needs: Needs): Promise<CheckResult[]>;
+
+  /** Reads its files and Secrets again and takes up any change. If that throws, the last good values stay in use. */
+  reload(): Promise<void>;
+
+  close(): Promise<void>;
+}
+
+export interface ObjectRef {
+  namespace: string;
+  name: string;
+}
+
+/** Reads configuration from wherever it is kept. Each call reads anew, and fails with a `ConfigError`. */
+export interface Sources {
+  /** Decoded with `decodeText`. A relative path starts from the config file's folder. */
+  file(path: string): Promise<{ text: string; path: string }>;
+  /** Values as stored, since a password's bytes must not be tidied. */
+  secret(ref: ObjectRef): Promise<Record<string, Uint8Array>>;
+  configMap(ref: ObjectRef): Promise<Record<string, string>>;
+}
+
+export interface ProviderContext {
+  clock: Clock;
+  log: Log;
+  sources: Sources;
+  /** For reading a CSI driver's own objects. */
+  workload: KubeClient;
+  /** Toward each of the provider's APIs. */
+  limits: Limits;
+  /** How long one request may take. A task has no deadline. */
+  deadlineMs: number;
+  /** Reports each call to the infrastructure, for metrics. `operation` comes from a small fixed set. */
+  onCall(operation: string, seconds: number, failed: boolean): void;
+}
+
+export interface ProviderType<Config extends { name: string; type: string }> {
+  /** A strict object for one entry of `providers:`, with `type` as a literal. */
+  schema: z.ZodType<Config>;
+  /** Reads the provider's configuration and throws `ConfigError` if it is bad. Makes no call to the infrastructure. */
+  create(config: Config, context: ProviderContext): Promise<Provider>;
+}

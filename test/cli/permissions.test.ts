@@ -1,0 +1,18 @@
+import { expect, it } from "vitest";
+import { checkRights } from "../../src/cli/permissions.ts";
+import { DEFAULT_POLICY } from "../../src/policy/settings.ts";
+import { json, scripted } from "../kube/server.ts";
+
+it.each([
+  { mode: "recover", status: "failed" },
+  { mode: "observe", status: "warning" },
+])("an account that may not delete pods is $status in mode $mode", async ({ mode, status }) => {
+  const { client } = await scripted(async (response, request) => {
+    const { verb, resource } = JSON.parse(Buffer.concat(await request.toArray()).toString()).spec.resourceAttributes;
+    json(response, 201, { metadata: {}, status: { allowed: `${verb} ${resource}` !== "delete pods" } });
+  });
+  const config: any = { policy: { ...DEFAULT_POLICY, mode }, lease: { namespace: "ns", name: "lease" } };
+  expect((await checkRights(client, config)).filter((result) => result.status !== "ok")).toMatchObject([
+    { status, subject: "right to recover", remedy: expect.stringContaining('["pods"], verbs: ["delete"]') },
+  ]);
+});

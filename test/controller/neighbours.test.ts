@@ -1,0 +1,86 @@
+/** What the rest of the cluster says about one node. */
+import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
+import { censusOf } from "../../src/controller/observe/node-health.ts";
+import { unlessHeldElsewhere } from "../../src/controller/observe/nodeless-vms.ts";
+import { sharersOf } from "../../src/controller/observe/shared-vm.ts";
+import { aRecovery, aVm, free, WALL } from "../policy/builders.ts";
+import { aWorld, beat, putNode, putRecord } from "./context.ts";
+
+beforeEach(() => void vi.useFakeTimers());
+afterEach(() => void vi.useRealTimers());
+
+const vmOf = (id, over = {}) => aVm("running", { id, name: id, ...over }).identity;
+const listing =
+  (ids, handles: string[] = []) =>
+  () =>
+    ids.map((id) => ({ vm: { id, name: id }, handles: () => handles }));
+
+describe("F13 the census", () => {
+  function cluster(listed, state = "unknown") {
+    const world = aWorld({ holders: listing(listed), inspect: async () => ({ state }) });
+    for (const name of ["a", "b", "c"]) {
+      putNode(world, name);
+      beat(world, name);
+      putRecord(world, name, { owner: "us", vm: vmOf(name) });
+    }
+    return world;
+  }
+
+  it("counts VMs that have vanished before their kubelets are missed", async () => {
+    expect(await censusOf(cluster(["c"]), vmOf("a"), 0)).toEqual({ unhealthy: 2, total: 3, behind: false });
+    expect(await censusOf(cluster(["c"], "running"), vmOf("a"), 0)).toMatchObject({ unhealthy: 0 });
+  });
+
+  it("says when the watch still lists the VM that asks", async () => {
+    expect(await censusOf(cluster(["a", "b", "c"]), vmOf("a"), 0)).toMatchObject({ behind: true });
+  });
+
+  it("counts Nodes that were deleted with it, but no earlier scale-down and no finished recovery", async () => {
+    const world = cluster(["a", "b", "c"]);
+    const gone = (name, over) => putRecord(world, name, { owner: "us", vm: vmOf(name), ...over });
+    gone("with-volumes", {});
+    gone("just-now", { absentSince: new Date(WALL - 1000).toISOString() });
+    gone("long-ago", { absentSince: new Date(WALL - 600_000).toISOString() });
+    gone("recovered", { recoveries: [aRecovery({ finished: "T" })] });
+    gone("foreign", { owner: "them" });
+    expect(await censusOf(world, vmOf("with-volumes"), 0)).toMatchObject({ unhealthy: 2, total: 6 });
+  });
+});
+
+describe("R2 a VM that is not found", () => {
+  const verdict = async (world, volume = free()) =>
+    (await unlessHeldElsewhere(world, "n", aVm("gone") as any, [volume as any])).inspection;
+  const heldByStranger = (identify = async (_clues): Promise<any> => ({ kind: "foreign" })) =>
+    aWorld({ holders: listing(["stranger"], ["h"]), identify });
+
+  it("is not gone while a VM of no Node holds its volume", async () => {
+    expect(await verdict(heldByStranger())).toMatchObject({ state: "unknown", reason: "VolumeOnOtherVm" });
+  });
+
+  it("is gone if that VM is another Node's, by its record or by its clues", async () => {
+    const [recorded, matched] = [
+      heldByStranger(),
+      heldByStranger(async () => ({ kind: "matched", vm: vmOf("stranger") })),
+    ];
+    for (const world of [recorded, matched]) putNode(world, "other");
+    putRecord(recorded, "other", { vm: vmOf("stranger") });
+    expect([(await verdict(recorded)).state, (await verdict(matched)).state]).toEqual(["gone", "gone"]);
+  });
+
+  it("is gone if the volume is no longer attached to the node", async () => {
+    expect((await verdict(heldByStranger(), free({ attachment: undefined }))).state).toBe("gone");
+  });
+});
+
+it.each([
+  ["whose record names the VM", {}, vmOf("vm"), [true]],
+  ["with the same system UUID and no record", { systemUuid: "ABC" }, undefined, [false]],
+  ["but not a clone that is known to be another VM", { systemUuid: "abc" }, vmOf("clone"), []],
+  ["nor one whose match is known to be wrong", {}, vmOf("vm", { contradicted: true }), []],
+])("F9 finds a Node %s", (_, node, vm, want) => {
+  const world = aWorld();
+  putNode(world, "n", { systemUuid: "abc" });
+  putNode(world, "other", node);
+  putRecord(world, "other", { vm });
+  expect(sharersOf(world.view, "n", vmOf("vm", { systemUuid: "abc" })).map(({ matched }) => matched)).toEqual(want);
+});

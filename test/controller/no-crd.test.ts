@@ -1,0 +1,41 @@
+/** F16: a request that no controller could hear of is refused at once. */
+import { Readable } from "node:stream";
+import { afterEach, beforeEach, expect, it, vi } from "vitest";
+import { Follower } from "../../src/cli/follow-request.ts";
+import { Routes } from "../../src/http/routes.ts";
+import { aRequest } from "../policy/builders.ts";
+import { aWorld, putRecord } from "./context.ts";
+
+beforeEach(() => void vi.useFakeTimers());
+afterEach(() => void vi.useRealTimers());
+
+it("recover ends at the controller's next renewal of its Lease", async () => {
+  const world = aWorld();
+  const lease = { spec: { holderIdentity: "controller", renewTime: "1" } };
+  const surveyor = { file: async (name, request) => (putRecord(world, name, {}, request), request) };
+  const narrator: any = { skip() {}, read() {}, say() {}, waiting() {} };
+  const follower = new Follower({ world, surveyor, election: { lease } } as any, {} as any, "n", narrator);
+  const ended = vi.fn();
+  void follower.see(aRequest() as any, 300_000, new AbortController().signal).then(ended);
+
+  await vi.advanceTimersByTimeAsync(2000);
+  expect(ended).not.toHaveBeenCalled();
+  lease.spec.renewTime = "2";
+  await vi.advanceTimersByTimeAsync(100);
+
+  expect(ended.mock.lastCall?.[0]).toMatchObject({
+    reason: "CrdMissing",
+    remedy: expect.stringContaining("kubectl apply"),
+  });
+});
+
+it("the API answers 503", async () => {
+  vi.useRealTimers();
+  const gatekeeper = { authenticate: async () => ({ username: "admin" }), authorize: async () => {} };
+  const surveyor = () => ({ knows: () => true, takesRequests: false });
+  const request = Object.assign(Readable.from([]), { method: "POST", url: "/v1/nodes/n/recover", headers: {} });
+
+  const reply = new Routes({ gatekeeper, surveyor } as any).handle(request as any);
+
+  await expect(reply).rejects.toMatchObject({ reply: { status: 503, body: { error: { reason: "CrdMissing" } } } });
+});

@@ -1,0 +1,273 @@
+/** A provider's call, from the guard before it to the audit record after it. */
+import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
+import { Actor } from "../../src/controller/act.ts";
+import { confirmEffects } from "../../src/controller/expectations.ts";
+import { Grounds } from "../../src/controller/preconditions.ts";
+import { instant } from "../../src/controller/observe/observe.ts";
+import { followCall, send, writeOf } from "../../src/controller/provider-call.ts";
+import { Session } from "../../src/controller/node-state.ts";
+import { StaleError, UnansweredError } from "../../src/support/errors.ts";
+import { anObservation, aRecovery, aRequest, aVm, heldBy, kubelet } from "../policy/builders.ts";
+import { aWorld, beat, putNode, putRecord, silence } from "./context.ts";
+
+beforeEach(() => void vi.useFakeTimers());
+afterEach(() => void vi.useRealTimers());
+
+const pass = (ms) => vi.advanceTimersByTimeAsync(ms);
+const after = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+const holding = (ids, state = "stopped", more = {}) => aVm(state, {}, { disks: ids.map((id) => ({ id })), ...more });
+const cause = { reason: "DetachRefused", message: "no", remedy: "r" };
+
+/** A silent node whose stopped VM holds disks a and b. */
+async function dead(call?: (...args: any[]) => Promise<any>, over = {}, step?: object) {
+  const world = aWorld({ detach: call, powerOff: call, powerOn: call, conditionalDetach: true });
+  await silence(world, "n");
+  const session = new Session();
+  session.status = { recoveries: [aRecovery()] } as any;
+  const observe = (vm, more = {}) => {
+    const now = instant(world.clock);
+    return anObservation({ ...now, confirmedAt: now, vm, kubelet: kubelet("silent"), status: session.status, ...more });
+  };
+  const observation = observe(holding(["a", "b"]), over);
+  const volumes = ["a", "b"].map((id) => heldBy(observation.vm, { persistentVolume: id }, { id }));
+  const action: any = step ?? { do: "detach", vm: observation.vm, volumes };
+  const write = writeOf(observation, action, world.clock.wall());
+  const grounds = new Grounds(world, observation, () => {});
+  return {
+    world,
+    session,
+    write,
+    action,
+    observation,
+    grounds,
+    send: () => void send({ world, session, observation, grounds }, action, write),
+    look(vm, more = {}) {
+      const seen = observe(vm, more);
+      const outstanding = followCall(world, session, seen) !== undefined;
+      const audit = confirmEffects(session, seen).map(({ result, volumes: named }) =>
+        [result, ...named.map((each) => each.persistentVolume)].join(" "),
+      );
+      return { outstanding, audit };
+    },
+  };
+}
+
+describe("the guard", () => {
+  it("refuses grounds that nothing has confirmed for 10 s", async () => {
+    const { grounds } = await dead();
+    await pass(10_000);
+    expect(grounds.guard).not.toThrow();
+    await pass(1);
+    grounds.confirmed();
+    expect(grounds.guard).toThrow("read of the cluster is too old");
+  });
+
+  it.each([
+    ["F3 lets a provider write whose read before it took 36 s", true, false, "sent"],
+    ["refuses one that has not read again", false, false, "the last read of the VM is too old"],
+    ["refuses one while the cluster can't be read", true, true, "the last read of the cluster is too old"],
+  ])("%s", async (_, confirms, outage, want) => {
+    let result;
+    const it = await dead(async (_vm, _disks, { confirmed, guard }) => {
+      await after(36_000);
+      if (confirms) confirmed();
+      result = await Promise.resolve()
+        .then(guard)
+        .then(
+          () => "sent",
+          (error) => error.message,
+        );
+      return { tasks: [], failed: [] };
+    });
+    if (outage) it.world.cluster.readHeartbeat.mockRejectedValue(new Error("down"));
+    it.send();
+    await pass(36_000);
+    expect(result).toBe(want);
+  });
+
+  it("F5 stays fresh while each read of the cluster takes 6 s", async () => {
+    const it = await dead(() => after(300_000));
+    it.world.cluster.refresh = () => after(6000);
+    it.send();
+    for (let second = 0; second < 30; second++) {
+      await pass(1000);
+      it.grounds.confirmed();
+      expect(it.grounds.guard).not.toThrow();
+    }
+  });
+
+  it("counts the time in which our machine was suspended", async () => {
+    const { grounds, world } = await dead();
+    const wallMs = world.clock.wall();
+    world.clock.wall = () => wallMs + 11_000;
+    expect(grounds.guard).toThrow("too old");
+  });
+
+  it("refuses once the kubelet is heard", async () => {
+    const { grounds, world } = await dead();
+    beat(world, "n");
+    expect(grounds.guard).toThrow("the kubelet is now beating");
+  });
+
+  it("F12 refuses once the request is withdrawn", async () => {
+    const { grounds, world } = await dead(undefined, { request: aRequest() });
+    putRecord(world, "n", {}, aRequest());
+    expect(grounds.guard).not.toThrow();
+    putRecord(world, "n", {});
+    expect(grounds.guard).toThrow("the request was withdrawn");
+  });
+
+  it("F9 refuses once the VM is heard under another name", async () => {
+    const { grounds, world } = await dead();
+    putNode(world, "other");
+    putRecord(world, "other", { vm: aVm("running").identity });
+    expect(grounds.guard).toThrow("heard as node other");
+  });
+});
+
+describe("a write", () => {
+  const answering =
+    (failed: any[] = []) =>
+    async () => ({ tasks: ["task-1"], failed });
+  const unanswered = () => Promise.reject(new UnansweredError("no answer"));
+
+  it("is outstanding for as long as its task runs, and done only when a read shows it", async () => {
+    const it = await dead(() => after(300_000).then(answering()));
+    it.send();
+    await pass(299_000);
+    expect(it.look(holding(["a", "b"]))).toEqual({ outstanding: true, audit: [] });
+    await pass(1000);
+    expect(it.look(holding(["a", "b"]))).toEqual({ outstanding: false, audit: ["pending"] });
+    expect(it.session.status.recoveries![0].steps.detached).toBeUndefined();
+    expect(it.look(holding([], "unknown")).audit).toEqual([]);
+    expect(it.look(holding([]), { depth: "cluster" }).audit).toEqual([]);
+    expect(it.look(holding(["b"])).audit).toEqual(["done a"]);
+    expect(it.look(holding([])).audit).toEqual(["done b"]);
+    expect(it.session.status.recoveries![0].steps.detached).toBeDefined();
+  });
+
+  it("F4 names only the disks that were seen gone", async () => {
+    const it = await dead(answering([{ diskId: "b", ...cause }]));
+    it.send();
+    await pass(1);
+    expect(it.look(holding(["b"]))).toEqual({ outstanding: false, audit: ["partial a"] });
+    expect(it.session.status.outstanding).toBeUndefined();
+  });
+
+  it("is not done while the VM may hold more than it lists", async () => {
+    const it = await dead(async () => ({ tasks: [], failed: [] }));
+    it.send();
+    await pass(1);
+    expect(it.look(holding([], "running", { partial: true })).audit).toEqual(["pending"]);
+    expect(it.look(holding([], "running")).audit).toEqual(["done a b"]);
+  });
+
+  it("that takes two calls is done once", async () => {
+    const it = await dead(() => after(5000).then(answering()));
+    it.send();
+    await pass(5000);
+    expect(it.look(holding(["a", "b"])).audit).toEqual(["pending"]);
+    it.send();
+    expect(it.look(holding([])).audit).toEqual([]);
+    await pass(5000);
+    expect(it.look(holding([])).audit).toEqual(["done a b"]);
+  });
+
+  it("that is refused has failed, and is over", async () => {
+    const it = await dead(() => Promise.reject(new Error("403")));
+    it.send();
+    await pass(1);
+    expect(it.look(holding(["a", "b"]))).toEqual({ outstanding: false, audit: ["failed"] });
+  });
+
+  it("that got no answer ends when its effect shows", async () => {
+    const it = await dead(unanswered);
+    it.send();
+    await pass(1);
+    expect(it.look(holding(["a", "b"]))).toEqual({ outstanding: true, audit: ["pending"] });
+    expect(it.session.status.outstanding).toBe(it.write);
+    expect(it.look(holding([]))).toEqual({ outstanding: false, audit: ["done a b"] });
+  });
+
+  it.each([
+    ["a power-off, whose VM someone else may have stopped", { do: "powerOff" }, "running", holding([])],
+    ["a power-on, whose VM someone else may have started", { do: "powerOn" }, "stopped", holding([], "running")],
+    ["a detach with no precondition, which the driver may have made", undefined, "stopped", holding([])],
+  ])("but not %s", async (_, action, state, effect) => {
+    const it = await dead(unanswered, { vm: holding(["a", "b"], state) }, action);
+    it.world.providers[0].conditionalDetach = action !== undefined;
+    it.send();
+    await pass(1);
+    expect(it.look(effect)).toEqual({ outstanding: true, audit: ["pending"] });
+    await pass(59_000);
+    expect(it.look(effect)).toEqual({ outstanding: true, audit: [] });
+    await pass(1000);
+    expect(it.look(effect)).toEqual({ outstanding: false, audit: [expect.stringMatching(/^done/)] });
+  });
+
+  it("or, with no trace of it, after twice the deadline and a read that shows no task", async () => {
+    const it = await dead(unanswered);
+    it.send();
+    await pass(59_000);
+    expect(it.look(holding(["a"])).outstanding).toBe(true);
+    await pass(1000);
+    expect(it.look(holding(["a"], "stopped", { busy: cause })).outstanding).toBe(true);
+    expect(it.look(holding(["a"], "unknown", { reason: "ProviderError" })).outstanding).toBe(true);
+    expect(it.look(holding(["a"]), { depth: "cached" }).outstanding).toBe(true);
+    expect(it.look(holding(["a"])).outstanding).toBe(false);
+  });
+
+  it("holds the VM's other Node too", async () => {
+    const it = await dead();
+    const vm = holding(["a", "b"]);
+    putRecord(it.world, "renamed", { vm: vm.identity, outstanding: it.write });
+    expect(it.look(vm).outstanding).toBe(true);
+    putRecord(it.world, "renamed", { vm: vm.identity });
+    expect(it.look(vm).outstanding).toBe(false);
+  });
+
+  it("is not sent if the VM's other Node has stored one meanwhile", async () => {
+    const detach = vi.fn();
+    const it = await dead(detach);
+    const { vm } = it.observation;
+    it.world.cluster.writeRecord = async () =>
+      putRecord(it.world, "renamed", { vm: vm.identity, outstanding: it.write });
+    const { call } = await new Actor(it.world, it.session, it.observation, () => {}).perform(it.action);
+    expect([call, detach.mock.calls]).toEqual([undefined, []]);
+  });
+
+  it("is inherited by the next leader", async () => {
+    const it = await dead();
+    it.session.status.outstanding = it.write;
+    expect(it.look(holding(["a", "b"])).outstanding).toBe(true);
+    await pass(59_000);
+    expect(it.look(holding(["a", "b"])).outstanding).toBe(true);
+    expect(it.look(holding([]))).toEqual({ outstanding: false, audit: ["done a b"] });
+  });
+
+  it.each([
+    ["F2 the VM starts", (it) => it.look(holding(["a", "b"], "running"))],
+    ["the kubelet is heard", (it) => (beat(it.world, "n"), pass(3000))],
+  ])("is cancelled when %s", async (_, happen) => {
+    let signal;
+    const it = await dead((_vm, _disks, { withdrawn }) => ((signal = withdrawn), after(300_000)));
+    it.send();
+    await pass(10_000);
+    it.look(holding(["a", "b"]));
+    expect(signal.aborted).toBe(false);
+    await happen(it);
+    expect(signal.aborted).toBe(true);
+  });
+
+  it("that keeps failing to start becomes a failure after stuckAfter", async () => {
+    const it = await dead(() => Promise.reject(new StaleError("the VM has changed")));
+    const audits: string[] = [];
+    for (let tries = 0; tries < 4; tries++) {
+      it.send();
+      await pass(10_000);
+      audits.push(...it.look(holding(["a", "b"])).audit);
+    }
+    expect(audits).toEqual(["failed"]);
+    expect(it.session.attempts(it.world.clock.now()).get("disk/vm-id/a")?.failure?.reason).toBe("StepNotStarting");
+  });
+});

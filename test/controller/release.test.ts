@@ -1,0 +1,38 @@
+/** The writes that release an attachment. */
+import { expect, it, vi } from "vitest";
+import { Cluster } from "../../src/cluster/cluster.ts";
+import { Actor } from "../../src/controller/act.ts";
+import { instant } from "../../src/controller/observe/observe.ts";
+import { Session } from "../../src/controller/node-state.ts";
+import { anAttachment, anObservation, aVm, kubelet } from "../policy/builders.ts";
+import { aWorld } from "./context.ts";
+
+/** The metadata of the patch, when the attacher has written version 2 since version 1 was observed. */
+async function patchFor(observed, now = {}) {
+  const world = aWorld();
+  const patch = vi.fn(async (..._args) => undefined);
+  world.cluster = new Cluster({ patch } as any, world.view, () => true);
+  const attachment: any = anAttachment({ node: "n", version: "1", ...observed });
+  world.view.attachments.put({ ...attachment, version: "2", ...now });
+  const observation = anObservation({
+    confirmedAt: instant(world.clock),
+    kubelet: kubelet("beating"),
+    vm: aVm("stopped"),
+  });
+  const releases = [{ attachment, removeFinalizer: true }];
+  await new Actor(world, new Session(), observation, () => {}).perform({ do: "release", releases });
+  return patch.mock.calls[0][2].metadata;
+}
+
+it("removes only the attacher's finalizer", async () => {
+  const finalizers = [...anAttachment().finalizers, "example.com/backup"];
+  expect((await patchFor({ finalizers })).finalizers).toEqual(["example.com/backup"]);
+});
+
+it.each([
+  ["the observed version while an attach may follow", { deleting: true }, {}, "1"],
+  ["the latest once the attacher only retries a detach", { deleting: true, detachTried: true }, {}, "2"],
+  ["never that of a new attachment", { deleting: true, detachTried: true }, { uid: "new" }, "1"],
+])("names %s", async (_, observed, now, want) => {
+  expect((await patchFor(observed, now)).resourceVersion).toBe(want);
+});

@@ -1,0 +1,11 @@
+import { readFileSync } from "node:fs";
+import { expect, it } from "vitest";
+
+it("documents every reason code of the loop", () => {
+  const codes = [...readFileSync("src/policy/reasons.ts", "utf8").matchAll(/cause\(\s*"(\w+)"/g)].map(
+    (match) => match[1],
+  );
+  const page = readFileSync("docs/troubleshooting.md", "utf8");
+  expect(codes).toContain("VmRunning");
+  expect(codes.filter((code) => !page.includes(`\`${code}\``))).toEqual([]);
+});
