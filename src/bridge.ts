@@ -6,7 +6,7 @@ import { followCluster, type FollowOptions } from "./cluster/informers.ts";
 import { pauseOf } from "./cluster/pause.ts";
 import { startAfreshOnRestore } from "./cluster/restore.ts";
 import { parseSelector } from "./kube/selector.ts";
-import { ClusterView } from "./cluster/cache.ts";
+import { ClusterCache } from "./cluster/cache.ts";
 import type { KubeClient } from "./kube/client.ts";
 import { Informer } from "./kube/informer.ts";
 import { Election, LEADER_LEASES, type LeaderLease } from "./kube/leader.ts";
@@ -14,12 +14,12 @@ import { fieldEquals } from "./kube/paths.ts";
 import { Store, type Versioned } from "./kube/store.ts";
 import type { ObjectRef, Provider } from "./provider/interface.ts";
 import { Controller } from "./controller/controller.ts";
-import { sweepForgottenVms } from "./controller/observe/nodeless-vms.ts";
-import type { Journal } from "./controller/listener.ts";
-import type { World } from "./controller/observe/observe.ts";
+import { findNodelessVms } from "./controller/observe/nodeless-vms.ts";
+import type { Listener } from "./controller/listener.ts";
+import type { Context } from "./controller/observe/observe.ts";
 import type { Policy } from "./policy/settings.ts";
-import { Surveyor } from "./controller/node-report.ts";
-import { wakeOnChanges } from "./controller/wiring.ts";
+import { NodeReporter } from "./controller/node-report.ts";
+import { enqueueOnChanges } from "./controller/wiring.ts";
 import { sleep, systemClock } from "./support/clock.ts";
 import { ConfigError, messageOf } from "./support/errors.ts";
 import type { Log } from "./support/log.ts";
@@ -37,7 +37,7 @@ export interface BridgeOptions {
   policy: Policy;
   lease: ObjectRef;
   log: Log;
-  journal: Journal;
+  listener: Listener;
   /** The node that this process runs on. */
   ownNode?: string;
   /** Writes nothing at all: it only observes, keeps its records in memory and takes no Lease. */
@@ -45,8 +45,8 @@ export interface BridgeOptions {
 }
 
 export class Bridge {
-  readonly world: World;
-  readonly surveyor: Surveyor;
+  readonly context: Context;
+  readonly reporter: NodeReporter;
   readonly election: Election;
   /** Resolves when every provider's first list has succeeded or failed. Set by `open`. */
   providersReady: Promise<unknown> = Promise.resolve();
@@ -66,7 +66,7 @@ export class Bridge {
     const { client, providers, lease, log, ownNode, dryRun } = options;
     const policy: Policy = dryRun ? { ...options.policy, mode: "observe" } : options.policy;
     const clock = systemClock;
-    const view = new ClusterView(clock, policy.heartbeatGrace);
+    const cache = new ClusterCache(clock, policy.heartbeatGrace);
     const nodeSelector = parseSelector(policy.nodeSelector);
     if (!nodeSelector) throw new ConfigError("policy.nodeSelector is not a label selector.");
     this.#options = options;
@@ -79,8 +79,8 @@ export class Bridge {
       onChange: (leading) => this.#setElected(leading),
       onRestore: () => this.#leases.rewind(),
     });
-    this.world = {
-      cluster: new Cluster(client, view, nodeSelector),
+    this.context = {
+      cluster: new Cluster(client, cache, nodeSelector),
       providers,
       policy,
       clock,
@@ -90,10 +90,10 @@ export class Bridge {
       pause: () => pauseOf(this.election.lease, clock.wall()),
       providersStarting: () => this.#providersStarting,
     };
-    this.surveyor = new Surveyor(this.world, (name) => this.#controller?.sessionOf(name));
-    wakeOnChanges(view, () => this.#controller);
+    this.reporter = new NodeReporter(this.context, (name) => this.#controller?.stateOf(name));
+    enqueueOnChanges(cache, () => this.#controller);
     this.#followLease();
-    startAfreshOnRestore(this.world.cluster, this.#leases, this.election, (relisting) => {
+    startAfreshOnRestore(this.context.cluster, this.#leases, this.election, (relisting) => {
       if (relisting) log.warn({}, "resourceVersions went back, as after a restore of etcd; starting afresh");
       this.#relisting = relisting;
       this.#setElected(this.#elected);
@@ -114,13 +114,13 @@ export class Bridge {
     const { signal } = this.#closing;
     const leaseInformer = this.#leaseInformer();
     await leaseInformer.sync(signal);
-    await followCluster(client, this.world.cluster, { records: dryRun ? "readOnce" : records, signal, log });
+    await followCluster(client, this.context.cluster, { records: dryRun ? "readOnce" : records, signal, log });
     void leaseInformer.run(signal);
     const watches = providers.map((each) => each.watch((vmId) => this.#controller?.vmChanged(each.name, vmId)));
     this.providersReady = Promise.all(watches).then(async () => {
-      await sweepForgottenVms(this.world);
+      await findNodelessVms(this.context);
       this.#providersStarting = false;
-      this.#controller?.wakeAll();
+      this.#controller?.enqueueAll();
       void this.#keepSweeping(signal);
     });
   }
@@ -149,9 +149,9 @@ export class Bridge {
 
   async #keepSweeping(signal: AbortSignal): Promise<void> {
     for (;;) {
-      await sleep(systemClock, Math.max(this.world.policy.stuckAfter, SHORTEST_SWEEP_MS), signal);
+      await sleep(systemClock, Math.max(this.context.policy.stuckAfter, SHORTEST_SWEEP_MS), signal);
       if (signal.aborted) return;
-      for (const name of await sweepForgottenVms(this.world)) this.#controller?.wake(name);
+      for (const name of await findNodelessVms(this.context)) this.#controller?.wake(name);
     }
   }
 
@@ -163,16 +163,16 @@ export class Bridge {
 
   #beginTerm(): void {
     if (this.#closing.signal.aborted) return;
-    const { journal, log, dryRun } = this.#options;
+    const { listener, log, dryRun } = this.#options;
     const assertLeading = (): void => (dryRun ? undefined : this.election.assertLeading());
-    log.info({ lease: this.world.owner }, dryRun ? "dry run: nothing will be written" : "leading");
-    this.#controller = new Controller(this.world, { journal, log, assertLeading, only: this.#only });
+    log.info({ lease: this.context.owner }, dryRun ? "dry run: nothing will be written" : "leading");
+    this.#controller = new Controller(this.context, { listener, log, assertLeading, only: this.#only });
     this.#controller.start();
   }
 
   #endTerm(): void {
     if (!this.#controller) return;
-    this.#options.log.info({ lease: this.world.owner }, "no longer leading");
+    this.#options.log.info({ lease: this.context.owner }, "no longer leading");
     const ended = this.#controller.stop().finally(() => this.#endedTerms.delete(ended));
     this.#endedTerms.add(ended);
     this.#controller = undefined;
@@ -183,9 +183,9 @@ export class Bridge {
     let pausedUntil: string | undefined;
     this.#leases.onChange((now) => {
       if (now) this.election.hear(now.lease);
-      if (pausedUntil === this.world.pause()?.until) return;
-      pausedUntil = this.world.pause()?.until;
-      this.#controller?.wakeAll();
+      if (pausedUntil === this.context.pause()?.until) return;
+      pausedUntil = this.context.pause()?.until;
+      this.#controller?.enqueueAll();
     });
   }
 

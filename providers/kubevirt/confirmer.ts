@@ -1,6 +1,6 @@
 /** R6 and R9 for one provider call: each of its writes follows a recent read, and one that gets no answer says so. */
 import { isKubeError, mayHaveLanded } from "../../src/kube/errors.ts";
-import type { VmRef, WriteGrounds } from "../../src/provider/interface.ts";
+import type { VmRef, WritePreconditions } from "../../src/provider/interface.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import { messageOf, StaleError, UnansweredError } from "../../src/support/errors.ts";
 import { subjectOf } from "./identity.ts";
@@ -20,10 +20,10 @@ export class Confirmer {
   readonly findings: Findings;
   readonly #port: Port;
   readonly #clock: Clock;
-  readonly #grounds: WriteGrounds;
+  readonly #grounds: WritePreconditions;
   #readAt = -Infinity;
 
-  private constructor(port: Port, clock: Clock, grounds: WriteGrounds, findings: Findings) {
+  private constructor(port: Port, clock: Clock, grounds: WritePreconditions, findings: Findings) {
     this.#port = port;
     this.#clock = clock;
     this.#grounds = grounds;
@@ -31,7 +31,13 @@ export class Confirmer {
   }
 
   /** `vmSelector` is enforced here: a VM outside it is `unknown`, and no operator's word can stand in for that. */
-  static async begin(port: Port, parts: Parts, clock: Clock, ref: VmRef, grounds: WriteGrounds): Promise<Confirmer> {
+  static async begin(
+    port: Port,
+    parts: Parts,
+    clock: Clock,
+    ref: VmRef,
+    grounds: WritePreconditions,
+  ): Promise<Confirmer> {
     const { proof } = grounds;
     const subject = subjectOf(ref);
     if (!subject) throw new StaleError("The recorded VM id is not one of this provider's");

@@ -1,5 +1,5 @@
 /** From a node's clues to one VM. Pure. */
-import type { Identification, NodeClues, VmRef } from "../../src/provider/interface.ts";
+import type { Identification, NodeIdentifiers, VmRef } from "../../src/provider/interface.ts";
 import { clip } from "../../src/support/text.ts";
 import type { Vm, Vmi } from "./model.ts";
 
@@ -67,7 +67,7 @@ export function namesIn(keys: readonly Key[]): string[] {
 }
 
 /** The Node's own name is never a clue: it may differ from the VM's, or have passed to a new VM. */
-export function readClues({ providerId = "", systemUuid = "", csiNodeIds, annotations }: NodeClues): Clues {
+export function readClues({ providerId = "", systemUuid = "", csiNodeIds, annotations }: NodeIdentifiers): Clues {
   const [, scheme, value = ""] = /^(kubevirt|harvester):\/\/(.*)$/.exec(tidy(providerId)) ?? [];
   const annotated = annotations["csi.kubevirt.io/infra-vm-name"];
   const own = [

@@ -1,5 +1,5 @@
 /** Chooses what to read in order to match a node's clues. */
-import type { Identification, NodeClues } from "../../src/provider/interface.ts";
+import type { Identification, NodeIdentifiers } from "../../src/provider/interface.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import {
   type Clues,
@@ -24,7 +24,7 @@ const finders = new WeakMap<object, Finder>();
 export async function identify(
   parts: Parts,
   namespace: string,
-  node: NodeClues,
+  node: NodeIdentifiers,
   fresh: boolean,
 ): Promise<Identification> {
   const clues = readClues(node);

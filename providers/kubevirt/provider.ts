@@ -6,9 +6,15 @@ import type {
   Inquiry,
   Inspection,
   Needs,
-  NodeClues,
+  NodeIdentifiers,
 } from "../../src/provider/interface.ts";
-import type { Provider, ProviderContext, VmRef, WriteGrounds, WriteResult } from "../../src/provider/interface.ts";
+import type {
+  Provider,
+  ProviderContext,
+  VmRef,
+  WritePreconditions,
+  WriteResult,
+} from "../../src/provider/interface.ts";
 import { check } from "./check.ts";
 import type { KubeVirtConfig } from "./config.ts";
 import { idOf, machineOf } from "./identity.ts";
@@ -53,7 +59,7 @@ export class KubeVirtProvider implements Provider {
     return this.#parts.watcher.start(onChange);
   }
 
-  identify(clues: NodeClues, fresh: boolean): Promise<Identification> {
+  identify(clues: NodeIdentifiers, fresh: boolean): Promise<Identification> {
     return identify(this.#parts, this.#port.namespace, clues, fresh);
   }
 
@@ -79,15 +85,15 @@ export class KubeVirtProvider implements Provider {
     return inspect(this.#parts, vm, inquiry);
   }
 
-  detach(vm: VmRef, disks: readonly Disk[], grounds: WriteGrounds): Promise<DetachResult> {
+  detach(vm: VmRef, disks: readonly Disk[], grounds: WritePreconditions): Promise<DetachResult> {
     return this.#writer.detach(vm, disks, grounds);
   }
 
-  powerOff(vm: VmRef, grounds: WriteGrounds): Promise<WriteResult> {
+  powerOff(vm: VmRef, grounds: WritePreconditions): Promise<WriteResult> {
     return this.#writer.powerOff(vm, grounds);
   }
 
-  powerOn(vm: VmRef, grounds: WriteGrounds): Promise<WriteResult> {
+  powerOn(vm: VmRef, grounds: WritePreconditions): Promise<WriteResult> {
     return this.#writer.powerOn(vm, grounds);
   }
 

@@ -1,6 +1,13 @@
 /** Every write to the infra cluster. Each begins with a fresh read, which must agree with the caller's proof. */
 import { isKubeError, isOutage, KubeError } from "../../src/kube/errors.ts";
-import type { Cause, DetachResult, Disk, VmRef, WriteGrounds, WriteResult } from "../../src/provider/interface.ts";
+import type {
+  Cause,
+  DetachResult,
+  Disk,
+  VmRef,
+  WritePreconditions,
+  WriteResult,
+} from "../../src/provider/interface.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import { StaleError } from "../../src/support/errors.ts";
 import { Confirmer, InstanceChanged, staleOnConflict } from "./confirmer.ts";
@@ -29,7 +36,7 @@ export class Writer {
     this.#clock = clock;
   }
 
-  async detach(ref: VmRef, disks: readonly Disk[], grounds: WriteGrounds): Promise<DetachResult> {
+  async detach(ref: VmRef, disks: readonly Disk[], grounds: WritePreconditions): Promise<DetachResult> {
     const confirmer = await this.#confirm(ref, grounds);
     const { inspection, sight } = confirmer.findings;
     const { vm, label } = sight;
@@ -62,7 +69,7 @@ export class Writer {
     return result;
   }
 
-  async powerOff(ref: VmRef, grounds: WriteGrounds): Promise<WriteResult> {
+  async powerOff(ref: VmRef, grounds: WritePreconditions): Promise<WriteResult> {
     const confirmer = await this.#confirm(ref, grounds);
     const { inspection, sight } = confirmer.findings;
     const { vm, vmi, label } = sight;
@@ -80,7 +87,7 @@ export class Writer {
     return { tasks: [`stop virtualmachines/${vm.name} instance ${after?.uid ?? vmi.uid}`] };
   }
 
-  async powerOn(ref: VmRef, grounds: WriteGrounds): Promise<WriteResult> {
+  async powerOn(ref: VmRef, grounds: WritePreconditions): Promise<WriteResult> {
     const confirmer = await this.#confirm(ref, grounds);
     const { sight, runStrategy } = confirmer.findings;
     const { vm, label } = sight;
@@ -114,7 +121,7 @@ export class Writer {
     return { tasks };
   }
 
-  #confirm(ref: VmRef, grounds: WriteGrounds): Promise<Confirmer> {
+  #confirm(ref: VmRef, grounds: WritePreconditions): Promise<Confirmer> {
     return Confirmer.begin(this.#port, this.#parts, this.#clock, ref, grounds);
   }
 

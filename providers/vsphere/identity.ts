@@ -1,5 +1,5 @@
 /** From a node's clues to one VM. Pure. */
-import type { Cause, Identification, NodeClues, VmRef } from "../../src/provider/interface.ts";
+import type { Cause, Identification, NodeIdentifiers, VmRef } from "../../src/provider/interface.ts";
 import { clip } from "../../src/support/text.ts";
 import type { VmFacts } from "./model.ts";
 import { bothOrders, parseUuid, uuidInNodeId } from "./uuid.ts";
@@ -21,7 +21,7 @@ export interface Clues {
 
 const MOST_CLUES = 8;
 
-export function readClues({ providerId = "", systemUuid, csiNodeIds }: NodeClues): Clues {
+export function readClues({ providerId = "", systemUuid, csiNodeIds }: NodeIdentifiers): Clues {
   const own = /^vsphere:\/\/\/?(.*)$/i.exec(providerId.trim())?.[1];
   const firm = [parseUuid(own), parseUuid(systemUuid)].filter((uuid) => uuid !== undefined);
   const loose = csiNodeIds.flatMap((id) => uuidInNodeId(id) ?? []).slice(0, MOST_CLUES);

@@ -7,12 +7,12 @@ import type {
   Inquiry,
   Inspection,
   Needs,
-  NodeClues,
+  NodeIdentifiers,
   Provider,
   ProviderContext,
   VmRef,
   Volume,
-  WriteGrounds,
+  WritePreconditions,
   WriteResult,
 } from "../../src/provider/interface.ts";
 import { check, checkHandles } from "./check.ts";
@@ -58,7 +58,7 @@ export class VSphereProvider implements Provider {
     await Promise.all(this.#inventories.map((inventory) => inventory.watch(onChange)));
   }
 
-  async identify(node: NodeClues, fresh: boolean): Promise<Identification> {
+  async identify(node: NodeIdentifiers, fresh: boolean): Promise<Identification> {
     const clues = readClues(node);
     const keys = [...uuidsOf(clues), ...clues.names];
     if (keys.length === 0) return { kind: "foreign" };
@@ -94,15 +94,15 @@ export class VSphereProvider implements Provider {
     return this.#inspector.inspect(vm, inquiry);
   }
 
-  detach(vm: VmRef, disks: readonly Disk[], grounds: WriteGrounds): Promise<DetachResult> {
+  detach(vm: VmRef, disks: readonly Disk[], grounds: WritePreconditions): Promise<DetachResult> {
     return this.#writer.detach(vm, disks, grounds);
   }
 
-  powerOff(vm: VmRef, grounds: WriteGrounds): Promise<WriteResult> {
+  powerOff(vm: VmRef, grounds: WritePreconditions): Promise<WriteResult> {
     return this.#writer.setPower(vm, false, grounds);
   }
 
-  powerOn(vm: VmRef, grounds: WriteGrounds): Promise<WriteResult> {
+  powerOn(vm: VmRef, grounds: WritePreconditions): Promise<WriteResult> {
     return this.#writer.setPower(vm, true, grounds);
   }
 

@@ -1,5 +1,5 @@
 /** Sends one write and follows its task to the end, however long that takes (R9). */
-import type { ProviderContext, WriteGrounds } from "../../src/provider/interface.ts";
+import type { ProviderContext, WritePreconditions } from "../../src/provider/interface.ts";
 import { sleep } from "../../src/support/clock.ts";
 import { messageOf, StaleError, UnansweredError } from "../../src/support/errors.ts";
 import type { TaskError, TaskFacts, VmReading } from "./model.ts";
@@ -20,7 +20,10 @@ export interface TaskOutcome {
 }
 
 /** Gives the task's id. What it throws is a definite no, unless it is an `UnansweredError`. */
-export async function startTask(send: (guard: () => void) => Promise<string>, grounds: WriteGrounds): Promise<string> {
+export async function startTask(
+  send: (guard: () => void) => Promise<string>,
+  grounds: WritePreconditions,
+): Promise<string> {
   let left = false;
   try {
     return await send(() => {
@@ -38,7 +41,7 @@ export async function startTask(send: (guard: () => void) => Promise<string>, gr
 export async function followTask(
   task: string,
   { inventory, reading }: Found,
-  grounds: WriteGrounds,
+  grounds: WritePreconditions,
   whileOff: boolean,
   context: TaskContext,
 ): Promise<TaskOutcome> {

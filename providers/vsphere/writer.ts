@@ -5,7 +5,7 @@ import type {
   Disk,
   Inspection,
   VmRef,
-  WriteGrounds,
+  WritePreconditions,
   WriteResult,
 } from "../../src/provider/interface.ts";
 import { sleep } from "../../src/support/clock.ts";
@@ -46,7 +46,7 @@ export class Writer {
   }
 
   /** One reconfigure, or as few as it takes to single out a disk that refuses. */
-  async detach(ref: VmRef, disks: readonly Disk[], grounds: WriteGrounds): Promise<DetachResult> {
+  async detach(ref: VmRef, disks: readonly Disk[], grounds: WritePreconditions): Promise<DetachResult> {
     const result: DetachResult = { tasks: [], failed: [], changed: false };
     let now = idle(await this.#confirm(ref, grounds));
     const batches = this.#book.of(ref.id);
@@ -86,7 +86,7 @@ export class Writer {
     return result;
   }
 
-  async setPower(ref: VmRef, on: boolean, grounds: WriteGrounds): Promise<WriteResult> {
+  async setPower(ref: VmRef, on: boolean, grounds: WritePreconditions): Promise<WriteResult> {
     const now = await this.#confirm(ref, grounds);
     const { vm } = now.reading;
     if (vm.power === (on ? "poweredOn" : "poweredOff")) return { tasks: [] };
@@ -101,7 +101,7 @@ export class Writer {
     return { tasks: [task] };
   }
 
-  #remove(now: Confirmed, batch: readonly DiskFacts[], grounds: WriteGrounds): Promise<TaskOutcome> {
+  #remove(now: Confirmed, batch: readonly DiskFacts[], grounds: WritePreconditions): Promise<TaskOutcome> {
     const { vCenter, removals } = now.inventory;
     const { id, name, changeVersion, power } = now.reading.vm;
     if (changeVersion === undefined) throw new VSphereError(`VM ${name} shows no changeVersion to guard a detach with`);
@@ -117,7 +117,7 @@ export class Writer {
   }
 
   /** One request, so that the VM's power state is the last thing read before a write. */
-  async #confirm(ref: VmRef, { proof, confirmed }: WriteGrounds): Promise<Confirmed> {
+  async #confirm(ref: VmRef, { proof, confirmed }: WritePreconditions): Promise<Confirmed> {
     const now = await this.#inspector.reread(ref, proof.memory);
     if (!now) throw new StaleError(`VM ${ref.name} is no longer where it was`);
     const { state, incarnation, reason, message } = now.inspection;
@@ -127,7 +127,7 @@ export class Writer {
     return now;
   }
 
-  async #awaitTurn(first: Confirmed, ref: VmRef, grounds: WriteGrounds): Promise<Confirmed> {
+  async #awaitTurn(first: Confirmed, ref: VmRef, grounds: WritePreconditions): Promise<Confirmed> {
     const { clock } = this.#context;
     const until = clock.now() + LONGEST_TURN_MS;
     let now = first;

@@ -152,16 +152,16 @@ async function checkProviders(setup: Setup, findings: Findings, { flags, termina
   return providers;
 }
 
-async function checkNodes({ surveyor, world }: Bridge, findings: Findings): Promise<void> {
-  const reports = await reportsOf(surveyor, surveyor.names());
+async function checkNodes({ reporter, context }: Bridge, findings: Findings): Promise<void> {
+  const reports = await reportsOf(reporter, reporter.names());
   const handled = reports.filter(({ phase, nodeExists }) => phase !== "Excluded" && nodeExists);
   // A cache can't say why a VM is missing. The first few speak for the rest.
   const doubtful = handled.filter(({ vm }) => vm.state === "unknown").slice(0, MOST_NODES_SHOWN);
-  const deep = await Promise.all(doubtful.map(({ node }) => surveyor.report(node, true)));
+  const deep = await Promise.all(doubtful.map(({ node }) => reporter.report(node, true)));
   const matches = handled.map((report) => judgeMatch(deep.find(({ node }) => node === report.node) ?? report));
 
   const general: CheckResult[] = [];
-  if (!world.cluster.storesRecords) {
+  if (!context.cluster.storesRecords) {
     const message = 'Not installed. "recover" works without it, but "run" does not, and no history is kept.';
     general.push({ status: "warning", subject: "NodeVM CRD", message, remedy: "kubectl apply -f deploy/crds/" });
   }

@@ -11,7 +11,7 @@ import {
 } from "../config/load.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { Provider } from "../provider/interface.ts";
-import type { Journal } from "../controller/listener.ts";
+import type { Listener } from "../controller/listener.ts";
 import { systemClock } from "../support/clock.ts";
 import { silentLog } from "../support/log.ts";
 import { closest } from "../support/suggest.ts";
@@ -34,7 +34,7 @@ export async function announcedProvider(plan: ProviderPlan, setup: Setup, termin
 }
 
 /** Lists the cluster and the providers. Nothing is written unless the caller leads or files a request. */
-export async function openBridge(setup: Setup, providers: Provider[], journal: Journal = {}): Promise<Bridge> {
+export async function openBridge(setup: Setup, providers: Provider[], listener: Listener = {}): Promise<Bridge> {
   const { client, config } = setup;
   const ownNode = process.env["NODE_NAME"] || undefined;
   const bridge = new Bridge({
@@ -43,7 +43,7 @@ export async function openBridge(setup: Setup, providers: Provider[], journal: J
     policy: config.policy,
     lease: config.lease,
     log: silentLog,
-    journal,
+    listener,
     ownNode,
   });
   await bridge.open("optional");
@@ -51,14 +51,14 @@ export async function openBridge(setup: Setup, providers: Provider[], journal: J
   return bridge;
 }
 
-export async function connect(call: Invocation, setup: Setup, journal?: Journal): Promise<Bridge> {
+export async function connect(call: Invocation, setup: Setup, listener?: Listener): Promise<Bridge> {
   const { flags, terminal } = call;
   const plans = await planProviders(setup, flags);
   const providers = await Promise.all(plans.map((plan) => announcedProvider(plan, setup, terminal)));
   // Only a slow start is worth a line.
   const cancel = systemClock.after(2000, () => terminal.progress("Reading the cluster and its VMs..."));
   try {
-    return await openBridge(setup, providers, journal);
+    return await openBridge(setup, providers, listener);
   } finally {
     cancel();
     terminal.progress(undefined);
@@ -79,9 +79,9 @@ export async function withBridge<T>(
   }
 }
 
-export function assertKnown({ surveyor }: Bridge, node: string): void {
-  if (surveyor.knows(node)) return;
-  const names = surveyor.names();
+export function assertKnown({ reporter }: Bridge, node: string): void {
+  if (reporter.knows(node)) return;
+  const names = reporter.names();
   const guess = names.find((name) => name.startsWith(`${node}.`)) ?? closest(node, names);
   const remedy = guess ? `Did you mean ${guess}?` : '"nodebridge status" lists the names.';
   throw new Error(`No Node, NodeVM or attachment has the name "${node}". ${remedy}`);

@@ -9,7 +9,7 @@ export function explain(call: Invocation<{ wait: boolean }>, node: string): Prom
   const { flags, terminal } = call;
   return withBridge(call, node, async (bridge) => {
     assertKnown(bridge, node);
-    let report = await bridge.surveyor.report(node, true);
+    let report = await bridge.reporter.report(node, true);
     if (flags.wait && (report.kubelet === "undecided" || isSettling(report)) && report.phase !== "Excluded") {
       report = (await lookAgain(bridge, [node], call))[0] ?? report;
     }

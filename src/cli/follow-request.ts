@@ -48,10 +48,10 @@ export class Follower {
   }
 
   async see(wanted: Request, timeoutMs: number, stop: AbortSignal): Promise<Ending> {
-    const { surveyor, world, election } = this.#bridge;
-    const { cluster, clock, owner } = world;
+    const { reporter, context, election } = this.#bridge;
+    const { cluster, clock, owner } = context;
     const endings = new Map<string, Verdict>();
-    cluster.view.records.onChange((record) => {
+    cluster.cache.records.onChange((record) => {
       if (record?.name !== this.#node || !record.status.lastRequest) return;
       const { id, outcome, reason, message, remedy } = record.status.lastRequest;
       endings.set(id, { outcome, reason, message, remedy });
@@ -60,7 +60,7 @@ export class Follower {
     const holder = election.lease?.spec?.holderIdentity;
     if (!holder) await this.#assertMayLead();
     // Filed first, or the loop could begin the recovery in nobody's name.
-    const request = await surveyor.file(this.#node, wanted);
+    const request = await reporter.file(this.#node, wanted);
     if (request !== wanted) this.#narrator.say(`${request.caller} has asked for the same. Following that request.`);
     if (!holder) this.#lead(`No controller holds Lease ${owner}, so this command does the work.`);
     else if (cluster.storesRecords) this.#narrator.say(`Filed with the holder of Lease ${owner}, ${holder}.`);
@@ -88,12 +88,12 @@ export class Follower {
   }
 
   get #record(): NodeRecord | undefined {
-    return this.#bridge.world.cluster.view.records.get(this.#node);
+    return this.#bridge.context.cluster.cache.records.get(this.#node);
   }
 
   async #assertMayLead(): Promise<void> {
-    const { world, election } = this.#bridge;
-    const [namespace = "", name = ""] = world.owner.split("/");
+    const { context, election } = this.#bridge;
+    const [namespace = "", name = ""] = context.owner.split("/");
     const needed = leaseRights({ namespace, name }).filter(({ verb }) => verb !== "create" || !election.lease);
     // The election would try for ever, and say nothing.
     const missing = await missingAccess(this.#client, needed);
@@ -111,18 +111,19 @@ export class Follower {
 
   /** By our own clock, as in the election. */
   #isAbandoned(): boolean {
-    const { election, world } = this.#bridge;
+    const { election, context } = this.#bridge;
     const { holderIdentity, renewTime, leaseDurationSeconds } = election.lease?.spec ?? {};
     const state = `${holderIdentity}/${renewTime}`;
-    if (state !== this.#lease.state) this.#lease = { state, since: world.clock.now() };
+    if (state !== this.#lease.state) this.#lease = { state, since: context.clock.now() };
     const heldForMs = holderIdentity ? (leaseDurationSeconds ?? LEASE_DURATION_MS / 1000) * 1000 : 0;
-    return world.clock.now() - this.#lease.since > heldForMs + STANDBY_FIRST_MS;
+    return context.clock.now() - this.#lease.since > heldForMs + STANDBY_FIRST_MS;
   }
 
   #waitingFor(): string {
-    const { election, world } = this.#bridge;
+    const { election, context } = this.#bridge;
     // Without the CRD no request can reach the holder, who must be another `recover`.
-    if (this.#leads ? !election.leading : !world.cluster.storesRecords) return `Waiting for Lease ${world.owner}...`;
+    if (this.#leads ? !election.leading : !context.cluster.storesRecords)
+      return `Waiting for Lease ${context.owner}...`;
     const { wait, phase } = this.#record?.status ?? {};
     if (wait && phase !== "Recovered") return `Waiting (${wait.reason}): ${wait.message}`;
     return this.#leads ? "Working..." : "Waiting for the controller...";
@@ -130,11 +131,11 @@ export class Follower {
 
   /** Without the CRD, a request reaches only the process that it was filed in. */
   #unreachable(): Verdict | undefined {
-    const { election, world } = this.#bridge;
+    const { election, context } = this.#bridge;
     const { holderIdentity, renewTime } = election.lease?.spec ?? {};
     this.#firstRenewal ??= renewTime;
     const live = holderIdentity && renewTime !== this.#firstRenewal && !isHeldByCommand(election.lease);
-    if (world.cluster.storesRecords || this.#leads || !live) return undefined;
+    if (context.cluster.storesRecords || this.#leads || !live) return undefined;
     const { reason, message, remedy } = because.noCrd;
     return stopped(reason, message, remedy);
   }
@@ -159,7 +160,7 @@ export class Follower {
           "TimedOut",
           `Not finished after ${formatDuration(timeoutMs)}. ${wait ? `${wait.message} ${wait.remedy}` : this.#waitingFor()}`,
         ];
-    const unserved = this.#leads || !this.#bridge.world.cluster.storesRecords;
+    const unserved = this.#leads || !this.#bridge.context.cluster.storesRecords;
     if (!ours || !(unserved || stop.reason === "SIGINT")) {
       return stopped(reason, what, "The request stands for 15 minutes. `nodebridge explain NODE` shows how it goes.");
     }
@@ -178,7 +179,7 @@ export class Follower {
       if (record?.request?.id !== id) return;
       try {
         const content = { request: undefined, status: record.status };
-        return await this.#bridge.world.cluster.writeRecord(this.#node, record, content, () => {});
+        return await this.#bridge.context.cluster.writeRecord(this.#node, record, content, () => {});
       } catch (error) {
         if (!(error instanceof StaleError) || tries === WITHDRAW_TRIES) throw error;
       }

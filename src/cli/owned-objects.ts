@@ -3,7 +3,7 @@ import { Cluster, type Guard } from "../cluster/cluster.ts";
 import { type NodeInfo, NODES, type RawNode } from "../cluster/objects.ts";
 import { NODE_VMS, type RawRecord, slimRecord } from "../cluster/nodevm.ts";
 import { hasOwnKey, ownTaint, withoutOurs } from "../cluster/taints.ts";
-import { ClusterView } from "../cluster/cache.ts";
+import { ClusterCache } from "../cluster/cache.ts";
 import type { KubeClient } from "../kube/client.ts";
 import { isKubeError } from "../kube/errors.ts";
 import { LEADER_LEASES, type LeaderLease } from "../kube/leader.ts";
@@ -32,11 +32,11 @@ export class Leftovers {
     this.owner = `${lease.namespace}/${lease.name}`;
     this.#client = client;
     this.#lease = lease;
-    this.#cluster = new Cluster(client, new ClusterView(systemClock, 0), () => true);
+    this.#cluster = new Cluster(client, new ClusterCache(systemClock, 0), () => true);
   }
 
   async find(): Promise<Inventory> {
-    const { view, feeds } = this.#cluster;
+    const { cache, feeds } = this.#cluster;
     const inventory: Inventory = { nodes: [], nodeVms: [], lease: undefined, warnings: [] };
     const others = new Set<string>();
     const isOurs = (owner = this.owner): boolean => owner === this.owner || !others.add(owner);
@@ -44,7 +44,7 @@ export class Leftovers {
     await this.#client.listPages<RawNode>(NODES, {}, (page) => {
       for (const node of page.map((raw) => feeds.nodes.slim(raw))) {
         if (!isMarked(node) || !isOurs(node.taintOwner)) continue;
-        view.nodes.put(node);
+        cache.nodes.put(node);
         inventory.nodes.push(node.name);
         // Left on, it would keep the node empty for ever once it came back.
         if (ownTaint(node) && !node.ready) {
@@ -56,7 +56,7 @@ export class Leftovers {
       for (const record of page.map(slimRecord)) {
         const { owner, phase, fence, vm } = record.status;
         if (!isOurs(owner ?? record.request?.owner)) continue;
-        view.records.put(record);
+        cache.records.put(record);
         inventory.nodeVms.push(record.name);
         if (phase === "Recovering")
           inventory.warnings.push(`The recovery of ${record.name} is unfinished, and stops here.`);
@@ -79,13 +79,13 @@ export class Leftovers {
   async remove({ nodes, nodeVms }: Inventory, guard: Guard): Promise<string[]> {
     const cluster = this.#cluster;
     const failures = await eachOf(nodes, async (name) => {
-      const node = cluster.view.nodes.get(name);
+      const node = cluster.cache.nodes.get(name);
       if (!node || !isMarked(node)) return;
       await cluster.setTaints(node, withoutOurs(node), guard);
     });
     if (failures.length > 0) return failures;
     return eachOf(nodeVms, async (name) => {
-      const record = cluster.view.records.get(name);
+      const record = cluster.cache.records.get(name);
       if (record) await cluster.deleteRecord(record, guard);
     });
   }

@@ -1,7 +1,7 @@
 /** Tells a recovery's progress: from the journal when this process leads, and from the record when another does. */
 import type { NodeStatus, StepName } from "../cluster/nodevm.ts";
 import type { Cause } from "../provider/interface.ts";
-import type { ActionRecord, Journal } from "../controller/listener.ts";
+import type { ActionRecord, Listener } from "../controller/listener.ts";
 import { needsSomeone } from "../report/event-messages.ts";
 import { remedyFor } from "./show.ts";
 import { type Span, styled, type Terminal } from "./terminal.ts";
@@ -17,7 +17,7 @@ const STEPS: [StepName, string][] = [
   ["lifted", "lifted the out-of-service taint"],
 ];
 
-export class Narrator implements Journal {
+export class Narrator implements Listener {
   readonly #terminal: Terminal;
   readonly #told = new Set<string>();
 

@@ -2,11 +2,11 @@
 import type { Bridge } from "../bridge.ts";
 import { ownTaint, returningTaint } from "../cluster/taints.ts";
 import { LONGEST_REASON } from "../http/body.ts";
-import type { Journal } from "../controller/listener.ts";
+import type { Listener } from "../controller/listener.ts";
 import type { Policy } from "../policy/settings.ts";
 import { because } from "../policy/reasons.ts";
 import type { Assessment, NodeReport } from "../controller/node-report.ts";
-import { type AuditRecord, auditRecord, joinJournals } from "../report/audit.ts";
+import { type AuditRecord, auditRecord, joinListeners } from "../report/audit.ts";
 import { eventsOf } from "../report/recorder.ts";
 import { kubeTime } from "../support/clock.ts";
 import { ConfigError } from "../support/errors.ts";
@@ -44,12 +44,12 @@ export async function recover(call: Call, node: string): Promise<ExitStatus> {
   const narrator = new Narrator(terminal);
   const actions: AuditRecord[] = [];
   const events = eventsOf(() => bridge, setup.connection, silentLog);
-  const keeper: Journal = { acted: (record) => void actions.push(auditRecord(record, "recover")) };
-  const bridge: Bridge = await unlessStopped(connect(call, setup, joinJournals(narrator, keeper, events)), stop);
+  const keeper: Listener = { acted: (record) => void actions.push(auditRecord(record, "recover")) };
+  const bridge: Bridge = await unlessStopped(connect(call, setup, joinListeners(narrator, keeper, events)), stop);
   try {
     assertKnown(bridge, node);
     const assessment = await unlessStopped(assess(bridge, node, await callerOf(setup.client), call), stop);
-    const early = await preview(assessment, planOf(assessment.report, flags, bridge.world.policy), call);
+    const early = await preview(assessment, planOf(assessment.report, flags, bridge.context.policy), call);
     if (early !== undefined) return early;
 
     // The question may have waited a long time for its answer.
@@ -68,14 +68,14 @@ export async function recover(call: Call, node: string): Promise<ExitStatus> {
 async function assess(bridge: Bridge, node: string, caller: string, call: Call): Promise<Assessment> {
   const { powerOff, detachOrphans, confirmFenced, reason, dryRun } = call.flags;
   const wish = { caller, powerOff, detachOrphans, confirmFenced: confirmFenced?.trim(), reason };
-  let assessment = await bridge.surveyor.assess(node, wish);
+  let assessment = await bridge.reporter.assess(node, wish);
   const { kubelet, taint } = assessment.report;
   // Whatever the provider says, our taint comes off a node that turns out to be back.
   if (kubelet === "undecided" && (!assessment.refusal || taint === "ours")) {
     await listenFor(bridge, [node], call);
-    assessment = await bridge.surveyor.assess(node, wish);
+    assessment = await bridge.reporter.assess(node, wish);
   }
-  const observing = bridge.world.policy.mode === "observe" && !dryRun;
+  const observing = bridge.context.policy.mode === "observe" && !dryRun;
   return {
     ...assessment,
     refusal: assessment.refusal ?? (observing ? because.observeOnly("file the request") : undefined),
@@ -140,7 +140,7 @@ function conclude(
   actions: AuditRecord[],
   { flags, terminal }: Call,
 ): void {
-  const { nodes, records } = bridge.world.cluster.view;
+  const { nodes, records } = bridge.context.cluster.cache;
   const { findings = [], recoveries } = records.get(node)?.status ?? {};
   const tainted = ownTaint(nodes.get(node)) !== undefined;
   const { outcome, ledBy } = ending;

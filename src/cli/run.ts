@@ -11,8 +11,8 @@ import { isOutage } from "../kube/errors.ts";
 import { watchPlugins } from "../kube/plugin.ts";
 import { Metrics } from "../metrics/metrics.ts";
 import type { Provider } from "../provider/interface.ts";
-import type { Surveyor } from "../controller/node-report.ts";
-import { auditJournal, joinJournals } from "../report/audit.ts";
+import type { NodeReporter } from "../controller/node-report.ts";
+import { auditListener, joinListeners } from "../report/audit.ts";
 import { createLogger } from "../report/logger.ts";
 import { eventsOf } from "../report/recorder.ts";
 import { sleep, systemClock } from "../support/clock.ts";
@@ -55,7 +55,7 @@ export async function run({ flags, stop }: Invocation<RunFlags>): Promise<ExitSt
     const address = await listen(server, parseAddress(flags.metricsListen, "--metrics-listen"), "--metrics-listen");
     log.info({ address }, "serving health");
   }
-  const api = await startApi(flags, setup, () => (ready ? bridge.surveyor : undefined), log, audit);
+  const api = await startApi(flags, setup, () => (ready ? bridge.reporter : undefined), log, audit);
   log.info({ mode, server: connection.server }, "starting");
   void keepReloading("kubeconfig", () => connection.reload(), log, stop);
   if (api) void keepReloading("serving certificate", () => api.reload(), log, stop);
@@ -65,9 +65,9 @@ export async function run({ flags, stop }: Invocation<RunFlags>): Promise<ExitSt
     const onCall: CallListener = (...call) => activity.providerCall(...call);
     const providers = await throughOutages(() => createProviders(setup, flags, log, onCall), log, stop);
     for (const each of providers) void keepReloading(`provider ${each.name}`, () => each.reload(), log, stop);
-    const journal = joinJournals(auditJournal(audit, log, mode), activity, ...(flags.dryRun ? [] : [events]));
+    const listener = joinListeners(auditListener(audit, log, mode), activity, ...(flags.dryRun ? [] : [events]));
     const ownNode = process.env["NODE_NAME"] || undefined;
-    bridge = new Bridge({ client, providers, policy, lease, log, journal, ownNode, dryRun: flags.dryRun });
+    bridge = new Bridge({ client, providers, policy, lease, log, listener, ownNode, dryRun: flags.dryRun });
     metrics.follow(bridge);
     await throughOutages(() => bridge.open("required"), log, stop);
   } catch (error) {
@@ -99,7 +99,7 @@ async function createProviders(setup: Setup, flags: Flags, log: Log, onCall?: Ca
 async function startApi(
   flags: Flags,
   { config, connection }: Setup,
-  surveyor: () => Surveyor | undefined,
+  reporter: () => NodeReporter | undefined,
   log: Log,
   audit: Log,
 ): Promise<ApiServer | undefined> {
@@ -110,16 +110,16 @@ async function startApi(
   }
   if (flags.listen === undefined) return undefined;
   const address = parseAddress(flags.listen, "--listen");
-  const [{ serveApi }, { Routes }, { Gatekeeper }] = await Promise.all([
+  const [{ serveApi }, { Routes }, { Authorizer }] = await Promise.all([
     import("../http/server.ts"),
     import("../http/routes.ts"),
     import("../http/auth.ts"),
   ]);
   // A client of its own, so that a flood of bad tokens can't delay a recovery.
   const limits = { concurrency: 8, requestsPerSecond: 100, burst: 300 };
-  const gatekeeper = new Gatekeeper(new KubeClient(connection, limits, config.deadlines.workload));
+  const authorizer = new Authorizer(new KubeClient(connection, limits, config.deadlines.workload));
   const observeOnly = flags.dryRun === true || config.policy.mode === "observe";
-  const routes = new Routes({ surveyor, gatekeeper, observeOnly, audit });
+  const routes = new Routes({ reporter, authorizer, observeOnly, audit });
   const api = await serveApi({ address, tls, log, handle: (request) => routes.handle(request) });
   log.info({ url: api.url }, "serving the API");
   return api;

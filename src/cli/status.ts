@@ -11,14 +11,14 @@ import { type Span, styled, type Terminal } from "./terminal.ts";
 export function status(call: Invocation<{ wait: boolean }>): Promise<ExitStatus> {
   const { flags, terminal } = call;
   return withBridge(call, undefined, async (bridge) => {
-    let nodes = await reportsOf(bridge.surveyor, bridge.surveyor.names());
+    let nodes = await reportsOf(bridge.reporter, bridge.reporter.names());
     const doubtful = flags.wait
       ? nodes.filter((each) => hangsOnKubelet(each) || isSettling(each)).map(({ node }) => node)
       : [];
     const again = new Map((await lookAgain(bridge, doubtful, call)).map((report) => [report.node, report]));
     nodes = nodes.map((report) => again.get(report.node) ?? report);
 
-    const pause = bridge.world.pause();
+    const pause = bridge.context.pause();
     const paused = pause && { until: pause.until, by: pause.by };
     if (flags.output === "json") terminal.json({ nodes, leader: leaderOf(bridge), paused });
     else show(terminal, nodes, bridge);
@@ -33,9 +33,9 @@ function hangsOnKubelet({ kubelet, phase, ready, taint, vm }: NodeReport): boole
 }
 
 /** By the Lease's own timestamp, which is good enough for a hint. */
-function leaderOf({ election, world }: Bridge): string | undefined {
+function leaderOf({ election, context }: Bridge): string | undefined {
   const { holderIdentity, renewTime = "" } = election.lease?.spec ?? {};
-  return (world.clock.wall() - Date.parse(renewTime) < 60_000 && holderIdentity) || undefined;
+  return (context.clock.wall() - Date.parse(renewTime) < 60_000 && holderIdentity) || undefined;
 }
 
 function show(terminal: Terminal, nodes: NodeReport[], bridge: Bridge): void {
@@ -48,7 +48,7 @@ function show(terminal: Terminal, nodes: NodeReport[], bridge: Bridge): void {
   }
 
   const hints: string[] = [];
-  const [leader, pause] = [leaderOf(bridge), bridge.world.pause()];
+  const [leader, pause] = [leaderOf(bridge), bridge.context.pause()];
   if (pause)
     hints.push(`Paused until ${pause.until}${pause.by ? ` by ${pause.by}` : ""}. "nodebridge resume" ends that.`);
   const due = nodes.find(({ next }) => next.step !== "wait" || next.reason === "UnconfirmedMatch");

@@ -22,7 +22,7 @@ export async function listenFor(
   names: readonly string[],
   { terminal, stop }: Invocation,
 ): Promise<void> {
-  const { heartbeats } = bridge.world.cluster.view;
+  const { heartbeats } = bridge.context.cluster.cache;
   const unheard = (name: string): boolean => heartbeats.of(name).state === "undecided" && !heartbeats.isOverdue(name);
   const pending = names.filter(unheard);
   if (pending.length === 0) return;
@@ -37,12 +37,12 @@ export async function listenFor(
 /** These nodes' reports once their kubelets have been listened for, and a short settle time has passed. */
 export async function lookAgain(bridge: Bridge, names: readonly string[], call: Invocation): Promise<NodeReport[]> {
   await listenFor(bridge, names, call);
-  const reports = await reportsOf(bridge.surveyor, names, true);
+  const reports = await reportsOf(bridge.reporter, names, true);
   const waits = reports.filter(isSettling).map(({ next }) => (next.step === "wait" && next.recheckInSeconds) || 0);
   const seconds = Math.max(0, ...waits.filter((each) => each <= LONGEST_SETTLE_SECONDS));
   if (seconds === 0) return reports;
   call.terminal.progress("Seeing whether the VM stays down...");
   await sleep(systemClock, seconds * 1000, call.stop);
   call.terminal.progress(undefined);
-  return reportsOf(bridge.surveyor, names, true);
+  return reportsOf(bridge.reporter, names, true);
 }

@@ -5,7 +5,7 @@ import type { Attachment, CsiNodeInfo, LeaseInfo, NodeInfo, PersistentVolumeInfo
 import type { Identity, NodeRecord } from "./nodevm.ts";
 
 /** What we have heard of the workload cluster, indexed by node. Pods are not here: they are read when needed. */
-export class ClusterView {
+export class ClusterCache {
   readonly nodes = new Store<NodeInfo>();
   readonly leases = new Store<LeaseInfo>();
   readonly csiNodes = new Store<CsiNodeInfo>();
@@ -21,7 +21,7 @@ export class ClusterView {
   ]);
   readonly heartbeats: Heartbeats;
   /** VMs with our volumes and no Node, each under a name that stands in for the Node's. */
-  readonly forgottenVms = new Map<string, Identity>();
+  readonly nodelessVms = new Map<string, Identity>();
 
   constructor(clock: Clock, heartbeatGraceMs: number) {
     this.heartbeats = new Heartbeats(this.leases, this.nodes, clock, heartbeatGraceMs);
@@ -34,7 +34,7 @@ export class ClusterView {
 
   /** Every name with a Node, a record or an attachment, so that a deleted Node still has one. */
   names(): string[] {
-    const names = new Set<string>(this.forgottenVms.keys());
+    const names = new Set<string>(this.nodelessVms.keys());
     for (const node of this.nodes.values()) names.add(node.name);
     for (const record of this.records.values()) names.add(record.name);
     for (const attachment of this.attachments.values()) names.add(attachment.node);

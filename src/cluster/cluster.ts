@@ -28,7 +28,7 @@ import {
 import { NODE_VMS, type NodeRecord, type NodeStatus, type RawRecord, type Request, slimRecord } from "./nodevm.ts";
 import type { Selector } from "../kube/selector.ts";
 import { PLUGINS_MARK, TAINT_MARK, TAINT_OWNER, type Tainted } from "./taints.ts";
-import type { ClusterView } from "./cache.ts";
+import type { ClusterCache } from "./cache.ts";
 
 /** The calls that the loop makes. The simulation answers them from its model. */
 export type ClusterCalls = Pick<KubeClient, "get" | "list" | "create" | "put" | "patch" | "delete">;
@@ -51,23 +51,23 @@ export interface RecordContent {
 
 /** Fresh reads and guarded writes of the workload cluster. Each reply goes straight into the view. */
 export class Cluster {
-  readonly view: ClusterView;
+  readonly cache: ClusterCache;
   readonly feeds;
   /** False with no CRD, and in a dry run: records then live in the view alone. */
   storesRecords = true;
   onRecordsInMemory: (() => void) | undefined;
   readonly #calls: ClusterCalls;
 
-  constructor(calls: ClusterCalls, view: ClusterView, nodeSelector: Selector) {
+  constructor(calls: ClusterCalls, cache: ClusterCache, nodeSelector: Selector) {
     this.#calls = calls;
-    this.view = view;
+    this.cache = cache;
     this.feeds = {
-      nodes: feed(NODES, view.nodes, (raw: RawNode) => slimNode(raw, nodeSelector)),
-      leases: feed(LEASES, view.leases, slimLease, NODE_LEASE_NAMESPACE),
-      csiNodes: feed(CSI_NODES, view.csiNodes, slimCsiNode),
-      persistentVolumes: feed(PERSISTENT_VOLUMES, view.persistentVolumes, slimPersistentVolume),
-      attachments: feed(ATTACHMENTS, view.attachments, slimAttachment),
-      records: feed(NODE_VMS, view.records, slimRecord),
+      nodes: feed(NODES, cache.nodes, (raw: RawNode) => slimNode(raw, nodeSelector)),
+      leases: feed(LEASES, cache.leases, slimLease, NODE_LEASE_NAMESPACE),
+      csiNodes: feed(CSI_NODES, cache.csiNodes, slimCsiNode),
+      persistentVolumes: feed(PERSISTENT_VOLUMES, cache.persistentVolumes, slimPersistentVolume),
+      attachments: feed(ATTACHMENTS, cache.attachments, slimAttachment),
+      records: feed(NODE_VMS, cache.records, slimRecord),
     };
   }
 
@@ -90,7 +90,7 @@ export class Cluster {
   /** The CRD has been deleted, which must not keep a taint on a node that is back. */
   keepRecordsInMemory(): void {
     if (!this.storesRecords) return;
-    const { records } = this.view;
+    const { records } = this.cache;
     this.storesRecords = false;
     this.onRecordsInMemory?.();
     const kept = [...records.values()];
@@ -104,19 +104,19 @@ export class Cluster {
 
   /** The CRD is back. Its next list replaces what was kept in memory, whose versions were made up. */
   storeRecordsAgain(): void {
-    this.view.records.rewind();
+    this.cache.records.rewind();
     this.storesRecords = true;
   }
 
   /** Reads the Lease and the Node now, which is what confirms that a kubelet is silent. */
   readHeartbeat(name: string): Promise<void> {
     const read = (): Promise<unknown> => Promise.all([this.refresh("leases", name), this.refresh("nodes", name)]);
-    return this.view.heartbeats.confirm(name, read);
+    return this.cache.heartbeats.confirm(name, read);
   }
 
   /** Reads every Node now, for one that a stalled watch has yet to show. */
   async refreshNodes(): Promise<void> {
-    for (const raw of await this.#calls.list<RawNode>(NODES)) this.view.nodes.put(this.feeds.nodes.slim(raw));
+    for (const raw of await this.#calls.list<RawNode>(NODES)) this.cache.nodes.put(this.feeds.nodes.slim(raw));
   }
 
   async podsOn(node: string): Promise<PodInfo[]> {
@@ -170,7 +170,7 @@ export class Cluster {
   /** Writes the record whole, over `stored` and nothing newer. */
   async writeRecord(name: string, stored: NodeRecord | undefined, content: RecordContent, guard: Guard): Promise<void> {
     if (!this.storesRecords) {
-      return this.view.records.put({ name, uid: stored?.uid ?? name, version: nextVersion(stored), ...content });
+      return this.cache.records.put({ name, uid: stored?.uid ?? name, version: nextVersion(stored), ...content });
     }
     const reply = await this.#write("records", name, () => {
       if (!stored) {
@@ -187,20 +187,20 @@ export class Cluster {
       ];
       return this.#calls.patch<RawRecord>(NODE_VMS, { name }, patch, { guard });
     });
-    this.view.records.put(slimRecord(reply));
+    this.cache.records.put(slimRecord(reply));
   }
 
   async deleteRecord(record: NodeRecord, guard: Guard): Promise<void> {
-    if (!this.storesRecords) return this.view.records.remove(record);
+    if (!this.storesRecords) return this.cache.records.remove(record);
     await this.#delete("records", record, guard);
-    this.view.records.bury(record);
+    this.cache.records.bury(record);
   }
 
   async #patchNode(node: NodeInfo, subresource: string | undefined, patch: unknown, guard: Guard): Promise<void> {
     const reply = await this.#write("nodes", node.name, () =>
       this.#calls.patch<RawNode>(NODES, { name: node.name, subresource }, patch, { guard }),
     );
-    this.view.nodes.put(this.feeds.nodes.slim(reply));
+    this.cache.nodes.put(this.feeds.nodes.slim(reply));
   }
 
   #delete<T extends KubeObject>(kind: keyof Cluster["feeds"], object: Versioned, guard: Guard): Promise<T | undefined> {
@@ -212,8 +212,8 @@ export class Cluster {
 
   #keepAttachment(attachment: Attachment, reply: RawAttachment | undefined): Attachment | undefined {
     const now = reply && slimAttachment(reply);
-    if (now) this.view.attachments.put(now);
-    else this.view.attachments.bury(attachment);
+    if (now) this.cache.attachments.put(now);
+    else this.cache.attachments.bury(attachment);
     return now;
   }
 

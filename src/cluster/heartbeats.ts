@@ -101,7 +101,7 @@ export class Heartbeats {
   }
 
   /** No silence counts while the watch of the Leases is down. */
-  setDeaf(deaf: boolean): void {
+  setWatchDown(deaf: boolean): void {
     if (this.#deaf) this.interrupt();
     this.#deaf = deaf;
   }

@@ -24,7 +24,7 @@ export interface FollowOptions {
 
 /** Fills the cluster's view, which throws if a list fails, then keeps it current until `signal` aborts. */
 export async function followCluster(client: KubeClient, cluster: Cluster, options: FollowOptions): Promise<void> {
-  const { heartbeats } = cluster.view;
+  const { heartbeats } = cluster.cache;
   const { records, ...others } = cluster.feeds;
 
   const informerOf = (feed: Feed): Informer<KubeObject, Versioned> => {
@@ -32,7 +32,7 @@ export async function followCluster(client: KubeClient, cluster: Cluster, option
     let failing = false;
     const onHealth = (error: unknown): void => {
       if (resource === NODE_VMS && isMissingApi(error)) return cluster.keepRecordsInMemory();
-      if (resource === LEASES) heartbeats.setDeaf(error !== undefined);
+      if (resource === LEASES) heartbeats.setWatchDown(error !== undefined);
       if (failing === (error !== undefined)) return;
       failing = !failing;
       if (failing) options.log.warn({ resource: resource.plural, cause: messageOf(error) }, "watch interrupted");

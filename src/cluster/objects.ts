@@ -43,7 +43,7 @@ export interface RawNode extends KubeObject {
 export interface NodeInfo extends Versioned, Tainted {
   providerId: string | undefined;
   systemUuid: string | undefined;
-  clueAnnotations: Readonly<Record<string, string>>;
+  idAnnotations: Readonly<Record<string, string>>;
   ready: boolean;
   /** When the kubelet last posted its status, by its own clock. */
   postedAt?: string;
@@ -63,7 +63,7 @@ export function slimNode({ metadata, spec, status }: RawNode, selector: Selector
     version: metadata.resourceVersion,
     providerId: spec?.providerID || undefined,
     systemUuid: status?.nodeInfo?.systemUUID || undefined,
-    clueAnnotations: Object.fromEntries(Object.entries(annotations).filter(([key]) => CLUE_ANNOTATION.test(key))),
+    idAnnotations: Object.fromEntries(Object.entries(annotations).filter(([key]) => CLUE_ANNOTATION.test(key))),
     ready: ready?.status === "True",
     // The node controller sets this time in one case: for a kubelet that has never posted.
     postedAt: (ready?.reason !== "NodeStatusNeverUpdated" && ready?.lastHeartbeatTime) || undefined,

@@ -14,7 +14,7 @@ export function startAfreshOnRestore(
   election: Pick<Election, "startAfresh">,
   onChange: (relisting: boolean) => void,
 ): void {
-  const { nodes, leases, csiNodes, attachments, persistentVolumes, records, heartbeats } = cluster.view;
+  const { nodes, leases, csiNodes, attachments, persistentVolumes, records, heartbeats } = cluster.cache;
   const always: Cache[] = [leaderLeases, nodes, leases, csiNodes, attachments, persistentVolumes];
   let relisting = false;
   let spreading = false;

@@ -3,7 +3,7 @@
 export const OUT_OF_SERVICE = "node.kubernetes.io/out-of-service";
 const OUT_OF_SERVICE_VALUE = "nodeshutdown";
 /** Keeps new pods off a healthy node while an orphan disk is detached from it. */
-export const SHIELD = "nodebridge.io/detaching";
+export const DETACHING = "nodebridge.io/detaching";
 /** Keeps new pods off a node that is back, until its kubelet has cleaned up the mounts of its last boot. */
 export const RETURNING = "nodebridge.io/returning";
 /** When the node's CSI plugins had last started as it died, by its own clock. A later start is in a later boot. */
@@ -15,7 +15,7 @@ export const TAINT_OWNER = "nodebridge.io/tainted-by";
 
 export type Effect = "NoSchedule" | "NoExecute";
 
-type OwnKey = typeof SHIELD | typeof RETURNING;
+type OwnKey = typeof DETACHING | typeof RETURNING;
 
 export interface Taint {
   key: string;
@@ -49,15 +49,15 @@ export function isOutOfService(node: Tainted, effect?: Effect): boolean {
   return node.taints.some((taint) => taint.key === OUT_OF_SERVICE && (effect ?? taint.effect) === taint.effect);
 }
 
-export function isShielded(node: Tainted | undefined): boolean {
-  return node?.taints.some((taint) => taint.key === SHIELD) ?? false;
+export function hasDetachTaint(node: Tainted | undefined): boolean {
+  return node?.taints.some((taint) => taint.key === DETACHING) ?? false;
 }
 
 export function returningTaint(node: Tainted | undefined): Taint | undefined {
   return node?.taints.find((taint) => taint.key === RETURNING);
 }
 
-export const hasOwnKey = ({ key }: Taint): boolean => key === SHIELD || key === RETURNING;
+export const hasOwnKey = ({ key }: Taint): boolean => key === DETACHING || key === RETURNING;
 
 export function toleratesOutOfService(tolerations: readonly Toleration[], effect: Effect): boolean {
   return tolerations.some(

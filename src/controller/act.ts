@@ -2,7 +2,7 @@
 import type { Guard } from "../cluster/cluster.ts";
 import { type NodeInfo, type PodInfo, podName } from "../cluster/objects.ts";
 import { type NodeStatus, openRecovery, type Request, sameValue } from "../cluster/nodevm.ts";
-import { ownedBy, RETURNING, SHIELD, type Tainted, withKey, withOwnTaint } from "../cluster/taints.ts";
+import { ownedBy, RETURNING, DETACHING, type Tainted, withKey, withOwnTaint } from "../cluster/taints.ts";
 import { isKubeError, mayHaveLanded } from "../kube/errors.ts";
 import type { Cause } from "../provider/interface.ts";
 import { kubeTime } from "../support/clock.ts";
@@ -13,10 +13,10 @@ import { Grounds } from "./preconditions.ts";
 import { type ActionRecord, actionRecord, narrowed } from "./listener.ts";
 import { hasAttacherFinalizer } from "../policy/predicates.ts";
 import { type Action, type Observation, type ProviderAction, type Release, subject } from "../policy/types.ts";
-import type { World } from "./observe/observe.ts";
+import type { Context } from "./observe/observe.ts";
 import { send, writeOf } from "./provider-call.ts";
 import { because } from "../policy/reasons.ts";
-import type { Session } from "./node-state.ts";
+import type { NodeState } from "./node-state.ts";
 import { sharersWrite } from "./observe/shared-vm.ts";
 import { recordedVolume, withRecovery, withStep } from "./status.ts";
 
@@ -31,15 +31,15 @@ type ClusterAction = Exclude<Action, ProviderAction>;
 
 /** Stores the session's status, and removes the request `ended`. Any other stays as it now is: it is its caller's. */
 export async function storeRecord(
-  world: World,
+  context: Context,
   name: string,
-  session: Session,
+  session: NodeState,
   ended: Request | undefined,
   guard: Guard,
 ): Promise<void> {
-  const { cluster } = world;
-  const status = { ...session.status, owner: world.owner };
-  const stored = cluster.view.records.get(name);
+  const { cluster } = context;
+  const status = { ...session.status, owner: context.owner };
+  const stored = cluster.cache.records.get(name);
   if (!sameValue(stored?.status, session.base)) throw new StaleError(`The record of ${name} has changed`);
   const request = stored?.request?.id === ended?.id ? undefined : stored?.request;
   await cluster.writeRecord(name, stored, { request, status }, guard);
@@ -49,8 +49,8 @@ export async function storeRecord(
 
 /** Carries out one step of one observation. */
 export class Actor {
-  readonly #world: World;
-  readonly #session: Session;
+  readonly #context: Context;
+  readonly #session: NodeState;
   readonly #observation: Observation;
   readonly #grounds: Grounds;
   readonly #guard: Guard;
@@ -61,16 +61,16 @@ export class Actor {
   /** Some write got no reply at all, not even a 5xx. */
   #silence = false;
 
-  constructor(world: World, session: Session, observation: Observation, assertLeading: Guard) {
-    this.#world = world;
+  constructor(context: Context, session: NodeState, observation: Observation, assertLeading: Guard) {
+    this.#context = context;
     this.#session = session;
     this.#observation = observation;
-    this.#grounds = new Grounds(world, observation, assertLeading);
+    this.#grounds = new Grounds(context, observation, assertLeading);
     this.#guard = this.#grounds.guard;
   }
 
   async perform(action: Action): Promise<Performance> {
-    const { clock } = this.#world;
+    const { clock } = this.#context;
     const [startedAt, wallMs] = [clock.now(), clock.wall()];
     if (action.do === "detach" || action.do === "powerOff" || action.do === "powerOn") {
       const { call } = await this.#begin(action);
@@ -95,19 +95,19 @@ export class Actor {
 
   /** The write is stored before it is sent, so that the next leader knows of it. */
   async #begin(action: ProviderAction): Promise<Pick<Performance, "call">> {
-    const [world, session, observation] = [this.#world, this.#session, this.#observation];
-    const write = writeOf(observation, action, world.clock.wall());
+    const [context, session, observation] = [this.#context, this.#session, this.#observation];
+    const write = writeOf(observation, action, context.clock.wall());
     session.lastWriteAt = write.at;
     try {
       await this.#store({ ...observation.status, outstanding: write });
       // Of two nodes on one VM, the second to have stored its write sees the first's.
-      if (sharersWrite(world.cluster.view, observation.name, observation.vm.identity))
+      if (sharersWrite(context.cluster.cache, observation.name, observation.vm.identity))
         throw new StaleError("another node's write to the VM is outstanding");
     } catch (error) {
       for (const { key } of effectsOf(write)) this.#failed(action, key, error);
       return {};
     }
-    return { call: send({ world, session, observation, grounds: this.#grounds }, action, write) };
+    return { call: send({ context, session, observation, grounds: this.#grounds }, action, write) };
   }
 
   async #write(action: ClusterAction): Promise<void> {
@@ -118,7 +118,7 @@ export class Actor {
       await Promise.all(releases);
     } else if (action.do === "evict") {
       const evictions = action.pods.map((pod) =>
-        this.#attempt(action, evicted(pod), () => this.#world.cluster.forceDeletePod(pod, this.#guard)),
+        this.#attempt(action, evicted(pod), () => this.#context.cluster.forceDeletePod(pod, this.#guard)),
       );
       await Promise.all(evictions);
     } else {
@@ -128,7 +128,7 @@ export class Actor {
   }
 
   async #plain(step: Exclude<ClusterAction["do"], "release" | "evict">): Promise<void> {
-    const { cluster, clock, policy } = this.#world;
+    const { cluster, clock, policy } = this.#context;
     const { name, vm, request, status, pods } = this.#observation;
     const now = clock.wall();
     switch (step) {
@@ -153,7 +153,7 @@ export class Actor {
         return this.#store(withStep(status, "finished", now, { outcome: "Recovered" }));
       case "shield":
       case "unshield":
-        return this.#setTaints(withKey(this.#node, SHIELD, step === "shield"));
+        return this.#setTaints(withKey(this.#node, DETACHING, step === "shield"));
       case "recordFence": {
         if (!vm.identity) throw new StaleError("the VM is not known");
         const { incarnation } = vm.inspection;
@@ -163,7 +163,7 @@ export class Actor {
       case "deleteNode":
         return cluster.deleteNode(this.#node, this.#guard);
       case "forget": {
-        const record = cluster.view.records.get(name);
+        const record = cluster.cache.records.get(name);
         return record && cluster.deleteRecord(record, this.#guard);
       }
     }
@@ -174,10 +174,10 @@ export class Actor {
    * and the replacements' attaches queue behind that at five requests a second.
    */
   async #release({ attachment, removeFinalizer }: Release): Promise<void> {
-    const { cluster } = this.#world;
+    const { cluster } = this.#context;
     const strip = removeFinalizer && hasAttacherFinalizer(attachment);
     // No attach follows a tried detach. Its retries change the version faster than a slow provider can be read.
-    const latest = attachment.deleting && attachment.detachTried && cluster.view.attachments.get(attachment.name);
+    const latest = attachment.deleting && attachment.detachTried && cluster.cache.attachments.get(attachment.name);
     const current = latest && latest.uid === attachment.uid ? latest : attachment;
     const left = strip ? await cluster.removeAttacherFinalizer(current, this.#guard) : attachment;
     try {
@@ -209,8 +209,8 @@ export class Actor {
       return this.#failed(action, effect.key, error);
     }
     this.#done.push(effect);
-    stamp(this.#session, action.do, [effect], this.#world.clock.wall());
-    this.#session.attempted(effect.key, action.do, this.#world, {});
+    stamp(this.#session, action.do, [effect], this.#context.clock.wall());
+    this.#session.attempted(effect.key, action.do, this.#context, {});
   }
 
   #failed(action: Action, key: string, error: unknown): void {
@@ -218,12 +218,12 @@ export class Actor {
       error instanceof StaleError
         ? { stale: error.message }
         : { failure: because.writeFailed(action.do, messageOf(error)) };
-    const failure = this.#session.attempted(key, action.do, this.#world, outcome);
+    const failure = this.#session.attempted(key, action.do, this.#context, outcome);
     if (failure) this.#failures.push(failure);
   }
 
   async #setTaints(tainted: Tainted): Promise<void> {
-    const { cluster, owner } = this.#world;
+    const { cluster, owner } = this.#context;
     await cluster.setTaints(this.#node, ownedBy(tainted, owner), this.#guard);
   }
 
@@ -232,7 +232,7 @@ export class Actor {
     const { name } = this.#observation;
     this.#session.status = status;
     try {
-      await storeRecord(this.#world, name, this.#session, undefined, this.#guard);
+      await storeRecord(this.#context, name, this.#session, undefined, this.#guard);
     } catch (error) {
       this.#session.status = this.#observation.status;
       throw error;

@@ -6,9 +6,9 @@ import { messageOf, StaleError } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
 import { backoffMs } from "../support/retry.ts";
 import { Admission } from "./admission.ts";
-import type { Journal } from "./listener.ts";
-import type { World } from "./observe/observe.ts";
-import { Session } from "./node-state.ts";
+import type { Listener } from "./listener.ts";
+import type { Context } from "./observe/observe.ts";
+import { NodeState } from "./node-state.ts";
 import { isOurs, reportStall, type Rest, takeTurn, type Turn } from "./reconcile.ts";
 
 const SWEEP_MS = 1000;
@@ -19,7 +19,7 @@ const PROMPT_RETRIES = 3;
 const LONGEST_RETRY_MS = 5000;
 
 export interface ControllerOptions {
-  journal: Journal;
+  listener: Listener;
   log: Log;
   /** Throws unless this process may write. */
   assertLeading: Guard;
@@ -28,7 +28,7 @@ export interface ControllerOptions {
 }
 
 interface Slot {
-  session: Session;
+  session: NodeState;
   running: Promise<void> | undefined;
   again: boolean;
   storeRoutine: boolean;
@@ -44,7 +44,7 @@ interface Slot {
 
 /** One term of leadership. What it holds in memory ends with it. */
 export class Controller {
-  readonly #world: World;
+  readonly #context: Context;
   readonly #options: ControllerOptions;
   readonly #slots = new Map<string, Slot>();
   readonly #namesOfVm = new Map<string, Set<string>>();
@@ -56,13 +56,13 @@ export class Controller {
   #cancelBatch: (() => void) | undefined;
   #stopped = false;
 
-  constructor(world: World, options: ControllerOptions) {
-    this.#world = world;
+  constructor(context: Context, options: ControllerOptions) {
+    this.#context = context;
     this.#options = options;
   }
 
   start(): void {
-    this.wakeAll();
+    this.enqueueAll();
     this.#sweep();
   }
 
@@ -81,21 +81,21 @@ export class Controller {
   }
 
   /** A copy of what the loop remembers of a node, for a look that must not disturb it. */
-  sessionOf(name: string): Session | undefined {
+  stateOf(name: string): NodeState | undefined {
     return this.#slots.get(name)?.session.fork();
   }
 
   heartbeat(name: string): void {
     const slot = this.#slots.get(name);
     // A provider's first list wakes every node. Until then a heartbeat can only lift a taint, and would slow that list.
-    const unheard = slot?.unheard && this.#world.providersStarting();
-    const tainted = ownTaint(this.#world.cluster.view.nodes.get(name));
+    const unheard = slot?.unheard && this.#context.providersStarting();
+    const tainted = ownTaint(this.#context.cluster.cache.nodes.get(name));
     if (tainted) slot?.interrupt?.abort();
     if (unheard ? tainted : !slot?.untroubled) this.wake(name);
   }
 
   vmChanged(provider: string, vmId: string | undefined): void {
-    if (vmId === undefined) return this.wakeAll();
+    if (vmId === undefined) return this.enqueueAll();
     for (const name of this.#namesOfVm.get(`${provider}/${vmId}`) ?? []) this.wake(name);
   }
 
@@ -104,8 +104,8 @@ export class Controller {
     for (const [name, slot] of this.#slots) if (slot.session.strangeHandles?.includes(handle)) this.wake(name);
   }
 
-  wakeAll(): void {
-    for (const name of this.#world.cluster.view.names()) this.#toWake.add(name);
+  enqueueAll(): void {
+    for (const name of this.#context.cluster.cache.names()) this.#toWake.add(name);
     if (!this.#cancelBatch) this.#wakeBatch();
   }
 
@@ -113,9 +113,9 @@ export class Controller {
     if (this.#stopped || (this.#options.only ?? name) !== name) return;
     let slot = this.#slots.get(name);
     if (!slot) {
-      if (!isOurs(this.#world, name)) return;
+      if (!isOurs(this.#context, name)) return;
       slot = {
-        session: new Session(),
+        session: new NodeState(),
         running: undefined,
         again: false,
         storeRoutine: false,
@@ -141,14 +141,14 @@ export class Controller {
       this.wake(name);
     }
     const more = this.#toWake.size > 0 && !this.#stopped;
-    this.#cancelBatch = more ? this.#world.clock.after(0, () => this.#wakeBatch()) : undefined;
+    this.#cancelBatch = more ? this.#context.clock.after(0, () => this.#wakeBatch()) : undefined;
   }
 
   /** A missed heartbeat is no event, so it has to be looked for. This costs no request. */
   #sweep(): void {
-    const { heartbeats } = this.#world.cluster.view;
+    const { heartbeats } = this.#context.cluster.cache;
     for (const [name, slot] of this.#slots) if (slot.failures === 0 && heartbeats.isOverdue(name)) this.wake(name);
-    this.#cancelSweep = this.#world.clock.after(SWEEP_MS, () => this.#sweep());
+    this.#cancelSweep = this.#context.clock.after(SWEEP_MS, () => this.#sweep());
   }
 
   async #run(name: string, slot: Slot): Promise<void> {
@@ -159,22 +159,22 @@ export class Controller {
       slot.cancelTimer?.();
       const recheckInMs = await this.#turn(name, slot);
       if (this.#stopped || recheckInMs === undefined) continue;
-      slot.cancelTimer = this.#world.clock.after(Math.ceil(recheckInMs), () => this.wake(name));
+      slot.cancelTimer = this.#context.clock.after(Math.ceil(recheckInMs), () => this.wake(name));
       // A failing turn waits out its back-off, whatever woke it meanwhile.
       if (slot.failures > PROMPT_RETRIES) slot.again = false;
     }
     slot.running = undefined;
-    if (isOurs(this.#world, name)) return;
+    if (isOurs(this.#context, name)) return;
     slot.cancelTimer?.();
     this.#index(name, slot, {});
     this.#slots.delete(name);
-    if (!this.#world.cluster.view.leases.get(name)) this.#world.cluster.view.heartbeats.forget(name);
+    if (!this.#context.cluster.cache.leases.get(name)) this.#context.cluster.cache.heartbeats.forget(name);
   }
 
   /** Returns when to look again, if no event comes first. */
   async #turn(name: string, slot: Slot): Promise<number | undefined> {
     const { session, storeRoutine } = slot;
-    const { journal, log } = this.#options;
+    const { listener, log } = this.#options;
     const assertLeading: Guard = () => {
       if (this.#stopped) throw new StaleError("this term of leadership has ended");
       this.#options.assertLeading();
@@ -188,18 +188,18 @@ export class Controller {
       leave ??= await this.#admission.enter(session.status.vm?.provider, down);
       assertLeading();
     };
-    const world = this.#world;
+    const context = this.#context;
     const wake = (): void => this.wake(name);
     const { signal: interrupt } = (slot.interrupt = new AbortController());
-    const turn: Turn = { world, name, session, journal, assertLeading, storeRoutine, wake, admit, interrupt };
+    const turn: Turn = { context, name, session, listener, assertLeading, storeRoutine, wake, admit, interrupt };
     try {
       rest = await takeTurn(turn);
     } catch (error) {
       const stale = error instanceof StaleError;
       log[stale ? "debug" : "warn"]({ node: name, cause: messageOf(error) }, "turn cut short; observing again");
-      if (slot.failures++ === 0) slot.failingSince = world.clock.now();
-      const failingForMs = world.clock.now() - slot.failingSince;
-      if (slot.failures > PROMPT_RETRIES && failingForMs >= world.policy.stuckAfter && !this.#stopped) {
+      if (slot.failures++ === 0) slot.failingSince = context.clock.now();
+      const failingForMs = context.clock.now() - slot.failingSince;
+      if (slot.failures > PROMPT_RETRIES && failingForMs >= context.policy.stuckAfter && !this.#stopped) {
         await reportStall(turn, error);
       }
       return stale && slot.failures <= PROMPT_RETRIES ? 0 : backoffMs(slot.failures, 100, LONGEST_RETRY_MS);

@@ -1,11 +1,11 @@
 /** A write that a provider accepted, or that got no answer, is done only once a read shows its effect. */
 import { type Outstanding, openRecovery, type StepName } from "../cluster/nodevm.ts";
-import { isOutOfService, isShielded, ownTaint, returningTaint } from "../cluster/taints.ts";
+import { isOutOfService, hasDetachTaint, ownTaint, returningTaint } from "../cluster/taints.ts";
 import type { Cause } from "../provider/interface.ts";
 import { type ActionRecord, narrowed } from "./listener.ts";
 import { isDown } from "../policy/predicates.ts";
-import { type Action, type Observation, subject, type VmSight } from "../policy/types.ts";
-import type { Session } from "./node-state.ts";
+import { type Action, type Observation, subject, type ObservedVm } from "../policy/types.ts";
+import type { NodeState } from "./node-state.ts";
 import { withEvicted, withStep } from "./status.ts";
 
 /** Outside a recovery, we stop looking for an effect after this long. */
@@ -52,22 +52,22 @@ export const SHOWN: Partial<Record<Action["do"], Effect["shows"]>> = {
   lift: ({ node }) => node !== undefined && !ownTaint(node),
   keepPodsOff: ({ node }) => returningTaint(node) !== undefined,
   admitPods: ({ node }) => !returningTaint(node),
-  shield: ({ node }) => isShielded(node),
-  unshield: ({ node }) => !isShielded(node),
+  shield: ({ node }) => hasDetachTaint(node),
+  unshield: ({ node }) => !hasDetachTaint(node),
   recordFence: ({ status }) => status.fence !== undefined,
   deleteNode: ({ node }) => !node,
 };
 
-export function targetOf({ vm, earlier }: Observation, write: Outstanding): VmSight | undefined {
+export function targetOf({ vm, earlier }: Observation, write: Outstanding): ObservedVm | undefined {
   return [vm, ...earlier].find(({ identity }) => identity?.provider === write.provider && identity.id === write.vmId);
 }
 
 export function effectsOf(write: Outstanding): Effect[] {
   const onVm =
-    (test: (vm: VmSight) => boolean): Effect["shows"] =>
+    (test: (vm: ObservedVm) => boolean): Effect["shows"] =>
     (observation) => {
       const vm = targetOf(observation, write);
-      return observation.depth === "fresh" && vm !== undefined && vm.inspection.state !== "unknown" && test(vm);
+      return observation.read === "fresh" && vm !== undefined && vm.inspection.state !== "unknown" && test(vm);
     };
   if (write.step === "detach") {
     return (write.disks ?? []).map(({ id, ...volume }) => ({
@@ -76,15 +76,15 @@ export function effectsOf(write: Outstanding): Effect[] {
       shows: onVm(({ inspection: { disks, partial } }) => !partial && disks?.every((disk) => disk.id !== id) === true),
     }));
   }
-  const rebooted = ({ inspection }: VmSight): boolean => inspection.incarnation !== write.incarnation;
-  const starting = ({ inspection: { state, nextStart } }: VmSight): boolean =>
+  const rebooted = ({ inspection }: ObservedVm): boolean => inspection.incarnation !== write.incarnation;
+  const starting = ({ inspection: { state, nextStart } }: ObservedVm): boolean =>
     state === "running" || nextStart === "due" || nextStart === "stalled";
   const test = write.step === "powerOff" ? isDown : starting;
   return [{ key: write.step, shows: onVm((vm) => test(vm) || rebooted(vm)) }];
 }
 
 /** A new try at the same write answers for the old one. */
-export function expect(session: Session, expectation: Expectation): void {
+export function expect(session: NodeState, expectation: Expectation): void {
   const keys = new Set(expectation.effects.map(({ key }) => key));
   const older = session.expected.map((each) => ({
     ...each,
@@ -94,9 +94,9 @@ export function expect(session: Session, expectation: Expectation): void {
 }
 
 /** Stamps the session's status with what the observation shows, and returns the audit records that are due. */
-export function confirmEffects(session: Session, observation: Observation): ActionRecord[] {
-  const { depth, at, wallMs, status } = observation;
-  if (depth === "cached") return [];
+export function confirmEffects(session: NodeState, observation: Observation): ActionRecord[] {
+  const { read, at, wallMs, status } = observation;
+  if (read === "cached") return [];
   const records: ActionRecord[] = [];
   // R9: nothing is done while a write for it may still land.
   const taken = session.call ? effectsOf(session.call.write).map(({ key }) => key) : [];
@@ -118,7 +118,7 @@ export function confirmEffects(session: Session, observation: Observation): Acti
   return records;
 }
 
-export function stamp(session: Session, action: Action["do"], effects: readonly Effect[], wallMs: number): void {
+export function stamp(session: NodeState, action: Action["do"], effects: readonly Effect[], wallMs: number): void {
   const step = STAMPS[action];
   if (step) session.status = withStep(session.status, step, wallMs);
   const pods = effects.flatMap(({ pod }) => pod ?? []);

@@ -34,7 +34,7 @@ export interface ActionRecord {
 }
 
 /** A listener must not throw, and must not make the loop wait. */
-export interface Journal {
+export interface Listener {
   acted?(record: ActionRecord): void;
   /** The loop has come to rest with a status that differs from the last one. `before` is the stored one at first. */
   changed?(node: { name: string; uid: string | undefined }, now: NodeStatus, before: NodeStatus): void;

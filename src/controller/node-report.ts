@@ -11,10 +11,10 @@ import { plural } from "../support/text.ts";
 import { backendFindings, examine } from "./observe/volume-health.ts";
 import { describeAction } from "./listener.ts";
 import { isDown, isStaying } from "../policy/predicates.ts";
-import type { Action, Finding, Observation, VolumeSight, Wait } from "../policy/types.ts";
-import type { Look, World } from "./observe/observe.ts";
-import { asksTheSame, endingOf, isLive, type Wish } from "../policy/request.ts";
-import { Session } from "./node-state.ts";
+import type { Action, Finding, Observation, ObservedVolume, Wait } from "../policy/types.ts";
+import type { Look, Context } from "./observe/observe.ts";
+import { asksTheSame, endingOf, isLive, type RequestOptions } from "../policy/request.ts";
+import { NodeState } from "./node-state.ts";
 import { recordedVolume } from "./status.ts";
 import { conclude, type Conclusion } from "./reconcile.ts";
 
@@ -31,7 +31,7 @@ export interface NodeReport {
   taint: "none" | "ours" | "foreign";
   vm: Cause & { provider?: string; name?: string; state: VmState; evidence: readonly string[]; confirmed: boolean };
   earlierVms: { name?: string; state: VmState; evidence: readonly string[] }[];
-  volumes: (Omit<RecordedVolume, "attachmentUid" | "serial"> & { place: VolumeSight["place"]; pods: string[] })[];
+  volumes: (Omit<RecordedVolume, "attachmentUid" | "serial"> & { place: ObservedVolume["place"]; pods: string[] })[];
   /** The pods that a recovery would evict. Read only for a node that is in doubt, or on a deep look. */
   pods: string[];
   findings: readonly Finding[];
@@ -52,49 +52,49 @@ export interface Assessment {
   refusal: Cause | undefined;
 }
 
-export class Surveyor {
-  readonly #world: World;
-  readonly #sessionOf: (name: string) => Session | undefined;
+export class NodeReporter {
+  readonly #context: Context;
+  readonly #stateOf: (name: string) => NodeState | undefined;
 
   /** `sessionOf` lends the leader's memory of a node, so that the answer is the loop's own. */
-  constructor(world: World, sessionOf: (name: string) => Session | undefined = () => undefined) {
-    this.#world = world;
-    this.#sessionOf = sessionOf;
+  constructor(context: Context, stateOf: (name: string) => NodeState | undefined = () => undefined) {
+    this.#context = context;
+    this.#stateOf = stateOf;
   }
 
   /** False while the CRD is missing. */
   get takesRequests(): boolean {
-    return this.#world.cluster.storesRecords;
+    return this.#context.cluster.storesRecords;
   }
 
   /** Every Node, and every name that a record or an attachment of our drivers still has. */
   names(): string[] {
-    return this.#world.cluster.view
+    return this.#context.cluster.cache
       .names()
       .filter((name) => this.knows(name))
       .toSorted();
   }
 
   knows(name: string): boolean {
-    const { view } = this.#world.cluster;
-    const ours = (driver: string): boolean => this.#world.providers.some((each) => each.drivers.includes(driver));
+    const { cache } = this.#context.cluster;
+    const ours = (driver: string): boolean => this.#context.providers.some((each) => each.drivers.includes(driver));
     return (
-      Boolean(view.nodes.get(name) ?? view.records.get(name) ?? view.forgottenVms.get(name)) ||
-      view.attachmentsOf(name).some((each) => ours(each.driver))
+      Boolean(cache.nodes.get(name) ?? cache.records.get(name) ?? cache.nodelessVms.get(name)) ||
+      cache.attachmentsOf(name).some((each) => ours(each.driver))
     );
   }
 
   /** `deep` reads everything anew and asks the storage back end. Otherwise a healthy node costs no request. */
   async report(name: string, deep: boolean): Promise<NodeReport> {
-    const { conclusion, session } = await this.#look(name, { depth: deep ? "fresh" : "cached" });
+    const { conclusion, session } = await this.#look(name, { read: deep ? "fresh" : "cached" });
     const { observation, findings } = conclusion;
-    if (deep) await examine(this.#world, session, observation, findings, () => {});
+    if (deep) await examine(this.#context, session, observation, findings, () => {});
     return reportOf({ ...conclusion, findings: [...findings, ...backendFindings(session, observation)] });
   }
 
   /** What a request would lead to. Writes nothing. */
-  async assess(name: string, wish: Wish): Promise<Assessment> {
-    const { clock, owner } = this.#world;
+  async assess(name: string, wish: RequestOptions): Promise<Assessment> {
+    const { clock, owner } = this.#context;
     const request: Request = {
       id: randomUUID(),
       caller: wish.caller,
@@ -106,24 +106,24 @@ export class Surveyor {
       confirmFenced: wish.confirmFenced,
     };
     if (request.powerOff || request.confirmFenced !== undefined) {
-      const { conclusion } = await this.#look(name, { depth: "fresh", request });
+      const { conclusion } = await this.#look(name, { read: "fresh", request });
       request.incarnation = conclusion.observation.vm.inspection.incarnation;
       request.heartbeat = conclusion.observation.heartbeatMark;
     }
-    const { conclusion } = await this.#look(name, { depth: "fresh", request });
+    const { conclusion } = await this.#look(name, { read: "fresh", request });
     const { step, observation } = conclusion;
     const ending = step.do === "wait" ? endingOf(request, step, observation.status, false, observation) : undefined;
     const refusal = ending?.outcome === "Refused" ? causeOf(ending) : undefined;
-    const stored = this.#world.cluster.view.records.get(name)?.request;
+    const stored = this.#context.cluster.cache.records.get(name)?.request;
     return { report: { ...reportOf(conclusion), request: stored }, request, refusal };
   }
 
   /** Stores the request for the leader. If the same is pending already, that one stands and is returned. */
   async file(name: string, request: Request): Promise<Request> {
-    const { cluster, clock } = this.#world;
+    const { cluster, clock } = this.#context;
     return untilCurrent(async () => {
       await cluster.refresh("records", name);
-      const stored = cluster.view.records.get(name);
+      const stored = cluster.cache.records.get(name);
       const pending = stored?.request;
       if (pending && isLive(pending, clock.wall()) && asksTheSame(pending, request)) return pending;
       await cluster.writeRecord(name, stored, { request, status: stored?.status ?? {} }, () => {});
@@ -131,10 +131,10 @@ export class Surveyor {
     });
   }
 
-  #look(name: string, look: Look): Promise<{ conclusion: Conclusion; session: Session }> {
+  #look(name: string, look: Look): Promise<{ conclusion: Conclusion; session: NodeState }> {
     return untilCurrent(async () => {
-      const session = this.#sessionOf(name) ?? new Session();
-      return { conclusion: await conclude(this.#world, name, session, { ...look, impatient: true }), session };
+      const session = this.#stateOf(name) ?? new NodeState();
+      return { conclusion: await conclude(this.#context, name, session, { ...look, impatient: true }), session };
     });
   }
 }

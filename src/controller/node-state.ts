@@ -3,7 +3,7 @@ import type { Cause } from "../provider/interface.ts";
 import { backoffMs } from "../support/retry.ts";
 import type { Expectation } from "./expectations.ts";
 import type { Attempt } from "../policy/types.ts";
-import type { World } from "./observe/observe.ts";
+import type { Context } from "./observe/observe.ts";
 import type { Call } from "./provider-call.ts";
 import { because } from "../policy/reasons.ts";
 
@@ -33,7 +33,7 @@ export class Stopwatch {
 }
 
 /** What one leader keeps in memory about one node. Losing it costs time, never safety. */
-export class Session {
+export class NodeState {
   /** The working copy of the record's status, and the stored status that it grew from. */
   status: NodeStatus = {};
   base: NodeStatus | undefined;
@@ -56,8 +56,8 @@ export class Session {
   #attempts: Map<string, Omit<Attempt, "dueInMs"> & { dueAt: number; staleSince?: number }> | undefined;
 
   /** A copy that a read-only look can use up. */
-  fork(): Session {
-    const copy = Object.assign(new Session(), this);
+  fork(): NodeState {
+    const copy = Object.assign(new NodeState(), this);
     copy.#attempts = new Map(this.#attempts);
     copy.call = this.call && { ...this.call, review: undefined };
     return copy;
@@ -70,7 +70,7 @@ export class Session {
   attempted(
     subject: string,
     step: Attempt["step"],
-    { clock, policy }: Pick<World, "clock" | "policy">,
+    { clock, policy }: Pick<Context, "clock" | "policy">,
     outcome: { failure?: Cause; stale?: string; slow?: boolean },
   ): Cause | undefined {
     this.#attempts ??= new Map();

@@ -3,29 +3,29 @@ import type { Guard } from "../cluster/cluster.ts";
 import { sleep } from "../support/clock.ts";
 import { StaleError } from "../support/errors.ts";
 import type { Instant, Observation } from "../policy/types.ts";
-import { instant, type World } from "./observe/observe.ts";
+import { instant, type Context } from "./observe/observe.ts";
 import { evidenceLifeMs } from "../policy/settings.ts";
 import { sharersOf } from "./observe/shared-vm.ts";
 
 const REREAD_MS = 3000;
 
 export class Grounds {
-  readonly #world: World;
+  readonly #context: Context;
   readonly #observation: Observation;
   readonly assertLeading: Guard;
   /** When the last reads of the cluster began, and when the provider last answered. */
   #cluster: Instant;
   #provider: Instant;
 
-  constructor(world: World, observation: Observation, assertLeading: Guard) {
-    this.#world = world;
+  constructor(context: Context, observation: Observation, assertLeading: Guard) {
+    this.#context = context;
     this.#observation = observation;
     this.assertLeading = assertLeading;
     this.#cluster = this.#provider = observation.confirmedAt;
   }
 
   readonly guard: Guard = () => {
-    const { clock, policy } = this.#world;
+    const { clock, policy } = this.#context;
     this.assertLeading();
     // The monotonic clock stands still while our machine is suspended.
     const isOld = ({ at, wallMs }: Instant): boolean =>
@@ -37,19 +37,19 @@ export class Grounds {
   };
 
   readonly confirmed = (): void => {
-    this.#provider = instant(this.#world.clock);
+    this.#provider = instant(this.#context.clock);
   };
 
   /** What has happened since the observation that could have led to another decision. */
   change(): string | undefined {
     const { name, kubelet, request, pause, vm, sharers } = this.#observation;
-    const { view } = this.#world.cluster;
-    const { state } = view.heartbeats.of(name);
+    const { cache } = this.#context.cluster;
+    const { state } = cache.heartbeats.of(name);
     if ((state === "silent") !== (kubelet.state === "silent")) return `the kubelet is now ${state}`;
-    if (request && view.records.get(name)?.request?.id !== request.id) return "the request was withdrawn";
-    if (!request && !pause && this.#world.pause()) return "a pause has begun";
+    if (request && cache.records.get(name)?.request?.id !== request.id) return "the request was withdrawn";
+    if (!request && !pause && this.#context.pause()) return "a pause has begun";
     if (state !== "silent") return undefined;
-    const woken = sharersOf(view, name, vm.identity).find(
+    const woken = sharersOf(cache, name, vm.identity).find(
       (now) => !now.silent && (sharers.find((then) => then.name === now.name)?.silent ?? true),
     );
     return woken && `the VM is now heard as node ${woken.name}`;
@@ -57,7 +57,7 @@ export class Grounds {
 
   /** Reads the cluster again and again until `signal` aborts, so that a slow provider still gets its write. */
   async keepFresh(signal: AbortSignal, afterRead: () => void): Promise<void> {
-    const { clock } = this.#world;
+    const { clock } = this.#context;
     for (let began = this.#cluster; ;) {
       await sleep(clock, began.at + REREAD_MS - clock.now(), signal);
       if (signal.aborted) return;
@@ -73,7 +73,7 @@ export class Grounds {
   }
 
   async #reread(began: Instant): Promise<void> {
-    const { cluster } = this.#world;
+    const { cluster } = this.#context;
     const { name, sharers } = this.#observation;
     const kubelets = [name, ...sharers.map((each) => each.name)].map((each) => cluster.readHeartbeat(each));
     const reads = await Promise.allSettled([...kubelets, cluster.refresh("records", name)]);

@@ -3,17 +3,17 @@
  * the node's turns, so a task of minutes holds up neither the other steps nor the lifting of a taint.
  */
 import type { Outstanding } from "../cluster/nodevm.ts";
-import { type Cause, PROVIDER_ERROR, type WriteGrounds } from "../provider/interface.ts";
+import { type Cause, PROVIDER_ERROR, type WritePreconditions } from "../provider/interface.ts";
 import { kubeTime } from "../support/clock.ts";
 import { messageOf, StaleError, UnansweredError } from "../support/errors.ts";
 import { effectsOf, expect, targetOf } from "./expectations.ts";
 import type { Grounds } from "./preconditions.ts";
 import { type ActionRecord, actionRecord } from "./listener.ts";
-import { type Observation, type ProviderAction, subject, type VmSight } from "../policy/types.ts";
-import { hasNewAttachment, type World } from "./observe/observe.ts";
+import { type Observation, type ProviderAction, subject, type ObservedVm } from "../policy/types.ts";
+import { hasNewAttachment, type Context } from "./observe/observe.ts";
 import { landingMs } from "../policy/settings.ts";
 import { because } from "../policy/reasons.ts";
-import type { Session } from "./node-state.ts";
+import type { NodeState } from "./node-state.ts";
 import { sharersWrite } from "./observe/shared-vm.ts";
 import { recordedVolume } from "./status.ts";
 
@@ -55,16 +55,16 @@ export function writeOf(observation: Observation, action: ProviderAction, wallMs
 }
 
 export interface Errand {
-  world: World;
-  session: Session;
+  context: Context;
+  session: NodeState;
   observation: Observation;
   grounds: Grounds;
 }
 
 /** Makes the call for a write that has been stored. Never rejects. */
 export async function send(errand: Errand, action: ProviderAction, write: Outstanding): Promise<void> {
-  const { world, session, observation, grounds } = errand;
-  const { clock } = world;
+  const { context, session, observation, grounds } = errand;
+  const { clock } = context;
   const vm = action.do === "detach" ? action.vm : observation.vm;
   const [withdrawn, ended] = [new AbortController(), new AbortController()];
   const known = [...observation.volumes, ...observation.otherAttachments].flatMap((each) => each.attachment ?? []);
@@ -72,7 +72,7 @@ export async function send(errand: Errand, action: ProviderAction, write: Outsta
   const isClaimed = (): boolean =>
     action.do === "detach" &&
     vm.inspection.state === "running" &&
-    hasNewAttachment(world.cluster.view, observation.name, known);
+    hasNewAttachment(context.cluster.cache, observation.name, known);
   const review = (vmChanged: boolean): void => {
     if (action.do !== "powerOn" && (vmChanged || isClaimed() || grounds.change())) withdrawn.abort();
   };
@@ -88,12 +88,15 @@ export async function send(errand: Errand, action: ProviderAction, write: Outsta
   void grounds.keepFresh(ended.signal, () => review(false));
   const { proof = vm.inspection } = vm;
   const given = { proof, guard, confirmed: grounds.confirmed, cancelGuard: grounds.assertLeading };
-  const { stale, ...outcome } = await callProvider(world, vm, action, write, { ...given, withdrawn: withdrawn.signal });
+  const { stale, ...outcome } = await callProvider(context, vm, action, write, {
+    ...given,
+    withdrawn: withdrawn.signal,
+  });
   ended.abort();
 
   for (const { key } of effectsOf(write)) {
     const slow = outcome.kind === "accepted" && action.do !== "powerOn";
-    const failure = session.attempted(key, action.do, world, { failure: outcome.failures.get(key), stale, slow });
+    const failure = session.attempted(key, action.do, context, { failure: outcome.failures.get(key), stale, slow });
     if (failure) outcome.failures.set(key, failure);
   }
   if (outcome.kind !== "stale") session.actedFor = observation.request?.id;
@@ -101,11 +104,11 @@ export async function send(errand: Errand, action: ProviderAction, write: Outsta
 }
 
 async function callProvider(
-  { providers }: World,
-  { identity }: VmSight,
+  { providers }: Context,
+  { identity }: ObservedVm,
   action: ProviderAction,
   write: Outstanding,
-  grounds: WriteGrounds,
+  grounds: WritePreconditions,
 ): Promise<Omit<Outcome, "at"> & { stale?: string }> {
   const effects = effectsOf(write);
   try {
@@ -129,15 +132,15 @@ async function callProvider(
 }
 
 /** Brings the session's call up to date with an observation, and says whether its write may still land. */
-export function followCall(world: World, session: Session, observation: Observation): Observation["outstanding"] {
-  const { at, depth, status } = observation;
+export function followCall(context: Context, session: NodeState, observation: Observation): Observation["outstanding"] {
+  const { at, read, status } = observation;
   const stored = status.outstanding;
   if (!session.call && stored && stored.at !== session.lastWriteAt) session.call = inherit(stored, observation);
   const { call } = session;
   // An observation that began before the call ended can't show what came of it.
   const outcome = call?.outcome && call.outcome.at <= at ? call.outcome : undefined;
   const vm = call && targetOf(observation, call.write);
-  if (call && !call.outcome && depth === "fresh") {
+  if (call && !call.outcome && read === "fresh") {
     const started = vm?.inspection.state === "running" && call.record.vmState !== "running";
     call.review?.(started);
   }
@@ -146,17 +149,18 @@ export function followCall(world: World, session: Session, observation: Observat
     session.call = { ...call, reported: true };
   }
 
-  const waitMs = outcome ? outcome.at + landingMs(world.policy) - at : undefined;
-  const ended = !call || (outcome && (outcome.kind !== "unanswered" || isSeenEnded(world, call, observation, waitMs)));
+  const waitMs = outcome ? outcome.at + landingMs(context.policy) - at : undefined;
+  const ended =
+    !call || (outcome && (outcome.kind !== "unanswered" || isSeenEnded(context, call, observation, waitMs)));
   if (call && ended) close(session, call, observation.wallMs);
   if (stored !== session.call?.write) session.status = { ...session.status, outstanding: session.call?.write };
-  if (!call || ended) return inFlightForSharer(world, observation);
+  if (!call || ended) return inFlightForSharer(context, observation);
   return { step: call.write.step, vm: call.record.vm ?? "", running: !outcome, forMs: at - call.startedAt, waitMs };
 }
 
 /** The other node's turns see it to its end. */
-function inFlightForSharer({ cluster }: World, { name, vm, wallMs }: Observation): Observation["outstanding"] {
-  const write = sharersWrite(cluster.view, name, vm.identity);
+function inFlightForSharer({ cluster }: Context, { name, vm, wallMs }: Observation): Observation["outstanding"] {
+  const write = sharersWrite(cluster.cache, name, vm.identity);
   if (!write) return undefined;
   const forMs = wallMs - Date.parse(write.at) || 0;
   return { step: write.step, vm: vm.identity?.name ?? "", running: false, forMs, waitMs: undefined };
@@ -171,18 +175,18 @@ function inherit(write: Outstanding, observation: Observation): Call {
   return { write, record, startedAt: at, outcome: { at, kind: "unanswered", tasks: [], failures: new Map() } };
 }
 
-function isSeenEnded({ providers }: World, { write }: Call, observation: Observation, waitMs = 0): boolean {
+function isSeenEnded({ providers }: Context, { write }: Call, observation: Observation, waitMs = 0): boolean {
   const vm = observation.exclusion ? undefined : targetOf(observation, write);
   // No read will ever show a VM that the node no longer leads to.
   if (!vm) return waitMs <= 0;
   const { reason, busy } = vm.proof ?? vm.inspection;
-  if (observation.depth !== "fresh" || reason === PROVIDER_ERROR || busy) return false;
+  if (observation.read !== "fresh" || reason === PROVIDER_ERROR || busy) return false;
   // Someone else may have had the same effect. A write with no precondition would then still land.
   const spent = write.step === "detach" && providers.find((each) => each.name === write.provider)?.conditionalDetach;
   return waitMs <= 0 || (spent === true && effectsOf(write).every((effect) => effect.shows(observation)));
 }
 
-function report(session: Session, { write, record, startedAt }: Call, { kind, tasks, failures }: Outcome): void {
+function report(session: NodeState, { write, record, startedAt }: Call, { kind, tasks, failures }: Outcome): void {
   if (kind === "stale" && failures.size === 0) return;
   const effects = effectsOf(write).filter(({ key }) => kind === "unanswered" || !failures.has(key));
   const refused = kind !== "unanswered";
@@ -190,7 +194,7 @@ function report(session: Session, { write, record, startedAt }: Call, { kind, ta
   expect(session, { ...told, startedAt, effects, refused, incomplete: refused && failures.size > 0 });
 }
 
-function close(session: Session, { write, outcome }: Call, wallMs: number): void {
+function close(session: NodeState, { write, outcome }: Call, wallMs: number): void {
   const { fence } = session.status;
   if (fence && write.step === "powerOn" && outcome?.kind === "accepted") {
     session.status = { ...session.status, fence: { ...fence, restartedAt: kubeTime(wallMs) } };

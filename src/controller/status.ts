@@ -4,7 +4,7 @@ import { ownTaint } from "../cluster/taints.ts";
 import { kubeTime } from "../support/clock.ts";
 import { isRecorded } from "../policy/dead-node.ts";
 import { isAbsent } from "../policy/decide.ts";
-import type { Finding, Observation, VolumeSight, Wait } from "../policy/types.ts";
+import type { Finding, Observation, ObservedVolume, Wait } from "../policy/types.ts";
 import { type Policy, RECOVERIES_KEPT } from "../policy/settings.ts";
 
 /** A power-off that we asked for may land late; after this long with the kubelet back, it never will. */
@@ -14,7 +14,13 @@ const MOST_PODS = 250;
 
 const iso = (wallMs: number): string => new Date(wallMs).toISOString();
 
-export function recordedVolume({ driver, volume, persistentVolume, claim, attachment }: VolumeSight): RecordedVolume {
+export function recordedVolume({
+  driver,
+  volume,
+  persistentVolume,
+  claim,
+  attachment,
+}: ObservedVolume): RecordedVolume {
   const { handle, serial } = volume ?? {};
   return {
     driver,

@@ -17,7 +17,7 @@ export interface Caller {
 
 export type Right = Pick<Access, "verb" | "subresource" | "name">;
 
-export class Gatekeeper {
+export class Authorizer {
   readonly #client: Pick<KubeClient, "create">;
 
   constructor(client: Pick<KubeClient, "create">) {

@@ -1,19 +1,19 @@
 /** The /v1 routes. `docs/openapi.yaml` is their contract. */
 import type { IncomingMessage } from "node:http";
 import { because } from "../policy/reasons.ts";
-import type { NodeReport, Surveyor } from "../controller/node-report.ts";
+import type { NodeReport, NodeReporter } from "../controller/node-report.ts";
 import { auditRequest } from "../report/audit.ts";
 import { reportsOf } from "../report/reports.ts";
 import type { Log } from "../support/log.ts";
 import { clip } from "../support/text.ts";
-import type { Caller, Gatekeeper } from "./auth.ts";
+import type { Caller, Authorizer } from "./auth.ts";
 import { readBody } from "./body.ts";
 import { Problem, type Reply } from "./problem.ts";
 
 export interface RouteOptions {
   /** Undefined until the cluster has been listed, and again once the process is stopping. */
-  surveyor: () => Surveyor | undefined;
-  gatekeeper: Gatekeeper;
+  reporter: () => NodeReporter | undefined;
+  authorizer: Authorizer;
   /** In observe mode or a dry run, no request could ever be carried out. */
   observeOnly: boolean;
   audit: Log;
@@ -30,7 +30,7 @@ export class Routes {
   }
 
   async handle(request: IncomingMessage): Promise<Reply> {
-    const { gatekeeper } = this.#options;
+    const { authorizer } = this.#options;
     const [path = "", query] = (request.url ?? "").split(/\?(.*)/);
     const route = ROUTE.exec(path);
     if (!route) {
@@ -43,53 +43,53 @@ export class Routes {
       const message = `This route does not take ${request.method}.`;
       throw new Problem(405, { reason: "MethodNotAllowed", message, remedy: `Use ${allow}.` }, { allow });
     }
-    const caller = await gatekeeper.authenticate(request.headers.authorization);
+    const caller = await authorizer.authenticate(request.headers.authorization);
     if (query) {
       const remedy = "Put options such as dryRun in the JSON body.";
       throw new Problem(400, { reason: "BadRequest", message: "No route takes query parameters.", remedy });
     }
     if (name === undefined) return this.#list(caller);
     if (recover) return this.#recover(caller, name, request);
-    await gatekeeper.authorize(caller, { verb: "get", name });
-    return { status: 200, body: await this.#surveyor(name).report(name, true) };
+    await authorizer.authorize(caller, { verb: "get", name });
+    return { status: 200, body: await this.#reporter(name).report(name, true) };
   }
 
   async #list(caller: Caller): Promise<Reply> {
-    await this.#options.gatekeeper.authorize(caller, { verb: "list" });
-    const surveyor = this.#surveyor();
+    await this.#options.authorizer.authorize(caller, { verb: "list" });
+    const reporter = this.#reporter();
     // Callers that come together share one survey.
-    this.#listing ??= reportsOf(surveyor, surveyor.names()).finally(() => (this.#listing = undefined));
+    this.#listing ??= reportsOf(reporter, reporter.names()).finally(() => (this.#listing = undefined));
     return { status: 200, body: { nodes: await this.#listing } };
   }
 
   async #recover(caller: Caller, name: string, incoming: IncomingMessage): Promise<Reply> {
-    const { gatekeeper, observeOnly, audit } = this.#options;
-    await gatekeeper.authorize(caller, { verb: "create", subresource: "recover", name });
+    const { authorizer, observeOnly, audit } = this.#options;
+    await authorizer.authorize(caller, { verb: "create", subresource: "recover", name });
     const { dryRun, ...wish } = await readBody(incoming);
     if (wish.powerOff || wish.detachOrphans || wish.confirmFenced !== undefined) {
-      await gatekeeper.authorize(caller, { verb: "create", subresource: "fence", name });
+      await authorizer.authorize(caller, { verb: "create", subresource: "fence", name });
     }
-    const surveyor = this.#surveyor(name);
-    if (!surveyor.takesRequests && !dryRun && !observeOnly) throw new Problem(503, because.noCrd);
-    const { report, request, refusal: unsafe } = await surveyor.assess(name, { ...wish, caller: caller.username });
+    const reporter = this.#reporter(name);
+    if (!reporter.takesRequests && !dryRun && !observeOnly) throw new Problem(503, because.noCrd);
+    const { report, request, refusal: unsafe } = await reporter.assess(name, { ...wish, caller: caller.username });
     const refusal = unsafe ?? (observeOnly && !dryRun ? because.observeOnly("file the request") : undefined);
     if (refusal) {
       if (!dryRun) auditRequest(audit, name, request, refusal.reason);
       return { status: 409, body: { error: refusal, report } };
     }
     if (dryRun) return { status: 200, body: { dryRun, report } };
-    const filed = await surveyor.file(name, request);
+    const filed = await reporter.file(name, request);
     auditRequest(audit, name, request, filed === request ? "Filed" : "AlreadyPending");
     return { status: 202, body: { request: filed, report }, headers: { location: `/v1/nodes/${name}` } };
   }
 
-  #surveyor(name?: string): Surveyor {
-    const surveyor = this.#options.surveyor();
-    if (!surveyor) {
+  #reporter(name?: string): NodeReporter {
+    const reporter = this.#options.reporter();
+    if (!reporter) {
       const cause = { reason: "NotReady", message: "This replica is starting or stopping.", remedy: "Try again." };
       throw new Problem(503, cause, { "retry-after": "2" });
     }
-    if (name === undefined || surveyor.knows(name)) return surveyor;
+    if (name === undefined || reporter.knows(name)) return reporter;
     const message = `No Node, NodeVM or attachment has the name ${JSON.stringify(clip(name, 253))}.`;
     throw new Problem(404, { reason: "UnknownNode", message, remedy: "GET /v1/nodes lists the names." });
   }

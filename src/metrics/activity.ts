@@ -3,13 +3,13 @@ import { Counter, Histogram, type Registry } from "@prometheus-io/client";
 import type { NodeStatus } from "../cluster/nodevm.ts";
 import type { CallReport } from "../kube/client.ts";
 import { PLUGIN_RESULTS, type PluginResult } from "../kube/plugin.ts";
-import { type ActionRecord, type Journal, STEPS } from "../controller/listener.ts";
+import { type ActionRecord, type Listener, STEPS } from "../controller/listener.ts";
 
 const REQUEST_BUCKETS = [0.01, 0.05, 0.25, 1, 5, 30];
 const STEP_BUCKETS = [0.05, 0.25, 1, 2.5, 5, 15, 60];
 const RECOVERY_BUCKETS = [2.5, 5, 10, 20, 30, 60, 120, 360];
 
-export class Activity implements Journal {
+export class Activity implements Listener {
   readonly #steps: Counter<"step" | "result">;
   readonly #stepSeconds: Histogram<"step">;
   readonly #recoveries: Counter<"outcome">;

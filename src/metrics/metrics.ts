@@ -23,8 +23,8 @@ export class Metrics {
     this.#checks = new ProviderChecks(systemClock, log);
 
     this.#gauge("nodebridge_leader", "1 on the replica that runs the loop.", () => this.#leader !== undefined);
-    this.#gauge("nodebridge_paused", "1 during a pause.", () => this.#bridge?.world.pause() !== undefined);
-    this.#gauge("nodebridge_observe_only", "1 in observe mode.", () => this.#bridge?.world.policy.mode === "observe");
+    this.#gauge("nodebridge_paused", "1 during a pause.", () => this.#bridge?.context.pause() !== undefined);
+    this.#gauge("nodebridge_observe_only", "1 in observe mode.", () => this.#bridge?.context.policy.mode === "observe");
     // The library's own process metrics would wake an idle process a hundred times a second.
     this.#gauge("process_resident_memory_bytes", "Resident memory.", () => process.memoryUsage.rss());
     this.#gauge("process_start_time_seconds", "Start time since the epoch.", () => performance.timeOrigin / 1000);
@@ -43,7 +43,7 @@ export class Metrics {
   /** The page is served from the start, but the bridge exists only once its providers' Secrets have been read. */
   follow(bridge: Bridge): void {
     this.#bridge = bridge;
-    for (const { name } of bridge.world.providers) this.activity.addProvider(name);
+    for (const { name } of bridge.context.providers) this.activity.addProvider(name);
   }
 
   async page(): Promise<Page> {
@@ -57,14 +57,14 @@ export class Metrics {
   }
 
   #snapshot(): Snapshot | undefined {
-    const [world, controller] = [this.#bridge?.world, this.#leader];
-    if (!world || !controller) return undefined;
-    const { providers, policy, cluster, clock } = world;
+    const [context, controller] = [this.#bridge?.context, this.#leader];
+    if (!context || !controller) return undefined;
+    const { providers, policy, cluster, clock } = context;
     const detach = policy.mode === "recover";
     this.#checks.refresh(providers, { detach, power: detach && policy.powerOffAfter < Infinity });
     return {
       statuses: controller.statuses(),
-      view: cluster.view,
+      cache: cluster.cache,
       providers: providers.map(({ name }) => name),
       checks: this.#checks.results,
       wallMs: clock.wall(),

@@ -1,7 +1,7 @@
 /** The state of the nodes, counted at each scrape. A healthy node has no series of its own. */
 import type { Registry } from "@prometheus-io/client";
 import type { NodeStatus, Phase, StoredFinding } from "../cluster/nodevm.ts";
-import type { ClusterView } from "../cluster/cache.ts";
+import type { ClusterCache } from "../cluster/cache.ts";
 import type { CheckResult } from "../provider/interface.ts";
 import { LabelBudget, Tally } from "./tally.ts";
 
@@ -11,7 +11,7 @@ const FINDING_KINDS: StoredFinding["kind"][] = ["attachment", "orphan", "pod", "
 /** What the leader knows. */
 export interface Snapshot {
   statuses: Iterable<[string, NodeStatus]>;
-  view: ClusterView;
+  cache: ClusterCache;
   providers: readonly string[];
   checks: ReadonlyMap<string, readonly CheckResult[]>;
   wallMs: number;
@@ -78,16 +78,16 @@ export class NodeGauges {
   #addNode(name: string, status: NodeStatus, snapshot: Snapshot, budget: LabelBudget): void {
     const { verdicts, waiting, nodeWaiting, unrecoverable, nodeUnrecoverable, stranded } = this.#gauges;
     const { phase, verdict, wait, vm } = status;
-    const { view, providers } = snapshot;
-    const node = view.nodes.get(name);
-    const attachments = view.attachmentsOf(name).length;
+    const { cache, providers } = snapshot;
+    const node = cache.nodes.get(name);
+    const attachments = cache.attachmentsOf(name).length;
     // Only its record is left, as after any scale-down.
     if (!node && attachments === 0 && phase !== "Recovering") return;
 
     const provider = providers.find((each) => each === vm?.provider) ?? "none";
     if (verdict) verdicts.add([provider, verdict.state, budget.reason(verdict.reason)]);
 
-    const alive = node?.ready === true && view.heartbeats.of(name).state !== "silent";
+    const alive = node?.ready === true && cache.heartbeats.of(name).state !== "silent";
     const obstacle = alive && obstacleToRecovery(status, snapshot.checks.get(provider));
     if (obstacle) {
       const reason = budget.reason(obstacle);

@@ -27,8 +27,8 @@ import {
   type Observation,
   type Step,
   subject,
-  type VmSight,
-  type VolumeSight,
+  type ObservedVm,
+  type ObservedVolume,
 } from "./types.ts";
 import { CACHE_CATCH_UP_MS, type Policy, RESTART_ALLOWANCE_MS, SLOW_DETACH_MS } from "./settings.ts";
 import { because } from "./reasons.ts";
@@ -36,7 +36,7 @@ import { because } from "./reasons.ts";
 /** Both witnesses agree, in a fresh observation. */
 export function decideDeath(observation: Observation, policy: Policy): Decision {
   const { node, volumes, attempts, pods } = observation;
-  const stays = (sight: VolumeSight): boolean => sight.pods.some((pod) => isStaying(pod, node));
+  const stays = (sight: ObservedVolume): boolean => sight.pods.some((pod) => isStaying(pod, node));
   const moving = volumes.filter((sight) => !stays(sight) && !isDone(sight));
   const findings: Finding[] = [
     ...volumes.filter(stays).map((sight) => findingOn(sight, because.podStays(sight.pods.map(podName)))),
@@ -54,11 +54,11 @@ export function decideDeath(observation: Observation, policy: Policy): Decision 
 }
 
 /** Only someone else's finalizer is left, which is not ours to remove. */
-function isDone({ place, attachment }: VolumeSight): boolean {
+function isDone({ place, attachment }: ObservedVolume): boolean {
   return place === "free" && attachment?.deleting === true && !hasAttacherFinalizer(attachment);
 }
 
-function obstacleTo(sight: VolumeSight, { attempts, outstanding }: Observation, policy: Policy): Cause | undefined {
+function obstacleTo(sight: ObservedVolume, { attempts, outstanding }: Observation, policy: Policy): Cause | undefined {
   const { holder, attachment, place } = sight;
   if (holder) {
     if (!holder.disk.removable) return because.notRemovable;
@@ -89,20 +89,20 @@ function begin(observation: Observation, policy: Policy): Step | undefined {
   return hold ?? whenDue(observation, { do: "record" });
 }
 
-export function isRecorded({ volume, attachment }: VolumeSight, recovery: Recovery): boolean {
+export function isRecorded({ volume, attachment }: ObservedVolume, recovery: Recovery): boolean {
   return recovery.volumes.some(
     (each) => each.handle === volume?.handle && (!attachment || each.attachmentUid === attachment.uid),
   );
 }
 
 /** Steps 2 to 6. `moving` are the volumes that have yet to leave. */
-function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[], findings: Finding[]): Step {
+function carryOn(observation: Observation, policy: Policy, moving: ObservedVolume[], findings: Finding[]): Step {
   const { node, ages, outstanding } = observation;
   if (node && !isOutOfService(node)) return whenDue(observation, { do: "taint" });
   // This only spares a wait if the Node is deleted, so a failure must not stop the rest.
   if (node && node.volumesInUse.length > 0 && isDue(observation, "clearInUse")) return { do: "clearInUse" };
 
-  const holdOn = (vm: VmSight): Cause | undefined => writeHold(observation, vm, policy);
+  const holdOn = (vm: ObservedVm): Cause | undefined => writeHold(observation, vm, policy);
   const detachable = moving.filter(
     ({ holder }) =>
       holder?.disk.removable &&
@@ -113,7 +113,7 @@ function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[]
   const vm = detachable[0]?.holder?.vm;
   const detach = vm && ({ do: "detach", vm, volumes: detachable.filter((sight) => sight.holder?.vm === vm) } as const);
   // Disks before pods, or a replacement's failed attach starts a long back-off. But a retry yields to the rest.
-  const untried = ({ holder }: VolumeSight): boolean =>
+  const untried = ({ holder }: ObservedVolume): boolean =>
     holder !== undefined && !observation.attempts.has(subject.disk(holder.vm, holder.disk));
   if (detach?.volumes.some(untried)) return detach;
 
@@ -167,7 +167,7 @@ function carryOn(observation: Observation, policy: Policy, moving: VolumeSight[]
 }
 
 /** R4: with its pod gone, Kubernetes would have the CSI driver release the disk, and the driver knows of no start. */
-function mayBootWith({ holder }: VolumeSight): boolean {
+function mayBootWith({ holder }: ObservedVolume): boolean {
   const nextStart = holder?.vm.inspection.nextStart;
   return nextStart === "due" || nextStart === "stalled";
 }

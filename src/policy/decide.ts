@@ -1,6 +1,6 @@
 /** The one function that says what happens next. It does no I/O and reads no clock. */
 import { openRecovery } from "../cluster/nodevm.ts";
-import { isShielded, ownTaint } from "../cluster/taints.ts";
+import { hasDetachTaint, ownTaint } from "../cluster/taints.ts";
 import { type Cause, PROVIDER_ERROR } from "../provider/interface.ts";
 import { decideDeath } from "./dead-node.ts";
 import { decideSilentGuest } from "./power-off.ts";
@@ -34,7 +34,7 @@ function decideStep(observation: Observation, policy: Policy): Decision {
 
   const decision = decideByState(observation, policy);
   if (decision.step.do !== "wait") return decision;
-  if (isShielded(node) && !decision.step.shielding && !outstanding && !isUnplugging(observation, policy))
+  if (hasDetachTaint(node) && !decision.step.keepsDetachTaint && !outstanding && !isUnplugging(observation, policy))
     return { ...decision, step: whenDue(observation, { do: "unshield" }) };
 
   const absentForMs = isAbsent(observation)
@@ -95,7 +95,7 @@ export function isAbsent({ node, volumes, otherAttachments }: Observation): bool
 const only = (step: Step): Decision => ({ step, findings: [] });
 
 function decideByState(observation: Observation, policy: Policy): Decision {
-  const { exclusion, node, kubelet, vm, depth } = observation;
+  const { exclusion, node, kubelet, vm, read } = observation;
   if (exclusion)
     return only({ ...waiting("refused", because.excluded(exclusion, node !== undefined)), phase: "Excluded" });
 
@@ -106,7 +106,7 @@ function decideByState(observation: Observation, policy: Policy): Decision {
   // Only fresh reads serve a provider's wait, and a wrong match is found out only if that ends while the kubelet beats.
   const seemsDown = isDown(vm) || vm.inspection.settling === true;
   const suspect = kubelet.state === "silent" || seemsDown || doubted || observation.request !== undefined;
-  if ((suspect || observation.outstanding) && depth !== "fresh") return only({ do: "look", depth: "fresh" });
+  if ((suspect || observation.outstanding) && read !== "fresh") return only({ do: "look", read: "fresh" });
   const recheckInMs =
     kubelet.state !== "silent" ? undefined : isAbsent(observation) ? ABSENT_RECHECK_MS : SILENT_RECHECK_MS;
 

@@ -2,11 +2,11 @@
 import { type Attachment, attacherFinalizer, type NodeInfo, type PodInfo } from "../cluster/objects.ts";
 import { isOutOfService } from "../cluster/taints.ts";
 import type { Cause } from "../provider/interface.ts";
-import type { Action, Finding, Observation, VmSight, VolumeSight, Wait } from "./types.ts";
+import type { Action, Finding, Observation, ObservedVm, ObservedVolume, Wait } from "./types.ts";
 import { LONGEST_ATTACH_MS, type Policy } from "./settings.ts";
 import { because } from "./reasons.ts";
 
-export function isDown({ inspection }: VmSight): boolean {
+export function isDown({ inspection }: ObservedVm): boolean {
   return inspection.state === "stopped" || inspection.state === "gone";
 }
 
@@ -28,7 +28,7 @@ export function hasAttacherFinalizer(attachment: Attachment): boolean {
 }
 
 /** Nothing shows that an attach may still be running inside the driver, so a disk seen free will stay free. */
-export function noAttachUnderWay(sight: VolumeSight, policy: Policy): boolean {
+export function noAttachUnderWay(sight: ObservedVolume, policy: Policy): boolean {
   const { attachment } = sight;
   if (!attachment) return false;
   if (attachment.attached && !attachment.attachFailed) return true;
@@ -36,8 +36,8 @@ export function noAttachUnderWay(sight: VolumeSight, policy: Policy): boolean {
 }
 
 /** By then a live attacher has ended its call and tried a detach, so one that has not is dead. */
-export function attachEndsInMs({ oddForMs = 0 }: VolumeSight, policy: Policy): number {
-  return LONGEST_ATTACH_MS + policy.stuckAfter - oddForMs;
+export function attachEndsInMs({ anomalousForMs = 0 }: ObservedVolume, policy: Policy): number {
+  return LONGEST_ATTACH_MS + policy.stuckAfter - anomalousForMs;
 }
 
 export function isDue(observation: Observation, subject: string): boolean {
@@ -66,7 +66,7 @@ export function whenDue(observation: Observation, action: Action): Action | Wait
 }
 
 /** R9: why no write may be sent to this VM now. */
-export function writeHold({ outstanding }: Observation, vm: VmSight, policy: Policy): Cause | undefined {
+export function writeHold({ outstanding }: Observation, vm: ObservedVm, policy: Policy): Cause | undefined {
   if (!outstanding) return (vm.proof ?? vm.inspection).busy;
   const { forMs, waitMs = 0 } = outstanding;
   return because.writeOutstanding(outstanding, forMs >= policy.stuckAfter && waitMs <= 0);
@@ -98,11 +98,11 @@ export function massFailureHold({ census, request, ages, kubelet }: Observation,
   return waiting("pending", because.tooManyUnhealthy(census.unhealthy, census.total), CENSUS_RECHECK_MS);
 }
 
-export function volumeName(sight: VolumeSight): string {
+export function volumeName(sight: ObservedVolume): string {
   return sight.persistentVolume ?? sight.volume?.handle ?? sight.attachment?.name ?? "";
 }
 
-export function findingOn(sight: VolumeSight, { reason, message, remedy }: Cause): Finding {
+export function findingOn(sight: ObservedVolume, { reason, message, remedy }: Cause): Finding {
   const kind = sight.attachment ? "attachment" : "orphan";
   return { kind, subject: sight.attachment?.name ?? volumeName(sight), claim: sight.claim, reason, message, remedy };
 }

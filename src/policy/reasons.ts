@@ -3,7 +3,7 @@ import { APPLY_THE_CRD } from "../cluster/informers.ts";
 import { IGNORE } from "../cluster/objects.ts";
 import type { Pause } from "../cluster/pause.ts";
 import type { Identity } from "../cluster/nodevm.ts";
-import { OUT_OF_SERVICE, RETURNING, SHIELD } from "../cluster/taints.ts";
+import { OUT_OF_SERVICE, RETURNING, DETACHING } from "../cluster/taints.ts";
 import type { Cause, Inspection } from "../provider/interface.ts";
 import { formatDuration } from "../support/duration.ts";
 import type { WriteInFlight } from "./types.ts";
@@ -17,7 +17,7 @@ const BY_ITSELF = "Nothing: this passes by itself.";
 const IN_TRANSITION = "Nothing yet: the guest is booting or shutting down.";
 const ON_REQUEST = "Run `nodebridge recover NODE --detach-orphans`, or set policy.detachOrphans.";
 const POWER_OFF = "Fix the kubelet or its network, stop the VM, or run `nodebridge recover NODE --power-off`.";
-const TAINT_REMOVED_BY: Record<string, string> = { lift: OUT_OF_SERVICE, admitPods: RETURNING, unshield: SHIELD };
+const TAINT_REMOVED_BY: Record<string, string> = { lift: OUT_OF_SERVICE, admitPods: RETURNING, unshield: DETACHING };
 
 export const because = {
   healthy: cause("VmRunning", "The VM is running.", "Nothing: there is no death to recover from."),

@@ -7,7 +7,7 @@ import { REQUEST_LIFE_MS } from "./settings.ts";
 import { because } from "./reasons.ts";
 
 /** What a caller may ask for. */
-export interface Wish {
+export interface RequestOptions {
   caller: string;
   reason?: string;
   powerOff?: boolean;

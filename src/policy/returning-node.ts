@@ -23,7 +23,7 @@ const LONGEST_RETURN_MS = 2 * 60_000;
 
 /** The kubelet is heard again under our out-of-service taint. */
 export function decideLift(observation: Observation, policy: Policy): Step {
-  if (observation.depth === "cached") return { do: "look", depth: "cluster" };
+  if (observation.read === "cached") return { do: "look", read: "cluster" };
   // Under the taint, Kubernetes drops such an attachment at once; without it, only when the kubelet agrees.
   const leftOver = [
     ...observation.volumes.map(({ attachment, pods }) => ({ attachment, wanted: pods.length > 0 })),
@@ -37,10 +37,10 @@ export function decideLift(observation: Observation, policy: Policy): Step {
 
 /** Undefined unless new pods are, or should be, kept off the node. */
 export function decideReturning(observation: Observation, policy: Policy): Step | undefined {
-  const { node, depth, ages } = observation;
+  const { node, read, ages } = observation;
   const tainted = returningTaint(node) !== undefined;
   if (!tainted && !isBackUntainted(observation)) return undefined;
-  if (depth === "cached") return { do: "look", depth: "cluster" };
+  if (read === "cached") return { do: "look", read: "cluster" };
   if (!tainted) return whenDue(observation, { do: "keepPodsOff" });
   // The kubelet's pause between tries doubles, so after a late plugin its next try is as late again.
   const neededMs = REGISTRATION_MS + Math.max(UNSTAGE_MS, ages.returning - ages.csiPlugins);

@@ -1,5 +1,5 @@
 /** What is stuck on a node that is alive. */
-import { isShielded } from "../cluster/taints.ts";
+import { hasDetachTaint } from "../cluster/taints.ts";
 import type { Cause } from "../provider/interface.ts";
 import {
   findingOn,
@@ -20,7 +20,7 @@ import {
   type Release,
   type Step,
   subject,
-  type VolumeSight,
+  type ObservedVolume,
   type Wait,
 } from "./types.ts";
 import { CACHE_CATCH_UP_MS, type Policy } from "./settings.ts";
@@ -30,7 +30,7 @@ import { because } from "./reasons.ts";
 const SHIELDED_TRIES = 5;
 
 interface Ruling {
-  sight: VolumeSight;
+  sight: ObservedVolume;
   cause: Cause | undefined;
   /** What we may do about it, once the CSI driver has had its time. */
   cure?: "delete" | "release" | "detach";
@@ -38,17 +38,17 @@ interface Ruling {
 }
 
 export function decideSettling(observation: Observation, policy: Policy): Decision {
-  const { kubelet, request, status, depth, impatient } = observation;
-  const odd = observation.volumes.filter((sight) => sight.oddForMs !== undefined);
-  const ripe = (sight: VolumeSight): boolean => (sight.oddForMs ?? 0) >= policy.stuckAfter;
-  const known = (sight: VolumeSight): boolean => {
+  const { kubelet, request, status, read, impatient } = observation;
+  const odd = observation.volumes.filter((sight) => sight.anomalousForMs !== undefined);
+  const ripe = (sight: ObservedVolume): boolean => (sight.anomalousForMs ?? 0) >= policy.stuckAfter;
+  const known = (sight: ObservedVolume): boolean => {
     const name = findingOn(sight, because.healthy).subject;
     return status.findings?.some((finding) => finding.subject === name) ?? false;
   };
   const notable = odd.filter(
     (sight) => ripe(sight) || impatient || request || known(sight) || wasDetachedByUs(sight, observation),
   );
-  if (notable.length > 0 && depth !== "fresh") return { step: { do: "look", depth: "fresh" }, findings: [] };
+  if (notable.length > 0 && read !== "fresh") return { step: { do: "look", read: "fresh" }, findings: [] };
 
   const rulings = notable.map((sight) => rule(sight, observation, policy));
   const findings = rulings.flatMap(({ sight, cause }) => (cause ? [findingOn(sight, cause)] : []));
@@ -59,7 +59,7 @@ export function decideSettling(observation: Observation, policy: Policy): Decisi
   // Pods are not watched, so what is stuck is read again now and then.
   const recheckInMs = soonest(
     nextRetryInMs(observation),
-    ...odd.map((sight) => policy.stuckAfter - (sight.oddForMs ?? 0)),
+    ...odd.map((sight) => policy.stuckAfter - (sight.anomalousForMs ?? 0)),
     findings.length > 0 ? policy.stuckAfter : undefined,
   );
 
@@ -80,14 +80,14 @@ export function decideSettling(observation: Observation, policy: Policy): Decisi
 }
 
 /** The VM came back between our detach and our release, so the attachment claims a disk that we took. */
-function wasDetachedByUs({ attachment, place }: VolumeSight, { status }: Observation): boolean {
+function wasDetachedByUs({ attachment, place }: ObservedVolume, { status }: Observation): boolean {
   const recovery = status.recoveries?.[0];
   const recorded =
     recovery?.outcome !== "Observed" && recovery?.volumes.some((each) => each.attachmentUid === attachment?.uid);
   return recorded === true && place === "free" && attachment?.attached === true && !attachment.deleting;
 }
 
-function rule(sight: VolumeSight, observation: Observation, policy: Policy): Ruling {
+function rule(sight: ObservedVolume, observation: Observation, policy: Policy): Ruling {
   const { attachment, holder, place } = sight;
   const wanted = sight.pods.length > 0 || sight.inUse;
   const failure = attachment && observation.attempts.get(subject.attachment(attachment))?.failure;
@@ -128,7 +128,7 @@ function rule(sight: VolumeSight, observation: Observation, policy: Policy): Rul
   return ruling(attachment.attached ? because.diskMissing : because.attachPending(attachment.error));
 }
 
-function detachRuling(sight: VolumeSight, { attempts }: Observation, cause: Cause): Ruling {
+function detachRuling(sight: ObservedVolume, { attempts }: Observation, cause: Cause): Ruling {
   const { holder } = sight;
   if (!holder?.disk.removable) return { sight, cause: because.notRemovable };
   if (holder.disk.blocked) return { sight, cause: holder.disk.blocked };
@@ -156,7 +156,7 @@ function cure(rulings: Ruling[], observation: Observation, policy: Policy): Step
   const shielded = (recheckInMs: number | undefined): Wait => ({
     ...waiting("pending", because.detachingOrphan, recheckInMs),
     phase: "Healthy",
-    shielding: true,
+    keepsDetachTaint: true,
   });
   if (!vm) {
     const unplugging = held.some(({ attempt }) => attempt && !attempt.failure && attempt.count < SHIELDED_TRIES);
@@ -165,7 +165,7 @@ function cure(rulings: Ruling[], observation: Observation, policy: Policy): Step
   const hold = writeHold(observation, vm, policy);
   if (hold) return { ...waiting("pending", hold, policy.stuckAfter), phase: "Healthy" };
   if (vm === observation.vm) {
-    if (!isShielded(observation.node)) return whenDue(observation, { do: "shield" });
+    if (!hasDetachTaint(observation.node)) return whenDue(observation, { do: "shield" });
     if (observation.ages.shield < CACHE_CATCH_UP_MS) return shielded(CACHE_CATCH_UP_MS - observation.ages.shield);
   }
   return { do: "detach", vm, volumes: due.filter((each) => each.vm === vm).map((each) => each.sight) };

@@ -6,9 +6,9 @@ import type { Identity, NodeStatus, Outstanding, Phase, Request, StoredFinding }
 import type { Cause, Disk, Inspection, Volume } from "../provider/interface.ts";
 
 /** `cached` makes no request. `cluster` reads the workload cluster anew, and `fresh` the provider too. */
-export type Depth = "cached" | "cluster" | "fresh";
+export type ReadLevel = "cached" | "cluster" | "fresh";
 
-export interface VmSight {
+export interface ObservedVm {
   /** Undefined when no VM could be matched; the inspection then says why. */
   identity: Identity | undefined;
   inspection: Inspection;
@@ -17,7 +17,7 @@ export interface VmSight {
 }
 
 /** A volume of one of our drivers that is attached to the node, on its VM, or recorded for its recovery. */
-export interface VolumeSight {
+export interface ObservedVolume {
   driver: string;
   /** Undefined when its PV has gone and nothing else gives its handle. */
   volume: Volume | undefined;
@@ -27,7 +27,7 @@ export interface VolumeSight {
   attachment: Attachment | undefined;
   /** `free` only if the node's current VM, and any other that the attachment may be for, shows it free. */
   place: "held" | "free" | "unidentified" | "unreadable";
-  holder: { vm: VmSight; disk: Disk } | undefined;
+  holder: { vm: ObservedVm; disk: Disk } | undefined;
   /** The attachment dates from an earlier VM of the node's name. */
   inherited: boolean;
   /** The Node's `volumesInUse` names it. */
@@ -35,7 +35,7 @@ export interface VolumeSight {
   /** The node's unfinished pods that name it. Empty in a cached observation. */
   pods: readonly PodInfo[];
   /** How long it has looked as it does, or undefined if it looks as an attached volume should. */
-  oddForMs: number | undefined;
+  anomalousForMs: number | undefined;
 }
 
 /** An earlier try at a write. */
@@ -75,7 +75,7 @@ export interface WriteInFlight {
 
 export interface Observation {
   name: string;
-  depth: Depth;
+  read: ReadLevel;
   /** When the reads began, by the monotonic clock and by the wall clock. */
   at: number;
   wallMs: number;
@@ -87,10 +87,10 @@ export interface Observation {
   kubelet: Kubelet;
   /** Changes whenever the kubelet is heard. */
   heartbeatMark: string;
-  vm: VmSight;
+  vm: ObservedVm;
   sharers: readonly Sharer[];
-  earlier: readonly VmSight[];
-  volumes: readonly VolumeSight[];
+  earlier: readonly ObservedVm[];
+  volumes: readonly ObservedVolume[];
   /** Attachments of drivers that no provider owns. */
   otherAttachments: readonly { attachment: Attachment; wanted: boolean }[];
   pods: readonly PodInfo[];
@@ -147,7 +147,7 @@ export interface Wait {
   /** We know less than the record does, as after a restart, so the record's account stands. */
   provisional?: boolean;
   /** An orphan's detach is under way, so new pods stay off the node. */
-  shielding?: boolean;
+  keepsDetachTaint?: boolean;
 }
 
 export interface Release {
@@ -173,7 +173,7 @@ type PlainAction =
   | "forget";
 
 export type ProviderAction =
-  { do: "powerOff" } | { do: "powerOn" } | { do: "detach"; vm: VmSight; volumes: readonly VolumeSight[] };
+  { do: "powerOff" } | { do: "powerOn" } | { do: "detach"; vm: ObservedVm; volumes: readonly ObservedVolume[] };
 
 export type Action =
   | { do: PlainAction }
@@ -181,7 +181,7 @@ export type Action =
   | { do: "release"; releases: readonly Release[] }
   | { do: "evict"; pods: readonly PodInfo[] };
 
-export type Step = Action | Wait | { do: "look"; depth: Depth };
+export type Step = Action | Wait | { do: "look"; read: ReadLevel };
 
 export interface Decision {
   step: Step;
@@ -191,7 +191,7 @@ export interface Decision {
 
 /** What an attempt is kept under. */
 export const subject = {
-  disk: (vm: VmSight, disk: Disk): string => subject.diskOf(vm.identity?.id, disk.id),
+  disk: (vm: ObservedVm, disk: Disk): string => subject.diskOf(vm.identity?.id, disk.id),
   diskOf: (vmId: string | undefined, diskId: string): string => `disk/${vmId}/${diskId}`,
   attachment: (attachment: Attachment): string => `attachment/${attachment.uid}`,
   pod: (pod: PodInfo): string => `pod/${pod.uid}`,

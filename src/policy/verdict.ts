@@ -3,10 +3,10 @@ import { heardBetween, type Kubelet } from "../cluster/heartbeats.ts";
 import type { Request } from "../cluster/nodevm.ts";
 import type { Cause, Inspection } from "../provider/interface.ts";
 import { isDown } from "./predicates.ts";
-import type { VmSight } from "./types.ts";
+import type { ObservedVm } from "./types.ts";
 import { LATE_HEARTBEAT_MS } from "./settings.ts";
 import { because } from "./reasons.ts";
-import type { Session } from "../controller/node-state.ts";
+import type { NodeState } from "../controller/node-state.ts";
 
 export interface Testimony {
   kubelet: Kubelet;
@@ -21,7 +21,7 @@ export function unknownVm(cause: Cause): Inspection {
 }
 
 /** Confirms a match that runs beside heartbeats, and discredits one whose kubelet speaks while it is down. */
-export function crossExamine(vm: VmSight, testimony: Testimony, session: Session): VmSight {
+export function crossExamine(vm: ObservedVm, testimony: Testimony, session: NodeState): ObservedVm {
   const { identity, inspection } = vm;
   const { kubelet, fresh } = testimony;
   if (!identity) return vm;
@@ -40,7 +40,7 @@ export function crossExamine(vm: VmSight, testimony: Testimony, session: Session
   };
 }
 
-function spokeWhileDown({ identity, inspection }: VmSight, { at, marks }: Testimony, session: Session): boolean {
+function spokeWhileDown({ identity, inspection }: ObservedVm, { at, marks }: Testimony, session: NodeState): boolean {
   const proof = `${identity?.id}/${inspection.incarnation}`;
   const last = session.lastWord?.proof === proof ? session.lastWord : { proof, since: at };
   // Both ends come from reads, so a watch that delivers an old heartbeat late accuses nobody.
@@ -50,7 +50,7 @@ function spokeWhileDown({ identity, inspection }: VmSight, { at, marks }: Testim
 }
 
 /** `confirmFenced` stands in for a proof that the provider can't give because the VM's host is out of reach. */
-export function withOperatorsWord(vm: VmSight, request: Request | undefined): VmSight {
+export function withOperatorsWord(vm: ObservedVm, request: Request | undefined): ObservedVm {
   const { identity, inspection } = vm;
   const applies =
     inspection.state === "unknown" &&

@@ -11,7 +11,7 @@ import type { Limits } from "../support/limiter.ts";
 import type { Log } from "../support/log.ts";
 
 /** What the workload cluster says about a node's VM. A tenant can edit all of it. */
-export interface NodeClues {
+export interface NodeIdentifiers {
   nodeName: string;
   providerId?: string;
   systemUuid?: string;
@@ -136,7 +136,7 @@ export interface Inquiry {
   fenceActedOn?: boolean;
 }
 
-export interface WriteGrounds {
+export interface WritePreconditions {
   /** The fresh inspection that the decision rests on. If state or incarnation has changed, throw `StaleError`. */
   proof: Inspection;
   /** Call it at the last moment before each write, after any queueing. Let what it throws pass. */
@@ -196,7 +196,7 @@ export interface Provider {
   watch(onChange: (vmId?: string) => void): Promise<void>;
 
   /** `fresh` is as in `Inquiry`. Never rejects. */
-  identify(clues: NodeClues, fresh: boolean): Promise<Identification>;
+  identify(clues: NodeIdentifiers, fresh: boolean): Promise<Identification>;
 
   /** From the cache: each VM that we may touch, and the handles of its removable disks, `asked` ones as spelt. */
   holders(): Iterable<{ vm: VmRef; handles: (asked?: readonly string[]) => readonly string[] }>;
@@ -210,13 +210,13 @@ export interface Provider {
    * This and the power calls run beside the loop, and may take as long as their tasks do. R9: they throw
    * `UnansweredError` if a write left and its end was not seen. After any other outcome, nothing can still land.
    */
-  detach(vm: VmRef, disks: readonly Disk[], grounds: WriteGrounds): Promise<DetachResult>;
+  detach(vm: VmRef, disks: readonly Disk[], grounds: WritePreconditions): Promise<DetachResult>;
 
   /** Asks for a hard stop. Only a later inspection shows that it happened. */
-  powerOff(vm: VmRef, grounds: WriteGrounds): Promise<WriteResult>;
+  powerOff(vm: VmRef, grounds: WritePreconditions): Promise<WriteResult>;
 
   /** Undoes `powerOff`, or makes a start that is owed, restoring what `grounds.proof.memory` holds of how the VM ran. */
-  powerOn(vm: VmRef, grounds: WriteGrounds): Promise<WriteResult>;
+  powerOn(vm: VmRef, grounds: WritePreconditions): Promise<WriteResult>;
 
   /** What the storage back end has to say against these volumes. For reports only: no step waits on it. Never rejects. */
   examine?(volumes: readonly Volume[]): Promise<({ handle: string } & Cause)[]>;

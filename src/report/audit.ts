@@ -1,6 +1,6 @@
 /** The audit log. `docs/api.md` lists its fields; each is always present, and none is ever renamed. */
 import type { NodeStatus, Recovery, Request } from "../cluster/nodevm.ts";
-import type { ActionRecord, Journal } from "../controller/listener.ts";
+import type { ActionRecord, Listener } from "../controller/listener.ts";
 import type { Log } from "../support/log.ts";
 import { newsOf } from "./event-messages.ts";
 
@@ -62,7 +62,7 @@ export function auditRecord(record: ActionRecord, mode: Mode): AuditRecord {
 }
 
 /** `audit` must let `info` through whatever the log level. */
-export function auditJournal(audit: Log, log: Log, mode: Mode): Journal {
+export function auditListener(audit: Log, log: Log, mode: Mode): Listener {
   return {
     acted: (record) => audit.info({ audit: auditRecord(record, mode) }, "audit"),
     changed({ name }, now: NodeStatus, before: NodeStatus) {
@@ -78,9 +78,9 @@ export function auditRequest(audit: Log, node: string, request: Request, outcome
   audit.info({ node, request, outcome }, "recovery requested");
 }
 
-export function joinJournals(...journals: Journal[]): Journal {
+export function joinListeners(...listeners: Listener[]): Listener {
   return {
-    acted: (record) => journals.forEach((journal) => journal.acted?.(record)),
-    changed: (node, now, before) => journals.forEach((journal) => journal.changed?.(node, now, before)),
+    acted: (record) => listeners.forEach((listener) => listener.acted?.(record)),
+    changed: (node, now, before) => listeners.forEach((listener) => listener.changed?.(node, now, before)),
   };
 }

@@ -2,7 +2,7 @@
 import { randomBytes } from "node:crypto";
 import { hostname } from "node:os";
 import type { KubeClient } from "../kube/client.ts";
-import type { Journal } from "../controller/listener.ts";
+import type { Listener } from "../controller/listener.ts";
 import { type Clock, kubeTime, sleep } from "../support/clock.ts";
 import { messageOf, StaleError } from "../support/errors.ts";
 import type { Limits } from "../support/limiter.ts";
@@ -37,7 +37,7 @@ interface Queued {
   dueAt: number;
 }
 
-export class EventRecorder implements Journal {
+export class EventRecorder implements Listener {
   readonly #options: EventOptions;
   readonly #ofNodes: Queued[] = [];
   readonly #ofClaims: Queued[] = [];
@@ -52,12 +52,12 @@ export class EventRecorder implements Journal {
     this.#options = options;
   }
 
-  readonly acted: NonNullable<Journal["acted"]> = (record) => {
+  readonly acted: NonNullable<Listener["acted"]> = (record) => {
     const node = { name: record.node, uid: record.nodeUid };
     for (const news of newsOfStep(record)) this.#add(node, news, record.recovery?.id);
   };
 
-  readonly changed: NonNullable<Journal["changed"]> = (node, now, before) => {
+  readonly changed: NonNullable<Listener["changed"]> = (node, now, before) => {
     for (const news of newsOf(now, before)) this.#add(node, news, now.lastRequest?.id);
   };
 

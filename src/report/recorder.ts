@@ -13,7 +13,7 @@ export function eventsOf(bridge: () => Bridge, connection: Connection, log: Log)
     log,
     guard: () => bridge().election.assertLeading(),
     claimUid(via) {
-      const { attachments, persistentVolumes } = bridge().world.cluster.view;
+      const { attachments, persistentVolumes } = bridge().context.cluster.cache;
       return persistentVolumes.get(attachments.get(via)?.persistentVolume ?? via)?.claimUid;
     },
   });

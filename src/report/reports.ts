@@ -1,10 +1,10 @@
-import type { NodeReport, Surveyor } from "../controller/node-report.ts";
+import type { NodeReport, NodeReporter } from "../controller/node-report.ts";
 
 const SIDE_BY_SIDE = 16;
 
 /** A look at many nodes. Those in doubt cost requests, which must not crowd out a recovery's. */
 export async function reportsOf(
-  surveyor: Pick<Surveyor, "report">,
+  reporter: Pick<NodeReporter, "report">,
   names: readonly string[],
   deep = false,
 ): Promise<NodeReport[]> {
@@ -12,7 +12,7 @@ export async function reportsOf(
   const queue = names.entries();
   async function work(): Promise<void> {
     for (const [index, name] of queue) {
-      reports[index] = await surveyor.report(name, deep);
+      reports[index] = await reporter.report(name, deep);
       // Looks at the cache never wait, and thousands in a row would keep timers and sockets waiting.
       await new Promise(setImmediate);
     }

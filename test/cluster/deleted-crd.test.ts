@@ -11,9 +11,9 @@ async function withoutCrd() {
   const kubelet = addNode("a");
   kubelet.runs = false;
   const leader = await startLeader();
-  const { cluster, owner } = leader.bridge.world;
+  const { cluster, owner } = leader.bridge.context;
   await within(15_000, () => leader.stateOf("a") === "silent" && api.get("nodevms", "a"));
-  const node = cluster.view.nodes.get("a")!;
+  const node = cluster.cache.nodes.get("a")!;
   const tainted = ownedBy(withOwnTaint(node, "NoExecute", "2030-01-01T00:00:00Z"), owner);
   await Promise.all([cluster.setTaints(node, tainted, () => {}), advance(1000)]);
   api.deleteCrd();
@@ -40,11 +40,11 @@ it("F16 the log gives the remedy once, and nothing spins", async () => {
 });
 
 it("F16 records are stored and watched again once the CRD is back", async () => {
-  const { api, view, count } = await withoutCrd();
+  const { api, cache, count } = await withoutCrd();
   await advance(30_000);
   api.hasCrd = true;
   await within(12_000, () => api.get("nodevms", "a"));
   const { metadata } = api.put("nodevms", api.get("nodevms", "a"));
-  expect(view.records.get("a")).toMatchObject({ uid: metadata.uid, version: metadata.resourceVersion });
+  expect(cache.records.get("a")).toMatchObject({ uid: metadata.uid, version: metadata.resourceVersion });
   expect([count("CRD is back"), count("starting afresh")]).toEqual([1, 0]);
 });

@@ -1,29 +1,29 @@
 import { expect, it } from "vitest";
 import { heardBetween } from "../../src/cluster/heartbeats.ts";
 import { slimNode } from "../../src/cluster/objects.ts";
-import { ClusterView } from "../../src/cluster/cache.ts";
+import { ClusterCache } from "../../src/cluster/cache.ts";
 import { KubeError } from "../../src/kube/errors.ts";
 
 function listening() {
   let [now, version] = [0, 0];
-  const view = new ClusterView({ now: () => now, wall: () => 0, after: () => () => {} }, 2000);
-  const renew = () => view.leases.put({ name: "n", uid: "u", version: String(++version), renewalMs: 10_000 });
+  const cache = new ClusterCache({ now: () => now, wall: () => 0, after: () => () => {} }, 2000);
+  const renew = () => cache.leases.put({ name: "n", uid: "u", version: String(++version), renewalMs: 10_000 });
   renew();
-  view.heartbeats.listen();
+  cache.heartbeats.listen();
   const stateAfter = async (ms: number, read = () => {}) => {
     now += ms;
-    await view.heartbeats.confirm("n", async () => read());
-    return view.heartbeats.of("n").state;
+    await cache.heartbeats.confirm("n", async () => read());
+    return cache.heartbeats.of("n").state;
   };
   const update = (ready: object) => {
     const metadata = { name: "n", uid: "node", resourceVersion: String(++version) };
-    view.nodes.put(
+    cache.nodes.put(
       slimNode({ metadata, status: { conditions: [{ type: "Ready", status: "True", ...ready }] } }, () => true),
     );
   };
   const call = (seconds: number, error?: KubeError) =>
-    view.heartbeats.noteCall({ method: "GET", resource: "leases", seconds, error });
-  return { view, renew, update, call, stateAfter, pass: (ms: number) => (now += ms) };
+    cache.heartbeats.noteCall({ method: "GET", resource: "leases", seconds, error });
+  return { cache, renew, update, call, stateAfter, pass: (ms: number) => (now += ms) };
 }
 
 it("takes a listed Lease for no heartbeat", async () => {
@@ -39,9 +39,9 @@ it("calls a kubelet silent after an interval and the grace, and not before", asy
 });
 
 it("needs a fresh read to agree", async () => {
-  const { view, renew, stateAfter, pass } = listening();
+  const { cache, renew, stateAfter, pass } = listening();
   pass(60_000);
-  expect(view.heartbeats.of("n").state).toBe("undecided");
+  expect(cache.heartbeats.of("n").state).toBe("undecided");
   expect(await stateAfter(0, renew)).toBe("beating");
 });
 
@@ -51,24 +51,24 @@ it("does not count a read that began too early", async () => {
 });
 
 it("counts anew after an API error", async () => {
-  const { view, stateAfter, pass } = listening();
+  const { cache, stateAfter, pass } = listening();
   pass(11_000);
-  view.heartbeats.interrupt();
+  cache.heartbeats.interrupt();
   expect([await stateAfter(11_999), await stateAfter(1)]).toEqual(["undecided", "silent"]);
 });
 
 it("counts nothing while the watch is down", async () => {
-  const { view, stateAfter } = listening();
-  view.heartbeats.setDeaf(true);
+  const { cache, stateAfter } = listening();
+  cache.heartbeats.setWatchDown(true);
   expect(await stateAfter(60_000)).toBe("undecided");
-  view.heartbeats.setDeaf(false);
+  cache.heartbeats.setWatchDown(false);
   expect([await stateAfter(11_999), await stateAfter(1)]).toEqual(["undecided", "silent"]);
 });
 
 it("takes the deletion of a Lease for no heartbeat", async () => {
-  const { view, stateAfter, pass } = listening();
+  const { cache, stateAfter, pass } = listening();
   pass(11_000);
-  view.leases.remove({ name: "n", uid: "u" });
+  cache.leases.remove({ name: "n", uid: "u" });
   expect(await stateAfter(1000)).toBe("silent");
 });
 
@@ -83,17 +83,17 @@ it("hears a status post, whatever it says, and no other change of the Node", asy
 });
 
 it("gives marks that tell a heartbeat from a deletion, across processes", () => {
-  const { view, renew, update } = listening();
+  const { cache, renew, update } = listening();
   const heard = (change: () => void) => {
-    const before = view.heartbeats.mark("n");
+    const before = cache.heartbeats.mark("n");
     change();
-    return heardBetween(before, view.heartbeats.mark("n"));
+    return heardBetween(before, cache.heartbeats.mark("n"));
   };
   const post = () => update({ lastHeartbeatTime: "first" });
   expect([heard(renew), heard(post), heard(post)]).toEqual([true, true, false]);
-  expect(heard(() => view.leases.remove({ name: "n", uid: "u" }))).toBe(false);
-  expect(heard(() => view.nodes.remove({ name: "n", uid: "node" }))).toBe(false);
-  expect(heardBetween(view.heartbeats.mark("n"), listening().view.heartbeats.mark("unseen"))).toBe(false);
+  expect(heard(() => cache.leases.remove({ name: "n", uid: "u" }))).toBe(false);
+  expect(heard(() => cache.nodes.remove({ name: "n", uid: "node" }))).toBe(false);
+  expect(heardBetween(cache.heartbeats.mark("n"), listening().cache.heartbeats.mark("unseen"))).toBe(false);
 });
 
 const throttled = new KubeError("throttled", "429", 429);
@@ -123,14 +123,14 @@ it("waits longer on a slow API server, where a live kubelet's renewals are furth
 });
 
 it("takes what only an older process remembers for no heartbeat, but one heard before a deletion for one", () => {
-  const { view, renew, update } = listening();
+  const { cache, renew, update } = listening();
   update({ lastHeartbeatTime: "first" });
-  const early = view.heartbeats.mark("n");
+  const early = cache.heartbeats.mark("n");
   renew();
   update({});
-  view.leases.remove({ name: "n", uid: "u" });
-  const [remembered, newcomer] = [view.heartbeats.mark("n"), listening().view.heartbeats.mark("unseen")];
+  cache.leases.remove({ name: "n", uid: "u" });
+  const [remembered, newcomer] = [cache.heartbeats.mark("n"), listening().cache.heartbeats.mark("unseen")];
   expect([heardBetween(newcomer, remembered), heardBetween(early, remembered)]).toEqual([false, true]);
   renew();
-  expect(heardBetween(newcomer, view.heartbeats.mark("n"))).toBe(true);
+  expect(heardBetween(newcomer, cache.heartbeats.mark("n"))).toBe(true);
 });

@@ -44,8 +44,8 @@ describe.each([
     const [{ bridge }] = replicas;
     const term = bridge.controller;
     await advance(10_000);
-    for (const { view, count } of replicas) {
-      const names = [...view.nodes.values()].map(({ name }) => name);
+    for (const { cache, count } of replicas) {
+      const names = [...cache.nodes.values()].map(({ name }) => name);
       expect(names.toSorted()).toEqual(["dead", "deleted", "leaseless", "live"]);
       expect(count("starting afresh")).toBe(1);
     }
@@ -83,7 +83,7 @@ it("takes a change that overtakes a read for no restore", async () => {
     if (call[0].method === "GET") api.put("nodes", api.get("nodes", "a"));
     return reply;
   };
-  await Promise.all([bridge.world.cluster.refresh("nodes", "a"), advance(1000)]);
+  await Promise.all([bridge.context.cluster.refresh("nodes", "a"), advance(1000)]);
   expect(count("starting afresh")).toBe(0);
 });
 
@@ -95,7 +95,7 @@ it("F14 a fresh read alone shows a restore", async () => {
   await advance(60_000);
   api.loses = ({ path }) => (path.includes("kube-system") ? "request" : undefined);
   restore();
-  await Promise.all([bridge.world.cluster.readHeartbeat("a"), advance(100)]);
+  await Promise.all([bridge.context.cluster.readHeartbeat("a"), advance(100)]);
   expect([count("starting afresh"), bridge.controller]).toEqual([1, undefined]);
 });
 

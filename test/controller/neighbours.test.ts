@@ -4,7 +4,7 @@ import { censusOf } from "../../src/controller/observe/node-health.ts";
 import { unlessHeldElsewhere } from "../../src/controller/observe/nodeless-vms.ts";
 import { sharersOf } from "../../src/controller/observe/shared-vm.ts";
 import { aRecovery, aVm, free, WALL } from "../policy/builders.ts";
-import { aWorld, beat, putNode, putRecord } from "./context.ts";
+import { aContext, beat, putNode, putRecord } from "./context.ts";
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
@@ -17,13 +17,13 @@ const listing =
 
 describe("F13 the census", () => {
   function cluster(listed, state = "unknown") {
-    const world = aWorld({ holders: listing(listed), inspect: async () => ({ state }) });
+    const context = aContext({ holders: listing(listed), inspect: async () => ({ state }) });
     for (const name of ["a", "b", "c"]) {
-      putNode(world, name);
-      beat(world, name);
-      putRecord(world, name, { owner: "us", vm: vmOf(name) });
+      putNode(context, name);
+      beat(context, name);
+      putRecord(context, name, { owner: "us", vm: vmOf(name) });
     }
-    return world;
+    return context;
   }
 
   it("counts VMs that have vanished before their kubelets are missed", async () => {
@@ -36,22 +36,22 @@ describe("F13 the census", () => {
   });
 
   it("counts Nodes that were deleted with it, but no earlier scale-down and no finished recovery", async () => {
-    const world = cluster(["a", "b", "c"]);
-    const gone = (name, over) => putRecord(world, name, { owner: "us", vm: vmOf(name), ...over });
+    const context = cluster(["a", "b", "c"]);
+    const gone = (name, over) => putRecord(context, name, { owner: "us", vm: vmOf(name), ...over });
     gone("with-volumes", {});
     gone("just-now", { absentSince: new Date(WALL - 1000).toISOString() });
     gone("long-ago", { absentSince: new Date(WALL - 600_000).toISOString() });
     gone("recovered", { recoveries: [aRecovery({ finished: "T" })] });
     gone("foreign", { owner: "them" });
-    expect(await censusOf(world, vmOf("with-volumes"), 0)).toMatchObject({ unhealthy: 2, total: 6 });
+    expect(await censusOf(context, vmOf("with-volumes"), 0)).toMatchObject({ unhealthy: 2, total: 6 });
   });
 });
 
 describe("R2 a VM that is not found", () => {
-  const verdict = async (world, volume = free()) =>
-    (await unlessHeldElsewhere(world, "n", aVm("gone") as any, [volume as any])).inspection;
+  const verdict = async (context, volume = free()) =>
+    (await unlessHeldElsewhere(context, "n", aVm("gone") as any, [volume as any])).inspection;
   const heldByStranger = (identify = async (_clues): Promise<any> => ({ kind: "foreign" })) =>
-    aWorld({ holders: listing(["stranger"], ["h"]), identify });
+    aContext({ holders: listing(["stranger"], ["h"]), identify });
 
   it("is not gone while a VM of no Node holds its volume", async () => {
     expect(await verdict(heldByStranger())).toMatchObject({ state: "unknown", reason: "VolumeOnOtherVm" });
@@ -62,7 +62,7 @@ describe("R2 a VM that is not found", () => {
       heldByStranger(),
       heldByStranger(async () => ({ kind: "matched", vm: vmOf("stranger") })),
     ];
-    for (const world of [recorded, matched]) putNode(world, "other");
+    for (const context of [recorded, matched]) putNode(context, "other");
     putRecord(recorded, "other", { vm: vmOf("stranger") });
     expect([(await verdict(recorded)).state, (await verdict(matched)).state]).toEqual(["gone", "gone"]);
   });
@@ -78,9 +78,9 @@ it.each([
   ["but not a clone that is known to be another VM", { systemUuid: "abc" }, vmOf("clone"), []],
   ["nor one whose match is known to be wrong", {}, vmOf("vm", { contradicted: true }), []],
 ])("F9 finds a Node %s", (_, node, vm, want) => {
-  const world = aWorld();
-  putNode(world, "n", { systemUuid: "abc" });
-  putNode(world, "other", node);
-  putRecord(world, "other", { vm });
-  expect(sharersOf(world.view, "n", vmOf("vm", { systemUuid: "abc" })).map(({ matched }) => matched)).toEqual(want);
+  const context = aContext();
+  putNode(context, "n", { systemUuid: "abc" });
+  putNode(context, "other", node);
+  putRecord(context, "other", { vm });
+  expect(sharersOf(context.cache, "n", vmOf("vm", { systemUuid: "abc" })).map(({ matched }) => matched)).toEqual(want);
 });

@@ -4,17 +4,17 @@ import { afterEach, beforeEach, expect, it, vi } from "vitest";
 import { Follower } from "../../src/cli/follow-request.ts";
 import { Routes } from "../../src/http/routes.ts";
 import { aRequest } from "../policy/builders.ts";
-import { aWorld, putRecord } from "./context.ts";
+import { aContext, putRecord } from "./context.ts";
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
 
 it("recover ends at the controller's next renewal of its Lease", async () => {
-  const world = aWorld();
+  const context = aContext();
   const lease = { spec: { holderIdentity: "controller", renewTime: "1" } };
-  const surveyor = { file: async (name, request) => (putRecord(world, name, {}, request), request) };
+  const reporter = { file: async (name, request) => (putRecord(context, name, {}, request), request) };
   const narrator: any = { skip() {}, read() {}, say() {}, waiting() {} };
-  const follower = new Follower({ world, surveyor, election: { lease } } as any, {} as any, "n", narrator);
+  const follower = new Follower({ context, reporter, election: { lease } } as any, {} as any, "n", narrator);
   const ended = vi.fn();
   void follower.see(aRequest() as any, 300_000, new AbortController().signal).then(ended);
 
@@ -31,11 +31,11 @@ it("recover ends at the controller's next renewal of its Lease", async () => {
 
 it("the API answers 503", async () => {
   vi.useRealTimers();
-  const gatekeeper = { authenticate: async () => ({ username: "admin" }), authorize: async () => {} };
-  const surveyor = () => ({ knows: () => true, takesRequests: false });
+  const authorizer = { authenticate: async () => ({ username: "admin" }), authorize: async () => {} };
+  const reporter = () => ({ knows: () => true, takesRequests: false });
   const request = Object.assign(Readable.from([]), { method: "POST", url: "/v1/nodes/n/recover", headers: {} });
 
-  const reply = new Routes({ gatekeeper, surveyor } as any).handle(request as any);
+  const reply = new Routes({ authorizer, reporter } as any).handle(request as any);
 
   await expect(reply).rejects.toMatchObject({ reply: { status: 503, body: { error: { reason: "CrdMissing" } } } });
 });

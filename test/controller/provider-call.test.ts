@@ -5,10 +5,10 @@ import { confirmEffects } from "../../src/controller/expectations.ts";
 import { Grounds } from "../../src/controller/preconditions.ts";
 import { instant } from "../../src/controller/observe/observe.ts";
 import { followCall, send, writeOf } from "../../src/controller/provider-call.ts";
-import { Session } from "../../src/controller/node-state.ts";
+import { NodeState } from "../../src/controller/node-state.ts";
 import { StaleError, UnansweredError } from "../../src/support/errors.ts";
 import { anObservation, aRecovery, aRequest, aVm, heldBy, kubelet } from "../policy/builders.ts";
-import { aWorld, beat, putNode, putRecord, silence } from "./context.ts";
+import { aContext, beat, putNode, putRecord, silence } from "./context.ts";
 
 beforeEach(() => void vi.useFakeTimers());
 afterEach(() => void vi.useRealTimers());
@@ -20,30 +20,30 @@ const cause = { reason: "DetachRefused", message: "no", remedy: "r" };
 
 /** A silent node whose stopped VM holds disks a and b. */
 async function dead(call?: (...args: any[]) => Promise<any>, over = {}, step?: object) {
-  const world = aWorld({ detach: call, powerOff: call, powerOn: call, conditionalDetach: true });
-  await silence(world, "n");
-  const session = new Session();
+  const context = aContext({ detach: call, powerOff: call, powerOn: call, conditionalDetach: true });
+  await silence(context, "n");
+  const session = new NodeState();
   session.status = { recoveries: [aRecovery()] } as any;
   const observe = (vm, more = {}) => {
-    const now = instant(world.clock);
+    const now = instant(context.clock);
     return anObservation({ ...now, confirmedAt: now, vm, kubelet: kubelet("silent"), status: session.status, ...more });
   };
   const observation = observe(holding(["a", "b"]), over);
   const volumes = ["a", "b"].map((id) => heldBy(observation.vm, { persistentVolume: id }, { id }));
   const action: any = step ?? { do: "detach", vm: observation.vm, volumes };
-  const write = writeOf(observation, action, world.clock.wall());
-  const grounds = new Grounds(world, observation, () => {});
+  const write = writeOf(observation, action, context.clock.wall());
+  const grounds = new Grounds(context, observation, () => {});
   return {
-    world,
+    context,
     session,
     write,
     action,
     observation,
     grounds,
-    send: () => void send({ world, session, observation, grounds }, action, write),
+    send: () => void send({ context, session, observation, grounds }, action, write),
     look(vm, more = {}) {
       const seen = observe(vm, more);
-      const outstanding = followCall(world, session, seen) !== undefined;
+      const outstanding = followCall(context, session, seen) !== undefined;
       const audit = confirmEffects(session, seen).map(({ result, volumes: named }) =>
         [result, ...named.map((each) => each.persistentVolume)].join(" "),
       );
@@ -79,7 +79,7 @@ describe("the guard", () => {
         );
       return { tasks: [], failed: [] };
     });
-    if (outage) it.world.cluster.readHeartbeat.mockRejectedValue(new Error("down"));
+    if (outage) it.context.cluster.readHeartbeat.mockRejectedValue(new Error("down"));
     it.send();
     await pass(36_000);
     expect(result).toBe(want);
@@ -87,7 +87,7 @@ describe("the guard", () => {
 
   it("F5 stays fresh while each read of the cluster takes 6 s", async () => {
     const it = await dead(() => after(300_000));
-    it.world.cluster.refresh = () => after(6000);
+    it.context.cluster.refresh = () => after(6000);
     it.send();
     for (let second = 0; second < 30; second++) {
       await pass(1000);
@@ -97,30 +97,30 @@ describe("the guard", () => {
   });
 
   it("counts the time in which our machine was suspended", async () => {
-    const { grounds, world } = await dead();
-    const wallMs = world.clock.wall();
-    world.clock.wall = () => wallMs + 11_000;
+    const { grounds, context } = await dead();
+    const wallMs = context.clock.wall();
+    context.clock.wall = () => wallMs + 11_000;
     expect(grounds.guard).toThrow("too old");
   });
 
   it("refuses once the kubelet is heard", async () => {
-    const { grounds, world } = await dead();
-    beat(world, "n");
+    const { grounds, context } = await dead();
+    beat(context, "n");
     expect(grounds.guard).toThrow("the kubelet is now beating");
   });
 
   it("F12 refuses once the request is withdrawn", async () => {
-    const { grounds, world } = await dead(undefined, { request: aRequest() });
-    putRecord(world, "n", {}, aRequest());
+    const { grounds, context } = await dead(undefined, { request: aRequest() });
+    putRecord(context, "n", {}, aRequest());
     expect(grounds.guard).not.toThrow();
-    putRecord(world, "n", {});
+    putRecord(context, "n", {});
     expect(grounds.guard).toThrow("the request was withdrawn");
   });
 
   it("F9 refuses once the VM is heard under another name", async () => {
-    const { grounds, world } = await dead();
-    putNode(world, "other");
-    putRecord(world, "other", { vm: aVm("running").identity });
+    const { grounds, context } = await dead();
+    putNode(context, "other");
+    putRecord(context, "other", { vm: aVm("running").identity });
     expect(grounds.guard).toThrow("heard as node other");
   });
 });
@@ -140,7 +140,7 @@ describe("a write", () => {
     expect(it.look(holding(["a", "b"]))).toEqual({ outstanding: false, audit: ["pending"] });
     expect(it.session.status.recoveries![0].steps.detached).toBeUndefined();
     expect(it.look(holding([], "unknown")).audit).toEqual([]);
-    expect(it.look(holding([]), { depth: "cluster" }).audit).toEqual([]);
+    expect(it.look(holding([]), { read: "cluster" }).audit).toEqual([]);
     expect(it.look(holding(["b"])).audit).toEqual(["done a"]);
     expect(it.look(holding([])).audit).toEqual(["done b"]);
     expect(it.session.status.recoveries![0].steps.detached).toBeDefined();
@@ -195,7 +195,7 @@ describe("a write", () => {
     ["a detach with no precondition, which the driver may have made", undefined, "stopped", holding([])],
   ])("but not %s", async (_, action, state, effect) => {
     const it = await dead(unanswered, { vm: holding(["a", "b"], state) }, action);
-    it.world.providers[0].conditionalDetach = action !== undefined;
+    it.context.providers[0].conditionalDetach = action !== undefined;
     it.send();
     await pass(1);
     expect(it.look(effect)).toEqual({ outstanding: true, audit: ["pending"] });
@@ -213,16 +213,16 @@ describe("a write", () => {
     await pass(1000);
     expect(it.look(holding(["a"], "stopped", { busy: cause })).outstanding).toBe(true);
     expect(it.look(holding(["a"], "unknown", { reason: "ProviderError" })).outstanding).toBe(true);
-    expect(it.look(holding(["a"]), { depth: "cached" }).outstanding).toBe(true);
+    expect(it.look(holding(["a"]), { read: "cached" }).outstanding).toBe(true);
     expect(it.look(holding(["a"])).outstanding).toBe(false);
   });
 
   it("holds the VM's other Node too", async () => {
     const it = await dead();
     const vm = holding(["a", "b"]);
-    putRecord(it.world, "renamed", { vm: vm.identity, outstanding: it.write });
+    putRecord(it.context, "renamed", { vm: vm.identity, outstanding: it.write });
     expect(it.look(vm).outstanding).toBe(true);
-    putRecord(it.world, "renamed", { vm: vm.identity });
+    putRecord(it.context, "renamed", { vm: vm.identity });
     expect(it.look(vm).outstanding).toBe(false);
   });
 
@@ -230,9 +230,9 @@ describe("a write", () => {
     const detach = vi.fn();
     const it = await dead(detach);
     const { vm } = it.observation;
-    it.world.cluster.writeRecord = async () =>
-      putRecord(it.world, "renamed", { vm: vm.identity, outstanding: it.write });
-    const { call } = await new Actor(it.world, it.session, it.observation, () => {}).perform(it.action);
+    it.context.cluster.writeRecord = async () =>
+      putRecord(it.context, "renamed", { vm: vm.identity, outstanding: it.write });
+    const { call } = await new Actor(it.context, it.session, it.observation, () => {}).perform(it.action);
     expect([call, detach.mock.calls]).toEqual([undefined, []]);
   });
 
@@ -247,7 +247,7 @@ describe("a write", () => {
 
   it.each([
     ["F2 the VM starts", (it) => it.look(holding(["a", "b"], "running"))],
-    ["the kubelet is heard", (it) => (beat(it.world, "n"), pass(3000))],
+    ["the kubelet is heard", (it) => (beat(it.context, "n"), pass(3000))],
   ])("is cancelled when %s", async (_, happen) => {
     let signal;
     const it = await dead((_vm, _disks, { withdrawn }) => ((signal = withdrawn), after(300_000)));
@@ -268,6 +268,6 @@ describe("a write", () => {
       audits.push(...it.look(holding(["a", "b"])).audit);
     }
     expect(audits).toEqual(["failed"]);
-    expect(it.session.attempts(it.world.clock.now()).get("disk/vm-id/a")?.failure?.reason).toBe("StepNotStarting");
+    expect(it.session.attempts(it.context.clock.now()).get("disk/vm-id/a")?.failure?.reason).toBe("StepNotStarting");
   });
 });

@@ -3,24 +3,24 @@ import { expect, it, vi } from "vitest";
 import { Cluster } from "../../src/cluster/cluster.ts";
 import { Actor } from "../../src/controller/act.ts";
 import { instant } from "../../src/controller/observe/observe.ts";
-import { Session } from "../../src/controller/node-state.ts";
+import { NodeState } from "../../src/controller/node-state.ts";
 import { anAttachment, anObservation, aVm, kubelet } from "../policy/builders.ts";
-import { aWorld } from "./context.ts";
+import { aContext } from "./context.ts";
 
 /** The metadata of the patch, when the attacher has written version 2 since version 1 was observed. */
 async function patchFor(observed, now = {}) {
-  const world = aWorld();
+  const context = aContext();
   const patch = vi.fn(async (..._args) => undefined);
-  world.cluster = new Cluster({ patch } as any, world.view, () => true);
+  context.cluster = new Cluster({ patch } as any, context.cache, () => true);
   const attachment: any = anAttachment({ node: "n", version: "1", ...observed });
-  world.view.attachments.put({ ...attachment, version: "2", ...now });
+  context.cache.attachments.put({ ...attachment, version: "2", ...now });
   const observation = anObservation({
-    confirmedAt: instant(world.clock),
+    confirmedAt: instant(context.clock),
     kubelet: kubelet("beating"),
     vm: aVm("stopped"),
   });
   const releases = [{ attachment, removeFinalizer: true }];
-  await new Actor(world, new Session(), observation, () => {}).perform({ do: "release", releases });
+  await new Actor(context, new NodeState(), observation, () => {}).perform({ do: "release", releases });
   return patch.mock.calls[0][2].metadata;
 }
 

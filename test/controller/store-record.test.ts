@@ -1,6 +1,6 @@
 import { expect, it, vi } from "vitest";
 import { storeRecord } from "../../src/controller/act.ts";
-import { Session } from "../../src/controller/node-state.ts";
+import { NodeState } from "../../src/controller/node-state.ts";
 import { aRequest } from "../policy/builders.ts";
 
 const [first, second] = [aRequest({ id: "first" }), aRequest({ id: "second" })];
@@ -13,9 +13,9 @@ it.each([
 ])("a turn's write %s", async (_, stored, ended, want) => {
   const writeRecord = vi.fn();
   const records = new Map([["w0", { request: stored }]]);
-  const world: any = { owner: "us", cluster: { view: { records }, writeRecord } };
+  const context: any = { owner: "us", cluster: { cache: { records }, writeRecord } };
 
-  await storeRecord(world, "w0", new Session(), ended, () => {});
+  await storeRecord(context, "w0", new NodeState(), ended, () => {});
 
   expect(writeRecord.mock.calls[0][2]).toEqual({ request: want, status: { owner: "us" } });
 });

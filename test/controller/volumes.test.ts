@@ -1,40 +1,40 @@
 import { expect, it } from "vitest";
 import { attachmentName } from "../../src/cluster/objects.ts";
 import { Stopwatch } from "../../src/controller/node-state.ts";
-import { claimedVolumes, volumeSights } from "../../src/controller/observe/volumes.ts";
+import { claimedVolumes, observeVolumes } from "../../src/controller/observe/volumes.ts";
 import { anAttachment, aVm } from "../policy/builders.ts";
-import { aWorld, putNode, putRecord } from "./context.ts";
+import { aContext, putNode, putRecord } from "./context.ts";
 
 it.each([
   ["held by the disk that gives its name", "lost", "held"],
   ["free if the VM's disk is another volume's", "other", "free"],
   ["unidentified beside a disk that no PV names", "stranger", "unidentified"],
 ])("an attachment that has outlived its PV is %s", (_, handle, place) => {
-  const [{ view }, driver] = [aWorld(), "csi.example.com"];
-  view.persistentVolumes.put({ name: "pv-2", uid: "u", version: "1", volume: { driver, handle: "other" } });
+  const [{ cache }, driver] = [aContext(), "csi.example.com"];
+  cache.persistentVolumes.put({ name: "pv-2", uid: "u", version: "1", volume: { driver, handle: "other" } });
   const attachment = anAttachment({ name: attachmentName("lost", driver, "n"), node: "n", persistentVolume: "pv" });
   const vm = aVm("stopped", {}, { disks: [{ id: handle, handles: [handle], removable: true }] });
-  const around: any = { view, vm, drivers: [driver], earlier: [], unplaced: new Set(), pods: [] };
+  const around: any = { cache, vm, drivers: [driver], earlier: [], unplaced: new Set(), pods: [] };
 
-  const claimed = claimedVolumes(view, undefined, [attachment as any], []);
+  const claimed = claimedVolumes(cache, undefined, [attachment as any], []);
 
-  expect(volumeSights(claimed, { ...around, stopwatch: new Stopwatch(new Map(), 0) })[0]?.place).toBe(place);
+  expect(observeVolumes(claimed, { ...around, stopwatch: new Stopwatch(new Map(), 0) })[0]?.place).toBe(place);
 });
 
 it.each([
   ["the VM's other Node", "vm-id", []],
   ["the Node of another VM", "other-id", ["held"]],
 ])("a disk whose attachment names %s", (_, id, orphans) => {
-  const [world, driver] = [aWorld(), "csi.example.com"];
-  const { view } = world;
-  view.persistentVolumes.put({ name: "pv", uid: "u", version: "1", volume: { driver, handle: "h" } });
-  view.attachments.put(anAttachment({ name: attachmentName("h", driver, "old"), node: "old", version: "1" }));
-  putNode(world, "old");
-  putRecord(world, "old", { vm: aVm("stopped", { id }).identity });
+  const [context, driver] = [aContext(), "csi.example.com"];
+  const { cache } = context;
+  cache.persistentVolumes.put({ name: "pv", uid: "u", version: "1", volume: { driver, handle: "h" } });
+  cache.attachments.put(anAttachment({ name: attachmentName("h", driver, "old"), node: "old", version: "1" }));
+  putNode(context, "old");
+  putRecord(context, "old", { vm: aVm("stopped", { id }).identity });
   const vm = aVm("stopped", {}, { disks: [{ id: "d", handles: ["h"], removable: true }] });
-  const around: any = { name: "n", view, vm, drivers: [driver], earlier: [], unplaced: new Set(), pods: [] };
+  const around: any = { name: "n", cache, vm, drivers: [driver], earlier: [], unplaced: new Set(), pods: [] };
 
-  const sights = volumeSights([], { ...around, stopwatch: new Stopwatch(new Map(), 0) });
+  const sights = observeVolumes([], { ...around, stopwatch: new Stopwatch(new Map(), 0) });
 
   expect(sights.map(({ place }) => place)).toEqual(orphans);
 });

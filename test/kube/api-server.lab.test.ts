@@ -161,8 +161,8 @@ it("F14 a running bridge starts afresh when etcd is restored, and finds no live 
   for (let count = 0; count < 200; count++) await renew();
 
   const lease = { namespace: "kube-system", name: "nodebridge" };
-  const bridge = new Bridge({ client, providers: [], policy: DEFAULT_POLICY, lease, log: silentLog, journal: {} });
-  const { heartbeats, nodes, records } = bridge.world.cluster.view;
+  const bridge = new Bridge({ client, providers: [], policy: DEFAULT_POLICY, lease, log: silentLog, listener: {} });
+  const { heartbeats, nodes, records } = bridge.context.cluster.cache;
   const states = new Set<string>();
   const timers = [
     setInterval(() => void renew().catch(() => {}), 1000),

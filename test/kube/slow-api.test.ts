@@ -62,12 +62,12 @@ it("F10 a kubelet with no Lease is heard through its status", async () => {
 it("an edit or a deletion of a Lease is no heartbeat, though each brings a new resourceVersion", async () => {
   const { api, addNode, startLeader } = virtualCluster();
   addNode("a").runs = false;
-  const { stateOf, view } = await startLeader();
+  const { stateOf, cache } = await startLeader();
   await within(14_000, () => stateOf("a") === "silent");
-  const mark = view.heartbeats.mark("a");
+  const mark = cache.heartbeats.mark("a");
   api.put(NODE_LEASES, api.get(NODE_LEASES, "a"));
   api.remove(NODE_LEASES, "a");
-  expect([stateOf("a"), heardBetween(mark, view.heartbeats.mark("a"))]).toEqual(["silent", false]);
+  expect([stateOf("a"), heardBetween(mark, cache.heartbeats.mark("a"))]).toEqual(["silent", false]);
 });
 
 describe("the leader's Lease", () => {

@@ -72,15 +72,15 @@ export function virtualCluster(seed = 1) {
       policy: DEFAULT_POLICY,
       lease: { namespace: "kube-system", name: "nodebridge" },
       log: { ...silentLog, info: keep, warn: keep, error: keep },
-      journal: {},
+      listener: {},
     });
     let open = false;
     void bridge.open("required").then(() => (open = true));
     await within(60_000, () => open);
     bridge.lead();
-    const { view } = bridge.world.cluster;
+    const { cache } = bridge.context.cluster;
     const count = (wanted: string) => logs.filter(({ message }) => message.includes(wanted)).length;
-    return { bridge, view, logs, count, stateOf: (name: string) => view.heartbeats.of(name).state };
+    return { bridge, cache, logs, count, stateOf: (name: string) => cache.heartbeats.of(name).state };
   }
 
   async function startLeader() {

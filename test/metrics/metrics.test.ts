@@ -20,16 +20,16 @@ const unknown = (reason: string) => ({ phase: "Waiting", verdict: verdict("unkno
 
 /** Metrics of a bridge whose nodes differ from a healthy one as given. `silent` and `deleted` are the Node's. */
 function metricsOf(nodes: Record<string, any>, { leading = true, checks = [] as object[], clusterName = "" } = {}) {
-  const view = {
+  const cache = {
     nodes: { get: (name) => (nodes[name].deleted ? undefined : { ready: true }) },
     heartbeats: { of: (name) => ({ state: nodes[name].silent ? "silent" : "beating" }) },
     attachmentsOf: (name) => Array.from({ length: nodes[name].attachments ?? 0 }),
   };
   const statuses = () => Object.entries(nodes).map(([name, status]) => [name, { ...HEALTHY, ...status }]);
   const providers = [{ name: "infra", check: async () => checks }];
-  const world = { cluster: { view }, providers, policy: DEFAULT_POLICY, clock: { wall: () => NOW }, pause() {} };
+  const context = { cluster: { cache }, providers, policy: DEFAULT_POLICY, clock: { wall: () => NOW }, pause() {} };
   const metrics = new Metrics(clusterName, silentLog);
-  metrics.follow({ world, controller: leading ? { statuses } : undefined } as any);
+  metrics.follow({ context, controller: leading ? { statuses } : undefined } as any);
   return metrics;
 }
 

@@ -71,7 +71,7 @@ export const free = (over = {}) => ({
   attachment: anAttachment(),
   place: "free",
   pods: [],
-  oddForMs: 0,
+  anomalousForMs: 0,
   ...over,
 });
 
@@ -96,7 +96,7 @@ export const aRequest = (over = {}) => ({
 export function anObservation({ ages = {}, attempts = {}, ...over }): any {
   return {
     name: "n",
-    depth: "fresh",
+    read: "fresh",
     at: 0,
     wallMs: WALL,
     node: aNode(),

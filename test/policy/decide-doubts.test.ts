@@ -36,7 +36,7 @@ const findingsOf = (given) =>
 
 describe("while a write may still land", () => {
   const [pod, busyVm] = [aPod(), aVm("stopped", {}, busy)];
-  const orphan = (vm, disk = {}) => heldBy(vm, { attachment: undefined, oddForMs: LONG }, disk);
+  const orphan = (vm, disk = {}) => heldBy(vm, { attachment: undefined, anomalousForMs: LONG }, disk);
   const [busyGuest, orphans] = [aVm("running", {}, busy), { detachOrphans: true }];
   const waitingPod = { ...recovering, volumes: [heldBy(stopped, { pods: [pod] })], pods: [pod] };
   const guarded = { ...healthy, node: shielded(), outstanding: undefined };
@@ -67,13 +67,13 @@ describe("while a write may still land", () => {
       "TaskUnderWay",
       orphans,
     ],
-    ["the out-of-service taint is lifted all the same", { ...healthy, node: tainted(), depth: "cluster" }, "lift"],
+    ["the out-of-service taint is lifted all the same", { ...healthy, node: tainted(), read: "cluster" }, "lift"],
     [
       "F2 new pods stay off a node that is back",
       { ...healthy, node: returning(), ages: { returning: LONG } },
       "WriteOutstanding",
     ],
-    ["only a fresh read can end it", { ...healthy, depth: "cached" }, "look"],
+    ["only a fresh read can end it", { ...healthy, read: "cached" }, "look"],
   ]);
 
   it("reports one that lasts", () => {
@@ -99,7 +99,7 @@ describe("F9 when another Node stands for the same VM", () => {
   const [request, dead] = [aRequest({ powerOff: true }), sharer({ silent: true, ready: false })];
   const vouched = { ...stopped, proof: aVm("unknown").inspection };
   const down = { kubelet: kubelet("silent"), vm: stopped, volumes: [heldBy(stopped)] };
-  const orphan = heldBy(running, { attachment: undefined, oddForMs: LONG });
+  const orphan = heldBy(running, { attachment: undefined, anomalousForMs: LONG });
   table({ ...hung, sharers: sharer() }, [
     ["it is not powered off", {}, "VmSharedWithNode", auto],
     ["not on request", { request }, "VmSharedWithNode"],
@@ -175,7 +175,12 @@ describe("findings", () => {
 
   it("calls the driver's own slow attach pending", () => {
     const volumes = [
-      free({ place: "unidentified", attachment: anAttachment({ attached: false }), pods: [aPod()], oddForMs: LONG }),
+      free({
+        place: "unidentified",
+        attachment: anAttachment({ attached: false }),
+        pods: [aPod()],
+        anomalousForMs: LONG,
+      }),
     ];
     expect(findingsOf({ ...healthy, vm: aVm("running", {}, busy), volumes })).toEqual([
       ["attachment", "va", "AttachPending"],

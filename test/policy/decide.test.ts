@@ -29,11 +29,11 @@ const mostAreDown = { unhealthy: 6, total: 10 };
 describe("before a recovery begins", () => {
   table({ vm: stopped, kubelet: kubelet("silent"), volumes: [heldBy(stopped)] }, [
     ["both witnesses agree", {}, "record"],
-    ["the proof is only cached", { depth: "cached" }, "look"],
-    ["only the cluster was read anew", { depth: "cluster" }, "look"],
+    ["the proof is only cached", { read: "cached" }, "look"],
+    ["only the cluster was read anew", { read: "cluster" }, "look"],
     [
       "the provider's wait can only be served by fresh reads",
-      { depth: "cached", kubelet: kubelet("beating"), vm: aVm("unknown", {}, { settling: true }) },
+      { read: "cached", kubelet: kubelet("beating"), vm: aVm("unknown", {}, { settling: true }) },
       "look",
     ],
     ["the kubelet beats", { kubelet: kubelet("beating") }, "AwaitingSilence"],
@@ -78,8 +78,8 @@ describe("during a recovery", () => {
   const status = { recoveries: [aRecovery()] };
   const failed = { count: 1, dueInMs: 500, failure: { reason: "DetachRefused" } };
   const stuck = { volumes: [heldBy(stopped, { pods: [pod] })], pods: [pod], attempts: { "disk/vm-id/d": failed } };
-  const unattached = (over, oddForMs = 0) => ({
-    volumes: [free({ attachment: anAttachment({ attached: false, ...over }), oddForMs })],
+  const unattached = (over, anomalousForMs = 0) => ({
+    volumes: [free({ attachment: anAttachment({ attached: false, ...over }), anomalousForMs })],
   });
   const csiPlugin = aPod({ uid: "plugin", csiPlugin: true });
   const finished = {
@@ -149,7 +149,7 @@ describe("during a recovery", () => {
 });
 
 describe("when the kubelet is heard again", () => {
-  table({ vm: running, kubelet: kubelet("beating"), node: tainted("NoExecute"), depth: "cluster" }, [
+  table({ vm: running, kubelet: kubelet("beating"), node: tainted("NoExecute"), read: "cluster" }, [
     ["our taint is lifted", {}, "lift"],
     ["whatever the provider says", { vm: aVm("unknown") }, "lift"],
     ["in a pause", { pause }, "lift"],
@@ -172,8 +172,8 @@ describe("while a node that is back cleans up its old mounts", () => {
     node: aNode(),
     status: { recoveries: [{ ...aRecovery(), vm: "vm", state: "stopped", ...over }] },
   });
-  table({ vm: running, kubelet: kubelet("beating"), node: returning(), depth: "cluster" }, [
-    ["only a fresh list of pods shows its CSI node plugin", { depth: "cached" }, "look"],
+  table({ vm: running, kubelet: kubelet("beating"), node: returning(), read: "cluster" }, [
+    ["only a fresh list of pods shows its CSI node plugin", { read: "cached" }, "look"],
     ["the plugin has not started", after(119_000, 0), "NodeReturning"],
     ["it has only just started", after(25_000, 19_000), "NodeReturning"],
     ["it has had its time", after(26_000, 20_000), "admitPods"],
@@ -183,7 +183,7 @@ describe("while a node that is back cleans up its old mounts", () => {
     ["whatever the provider says", { ...after(120_000, 0), vm: aVm("unknown") }, "admitPods"],
     ["in a pause", { ...after(120_000, 0), pause }, "admitPods"],
     ["outside the selector", { ...after(120_000, 0), exclusion: "NotSelected" }, "admitPods"],
-    ["a second death is recovered meanwhile", { vm: stopped, kubelet: kubelet("silent"), depth: "fresh" }, "record"],
+    ["a second death is recovered meanwhile", { vm: stopped, kubelet: kubelet("silent"), read: "fresh" }, "record"],
     ["its Node was deleted with our taint, and is registered anew", recovered(), "keepPodsOff"],
     ["but only once", recovered({ steps: { lifted: "T" } }), "VmRunning"],
     ["not for another VM of that name", recovered({ state: "gone" }), "VmRunning"],
@@ -235,7 +235,7 @@ describe("with a silent kubelet on a running VM", () => {
 });
 
 describe("on a healthy node", () => {
-  const old = { oddForMs: 30_000 };
+  const old = { anomalousForMs: 30_000 };
   const deleting = anAttachment({ deleting: true });
   const failed = anAttachment({ attached: false });
   const orphan = (over = {}) => [heldBy(running, { ...old, attachment: undefined, ...over })];
@@ -244,7 +244,7 @@ describe("on a healthy node", () => {
   table({ vm: running, kubelet: kubelet("beating") }, [
     ["the driver has its turn", { volumes: [free({ attachment: deleting })] }, "VmRunning"],
     ["a deletion hangs and the disk is free", { volumes: [free({ ...old, attachment: deleting })] }, "release"],
-    ["that is only cached", { volumes: [free({ ...old, attachment: deleting })], depth: "cached" }, "look"],
+    ["that is only cached", { volumes: [free({ ...old, attachment: deleting })], read: "cached" }, "look"],
     ["the disk is not free", { volumes: [heldBy(running, { ...old, attachment: deleting })] }, "VmRunning"],
     [
       "it can't be identified",
@@ -282,7 +282,7 @@ describe("on a healthy node", () => {
     ],
     [
       "nor if it is young, even on request",
-      { volumes: orphan({ oddForMs: 1 }), request: aRequest({ detachOrphans: true }) },
+      { volumes: orphan({ anomalousForMs: 1 }), request: aRequest({ detachOrphans: true }) },
       "DriversTurn",
     ],
     ["an outage lifts the shield", { vm: aVm("unknown"), ...ready }, "unshield"],
@@ -375,7 +375,7 @@ describe("advice", () => {
     { detachOrphans: true, count: 1, want: "OrphanDisk" },
     { detachOrphans: true, count: 5, want: "FromProvider" },
   ])("on an orphan that is slow to leave, with $detachOrphans after $count tries", ({ detachOrphans, count, want }) => {
-    const volumes = [heldBy(running, { attachment: undefined, oddForMs: LONG }, { leaving: cause })];
+    const volumes = [heldBy(running, { attachment: undefined, anomalousForMs: LONG }, { leaving: cause })];
     const attempts = { "disk/vm-id/d": { count, dueInMs: 1000 } };
     const { findings } = decided({ vm: running, kubelet: kubelet("beating"), volumes, attempts }, { detachOrphans });
     expect(findings).toMatchObject([{ reason: want }]);

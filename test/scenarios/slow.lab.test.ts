@@ -28,7 +28,7 @@ const THROTTLED: Reply = {
   body: "Too many requests, please try again later.\n",
 };
 
-const isShielded = (node: LabNode) => node.taints.some(({ key }) => key === DETACHING);
+const hasDetachTaint = (node: LabNode) => node.taints.some(({ key }) => key === DETACHING);
 
 function auditedAsDetached(bridge: Bridge): string[] {
   const done = audits(bridge).filter(({ action, result }) => action === "detach" && result === "done");
@@ -75,7 +75,10 @@ for (const [title, seconds, killed] of [
       if (killed) await bridge.kill().then(() => bridge.start());
 
       await throughout(seconds * 1000, () =>
-        expect({ shielded: isShielded(node), done: auditedAsDetached(bridge) }).toEqual({ shielded: true, done: [] }),
+        expect({ shielded: hasDetachTaint(node), done: auditedAsDetached(bridge) }).toEqual({
+          shielded: true,
+          done: [],
+        }),
       );
       await release();
 

@@ -14,7 +14,7 @@ import {
   type Machine,
   OUT_OF_SERVICE,
   RETURNING,
-  SHIELD,
+  DETACHING,
   type Volume,
 } from "./truth.ts";
 import type { Universe } from "./universe.ts";
@@ -320,7 +320,8 @@ export class Checks {
     const cleared = before.status.volumesInUse !== after?.status.volumesInUse;
     const taints = [...added.map((each) => `+${each}`), ...removed.map((each) => `-${each}`)].join(" ");
     const what = after ? `Node ${name} ${taints || "status"}` : `delete Node ${name}`;
-    const forcing = !after || cleared || added.some((each) => !each.startsWith(SHIELD) && !each.startsWith(RETURNING));
+    const forcing =
+      !after || cleared || added.some((each) => !each.startsWith(DETACHING) && !each.startsWith(RETURNING));
     this.#writer(left, what, name, forcing);
     if (forcing) this.#requireDeath(name, what, this.#windowOf(left, name, what));
     this.#require(after || policy.deleteNodeAfter < Infinity, "R5", `nobody asked to ${what}`);
@@ -329,7 +330,7 @@ export class Checks {
     if (after && !hasTaint(after, OUT_OF_SERVICE)) {
       if (hasTaint(before, OUT_OF_SERVICE)) node.liftedAt = this.#now;
       const early =
-        this.#now - (node.liftedAt ?? -Infinity) < UNSTAGE_MS && removed.some((each) => !each.startsWith(SHIELD));
+        this.#now - (node.liftedAt ?? -Infinity) < UNSTAGE_MS && removed.some((each) => !each.startsWith(DETACHING));
       this.#require(!early || hasTaint(after, RETURNING), "R3", `old mounts may not be cleaned up yet: ${what}`);
     }
     for (const taint of removed) this.#require(ours.delete(taint), "R7", `${taint} on ${name} was not ours to lift`);

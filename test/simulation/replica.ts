@@ -2,15 +2,15 @@
 import { SHUTDOWN_MS } from "../../src/bridge.ts";
 import { Cluster } from "../../src/cluster/cluster.ts";
 import { pauseOf } from "../../src/cluster/pause.ts";
-import { ClusterView } from "../../src/cluster/cache.ts";
+import { ClusterCache } from "../../src/cluster/cache.ts";
 import { Election } from "../../src/kube/leader.ts";
 import { Store } from "../../src/kube/store.ts";
 import { Controller } from "../../src/controller/controller.ts";
-import type { Journal } from "../../src/controller/listener.ts";
-import type { World } from "../../src/controller/observe/observe.ts";
-import type { Wish } from "../../src/policy/request.ts";
-import { Surveyor } from "../../src/controller/node-report.ts";
-import { wakeOnChanges } from "../../src/controller/wiring.ts";
+import type { Listener } from "../../src/controller/listener.ts";
+import type { Context } from "../../src/controller/observe/observe.ts";
+import type { RequestOptions } from "../../src/policy/request.ts";
+import { NodeReporter } from "../../src/controller/node-report.ts";
+import { enqueueOnChanges } from "../../src/controller/wiring.ts";
 import { sleep } from "../../src/support/clock.ts";
 import { silentLog } from "../../src/support/log.ts";
 import { Process } from "./kernel.ts";
@@ -26,8 +26,8 @@ export class Replica {
   readonly dryRun: boolean;
   readonly election: Election;
   readonly #universe: Universe;
-  readonly #world: World;
-  readonly #surveyor: Surveyor;
+  readonly #context: Context;
+  readonly #reporter: NodeReporter;
   readonly #closing = new AbortController();
   readonly #endedTerms: Promise<void>[] = [];
   #controller: Controller | undefined;
@@ -39,16 +39,16 @@ export class Replica {
     const { kernel, api, infra, checks, dice } = universe;
     const clock = (this.process = new Process(kernel, name, dice.between(-2000, 2000)));
     const policy = dryRun ? { ...universe.policy, mode: "observe" as const } : universe.policy;
-    const view = new ClusterView(clock, policy.heartbeatGrace);
-    const calls = api.callsOf(clock, (report) => this.#open && view.heartbeats.noteCall(report));
+    const cache = new ClusterCache(clock, policy.heartbeatGrace);
+    const calls = api.callsOf(clock, (report) => this.#open && cache.heartbeats.noteCall(report));
     this.#universe = universe;
     this.dryRun = dryRun;
     const onChange = (leading: boolean) => (leading ? this.#beginTerm() : this.#endTerm());
     const onRestore = () => universe.violate("crash", `${name} sees a restore of etcd, and there was none`);
-    for (const store of [view.nodes, view.leases, view.attachments, view.records]) store.onRelisting(onRestore);
+    for (const store of [cache.nodes, cache.leases, cache.attachments, cache.records]) store.onRelisting(onRestore);
     this.election = new Election(calls, { ...LEASE, identity: name, clock, log: silentLog, onChange, onRestore });
-    this.#world = {
-      cluster: new Cluster(calls, view, () => true),
+    this.#context = {
+      cluster: new Cluster(calls, cache, () => true),
       providers: [checks.watched(clock, infra.providerFor(clock))],
       policy,
       clock,
@@ -58,8 +58,8 @@ export class Replica {
       pause: () => pauseOf(this.election.lease, clock.wall()),
       providersStarting: () => this.#providersStarting,
     };
-    this.#surveyor = new Surveyor(this.#world, (node) => this.#controller?.sessionOf(node));
-    wakeOnChanges(view, () => this.#controller);
+    this.#reporter = new NodeReporter(this.#context, (node) => this.#controller?.stateOf(node));
+    enqueueOnChanges(cache, () => this.#controller);
     clock.after(0, () => void this.#start());
   }
 
@@ -68,14 +68,14 @@ export class Replica {
   }
 
   knownRequests() {
-    return new Map(Array.from(this.#world.cluster.view.records.values(), ({ name, request }) => [name, request]));
+    return new Map(Array.from(this.#context.cluster.cache.records.values(), ({ name, request }) => [name, request]));
   }
 
   async #start() {
     const universe = this.#universe;
     const { api } = universe;
-    const { cluster, providers } = this.#world;
-    const { heartbeats } = cluster.view;
+    const { cluster, providers } = this.#context;
+    const { heartbeats } = cluster.cache;
     const follow = (table, store, slim, onHealth?: (error: Error | undefined) => void) =>
       new Promise<void>((listed) => {
         const report = (error: Error | undefined) => {
@@ -89,7 +89,7 @@ export class Replica {
     await follow(api.leaderLeases, this.#leaseStore(), slimLease);
     const lists = Object.entries(cluster.feeds).map(([kind, feed]) => {
       if (kind === "records" && this.dryRun) return undefined;
-      const onHealth = kind === "leases" ? (error) => heartbeats.setDeaf(error !== undefined) : undefined;
+      const onHealth = kind === "leases" ? (error) => heartbeats.setWatchDown(error !== undefined) : undefined;
       return follow(api.tableOf(feed.resource.plural, feed.namespace), feed.store, (raw) => feed.slim(raw), onHealth);
     });
     await Promise.all(lists.filter((list) => list !== undefined));
@@ -101,7 +101,7 @@ export class Replica {
       .watch((vmId) => this.#controller?.vmChanged(provider.name, vmId))
       .then(() => {
         this.#providersStarting = false;
-        this.#controller?.wakeAll();
+        this.#controller?.enqueueAll();
       });
     if (this.dryRun) this.#beginTerm();
     else this.#campaign = this.election.run(this.#closing.signal);
@@ -112,9 +112,9 @@ export class Replica {
     let pausedUntil: string | undefined;
     store.onChange((now) => {
       if (now) this.election.hear(now.lease);
-      if (pausedUntil === this.#world.pause()?.until) return;
-      pausedUntil = this.#world.pause()?.until;
-      this.#controller?.wakeAll();
+      if (pausedUntil === this.#context.pause()?.until) return;
+      pausedUntil = this.#context.pause()?.until;
+      this.#controller?.enqueueAll();
     });
     return store;
   }
@@ -135,16 +135,16 @@ export class Replica {
   }
 
   /** As `POST /v1/nodes/{name}/recover`. The caller withdraws if `stillMeant` turns false before it is filed. */
-  request(node: string, wish: Wish, stillMeant: () => boolean) {
+  request(node: string, wish: RequestOptions, stillMeant: () => boolean) {
     const universe = this.#universe;
     if (!this.#open || this.dryRun) return;
     this.process.after(0, async () => {
       try {
-        if (!this.#surveyor.knows(node)) return;
-        const { request, refusal } = await this.#surveyor.assess(node, wish);
+        if (!this.#reporter.knows(node)) return;
+        const { request, refusal } = await this.#reporter.assess(node, wish);
         if (refusal) return universe.reach("request: refused", `${node}: ${refusal.reason}`);
         if (!stillMeant()) return;
-        await this.#surveyor.file(node, { ...request, id: universe.newUid() });
+        await this.#reporter.file(node, { ...request, id: universe.newUid() });
         universe.reach("request: filed", node);
       } catch (error) {
         this.#heard((error as Error).message);
@@ -162,7 +162,7 @@ export class Replica {
     const { name } = this.process;
     if (!this.dryRun)
       universe.reach(universe.terms++ > 0 ? "event: the leader changed" : "event: a first leader", name);
-    const journal: Journal = {
+    const listener: Listener = {
       acted: (record) => {
         const { action, result, node, failures } = record;
         universe.outstanding.audited(this.process, record);
@@ -179,7 +179,7 @@ export class Replica {
     };
     const log = { ...silentLog, warn: ({ cause }) => this.#heard(String(cause)) };
     const assertLeading = () => (this.dryRun ? undefined : this.election.assertLeading());
-    this.#controller = new Controller(this.#world, { journal, log, assertLeading });
+    this.#controller = new Controller(this.#context, { listener, log, assertLeading });
     this.#controller.start();
   }
 

@@ -66,7 +66,7 @@ export interface Volume {
 }
 
 export const OUT_OF_SERVICE = "node.kubernetes.io/out-of-service";
-export const SHIELD = "nodebridge.io/detaching";
+export const DETACHING = "nodebridge.io/detaching";
 export const RETURNING = "nodebridge.io/returning";
 export const isReady = (node) => node.status.conditions[0].status === "True";
 export const hasTaint = (node, key: string, effect?: string) =>

@@ -4,7 +4,7 @@ import type { EarlierIdentity, Identity, NodeStatus } from "../../cluster/nodevm
 import {
   type Cause,
   NO_POSITIVE_CONTROL,
-  type NodeClues,
+  type NodeIdentifiers,
   type Provider,
   PROVIDER_ERROR,
   type Volume,
@@ -30,7 +30,7 @@ export interface Identities {
 }
 
 type Match = { identity: Identity; doubt?: undefined } | { identity?: undefined; doubt: Cause };
-type CluesFor = (provider: Provider) => NodeClues;
+type CluesFor = (provider: Provider) => NodeIdentifiers;
 
 const sameVm = (a: Identity, b: Identity): boolean => a.provider === b.provider && a.id === b.id;
 
@@ -89,7 +89,7 @@ function cluesChanged(identity: Identity | undefined, node: NodeInfo | undefined
   return differ(identity?.providerId, node?.providerId) || differ(identity?.systemUuid, node?.systemUuid);
 }
 
-function cluesOf(provider: Provider, subject: Subject, recorded: Identity | undefined): NodeClues {
+function cluesOf(provider: Provider, subject: Subject, recorded: Identity | undefined): NodeIdentifiers {
   const { name, node, csiNode, attachments } = subject;
   const owned = ({ driver }: { driver: string }): boolean => provider.drivers.includes(driver);
   let csiNodeIds = csiNode?.ids.filter(owned).map(({ id }) => id) ?? [];
@@ -100,7 +100,7 @@ function cluesOf(provider: Provider, subject: Subject, recorded: Identity | unde
     if (csiNodeIds.length === 0) csiNodeIds = ids.toSorted().slice(0, 1);
   }
   const { providerId, systemUuid } = node ?? recorded ?? {};
-  return { nodeName: name, providerId, systemUuid, csiNodeIds, annotations: node?.clueAnnotations ?? {} };
+  return { nodeName: name, providerId, systemUuid, csiNodeIds, annotations: node?.idAnnotations ?? {} };
 }
 
 async function match(

@@ -2,8 +2,8 @@ import type { Cluster } from "../../cluster/cluster.ts";
 import { type Attachment, attachmentName, type PodInfo } from "../../cluster/objects.ts";
 import type { Pause } from "../../cluster/pause.ts";
 import { type Identity, type NodeStatus, openRecovery, type Request, sameValue } from "../../cluster/nodevm.ts";
-import { isShielded, ownTaint, returningTaint } from "../../cluster/taints.ts";
-import type { ClusterView } from "../../cluster/cache.ts";
+import { hasDetachTaint, ownTaint, returningTaint } from "../../cluster/taints.ts";
+import type { ClusterCache } from "../../cluster/cache.ts";
 import type { Inquiry, Provider, Volume } from "../../provider/interface.ts";
 import type { Clock } from "../../support/clock.ts";
 import { StaleError } from "../../support/errors.ts";
@@ -13,23 +13,23 @@ import { unlessHeldElsewhere } from "./nodeless-vms.ts";
 import { identify } from "./identify.ts";
 import { isEvictable } from "../../policy/predicates.ts";
 import {
-  type Depth,
+  type ReadLevel,
   type Instant,
   type Observation,
   subject as subjects,
-  type VmSight,
-  type VolumeSight,
+  type ObservedVm,
+  type ObservedVolume,
 } from "../../policy/types.ts";
 import type { Policy } from "../../policy/settings.ts";
 import { because } from "../../policy/reasons.ts";
 import { hasLapsed, isLive } from "../../policy/request.ts";
-import { type Session, Stopwatch } from "../node-state.ts";
+import { type NodeState, Stopwatch } from "../node-state.ts";
 import { sharersOf } from "./shared-vm.ts";
-import { claimedVolumes, persistentVolumesOn, volumeSights } from "./volumes.ts";
+import { claimedVolumes, persistentVolumesOn, observeVolumes } from "./volumes.ts";
 import { crossExamine, unknownVm, withOperatorsWord } from "../../policy/verdict.ts";
 
 /** All that the loop reaches the outside through. */
-export interface World {
+export interface Context {
   cluster: Cluster;
   providers: readonly Provider[];
   policy: Policy;
@@ -46,7 +46,7 @@ export interface World {
 }
 
 export interface Look {
-  depth: Depth;
+  read: ReadLevel;
   /** Stands in for the stored request, to see what it would lead to. */
   request?: Request;
   impatient?: boolean;
@@ -67,32 +67,32 @@ function unlessInterrupted<T>(work: Promise<T>, signal: AbortSignal | undefined)
 }
 
 /** Gathers one observation of a node, and brings the session's identities and stopwatch up to date. */
-export async function observe(world: World, name: string, session: Session, look: Look): Promise<Observation> {
-  const { cluster, clock } = world;
-  const { view } = cluster;
-  const { depth } = look;
+export async function observe(context: Context, name: string, session: NodeState, look: Look): Promise<Observation> {
+  const { cluster, clock } = context;
+  const { cache } = cluster;
+  const { read } = look;
   const { at, wallMs } = instant(clock);
-  if (depth === "cached" && view.heartbeats.isOverdue(name)) await cluster.readHeartbeat(name);
-  if (depth !== "cached") await readLostVolumes(world, name);
+  if (read === "cached" && cache.heartbeats.isOverdue(name)) await cluster.readHeartbeat(name);
+  if (read !== "cached") await readLostVolumes(context, name);
 
-  adoptStored(view, name, session);
-  const stored = view.records.get(name);
+  adoptStored(cache, name, session);
+  const stored = cache.records.get(name);
   const request = look.request ?? stored?.request;
-  const exclusion = exclusionOf(world, name, request);
-  const providers = exclusion ? [] : world.providers;
+  const exclusion = exclusionOf(context, name, request);
+  const providers = exclusion ? [] : context.providers;
   const owned = (attachment: Attachment): boolean => providers.some((each) => each.drivers.includes(attachment.driver));
 
   // Taken before the provider is asked: a disk seen free must be seen so after what its attachment says.
   const before = {
-    node: view.nodes.get(name),
-    attachments: view.attachmentsOf(name),
-    mark: view.heartbeats.mark(name),
+    node: cache.nodes.get(name),
+    attachments: cache.attachmentsOf(name),
+    mark: cache.heartbeats.mark(name),
   };
   const attachments = before.attachments.filter(owned);
-  const claimed = claimedVolumes(view, before.node, attachments, openRecovery(session.status)?.volumes ?? []);
+  const claimed = claimedVolumes(cache, before.node, attachments, openRecovery(session.status)?.volumes ?? []);
   const volumes = claimed.flatMap((each) => each.volume ?? []);
-  const fresh = depth === "fresh";
-  const subject = { name, node: before.node, csiNode: view.csiNodes.get(name), attachments, volumes, fresh };
+  const fresh = read === "fresh";
+  const subject = { name, node: before.node, csiNode: cache.csiNodes.get(name), attachments, volumes, fresh };
   const interrupt = fresh ? look.interrupt : undefined;
   const identities = await unlessInterrupted(identify(providers, subject, session.status), interrupt);
 
@@ -118,7 +118,7 @@ export async function observe(world: World, name: string, session: Session, look
     ),
   ]);
   const [inspected, earlier] = await unlessInterrupted(inspections, interrupt);
-  const seen = fresh ? await unlessHeldElsewhere(world, name, inspected, claimed) : inspected;
+  const seen = fresh ? await unlessHeldElsewhere(context, name, inspected, claimed) : inspected;
 
   // R1: the VM that we are about to power off may just have come back under another name.
   const { fence } = session.status;
@@ -128,23 +128,23 @@ export async function observe(world: World, name: string, session: Session, look
   // Read last, so that the kubelet has the last word.
   const confirmedAt = instant(clock);
   let pods: PodInfo[] = [];
-  if (depth !== "cached") {
-    const kubelets = [name, ...(fresh ? sharersOf(view, name, seen.identity) : []).map((each) => each.name)];
+  if (read !== "cached") {
+    const kubelets = [name, ...(fresh ? sharersOf(cache, name, seen.identity) : []).map((each) => each.name)];
     const reads = [...kubelets.map((each) => cluster.readHeartbeat(each)), cluster.refresh("records", name)];
     [pods] = await Promise.all([cluster.podsOn(name), ...reads]);
   }
-  const node = view.nodes.get(name);
+  const node = cache.nodes.get(name);
   const sameMachine =
     node?.uid === before.node?.uid &&
     node?.providerId === before.node?.providerId &&
     node?.systemUuid === before.node?.systemUuid;
-  if (!sameMachine || view.records.get(name) !== stored || exclusionOf(world, name, request) !== exclusion) {
+  if (!sameMachine || cache.records.get(name) !== stored || exclusionOf(context, name, request) !== exclusion) {
     throw new StaleError(`${name} changed while it was being observed`);
   }
 
-  const kubelet = view.heartbeats.of(name);
-  const marks = { before: before.mark, after: view.heartbeats.mark(name) };
-  const requestLapsed = depth !== "cached" && request !== undefined && hasLapsed(request, marks.after);
+  const kubelet = cache.heartbeats.of(name);
+  const marks = { before: before.mark, after: cache.heartbeats.mark(name) };
+  const requestLapsed = read !== "cached" && request !== undefined && hasLapsed(request, marks.after);
   const examined = crossExamine(seen, { kubelet, fresh, at, marks }, session);
   const vm = withOperatorsWord(examined, requestLapsed ? undefined : fenced);
   if (!exclusion) {
@@ -157,22 +157,22 @@ export async function observe(world: World, name: string, session: Session, look
   const stopwatch = new Stopwatch(session.starts, at);
   const drivers = providers.find((each) => each.name === vm.identity?.provider)?.drivers ?? [];
   const { unplaced } = identities;
-  const around = { name, view, node, vm, drivers, earlier, unplaced, pods, stopwatch };
-  let sights = volumeSights(claimed, around);
-  if (fresh && (await readOrphans(cluster, name, sights, before.attachments))) sights = volumeSights(claimed, around);
+  const around = { name, cache, node, vm, drivers, earlier, unplaced, pods, stopwatch };
+  let sights = observeVolumes(claimed, around);
+  if (fresh && (await readOrphans(cluster, name, sights, before.attachments))) sights = observeVolumes(claimed, around);
 
   const state = `${vm.identity?.id}/${vm.inspection.incarnation}/${vm.inspection.state}`;
   const recovery = openRecovery(session.status);
   const attempts = session.attempts(clock.now());
   const toEvict = (pod: PodInfo): boolean => isEvictable(pod, node) && !attempts.get(subjects.pod(pod))?.failure;
-  const emptied = recovery !== undefined && depth !== "cached" && !pods.some(toEvict);
+  const emptied = recovery !== undefined && read !== "cached" && !pods.some(toEvict);
   const returning = returningTaint(node);
   const ages = {
     state: stopwatch.age(state),
     unknown: stopwatch.age("unknown", vm.inspection.state === "unknown" && kubelet.state === "silent"),
     recovery: stopwatch.age(`${recovery?.id}/${state}`, recovery !== undefined),
     emptied: stopwatch.age("emptied", emptied),
-    shield: stopwatch.age("shield", isShielded(node)),
+    shield: stopwatch.age("shield", hasDetachTaint(node)),
     returned: stopwatch.age("returned", kubelet.state === "beating" && ownTaint(node) !== undefined),
     // The taint's own time bounds the wait across changes of leader.
     returning: returning
@@ -180,26 +180,27 @@ export async function observe(world: World, name: string, session: Session, look
       : 0,
     csiPlugins: stopwatch.age(
       `csiPlugins/${returning?.timeAdded}`,
-      returning !== undefined && depth !== "cached" && pluginsRun(pods, node),
+      returning !== undefined && read !== "cached" && pluginsRun(pods, node),
     ),
   };
   session.starts = stopwatch.starts;
   session.strangeHandles = vm.inspection.disks
-    ?.filter((disk) => disk.removable && persistentVolumesOn(view, disk).length === 0)
+    ?.filter((disk) => disk.removable && persistentVolumesOn(cache, disk).length === 0)
     .flatMap((disk) => disk.handles);
 
   const wanted = (attachment: Attachment): boolean => {
-    const claim = view.persistentVolumes.get(attachment.persistentVolume ?? "")?.claim;
+    const claim = cache.persistentVolumes.get(attachment.persistentVolume ?? "")?.claim;
     return claim === undefined || pods.some((pod) => !pod.finished && pod.claims.includes(claim));
   };
   const gone = vm.inspection.state === "gone";
-  const mayBeHeld = fresh && kubelet.state === "silent" && !recovery && (gone || world.policy.powerOffAfter < Infinity);
+  const mayBeHeld =
+    fresh && kubelet.state === "silent" && !recovery && (gone || context.policy.powerOffAfter < Infinity);
   const census = mayBeHeld
-    ? await censusOf(world, vm.identity, gone ? ages.state : undefined)
+    ? await censusOf(context, vm.identity, gone ? ages.state : undefined)
     : { unhealthy: 0, total: 0 };
   return {
     name,
-    depth,
+    read,
     at,
     wallMs,
     confirmedAt,
@@ -208,7 +209,7 @@ export async function observe(world: World, name: string, session: Session, look
     kubelet,
     heartbeatMark: marks.after,
     vm,
-    sharers: fresh ? sharersOf(view, name, vm.identity) : [],
+    sharers: fresh ? sharersOf(cache, name, vm.identity) : [],
     earlier: earlier.map((each) => each.sight),
     volumes: sights,
     otherAttachments: before.attachments
@@ -218,10 +219,10 @@ export async function observe(world: World, name: string, session: Session, look
     status: session.status,
     request,
     requestLapsed,
-    pause: world.pause(),
+    pause: context.pause(),
     census,
-    ownNode: world.ownNode === name,
-    forgotten: view.forgottenVms.has(name),
+    ownNode: context.ownNode === name,
+    forgotten: cache.nodelessVms.has(name),
     impatient: look.impatient ?? false,
     ages,
     attempts,
@@ -229,23 +230,23 @@ export async function observe(world: World, name: string, session: Session, look
 }
 
 /** Someone else's write to the record, such as our predecessor's, replaces our working copy. */
-function adoptStored(view: ClusterView, name: string, session: Session): void {
-  const stored = view.records.get(name)?.status;
+function adoptStored(cache: ClusterCache, name: string, session: NodeState): void {
+  const stored = cache.records.get(name)?.status;
   if (!sameValue(stored, session.base)) session.status = stored ?? {};
   session.base = stored;
-  const forgotten = view.forgottenVms.get(name);
+  const forgotten = cache.nodelessVms.get(name);
   if (forgotten && forgotten.id !== session.status.vm?.id) session.status = { ...session.status, vm: forgotten };
 }
 
-export function exclusionOf(world: World, name: string, request: Request | undefined): Observation["exclusion"] {
-  const { nodes, records } = world.cluster.view;
+export function exclusionOf(context: Context, name: string, request: Request | undefined): Observation["exclusion"] {
+  const { nodes, records } = context.cluster.cache;
   const node = nodes.get(name);
   if (node) return node.selected ? (node.ignored ? "Ignored" : undefined) : "NotSelected";
   // The labels went with the Node, so the record has to say whether it was ours.
-  if (request?.owner === world.owner) return undefined;
+  if (request?.owner === context.owner) return undefined;
   const status: NodeStatus = records.get(name)?.status ?? {};
   if (status.phase === "Excluded") return status.wait?.reason === "Ignored" ? "Ignored" : "NotSelected";
-  return world.policy.nodeSelector.trim() === "" || status.owner === world.owner ? undefined : "NotSelected";
+  return context.policy.nodeSelector.trim() === "" || status.owner === context.owner ? undefined : "NotSelected";
 }
 
 async function inspect(
@@ -253,7 +254,7 @@ async function inspect(
   identity: Identity,
   volumes: readonly Volume[],
   inquiry: Omit<Inquiry, "memory" | "volumes">,
-): Promise<VmSight> {
+): Promise<ObservedVm> {
   const provider = providers.find((each) => each.name === identity.provider);
   if (!provider) return { identity, inspection: unknownVm(because.noProvider) };
   const own = volumes.filter((volume) => provider.drivers.includes(volume.driver));
@@ -262,9 +263,9 @@ async function inspect(
 }
 
 /** A PV counts as gone only if a fresh read says so. */
-async function readLostVolumes({ cluster }: World, name: string): Promise<void> {
-  const names = cluster.view.attachmentsOf(name).flatMap((attachment) => attachment.persistentVolume ?? []);
-  const lost = names.filter((each) => !cluster.view.persistentVolumes.get(each));
+async function readLostVolumes({ cluster }: Context, name: string): Promise<void> {
+  const names = cluster.cache.attachmentsOf(name).flatMap((attachment) => attachment.persistentVolume ?? []);
+  const lost = names.filter((each) => !cluster.cache.persistentVolumes.get(each));
   await Promise.all(lost.map((each) => cluster.refresh("persistentVolumes", each)));
 }
 
@@ -272,23 +273,23 @@ async function readLostVolumes({ cluster }: World, name: string): Promise<void> 
 async function readOrphans(
   cluster: Cluster,
   name: string,
-  sights: readonly VolumeSight[],
+  sights: readonly ObservedVolume[],
   known: readonly Attachment[],
 ): Promise<boolean> {
   const reads: Promise<void>[] = [];
   for (const { holder, attachment, driver } of sights) {
     if (holder?.vm.inspection.state !== "running" || (attachment && !attachment.deleting)) continue;
-    for (const pv of persistentVolumesOn(cluster.view, holder.disk))
+    for (const pv of persistentVolumesOn(cluster.cache, holder.disk))
       reads.push(cluster.refresh("persistentVolumes", pv.name));
     for (const handle of holder.disk.handles)
       reads.push(cluster.refresh("attachments", attachmentName(handle, driver, name)));
   }
   if (reads.length === 0) return false;
   await Promise.all(reads);
-  if (hasNewAttachment(cluster.view, name, known)) throw new StaleError(`${name} has a new attachment`);
+  if (hasNewAttachment(cluster.cache, name, known)) throw new StaleError(`${name} has a new attachment`);
   return true;
 }
 
-export function hasNewAttachment(view: ClusterView, name: string, known: readonly Attachment[]): boolean {
-  return view.attachmentsOf(name).some(({ uid }) => !known.some((each) => each.uid === uid));
+export function hasNewAttachment(cache: ClusterCache, name: string, known: readonly Attachment[]): boolean {
+  return cache.attachmentsOf(name).some(({ uid }) => !known.some((each) => each.uid === uid));
 }

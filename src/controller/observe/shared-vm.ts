@@ -1,28 +1,28 @@
 /** Other Nodes that stand for the same VM, as after a reboot under another host name. */
 import type { Identity, Outstanding } from "../../cluster/nodevm.ts";
-import type { ClusterView } from "../../cluster/cache.ts";
+import type { ClusterCache } from "../../cluster/cache.ts";
 import type { Sharer } from "../../policy/types.ts";
 
-export function sharersOf(view: ClusterView, name: string, vm: Identity | undefined): Sharer[] {
+export function sharersOf(cache: ClusterCache, name: string, vm: Identity | undefined): Sharer[] {
   if (!vm) return [];
-  const recorded = view.recordsWithVm(`${vm.provider}/${vm.id}`).map((record) => record.name);
+  const recorded = cache.recordsWithVm(`${vm.provider}/${vm.id}`).map((record) => record.name);
   const alike = [vm.providerId, vm.systemUuid]
-    .flatMap((id) => (id ? view.nodesWithMachine(id) : []))
+    .flatMap((id) => (id ? cache.nodesWithMachine(id) : []))
     .map((node) => node.name);
   return [...new Set([...recorded, ...alike])].toSorted().flatMap((other) => {
-    const [node, its] = [view.nodes.get(other), view.records.get(other)?.status.vm];
+    const [node, its] = [cache.nodes.get(other), cache.records.get(other)?.status.vm];
     const matched = recorded.includes(other);
     // Cloned VMs share a system UUID. A record of a VM that was found says which one the Node is.
     const elsewhere = its && (matched ? its.contradicted : its.confirmed && its.providerId === node?.providerId);
     if (other === name || !node || elsewhere) return [];
-    return { name: other, matched, silent: view.heartbeats.of(other).state === "silent", ready: node.ready };
+    return { name: other, matched, silent: cache.heartbeats.of(other).state === "silent", ready: node.ready };
   });
 }
 
 /** R9: a write to this VM that is outstanding under another node's name. */
-export function sharersWrite(view: ClusterView, name: string, vm: Identity | undefined): Outstanding | undefined {
+export function sharersWrite(cache: ClusterCache, name: string, vm: Identity | undefined): Outstanding | undefined {
   if (!vm) return undefined;
-  return view
+  return cache
     .recordsWithVm(`${vm.provider}/${vm.id}`)
     .find((record) => record.name !== name && record.status.outstanding?.vmId === vm.id)?.status.outstanding;
 }

@@ -3,9 +3,9 @@ import { openRecovery } from "../../cluster/nodevm.ts";
 import type { Volume } from "../../provider/interface.ts";
 import { findingOn } from "../../policy/predicates.ts";
 import type { Finding, Observation } from "../../policy/types.ts";
-import type { World } from "./observe.ts";
+import type { Context } from "./observe.ts";
 import { because } from "../../policy/reasons.ts";
-import type { Session } from "../node-state.ts";
+import type { NodeState } from "../node-state.ts";
 
 function troubledVolumes({ status, volumes }: Observation, findings: readonly Finding[]): Volume[] {
   const recorded = (openRecovery(status)?.volumes ?? []).flatMap(({ driver, handle }) =>
@@ -19,13 +19,13 @@ function troubledVolumes({ status, volumes }: Observation, findings: readonly Fi
 
 /** Asks once for each set of troubled volumes. The answer lands in the session, and `onAnswer` is called. */
 export function examine(
-  world: World,
-  session: Session,
+  context: Context,
+  session: NodeState,
   observation: Observation,
   findings: readonly Finding[],
   onAnswer: () => void,
 ): Promise<void> | undefined {
-  const provider = world.providers.find((each) => each.name === observation.vm.identity?.provider);
+  const provider = context.providers.find((each) => each.name === observation.vm.identity?.provider);
   const volumes = [...new Map(troubledVolumes(observation, findings).map((each) => [each.handle, each])).values()];
   const handles = volumes
     .map((volume) => volume.handle)
@@ -36,7 +36,7 @@ export function examine(
     session.examined = { handles, notes: [] };
     return undefined;
   }
-  const examined: Session["examined"] = { handles, notes: undefined };
+  const examined: NodeState["examined"] = { handles, notes: undefined };
   session.examined = examined;
   return provider.examine(volumes).then((notes) => {
     examined.notes = notes;
@@ -44,7 +44,7 @@ export function examine(
   });
 }
 
-export function backendFindings({ examined }: Session, { status }: Observation): Finding[] {
+export function backendFindings({ examined }: NodeState, { status }: Observation): Finding[] {
   if (!examined?.notes) return status.findings?.filter((finding) => finding.kind === "backend") ?? [];
   return examined.notes.map(({ handle, reason, message, remedy }) => ({
     kind: "backend",

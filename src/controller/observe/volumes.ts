@@ -7,9 +7,9 @@ import {
   type PodInfo,
 } from "../../cluster/objects.ts";
 import type { RecordedVolume } from "../../cluster/nodevm.ts";
-import type { ClusterView } from "../../cluster/cache.ts";
+import type { ClusterCache } from "../../cluster/cache.ts";
 import type { Disk, Volume } from "../../provider/interface.ts";
-import type { VmSight, VolumeSight } from "../../policy/types.ts";
+import type { ObservedVm, ObservedVolume } from "../../policy/types.ts";
 import type { Stopwatch } from "../node-state.ts";
 import { sharersOf } from "./shared-vm.ts";
 
@@ -24,26 +24,26 @@ export interface Claimed {
 
 export interface Surroundings {
   name: string;
-  view: ClusterView;
+  cache: ClusterCache;
   node: NodeInfo | undefined;
-  vm: VmSight;
+  vm: ObservedVm;
   /** The drivers of the current VM's provider. */
   drivers: readonly string[];
-  earlier: readonly { sight: VmSight; attachments: readonly string[] }[];
+  earlier: readonly { sight: ObservedVm; attachments: readonly string[] }[];
   unplaced: ReadonlySet<string>;
   pods: readonly PodInfo[];
   stopwatch: Stopwatch;
 }
 
 export function claimedVolumes(
-  view: ClusterView,
+  cache: ClusterCache,
   node: NodeInfo | undefined,
   attachments: readonly Attachment[],
   recorded: readonly RecordedVolume[],
 ): Claimed[] {
   const claimed = attachments.map((attachment): Claimed => {
     const { driver } = attachment;
-    const pv = view.persistentVolumes.get(attachment.persistentVolume ?? "");
+    const pv = cache.persistentVolumes.get(attachment.persistentVolume ?? "");
     const volume = attachment.inline ?? pv?.volume;
     if (volume) return { driver, volume, pv, attachment };
     // The attachment's name is a hash of the handle, so a candidate can be proven.
@@ -63,19 +63,19 @@ export function claimedVolumes(
     const { driver, handle, serial } = entry;
     if (handle === undefined || handles.has(handle)) continue;
     handles.add(handle);
-    const pv = view.persistentVolumesWithHandle(handle)[0];
+    const pv = cache.persistentVolumesWithHandle(handle)[0];
     claimed.push({ driver, volume: { driver, handle, serial }, pv, attachment: undefined, recorded: entry });
   }
   return claimed;
 }
 
-export function volumeSights(claimed: readonly Claimed[], around: Surroundings): VolumeSight[] {
+export function observeVolumes(claimed: readonly Claimed[], around: Surroundings): ObservedVolume[] {
   const sights = claimed.map((each) => sightOf(each, claimed, around));
   const accounted = new Set(sights.map((sight) => sight.holder?.disk));
   for (const vm of [around.vm, ...around.earlier.map((each) => each.sight)]) {
     for (const disk of vm.inspection.disks ?? []) {
       if (!disk.removable || accounted.has(disk)) continue;
-      const pv = persistentVolumesOn(around.view, disk).find((each) =>
+      const pv = persistentVolumesOn(around.cache, disk).find((each) =>
         around.drivers.includes(each.volume?.driver ?? ""),
       );
       if (!pv?.volume || (vm === around.vm && isSharers(pv.volume, around))) continue;
@@ -87,22 +87,22 @@ export function volumeSights(claimed: readonly Claimed[], around: Surroundings):
 }
 
 /** A disk that is attached under the name of the VM's other Node is that node's to settle. */
-function isSharers({ handle, driver }: Volume, { view, name, vm }: Surroundings): boolean {
-  return sharersOf(view, name, vm.identity).some(
-    (each) => each.matched && view.attachments.get(attachmentName(handle, driver, each.name)),
+function isSharers({ handle, driver }: Volume, { cache, name, vm }: Surroundings): boolean {
+  return sharersOf(cache, name, vm.identity).some(
+    (each) => each.matched && cache.attachments.get(attachmentName(handle, driver, each.name)),
   );
 }
 
-export function persistentVolumesOn(view: ClusterView, disk: Disk): PersistentVolumeInfo[] {
-  return disk.handles.flatMap((handle) => view.persistentVolumesWithHandle(handle));
+export function persistentVolumesOn(cache: ClusterCache, disk: Disk): PersistentVolumeInfo[] {
+  return disk.handles.flatMap((handle) => cache.persistentVolumesWithHandle(handle));
 }
 
-type Whereabouts = Pick<VolumeSight, "place" | "holder">;
+type Whereabouts = Pick<ObservedVolume, "place" | "holder">;
 
-function sightOf(claimed: Claimed, all: readonly Claimed[], around: Surroundings): VolumeSight {
+function sightOf(claimed: Claimed, all: readonly Claimed[], around: Surroundings): ObservedVolume {
   const uid = claimed.attachment?.uid ?? "";
   const earlier = around.earlier.filter((each) => each.attachments.includes(uid)).map((each) => each.sight);
-  const found = [around.vm, ...earlier].map((vm) => locate(claimed, all, vm, around.view));
+  const found = [around.vm, ...earlier].map((vm) => locate(claimed, all, vm, around.cache));
   if (around.unplaced.has(uid) || !around.drivers.includes(claimed.driver)) {
     found.push({ place: "unidentified", holder: undefined });
   }
@@ -110,7 +110,12 @@ function sightOf(claimed: Claimed, all: readonly Claimed[], around: Surroundings
   return describe(claimed, whereabouts ?? { place: "free", holder: undefined }, earlier.length > 0, around);
 }
 
-function locate({ volume, attachment }: Claimed, all: readonly Claimed[], vm: VmSight, view: ClusterView): Whereabouts {
+function locate(
+  { volume, attachment }: Claimed,
+  all: readonly Claimed[],
+  vm: ObservedVm,
+  cache: ClusterCache,
+): Whereabouts {
   const { disks, state, unidentified, partial } = vm.inspection;
   // The disk list of a VM in an unknown state may be as stale as the rest.
   if (!disks || state === "unknown") return { place: "unreadable", holder: undefined };
@@ -120,7 +125,7 @@ function locate({ volume, attachment }: Claimed, all: readonly Claimed[], vm: Vm
   if (disk) return { place: "held", holder: { vm, disk } };
 
   const unclaimed = (each: Disk): boolean => !all.some((other) => each.handles.includes(other.volume?.handle ?? ""));
-  const hasVolume = (each: Disk): boolean => persistentVolumesOn(view, each).length > 0;
+  const hasVolume = (each: Disk): boolean => persistentVolumesOn(cache, each).length > 0;
   const doubtful = volume
     ? unidentified?.includes(volume.handle)
     : partial ||
@@ -136,7 +141,7 @@ function describe(
   { place, holder }: Whereabouts,
   inherited: boolean,
   around: Surroundings,
-): VolumeSight {
+): ObservedVolume {
   const { driver, attachment, pv, recorded } = claimed;
   const hashed = attachment && !claimed.volume && holder?.disk.handles.find((each) => isNamedAfter(attachment, each));
   const volume = hashed ? { driver, handle: hashed } : claimed.volume;
@@ -146,7 +151,7 @@ function describe(
 
   // Several PVs, under several spellings, may name one disk. A use of any of them is a use of the disk.
   const handles = [...(volume ? [volume.handle] : []), ...(holder?.disk.handles ?? [])];
-  const claims = [claim, ...(holder ? persistentVolumesOn(around.view, holder.disk) : []).map((each) => each.claim)];
+  const claims = [claim, ...(holder ? persistentVolumesOn(around.cache, holder.disk) : []).map((each) => each.claim)];
   const pods = around.pods.filter(
     (pod) =>
       !pod.finished &&
@@ -159,7 +164,7 @@ function describe(
   const condition = attachment
     ? `attachment/${attachment.uid}/${attachment.deleting}/${attachment.attached}`
     : `orphan/${volume?.handle}`;
-  const oddForMs = ordinary ? undefined : around.stopwatch.age(condition);
+  const anomalousForMs = ordinary ? undefined : around.stopwatch.age(condition);
   return {
     driver,
     volume,
@@ -172,7 +177,7 @@ function describe(
     inherited,
     inUse,
     pods,
-    oddForMs,
+    anomalousForMs,
   };
 }
 

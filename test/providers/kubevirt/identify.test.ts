@@ -1,11 +1,11 @@
 import { describe, expect, it } from "vitest";
 import { KubeError } from "../../../src/kube/errors.ts";
-import type { NodeClues } from "../../../src/provider/interface.ts";
+import type { NodeIdentifiers } from "../../../src/provider/interface.ts";
 import { healthy, UUID, vm, vmi } from "./objects.ts";
 import { Rig } from "./rig.ts";
 
 const OTHER = "00000000-0000-4000-8000-000000000001";
-const cluesOf = (clues: Partial<NodeClues>) => ({ nodeName: "w0", csiNodeIds: [], annotations: {}, ...clues });
+const cluesOf = (clues: Partial<NodeIdentifiers>) => ({ nodeName: "w0", csiNodeIds: [], annotations: {}, ...clues });
 const full = { providerId: "kubevirt://w0", systemUuid: UUID, csiNodeIds: ["ns/w0"] };
 
 describe.each([
@@ -40,7 +40,7 @@ describe.each([
   ])("$when: $want", async ({ given = healthy(), clues, want }) => {
     const rig = new Rig().set(given);
     if (watching) await rig.watch();
-    const answer = await rig.provider.identify(cluesOf(clues as NodeClues), fresh);
+    const answer = await rig.provider.identify(cluesOf(clues as NodeIdentifiers), fresh);
     expect(answer.kind === "matched" ? answer.vm.id : answer.kind === "unknown" ? answer.reason : answer.kind).toBe(want);
   });
 });
@@ -50,7 +50,7 @@ it("an outage is unknown for a node that may be ours, and no concern of one that
   rig.before = () => {
     throw new KubeError("denied", "403");
   };
-  const identify = (clues: Partial<NodeClues>) => rig.provider.identify(cluesOf(clues), true);
+  const identify = (clues: Partial<NodeIdentifiers>) => rig.provider.identify(cluesOf(clues), true);
   expect(await identify(full)).toMatchObject({ kind: "unknown", reason: "ProviderError" });
   expect(await identify({ systemUuid: OTHER })).toMatchObject({ kind: "unknown", reason: "ProviderError" });
   expect(await identify({ providerId: `vsphere://${OTHER}`, systemUuid: OTHER })).toEqual({ kind: "foreign" });

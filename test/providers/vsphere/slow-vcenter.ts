@@ -9,7 +9,7 @@ import { VSphereProvider } from "../../../providers/vsphere/provider.ts";
 import { Session } from "../../../providers/vsphere/soap/session.ts";
 import { SoapVCenter } from "../../../providers/vsphere/soap/vcenter.ts";
 import { DEFAULT_LIMITS } from "../../../src/kube/client.ts";
-import type { Inspection, WriteGrounds } from "../../../src/provider/interface.ts";
+import type { Inspection, WritePreconditions } from "../../../src/provider/interface.ts";
 import { type Clock, sleep, systemClock } from "../../../src/support/clock.ts";
 import { StaleError } from "../../../src/support/errors.ts";
 import { silentLog } from "../../../src/support/log.ts";
@@ -95,7 +95,7 @@ export function slowVCenters({ count = 1, deadlineMs = 30_000, nodeIds = [] as s
       await pass(config.settleTime);
       return bench.inspect(handles);
     },
-    async detach(this: void, more: Partial<WriteGrounds> = {}) {
+    async detach(this: void, more: Partial<WritePreconditions> = {}) {
       const proof = await bench.settled();
       const disks = proof.disks!.filter(({ removable }) => removable);
       return { ended: bench.provider.detach(REF, disks, groundsOf(proof, more)) };
@@ -105,7 +105,7 @@ export function slowVCenters({ count = 1, deadlineMs = 30_000, nodeIds = [] as s
 }
 
 /** With the loop's rule of freshness. */
-export function groundsOf(proof: Inspection, more: Partial<WriteGrounds> = {}): WriteGrounds {
+export function groundsOf(proof: Inspection, more: Partial<WritePreconditions> = {}): WritePreconditions {
   let confirmedAt = Date.now();
   const guard = () => {
     if (Date.now() - confirmedAt > 10_000) throw new StaleError("its evidence is too old");
