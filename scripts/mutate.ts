@@ -3,7 +3,8 @@ import { spawnSync } from "node:child_process";
 import { cpSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { type Mutation, MUTATIONS } from "./mutate-list.ts";
+import { MUTATIONS } from "./mutations/index.ts";
+import type { Mutation } from "./mutations/mutation.ts";
 
 const root = join(import.meta.dirname, "..");
 const COPIED = ["src", "providers", "test", "scripts", "deploy", "package.json", "tsconfig.json", "vitest.config.ts"];

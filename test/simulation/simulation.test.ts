@@ -2,7 +2,7 @@ import { execFile } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { expect, it } from "vitest";
-import { MUTATIONS } from "../../scripts/mutate-list.ts";
+import { MUTATIONS } from "../../scripts/mutations/index.ts";
 import { historyOf } from "./history.ts";
 import { run } from "./run.ts";
 

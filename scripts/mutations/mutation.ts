@@ -1,0 +1,10 @@
+export interface Mutation {
+  /** Begins with the safety rule. */
+  name: string;
+  /** Several where one guard backs up another. Each `find` must occur exactly once in its file. */
+  edits: { file: string; find: string; put: string }[];
+  /** The unit test file that must fail. Without it, the quick simulation must. */
+  test?: string;
+}
+
+export const editOf = (file: string) => (find: string, put: string) => ({ file, find, put });
