@@ -106,7 +106,7 @@ export class VSphereProvider implements Provider {
     return this.#writer.setPower(vm, true, grounds);
   }
 
-  async examine(volumes: readonly Volume[]): Promise<({ handle: string } & Cause)[]> {
+  async volumeHealth(volumes: readonly Volume[]): Promise<({ handle: string } & Cause)[]> {
     const handles = volumes.map(({ handle }) => handle).filter((handle) => isDiskId(handle) || isFileShare(handle));
     const ids = handles.map(normalId);
     if (ids.length === 0) return [];

@@ -196,7 +196,7 @@ export interface Provider {
   watch(onChange: (vmId?: string) => void): Promise<void>;
 
   /** `fresh` is as in `Inquiry`. Never rejects. */
-  identify(clues: NodeIdentifiers, fresh: boolean): Promise<Identification>;
+  identify(identifiers: NodeIdentifiers, fresh: boolean): Promise<Identification>;
 
   /** From the cache: each VM that we may touch, and the handles of its removable disks, `asked` ones as spelt. */
   holders(): Iterable<{ vm: VmRef; handles: (asked?: readonly string[]) => readonly string[] }>;
@@ -210,16 +210,16 @@ export interface Provider {
    * This and the power calls run beside the loop, and may take as long as their tasks do. R9: they throw
    * `UnansweredError` if a write left and its end was not seen. After any other outcome, nothing can still land.
    */
-  detach(vm: VmRef, disks: readonly Disk[], grounds: WritePreconditions): Promise<DetachResult>;
+  detach(vm: VmRef, disks: readonly Disk[], preconditions: WritePreconditions): Promise<DetachResult>;
 
   /** Asks for a hard stop. Only a later inspection shows that it happened. */
-  powerOff(vm: VmRef, grounds: WritePreconditions): Promise<WriteResult>;
+  powerOff(vm: VmRef, preconditions: WritePreconditions): Promise<WriteResult>;
 
-  /** Undoes `powerOff`, or makes a start that is owed, restoring what `grounds.proof.memory` holds of how the VM ran. */
-  powerOn(vm: VmRef, grounds: WritePreconditions): Promise<WriteResult>;
+  /** Undoes `powerOff`, or makes a start that is owed, restoring what `preconditions.proof.memory` holds of how the VM ran. */
+  powerOn(vm: VmRef, preconditions: WritePreconditions): Promise<WriteResult>;
 
   /** What the storage back end has to say against these volumes. For reports only: no step waits on it. Never rejects. */
-  examine?(volumes: readonly Volume[]): Promise<({ handle: string } & Cause)[]>;
+  volumeHealth?(volumes: readonly Volume[]): Promise<({ handle: string } & Cause)[]>;
 
   /** Tests connection and rights, going on after a failure. Never rejects. */
   check(needs: Needs): Promise<CheckResult[]>;

@@ -32,13 +32,13 @@ export function examine(
     .toSorted()
     .join("\n");
   if (session.examined?.handles === handles) return undefined;
-  if (!provider?.examine || volumes.length === 0) {
+  if (!provider?.volumeHealth || volumes.length === 0) {
     session.examined = { handles, notes: [] };
     return undefined;
   }
   const examined: NodeState["examined"] = { handles, notes: undefined };
   session.examined = examined;
-  return provider.examine(volumes).then((notes) => {
+  return provider.volumeHealth(volumes).then((notes) => {
     examined.notes = notes;
     onAnswer();
   });

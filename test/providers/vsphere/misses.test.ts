@@ -16,7 +16,7 @@ describe("F7 a handle that names no disk", () => {
     vCenter.vms = [];
     expect(await settled([TANZU])).toMatchObject({ state: "gone", unidentified: [TANZU] });
     const volumes = [TANZU, diskId(1)].map((handle) => ({ driver: "d", handle }));
-    expect(await through(provider.examine(volumes))).toMatchObject([{ handle: diskId(1) }]);
+    expect(await through(provider.volumeHealth(volumes))).toMatchObject([{ handle: diskId(1) }]);
   });
 
   it("includes another driver's UUID, while the VM has a disk that nothing else names", async () => {
