@@ -157,7 +157,7 @@ export async function examine(parts: Parts, ref: VmRef, subject: Subject, inquir
   };
   inspection.memory = writeMemory(memory);
   if (verdict.reason !== NO_POSITIVE_CONTROL || confirmed) {
-    const disks = disksOf(sight, { ...verdict, ...shown }, dead, inquiry.volumes);
+    const disks = disksOf(sight, shown, dead, inquiry.volumes);
     inspection.disks = disks;
     const carried =
       verdict.state !== "unknown" || confirmed ? carriedDisks(ledger, sight, inquiry, disks, dead) : undefined;

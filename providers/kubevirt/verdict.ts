@@ -1,5 +1,5 @@
 /** The decision table: from what one look at a VM showed, to its state. Pure, and the first match wins. */
-import { type Cause, NO_POSITIVE_CONTROL, type VmState } from "../../src/provider/interface.ts";
+import { type Cause, NO_POSITIVE_CONTROL, type Verdict as BaseVerdict } from "../../src/provider/interface.ts";
 import type { Trust } from "./config.ts";
 import { outsideSelector } from "./identity.ts";
 import type { Boot, Process } from "./boots.ts";
@@ -55,12 +55,7 @@ export interface Surroundings {
   survey?: { evidence: readonly string[]; doubt?: undefined } | { doubt: Doubt };
 }
 
-export interface Verdict extends Doubt {
-  state: VmState;
-  evidence: readonly string[];
-  inTransition?: boolean;
-  unstoppable?: Cause;
-}
+export type Verdict = BaseVerdict & Pick<Doubt, "awaits">;
 
 export interface Judged {
   boot: Boot;

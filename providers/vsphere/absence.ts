@@ -1,5 +1,5 @@
 /** The absence rule, for a VM that we never saw. */
-import type { Inquiry } from "../../src/provider/interface.ts";
+import type { Inquiry, Verdict } from "../../src/provider/interface.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import { findDisk } from "./disks.ts";
 import { isDiskId, isForeign, normalId } from "./handles.ts";
@@ -7,7 +7,7 @@ import { isAmong, keysOfNodeId, namesOf } from "./identity.ts";
 import type { Inventory } from "./inventory.ts";
 import type { HostFacts, VmFacts } from "./model.ts";
 import type { Workload } from "./port.ts";
-import { judgeAbsent, objectionToAbsence, unknown, type Verdict } from "./verdict.ts";
+import { judgeAbsent, objectionToAbsence, unknown } from "./verdict.ts";
 
 export interface Patience {
   absenceGrace: number;

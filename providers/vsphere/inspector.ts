@@ -5,6 +5,7 @@ import {
   type Inspection,
   NO_POSITIVE_CONTROL,
   PROVIDER_ERROR,
+  type Verdict,
   type VmRef,
 } from "../../src/provider/interface.ts";
 import type { Clock } from "../../src/support/clock.ts";
@@ -22,15 +23,7 @@ import type { HostFacts } from "./model.ts";
 import type { Workload } from "./port.ts";
 import { findCached, findFresh, type Found, isConnected, lookForCopies } from "./search.ts";
 import { bothOrders } from "./uuid.ts";
-import {
-  busyWith,
-  judgeDeleted,
-  judgeVm,
-  outsideDatacenters,
-  TASK_RECHECK_MS,
-  unknown,
-  type Verdict,
-} from "./verdict.ts";
+import { busyWith, judgeDeleted, judgeVm, outsideDatacenters, TASK_RECHECK_MS, unknown } from "./verdict.ts";
 
 export interface Timing extends Patience {
   settleTime: number;

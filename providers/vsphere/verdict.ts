@@ -1,12 +1,12 @@
 /** The decision table: from one look at a VM to its state. Pure, and the first match wins. */
-import { type Cause, type Inspection, NO_POSITIVE_CONTROL } from "../../src/provider/interface.ts";
+import { type Cause, NO_POSITIVE_CONTROL, type Verdict } from "../../src/provider/interface.ts";
 import { formatDuration } from "../../src/support/duration.ts";
 import { clip } from "../../src/support/text.ts";
 import { unreadable } from "./identity.ts";
 import type { HostFacts, VmFacts, VmReading } from "./model.ts";
 import { mayStartVm } from "./task-kinds.ts";
 
-export type Verdict = Pick<Inspection, keyof Cause | "state" | "evidence" | "fenceable" | "settling" | "recheckInMs">;
+type Extras = Partial<Extract<Verdict, { state: "unknown" }>>;
 
 /** The watch does not report the end of a task, nor what lies outside a VM. */
 export const TASK_RECHECK_MS = 500;
@@ -16,7 +16,7 @@ const HA_DOUBTS = ["hostDown", "networkIsolated", "networkPartitionedFromMaster"
 /** vSphere HA hears the host, over the network or through a datastore. */
 const HA_HEARS = ["master", "connectedToMaster", "networkIsolated", "networkPartitionedFromMaster"];
 
-export const unknown = (cause: Cause, more: Partial<Verdict> = {}): Verdict => ({
+export const unknown = (cause: Cause, more: Extras = {}): Verdict => ({
   state: "unknown",
   evidence: [cause.message],
   ...cause,
@@ -34,7 +34,7 @@ export function judgeVm({ vm, host, tasks }: VmReading, settleInMs: number): Ver
     `VM ${vm.name} is ${vm.power ?? "in no power state"} and ${vm.connection ?? "in no connection state"}.`,
     host ? `Its host ${host.name} is ${host.connection ?? "in no connection state"}.` : "Its host can't be read.",
   ];
-  const doubt = (reason: string, message: string, remedy: string, more?: Partial<Verdict>): Verdict =>
+  const doubt = (reason: string, message: string, remedy: string, more?: Extras): Verdict =>
     unknown({ reason, message, remedy }, { evidence, ...more });
 
   if (vm.faultTolerance !== undefined && vm.faultTolerance !== "notConfigured") {
@@ -184,7 +184,7 @@ export function outsideDatacenters(name: string): Cause {
 }
 
 /** An operator's word that the host is off stands in only while nothing hears that host. */
-function lostHost(host: HostFacts | undefined, hostName: string, vm: string, more: Partial<Verdict>): Verdict {
+function lostHost(host: HostFacts | undefined, hostName: string, vm: string, more: Extras): Verdict {
   if (HA_HEARS.includes(host?.haState ?? "")) {
     const message = `vSphere HA still hears host ${hostName} (${host?.haState}), so VM ${vm} may be running on it.`;
     const remedy = "Connect the host to vCenter again, or power the host off.";

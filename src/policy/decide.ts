@@ -46,13 +46,13 @@ function decideStep(observation: Observation, policy: Policy): Decision {
   const step = returning ? whileReturning(decision.step, returning) : { ...decision.step };
   const hold = outstanding && writeHold(observation, observation.vm, policy);
   if (hold && step.stance === "settled") Object.assign(step, { stance: "pending", cause: hold });
-  const { inspection } = observation.vm;
+  const { inspection, proof = inspection } = observation.vm;
   const nobodyWaits = isAbsent(observation) && step.stance !== "pending";
   step.recheckInMs = soonest(
     step.recheckInMs,
     Math.max(1, policy.retention - absentForMs),
     // The end of our own call wakes us.
-    (nobodyWaits && !inspection.settling) || outstanding?.running ? undefined : inspection.recheckInMs,
+    (nobodyWaits && !proof.settling) || outstanding?.running ? undefined : inspection.recheckInMs,
     outstanding && soonest(outstanding.waitMs, SILENT_RECHECK_MS),
     ...observation.earlier.map((each) => each.inspection.recheckInMs),
   );

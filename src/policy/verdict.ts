@@ -60,5 +60,6 @@ export function withOperatorsWord(vm: ObservedVm, request: Request | undefined):
   if (!applies) return vm;
   const cause = because.confirmedFenced(request.caller, identity?.name ?? "");
   const evidence = [...inspection.evidence, cause.message];
-  return { identity, inspection: { ...inspection, ...cause, state: "stopped", evidence }, proof: inspection };
+  const { fenceable: _fenceable, settling: _settling, ...rest } = inspection;
+  return { identity, inspection: { ...rest, ...cause, state: "stopped", evidence }, proof: inspection };
 }

@@ -66,17 +66,57 @@ export interface Disk {
   leaving?: Cause;
 }
 
-export type VmState = "running" | "stopped" | "gone" | "unknown";
+export type VmState = Verdict["state"];
 
 /** An `unknown` with this reason says that the provider could not show that it is the right place to look. */
 export const NO_POSITIVE_CONTROL = "NoPositiveControl";
 /** An `unknown` with this reason says that the provider's API failed or refused. */
 export const PROVIDER_ERROR = "ProviderError";
 
-export interface Inspection extends Cause {
-  state: VmState;
-  /** The facts behind the verdict, one short sentence each. */
-  evidence: readonly string[];
+interface Running {
+  state: "running";
+  /** No guest runs yet, and the start may still stall, so a manual request should wait. */
+  settling?: boolean;
+  /** The guest is booting or shutting down, and has not yet taken long over it. */
+  inTransition?: boolean;
+  /** Why `powerOff` can't work, and what would. */
+  unstoppable?: Cause;
+}
+
+interface Down {
+  state: "stopped" | "gone";
+  /**
+   * `due`: the infrastructure is about to start the VM. `stalled`: it is trying to, and may succeed at any moment.
+   * `owed`: a detach had to cancel such a start, which `powerOn` makes up for.
+   */
+  nextStart?: "due" | "stalled" | "owed";
+}
+
+interface Unknown {
+  state: "unknown";
+  /** Only a settle time or `absenceGrace` has yet to pass, so a manual request should wait. */
+  settling?: boolean;
+  /** Only the VM's host is out of reach, so `confirmFenced` may stand in for the proof. */
+  fenceable?: boolean;
+  /** Given once `confirmFenced` does stand in. */
+  nextStart?: Down["nextStart"];
+}
+
+/** Forbids the fields of other states. Merely to leave them out would let a spread carry them in. */
+type Only<State> = State & Partial<Record<Exclude<keyof Running | keyof Down | keyof Unknown, keyof State>, never>>;
+
+/** A VM's state, and why. */
+export type Verdict = (Only<Running> | Only<Down> | Only<Unknown>) &
+  Cause & {
+    /** The facts behind it, one short sentence each. */
+    evidence: readonly string[];
+    /** Time alone, or something that the watch does not cover, may change the verdict after this long. */
+    recheckInMs?: number;
+  };
+
+export type Inspection = Verdict & VmDetails;
+
+interface VmDetails {
   /** Names one boot of the VM. It changes when the VM starts again. */
   incarnation: string;
   /**
@@ -88,22 +128,6 @@ export interface Inspection extends Cause {
   unidentified?: readonly string[];
   /** The VM may hold disks that `disks` lacks, so a volume whose handle is lost can't be shown free either. */
   partial?: boolean;
-  /** With `unknown`: only the VM's host is out of reach, so an operator's word that it is off may stand in. */
-  fenceable?: boolean;
-  /**
-   * A manual request should wait. With `unknown`: only a settle time or `absenceGrace` has yet to pass. With `running`:
-   * no guest runs yet, and the start may still stall.
-   */
-  settling?: boolean;
-  /**
-   * With `stopped`. `due`: the infrastructure is about to start the VM. `stalled`: it is trying to, and may succeed at
-   * any moment. `owed`: a detach had to cancel such a start, which `powerOn` makes up for.
-   */
-  nextStart?: "due" | "stalled" | "owed";
-  /** With `running`: the guest is booting or shutting down, and has not yet taken long over it. */
-  inTransition?: boolean;
-  /** With `running`: why `powerOff` can't work, and what would. */
-  unstoppable?: Cause;
   /**
    * R9: a write to this VM's disks or power, ours or another's, is queued or running. The loop sends none meanwhile, and
    * keeps whatever guards its own.
@@ -113,8 +137,6 @@ export interface Inspection extends Cause {
   warnings?: readonly Cause[];
   /** Replaces the stored memory. On an error, hand back what was given. */
   memory: string | undefined;
-  /** Time alone, or something that the watch does not cover, may change the verdict after this long. */
-  recheckInMs?: number;
 }
 
 export interface Inquiry {
