@@ -26,14 +26,18 @@ const WRITES: Write[] = [
   ["the record of the end", "api", is(/^PATCH .*nodevms/, /"outcome":"Recovered"/)],
 ];
 
-async function expectEndState(scene: Scene, pair: Pair) {
+async function expectEndState(scene: Scene, pair: Pair, { staleCaches = false } = {}) {
   const { node, spare, app } = pair;
   await expectMoved(scene, pair);
   expect(node.outOfService).toMatchObject([{ effect: "NoExecute" }]);
   expect(node.object.status.volumesInUse ?? []).toEqual([]);
   expect(node.record?.recoveries).toMatchObject([{ outcome: "Recovered", volumes: [{ handle: app.volume.handle }] }]);
   expect(node.record?.outstanding).toBeUndefined();
-  expect([...app.placements.values()]).toEqual([node.name, spare.name]);
+  const [[first], ...later] = [...app.placements];
+  const evictions = scene.writes().filter(({ verb, resource }) => verb === "delete" && resource === "pods");
+  expect(evictions.filter(({ body }) => body.preconditions.uid !== first)).toEqual([]);
+  // Kubernetes' controllers delete a pod by name, so from a stale cache they may delete its replacement too.
+  expect([...app.placements.values()]).toEqual([node.name, ...(staleCaches ? later : [1]).map(() => spare.name)]);
   await node.start();
   await expectLifted(node);
   expect(await node.disks()).toEqual([]);
@@ -135,7 +139,7 @@ scenario(
     await Promise.all([lab.plane.restartApi(), ...lab.infras.map((infra) => infra.restartApi())]);
     restarted.open();
 
-    await Promise.all(scenes.map((scene, index) => expectEndState(scene, pairs[index]!)));
+    await Promise.all(scenes.map((scene, index) => expectEndState(scene, pairs[index]!, { staleCaches: true })));
     expect(await second.end()).toEqual([]);
   },
   { only: "kubevirt", alone: true },

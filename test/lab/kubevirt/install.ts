@@ -76,11 +76,19 @@ export async function install(plane: ControlPlane, virtApiPort: number): Promise
 export function callSubresource(plane: ControlPlane, path: string, body = {}, accept = "*/*"): Promise<number> {
   const url = `${plane.url}/apis/subresources.kubevirt.io/v1/namespaces/${NAMESPACE}/${path}`;
   const headers = { accept, authorization: `Bearer ${plane.adminToken}`, "content-type": "application/json" };
-  return new Promise((resolve, reject) => {
-    request(url, { method: "PUT", headers, ca: plane.caPem }, (reply) => resolve(reply.resume().statusCode!))
-      .on("error", reject)
-      .end(JSON.stringify(body));
-  });
+  const call = () =>
+    new Promise<number>((resolve, reject) => {
+      request(url, { method: "PUT", headers, ca: plane.caPem }, (reply) => resolve(reply.resume().statusCode!))
+        .on("error", reject)
+        .end(JSON.stringify(body));
+    });
+  // After a probe that a busy machine answered late, the API server forwards nothing until the next.
+  const forwarded = async () => {
+    const code = await call();
+    if (code === 503) throw new Error("The API server takes virt-api to be unavailable.");
+    return code;
+  };
+  return eventually(forwarded, { what: path });
 }
 
 export async function untilSubresourcesServed(plane: ControlPlane): Promise<void> {

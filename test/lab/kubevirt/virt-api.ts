@@ -127,7 +127,8 @@ export class VirtApi {
   /** Serves the API group on loopback. The real API server stands before it, and does authentication and RBAC. */
   async serve(): Promise<{ port: number; close(): void }> {
     const { certPem: cert, keyPem: key } = await (await createAuthority("virt-api")).issue();
-    const server = createServer({ cert, key }, async (request, response) => {
+    // Node would close an idle connection after 5 s, and a request that the API server was just sending would get 503.
+    const server = createServer({ cert, key, keepAliveTimeout: 0 }, async (request, response) => {
       const reply = (code: number, body?: object) =>
         response.writeHead(code, { "content-type": "application/json" }).end(body && JSON.stringify(body));
       const path = request.url!.split("?")[0]!;
