@@ -163,7 +163,9 @@ export class Checks {
     this.#lateAt.set(`${machine?.uuid} ${handle}`, this.#now);
   }
 
-  isLandingLate = (machine: Machine, handle: string) => this.#lateAt.get(`${machine.uuid} ${handle}`) === this.#now;
+  landedLateSince = (machine: Machine, handle: string, from: number) =>
+    (this.#lateAt.get(`${machine.uuid} ${handle}`) ?? -Infinity) >= from;
+  isLandingLate = (machine: Machine, handle: string) => this.landedLateSince(machine, handle, this.#now);
 
   mounted(guest: Guest, volume: Volume) {
     const universe = this.#universe;
@@ -364,7 +366,7 @@ export class Checks {
     }
     for (const machine of machines) {
       if (!infra.holds(machine, volume.handle)) continue;
-      const late = (this.#lateAt.get(`${machine.uuid} ${volume.handle}`) ?? -Infinity) >= window.vm;
+      const late = this.landedLateSince(machine, volume.handle, window.vm);
       if (late) universe.reach("window: a disk landed between our read and our release", volume.name);
       else universe.violate("R4", `VM ${machine.name} holds the disk: ${what}`);
     }

@@ -15,8 +15,6 @@ class Cached<T> {
 }
 
 export class VmController {
-  /** When it last made a VMI. */
-  startedAt = -Infinity;
   readonly #universe: Universe;
   readonly #infra: KubeVirt;
   readonly #objects: Objects;
@@ -123,7 +121,6 @@ export class VmController {
       // The garbage collector takes the VMI of a VM that has vanished.
       if (this.#objects.vmis.get(name) || this.#machine.vanishedAt !== undefined) return;
       const uid = universe.newUid();
-      this.startedAt = kernel.now;
       this.#infra.interrupted.delete(this.#machine);
       universe.note(`VM ${name} gets instance ${uid}`);
       const removed = volumes.filter((each) => !this.#infra.vmOf(this.#machine)?.volumes.includes(each));

@@ -40,6 +40,8 @@ export class KubeVirt implements Infra {
   readonly #hosts: KubeVirtHosts;
   readonly #instances: InstanceController;
   readonly #vms = new Map<Machine, { uid: string; controller: VmController }>();
+  /** By the VM's UID: until when it had a VMI that was waiting to run. */
+  readonly #waitedUntil = new Map<string | undefined, number>();
 
   constructor(universe: Universe) {
     this.#universe = universe;
@@ -52,6 +54,10 @@ export class KubeVirt implements Infra {
     for (const table of [vmis, launchers, attachmentPods]) table.listeners.add(this.kubelets.poke);
     for (const table of [vmis, launchers, attachmentPods, nodes]) table.listeners.add(this.#instances.poke);
     for (const table of [launchers, attachmentPods, nodes]) table.listeners.add(this.#hosts.poke);
+    vmis.listeners.add((vmi, deleted) => {
+      if (!deleted && !vmi.deleting && !vmi.ran && !isFinal(vmi)) this.#waitedUntil.set(vmi.owner, Infinity);
+      else if (this.#waitedUntil.get(vmi.owner) === Infinity) this.#waitedUntil.set(vmi.owner, universe.kernel.now);
+    });
   }
 
   delay(mostMs: number) {
@@ -104,7 +110,7 @@ export class KubeVirt implements Infra {
     const vm = this.vmOf(machine);
     const asked =
       vm && (wantsStart({ ...vm, deleting: false }) || vm.requests.some(({ action }) => action === "Start"));
-    return asked ? this.#universe.kernel.now : this.#vms.get(machine)!.controller.startedAt;
+    return asked ? Infinity : (this.#waitedUntil.get(this.#vms.get(machine)!.uid) ?? -Infinity);
   }
 
   vmiOf(machine: Machine) {

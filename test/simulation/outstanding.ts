@@ -94,7 +94,9 @@ export class Outstanding {
       const handles = volumes.flatMap(({ handle }) => universe.volumeSpelt(handle)?.handle ?? []);
       this.#forbid(machine, what, (each) => handles.some((handle) => each.handles?.includes(handle)));
       const askedBack = (handle: string) =>
-        (this.#attachedAt.get(`${machine.uuid} ${handle}`) ?? -Infinity) >= Math.min(calledAt, readFrom);
+        (this.#attachedAt.get(`${machine.uuid} ${handle}`) ?? -Infinity) >= Math.min(calledAt, readFrom) ||
+        // From a stale cache, virt-controller may plug the disk in again after our read.
+        universe.checks.landedLateSince(machine, handle, readFrom);
       const held = handles.find((handle) => universe.infra.holds(machine, handle) && !askedBack(handle));
       // A boot that still runs on a lost host is R4's concern: no detach reaches it.
       if (held && machine.guests.length < 2) untrue(`holds ${held}`);

@@ -108,7 +108,7 @@ export interface Infra {
   detach(machine: Machine, handle: string): boolean;
   /** Whether the driver is waiting for a task on it. */
   isBusy(machine: Machine): boolean;
-  /** When a start of it was last made or accepted. */
+  /** The last time at which a start of it was asked for or under way. */
   startedAt(machine: Machine): number;
   /** Whether it has the disk, is being given it, or would get it at its next start. */
   holds(machine: Machine, handle: string): boolean;
