@@ -10,7 +10,7 @@ const witnesses = editOf("src/policy/verdict.ts");
 const volumes = editOf("src/controller/observe/volumes.ts");
 const observe = editOf("src/controller/observe/observe.ts");
 const powerOff = editOf("src/policy/power-off.ts");
-const grounds = editOf("src/controller/preconditions.ts");
+const preconditions = editOf("src/controller/preconditions.ts");
 const outstanding = editOf("src/controller/provider-call.ts");
 const effects = editOf("src/controller/expectations.ts");
 const census = editOf("src/controller/observe/node-health.ts");
@@ -39,18 +39,18 @@ export const CONTROLLER: Mutation[] = [
   { name: "R1 let an operator's word outlast its boot", edits: [witnesses("request?.incarnation === inspection.incarnation;", "request !== undefined;")], test: "test/policy/confirm-fenced.test.ts" },
   { name: "R1 power off a VM that is heard under another name", edits: [powerOff("if (sharer && (node || asked))", "if (false)")], test: DOUBTS },
   { name: "R1 call a VM dead that is heard under another name", edits: [decide("!silent && (matched || vm.proof)", "false")], test: DOUBTS },
-  { name: "R1 write though another name has been heard since", edits: [grounds("return woken && ", "return undefined && ")], test: OUTSTANDING },
+  { name: "R1 write though another name has been heard since", edits: [preconditions("return woken && ", "return undefined && ")], test: OUTSTANDING },
   { name: "R1 power off at once where there is no Node", edits: [powerOff("if (notReadyInMs > 0)", "if (false)")], test: DOUBTS },
   { name: "R1 count no vanished VM toward maxUnhealthy", edits: [census("(await hasVanished(status.vm))", "false")], test: NEIGHBOURS },
   { name: "R1 count no deleted Node toward maxUnhealthy", edits: [census("if (goneForMs === undefined) return census;", "return census;")], test: NEIGHBOURS },
   { name: "R1 count by a watch that lags", edits: [judgements("census.behind ?", "false ?")], test: DOUBTS },
 
   { name: "R2 take unknown for down", edits: [decide('if (vm.inspection.state === "unknown") {', "if (false) {"), judgements('inspection.state === "stopped" || inspection.state === "gone"', 'inspection.state !== "running"')] },
-  { name: "R2 call a VM gone while another holds its volume", edits: [editOf("src/controller/observe/nodeless-vms.ts")("if (holder === undefined) return sight;", "return sight;")], test: NEIGHBOURS },
+  { name: "R2 call a VM gone while another holds its volume", edits: [editOf("src/controller/observe/nodeless-vms.ts")("if (holder === undefined) return observed;", "return observed;")], test: NEIGHBOURS },
   { name: "R2 take a lost handle to be a disk's id", edits: [volumes("(each.removable && !hasVolume(each))", "false")], test: "test/controller/volumes.test.ts" },
 
   { name: "R3 detach an orphan unasked", edits: [settling("policy.detachOrphans || observation.request?.detachOrphans === true", "true")] },
-  { name: "R3 detach an orphan that is in use", edits: [settling("sight.pods.length > 0 || sight.inUse", "false")] },
+  { name: "R3 detach an orphan that is in use", edits: [settling("observed.pods.length > 0 || observed.inUse", "false")] },
   { name: "R3 detach an orphan with no shield", edits: [settling("if (vm === observation.vm) {", "if (false) {")], test: DECIDE },
   { name: "R3 let pods onto a returning node at once", edits: [returning("if (dueInMs <= 0)", "if (true)")] },
   { name: "R3 take a CSI node plugin of the last boot for running", edits: [returning(' > (node?.pluginsMark ?? "")', ' > ""')], test: "test/policy/csi-plugins.test.ts" },
@@ -65,17 +65,17 @@ export const CONTROLLER: Mutation[] = [
   { name: "R4 release what an earlier boot may hold", edits: [volumes(": partial ||", ": false ||")] },
   { name: "R4 remove every finalizer", edits: [cluster("each !== attacherFinalizer(attachment.driver)", "false")], test: RELEASE },
   { name: "R4 release over a change that an attach may have made", edits: [editOf("src/controller/act.ts")(" && attachment.detachTried", "")], test: RELEASE },
-  { name: "R4 evict a pod whose disk the next start may take", edits: [death("patient || mayBootWith(sight)", "patient")], test: DECIDE },
+  { name: "R4 evict a pod whose disk the next start may take", edits: [death("patient || mayBootWith(observed)", "patient")], test: DECIDE },
 
   { name: "R5 delete a Node unasked", edits: [death("Date.parse(finished) + policy.deleteNodeAfter - wallMs", "0")] },
 
   { name: "R6 act on the caches", edits: [decide('if ((suspect || observation.outstanding) && read !== "fresh")', "if (false)"), turn('? "fresh" : "cached"', '? "cluster" : "cached"')] },
-  { name: "R6 act on old evidence", edits: [grounds("> evidenceLifeMs(policy)", "> Infinity")], test: OUTSTANDING },
-  { name: "R6 trust the monotonic clock for the age of evidence", edits: [grounds("Math.max(clock.now() - at, clock.wall() - wallMs)", "clock.now() - at")], test: OUTSTANDING },
+  { name: "R6 act on old evidence", edits: [preconditions("> evidenceLifeMs(policy)", "> Infinity")], test: OUTSTANDING },
+  { name: "R6 trust the monotonic clock for the age of evidence", edits: [preconditions("Math.max(clock.now() - at, clock.wall() - wallMs)", "clock.now() - at")], test: OUTSTANDING },
   { name: "R6 write with no resourceVersion", edits: [cluster("return { uid, resourceVersion: version };", "return { uid };")] },
   { name: "R6 delete a pod by name", edits: [cluster("preconditions: { uid }, gracePeriodSeconds", "preconditions: {}, gracePeriodSeconds")] },
-  { name: "R6 take a failed read of the cluster for a confirmation", edits: [grounds('status === "fulfilled"', "status")], test: OUTSTANDING },
-  { name: "R6 write on an old read of the VM", edits: [grounds("if (isOld(this.#provider))", "if (false)")], test: OUTSTANDING },
+  { name: "R6 take a failed read of the cluster for a confirmation", edits: [preconditions('status === "fulfilled"', "status")], test: OUTSTANDING },
+  { name: "R6 write on an old read of the VM", edits: [preconditions("if (isOld(this.#provider))", "if (false)")], test: OUTSTANDING },
 
   { name: "R7 lift anyone's taint", edits: [taints(" && markOf(taint) === node.taintMark", "")] },
   { name: "R7 let a pause hold the lift", edits: [decide('if (ownTaint(node) && kubelet.state === "beating")', 'if (ownTaint(node) && kubelet.state === "beating" && !observation.pause)')] },
@@ -109,7 +109,7 @@ export const CONTROLLER: Mutation[] = [
   { name: "R9 leave a task running when the VM starts", edits: [outstanding("call.review?.(started);", "")], test: OUTSTANDING },
   { name: "R9 report what no read has shown", edits: [effects(" && effect.shows(observation)", "")], test: OUTSTANDING },
 
-  { name: "R10 act on a withdrawn request", edits: [grounds("if (request && cache.records", "if (false && cache.records")], test: OUTSTANDING },
+  { name: "R10 act on a withdrawn request", edits: [preconditions("if (request && cache.records", "if (false && cache.records")], test: OUTSTANDING },
   { name: "R10 act on a word that a heartbeat has outlived", edits: [decide("seen.requestLapsed || ", "")], test: DOUBTS },
   { name: "R10 keep a withdrawn power-off on record", edits: [editOf("src/controller/status.ts")('fence.caller !== "controller" &&', "false &&")], test: DOUBTS },
 

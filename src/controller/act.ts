@@ -9,7 +9,7 @@ import { kubeTime } from "../support/clock.ts";
 import { messageOf, StaleError } from "../support/errors.ts";
 import { lastPluginStart } from "../policy/returning-node.ts";
 import { type Effect, effectsOf, expect, SHOWN, stamp } from "./expectations.ts";
-import { Grounds } from "./preconditions.ts";
+import { Preconditions } from "./preconditions.ts";
 import { type ActionRecord, actionRecord, narrowed } from "./listener.ts";
 import { hasAttacherFinalizer } from "../policy/predicates.ts";
 import { type Action, type Observation, type ProviderAction, type Release, subject } from "../policy/types.ts";
@@ -52,7 +52,7 @@ export class Actor {
   readonly #context: Context;
   readonly #session: NodeState;
   readonly #observation: Observation;
-  readonly #grounds: Grounds;
+  readonly #preconditions: Preconditions;
   readonly #guard: Guard;
   readonly #done: Effect[] = [];
   readonly #unanswered: Effect[] = [];
@@ -65,8 +65,8 @@ export class Actor {
     this.#context = context;
     this.#session = session;
     this.#observation = observation;
-    this.#grounds = new Grounds(context, observation, assertLeading);
-    this.#guard = this.#grounds.guard;
+    this.#preconditions = new Preconditions(context, observation, assertLeading);
+    this.#guard = this.#preconditions.guard;
   }
 
   async perform(action: Action): Promise<Performance> {
@@ -107,7 +107,7 @@ export class Actor {
       for (const { key } of effectsOf(write)) this.#failed(action, key, error);
       return {};
     }
-    return { call: send({ context, session, observation, grounds: this.#grounds }, action, write) };
+    return { call: send({ context, session, observation, preconditions: this.#preconditions }, action, write) };
   }
 
   async #write(action: ClusterAction): Promise<void> {
@@ -189,12 +189,12 @@ export class Actor {
   }
 
   #released({ attachment, removeFinalizer }: Release): Effect {
-    const sight = this.#observation.volumes.find((each) => each.attachment === attachment);
+    const observed = this.#observation.volumes.find((each) => each.attachment === attachment);
     const shows = ({ volumes }: Observation): boolean => {
       const now = volumes.find((each) => each.attachment?.uid === attachment.uid)?.attachment;
       return !now || (now.deleting && !(removeFinalizer && hasAttacherFinalizer(now)));
     };
-    return { key: subject.attachment(attachment), volume: sight && recordedVolume(sight), shows };
+    return { key: subject.attachment(attachment), volume: observed && recordedVolume(observed), shows };
   }
 
   /** Runs one write, and notes how it went so that the next decision can pace or report it. */

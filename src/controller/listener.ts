@@ -126,5 +126,5 @@ function volumesOf({ volumes }: Observation, action: Action): Observation["volum
   if (action.do === "detach") return action.volumes;
   if (action.do === "record") return volumes;
   if (action.do !== "release") return [];
-  return volumes.filter((sight) => action.releases.some((each) => each.attachment === sight.attachment));
+  return volumes.filter((observed) => action.releases.some((each) => each.attachment === observed.attachment));
 }

@@ -13,7 +13,7 @@ import { describeAction } from "./listener.ts";
 import { isDown, isStaying } from "../policy/predicates.ts";
 import type { Action, Finding, Observation, ObservedVolume, Wait } from "../policy/types.ts";
 import type { Look, Context } from "./observe/observe.ts";
-import { asksTheSame, endingOf, isLive, type RequestOptions } from "../policy/request.ts";
+import { asksTheSame, resultOf, isLive, type RequestOptions } from "../policy/request.ts";
 import { NodeState } from "./node-state.ts";
 import { recordedVolume } from "./status.ts";
 import { conclude, type Conclusion } from "./reconcile.ts";
@@ -37,7 +37,7 @@ export interface NodeReport {
   findings: readonly Finding[];
   next:
     | { step: Action["do"]; description: string }
-    | ({ step: "wait"; stance: Wait["stance"]; recheckInSeconds?: number } & Cause);
+    | ({ step: "wait"; stance: Wait["outcome"]; recheckInSeconds?: number } & Cause);
   safeToDelete: { safe: boolean; message: string };
   request?: Request;
   lastRequest?: NodeStatus["lastRequest"];
@@ -93,17 +93,17 @@ export class NodeReporter {
   }
 
   /** What a request would lead to. Writes nothing. */
-  async assess(name: string, wish: RequestOptions): Promise<Assessment> {
+  async assess(name: string, options: RequestOptions): Promise<Assessment> {
     const { clock, owner } = this.#context;
     const request: Request = {
       id: randomUUID(),
-      caller: wish.caller,
+      caller: options.caller,
       owner,
       at: kubeTime(clock.wall()),
-      reason: wish.reason,
-      powerOff: wish.powerOff || undefined,
-      detachOrphans: wish.detachOrphans || undefined,
-      confirmFenced: wish.confirmFenced,
+      reason: options.reason,
+      powerOff: options.powerOff || undefined,
+      detachOrphans: options.detachOrphans || undefined,
+      confirmFenced: options.confirmFenced,
     };
     if (request.powerOff || request.confirmFenced !== undefined) {
       const { conclusion } = await this.#look(name, { read: "fresh", request });
@@ -112,7 +112,7 @@ export class NodeReporter {
     }
     const { conclusion } = await this.#look(name, { read: "fresh", request });
     const { step, observation } = conclusion;
-    const ending = step.do === "wait" ? endingOf(request, step, observation.status, false, observation) : undefined;
+    const ending = step.do === "wait" ? resultOf(request, step, observation.status, false, observation) : undefined;
     const refusal = ending?.outcome === "Refused" ? causeOf(ending) : undefined;
     const stored = this.#context.cluster.cache.records.get(name)?.request;
     return { report: { ...reportOf(conclusion), request: stored }, request, refusal };
@@ -134,7 +134,7 @@ export class NodeReporter {
   #look(name: string, look: Look): Promise<{ conclusion: Conclusion; session: NodeState }> {
     return untilCurrent(async () => {
       const session = this.#stateOf(name) ?? new NodeState();
-      return { conclusion: await conclude(this.#context, name, session, { ...look, impatient: true }), session };
+      return { conclusion: await conclude(this.#context, name, session, { ...look, oneShot: true }), session };
     });
   }
 }
@@ -169,15 +169,23 @@ function reportOf({ observation, step, findings }: Conclusion): NodeReport {
       state: inspection.state,
       evidence: inspection.evidence,
     })),
-    volumes: observation.volumes.map((sight) => {
-      const { driver, handle, persistentVolume, claim, attachment } = recordedVolume(sight);
-      return { driver, handle, persistentVolume, claim, attachment, place: sight.place, pods: sight.pods.map(podName) };
+    volumes: observation.volumes.map((observed) => {
+      const { driver, handle, persistentVolume, claim, attachment } = recordedVolume(observed);
+      return {
+        driver,
+        handle,
+        persistentVolume,
+        claim,
+        attachment,
+        place: observed.place,
+        pods: observed.pods.map(podName),
+      };
     }),
     pods: observation.pods.filter((pod) => !pod.evicted && !isStaying(pod, node)).map(podName),
     findings,
     next:
       step.do === "wait"
-        ? { step: "wait", stance: step.stance, recheckInSeconds, ...step.cause }
+        ? { step: "wait", stance: step.outcome, recheckInSeconds, ...step.cause }
         : { step: step.do, description: describeAction(step) },
     safeToDelete: safeToDelete(observation),
     request: observation.request,
@@ -200,7 +208,9 @@ function safeToDelete({ vm, volumes, kubelet }: Observation): NodeReport["safeTo
   if (!isDown(vm) || vm.proof) return no(state === "running" ? "The VM is running." : "The VM's state is not proven.");
   if (kubelet.state === "beating") return no("The kubelet has not yet missed a heartbeat.");
   if (!disks) return no("The VM's disks can't be read.");
-  const held = volumes.filter((sight) => sight.holder?.vm === vm || (!sight.holder && sight.place !== "free"));
+  const held = volumes.filter(
+    (observed) => observed.holder?.vm === vm || (!observed.holder && observed.place !== "free"),
+  );
   if (held.length > 0) return no(`The VM holds, or may hold, ${plural(held.length, "volume")} of this cluster.`);
   const others = disks.filter((disk) => disk.removable).length;
   if (others > 0) return no(`The VM holds ${plural(others, "data disk")} that no volume of this cluster names.`);

@@ -9,7 +9,7 @@ import { sharersOf } from "./observe/shared-vm.ts";
 
 const REREAD_MS = 3000;
 
-export class Grounds {
+export class Preconditions {
   readonly #context: Context;
   readonly #observation: Observation;
   readonly assertLeading: Guard;
@@ -67,7 +67,7 @@ export class Grounds {
       } catch {
         return;
       }
-      // The next round does not wait for this one, or a throttled read would age the grounds twice over.
+      // The next round does not wait for this one, or a throttled read would age the preconditions twice over.
       void this.#reread(began).then(afterRead);
     }
   }

@@ -7,7 +7,7 @@ import { type Cause, PROVIDER_ERROR, type WritePreconditions } from "../provider
 import { kubeTime } from "../support/clock.ts";
 import { messageOf, StaleError, UnansweredError } from "../support/errors.ts";
 import { effectsOf, expect, targetOf } from "./expectations.ts";
-import type { Grounds } from "./preconditions.ts";
+import type { Preconditions } from "./preconditions.ts";
 import { type ActionRecord, actionRecord } from "./listener.ts";
 import { type Observation, type ProviderAction, subject, type ObservedVm } from "../policy/types.ts";
 import { hasNewAttachment, type Context } from "./observe/observe.ts";
@@ -22,7 +22,7 @@ export interface Call {
   record: ActionRecord;
   /** By the monotonic clock. */
   startedAt: number;
-  /** Asks the provider to cancel its task, if the grounds have gone or `vmChanged`. */
+  /** Asks the provider to cancel its task, if the preconditions have gone or `vmChanged`. */
   review?(vmChanged: boolean): void;
   /** Undefined while the provider is at work. */
   outcome?: Outcome;
@@ -50,7 +50,9 @@ export function writeOf(observation: Observation, action: ProviderAction, wallMs
     incarnation: inspection.incarnation,
     caller: observation.request?.caller ?? "controller",
     at: new Date(wallMs).toISOString(),
-    disks: held?.flatMap((sight) => (sight.holder ? { id: sight.holder.disk.id, ...recordedVolume(sight) } : [])),
+    disks: held?.flatMap((observed) =>
+      observed.holder ? { id: observed.holder.disk.id, ...recordedVolume(observed) } : [],
+    ),
   };
 }
 
@@ -58,12 +60,12 @@ export interface Errand {
   context: Context;
   session: NodeState;
   observation: Observation;
-  grounds: Grounds;
+  preconditions: Preconditions;
 }
 
 /** Makes the call for a write that has been stored. Never rejects. */
 export async function send(errand: Errand, action: ProviderAction, write: Outstanding): Promise<void> {
-  const { context, session, observation, grounds } = errand;
+  const { context, session, observation, preconditions } = errand;
   const { clock } = context;
   const vm = action.do === "detach" ? action.vm : observation.vm;
   const [withdrawn, ended] = [new AbortController(), new AbortController()];
@@ -74,20 +76,20 @@ export async function send(errand: Errand, action: ProviderAction, write: Outsta
     vm.inspection.state === "running" &&
     hasNewAttachment(context.cluster.cache, observation.name, known);
   const review = (vmChanged: boolean): void => {
-    if (action.do !== "powerOn" && (vmChanged || isClaimed() || grounds.change())) withdrawn.abort();
+    if (action.do !== "powerOn" && (vmChanged || isClaimed() || preconditions.change())) withdrawn.abort();
   };
   const guard = (): void => {
-    grounds.guard();
+    preconditions.guard();
     if (isClaimed()) throw new StaleError("the node has a new attachment");
-    if (withdrawn.signal.aborted) throw new StaleError("its grounds have gone");
+    if (withdrawn.signal.aborted) throw new StaleError("its preconditions have gone");
   };
 
   const record = actionRecord(observation, action, session.status, clock.wall());
   const call: Call = { write, record, startedAt: clock.now(), review };
   session.call = call;
-  void grounds.keepFresh(ended.signal, () => review(false));
+  void preconditions.keepFresh(ended.signal, () => review(false));
   const { proof = vm.inspection } = vm;
-  const given = { proof, guard, confirmed: grounds.confirmed, cancelGuard: grounds.assertLeading };
+  const given = { proof, guard, confirmed: preconditions.confirmed, cancelGuard: preconditions.assertLeading };
   const { stale, ...outcome } = await callProvider(context, vm, action, write, {
     ...given,
     withdrawn: withdrawn.signal,
@@ -108,17 +110,21 @@ async function callProvider(
   { identity }: ObservedVm,
   action: ProviderAction,
   write: Outstanding,
-  grounds: WritePreconditions,
+  preconditions: WritePreconditions,
 ): Promise<Omit<Outcome, "at"> & { stale?: string }> {
   const effects = effectsOf(write);
   try {
     const provider = providers.find((each) => each.name === write.provider);
     if (!provider || !identity) throw new StaleError("the VM is not known");
     if (action.do !== "detach") {
-      return { kind: "accepted", tasks: (await provider[action.do](identity, grounds)).tasks, failures: new Map() };
+      return {
+        kind: "accepted",
+        tasks: (await provider[action.do](identity, preconditions)).tasks,
+        failures: new Map(),
+      };
     }
-    const disks = [...new Set(action.volumes.flatMap((sight) => sight.holder?.disk ?? []))];
-    const { tasks, failed } = await provider.detach(identity, disks, grounds);
+    const disks = [...new Set(action.volumes.flatMap((observed) => observed.holder?.disk ?? []))];
+    const { tasks, failed } = await provider.detach(identity, disks, preconditions);
     const failures = failed.map(({ diskId, reason, message, remedy }): [string, Cause] => [
       subject.diskOf(write.vmId, diskId),
       { reason, message, remedy },

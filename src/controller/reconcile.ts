@@ -14,7 +14,7 @@ import type { Action, ReadLevel, Finding, Observation, Wait } from "../policy/ty
 import { exclusionOf, type Look, observe, type Context } from "./observe/observe.ts";
 import { followCall } from "./provider-call.ts";
 import { because } from "../policy/reasons.ts";
-import { endingOf } from "../policy/request.ts";
+import { resultOf } from "../policy/request.ts";
 import type { NodeState } from "./node-state.ts";
 import { summarise } from "./status.ts";
 
@@ -82,7 +82,7 @@ export async function conclude(
     const unconfirmed = session.expected.map(({ record }) => record.action);
     const observation = { ...seen, status: session.status, outstanding, unconfirmed };
     const { step, findings } = decide(observation, context.policy);
-    if (step.do !== "look") return { observation, step, findings };
+    if (step.do !== "read") return { observation, step, findings };
     read = step.read;
     down = isDown(observation.vm);
   }
@@ -115,7 +115,7 @@ export async function takeTurn(turn: Turn): Promise<Rest | undefined> {
 function isTakenWhileObserving(action: Action, { node, ages }: Observation, context: Context): boolean {
   if (action.do === "lift" || action.do === "admitPods") return !context.dryRun;
   if (action.do === "unshield") {
-    return !context.dryRun && (node?.taintOwner === context.owner || ages.shield >= ABANDONED_SHIELD_MS);
+    return !context.dryRun && (node?.taintOwner === context.owner || ages.detachTaint >= ABANDONED_SHIELD_MS);
   }
   return action.do === "record" || action.do === "forget";
 }
@@ -167,7 +167,7 @@ async function rest(turn: Turn, observation: Observation, wait: Wait, findings: 
   status.owner = context.owner;
 
   let ended: Request | undefined;
-  const ending = request && endingOf(request, wait, status, session.actedFor === request.id, observation);
+  const ending = request && resultOf(request, wait, status, session.actedFor === request.id, observation);
   if (request && ending) {
     status.lastRequest = { id: request.id, caller: request.caller, at: kubeTime(wallMs), ...ending };
     ended = request;
@@ -177,7 +177,7 @@ async function rest(turn: Turn, observation: Observation, wait: Wait, findings: 
   if (!sameValue(before, status)) turn.listener.changed?.({ name, uid: node?.uid }, status, before);
   session.told = status;
 
-  const untroubled = wait.phase === "Healthy" && wait.stance === "settled" && !status.findings && !status.fence;
+  const untroubled = wait.phase === "Healthy" && wait.outcome === "settled" && !status.findings && !status.fence;
   if (untroubled && kubelet.state === "beating") session.forgetAttempts();
   const changed = !sameValue(status, session.base) || ended !== undefined;
   const routine = observation.read === "cached" && !request && sameValue(status.recoveries, session.base?.recoveries);

@@ -65,7 +65,7 @@ export function withRecovery(observation: Observation, policy: Policy, wallMs: n
   const status: NodeStatus = { ...withVerdict(observation.status, observation), phase, wait: undefined };
   const open = openRecovery(status);
   if (open && (open.outcome === "Observed") === observing) {
-    const added = volumes.filter((sight) => !isRecorded(sight, open)).map(recordedVolume);
+    const added = volumes.filter((observed) => !isRecorded(observed, open)).map(recordedVolume);
     const kept = open.volumes.filter(
       (old) => !added.some((each) => each.attachment === old.attachment && each.handle === old.handle),
     );
@@ -118,7 +118,7 @@ function followUp(observation: Observation): NodeStatus {
   const back = kubelet.state === "beating" && node !== undefined && !ownTaint(node);
   if (recovery?.outcome === "Observed" && !recovery.steps.releasedByKubernetes) {
     const uids = recovery.volumes.flatMap((each) => each.attachmentUid ?? []);
-    const released = uids.length > 0 && !volumes.some((sight) => uids.includes(sight.attachment?.uid ?? ""));
+    const released = uids.length > 0 && !volumes.some((observed) => uids.includes(observed.attachment?.uid ?? ""));
     if (released) status = withStep(status, "releasedByKubernetes", wallMs);
   }
   if (recovery && back) {

@@ -34,15 +34,15 @@ import { CACHE_CATCH_UP_MS, type Policy, RESTART_ALLOWANCE_MS, SLOW_DETACH_MS } 
 import { because } from "./reasons.ts";
 
 /** Both witnesses agree, in a fresh observation. */
-export function decideDeath(observation: Observation, policy: Policy): Decision {
+export function decideDeadNode(observation: Observation, policy: Policy): Decision {
   const { node, volumes, attempts, pods } = observation;
-  const stays = (sight: ObservedVolume): boolean => sight.pods.some((pod) => isStaying(pod, node));
-  const moving = volumes.filter((sight) => !stays(sight) && !isDone(sight));
+  const stays = (observed: ObservedVolume): boolean => observed.pods.some((pod) => isStaying(pod, node));
+  const moving = volumes.filter((observed) => !stays(observed) && !isDone(observed));
   const findings: Finding[] = [
-    ...volumes.filter(stays).map((sight) => findingOn(sight, because.podStays(sight.pods.map(podName)))),
-    ...moving.flatMap((sight) => {
-      const obstacle = obstacleTo(sight, observation, policy);
-      return obstacle ? [findingOn(sight, obstacle)] : [];
+    ...volumes.filter(stays).map((observed) => findingOn(observed, because.podStays(observed.pods.map(podName)))),
+    ...moving.flatMap((observed) => {
+      const obstacle = obstacleTo(observed, observation, policy);
+      return obstacle ? [findingOn(observed, obstacle)] : [];
     }),
     ...pods.flatMap((pod) => {
       const failure = attempts.get(subject.pod(pod))?.failure;
@@ -58,15 +58,19 @@ function isDone({ place, attachment }: ObservedVolume): boolean {
   return place === "free" && attachment?.deleting === true && !hasAttacherFinalizer(attachment);
 }
 
-function obstacleTo(sight: ObservedVolume, { attempts, outstanding }: Observation, policy: Policy): Cause | undefined {
-  const { holder, attachment, place } = sight;
+function obstacleTo(
+  observed: ObservedVolume,
+  { attempts, outstanding }: Observation,
+  policy: Policy,
+): Cause | undefined {
+  const { holder, attachment, place } = observed;
   if (holder) {
     if (!holder.disk.removable) return because.notRemovable;
     return holder.disk.blocked ?? attempts.get(subject.disk(holder.vm, holder.disk))?.failure;
   }
   // While a task runs on the VM, no disk can be shown free. That is no fault of the volume's.
   if (place !== "free") return outstanding?.running ? undefined : because.cannotPlace(place);
-  if (attachment?.deleting && !noAttachUnderWay(sight, policy)) return because.attachMayBeUnderWay;
+  if (attachment?.deleting && !noAttachUnderWay(observed, policy)) return because.attachMayBeUnderWay;
   return attachment && attempts.get(subject.attachment(attachment))?.failure;
 }
 
@@ -75,7 +79,9 @@ function begin(observation: Observation, policy: Policy): Step | undefined {
   const { node, volumes, pods, vm, request, ages } = observation;
   const recovery = openRecovery(observation.status);
   if (recovery && (recovery.outcome === "Observed") === (policy.mode === "observe")) {
-    return volumes.every((sight) => isRecorded(sight, recovery)) ? undefined : whenDue(observation, { do: "record" });
+    return volumes.every((observed) => isRecorded(observed, recovery))
+      ? undefined
+      : whenDue(observation, { do: "record" });
   }
   if (!node && volumes.length === 0 && !pods.some((pod) => isEvictable(pod, node))) {
     return { ...waiting("settled", because.nothingLeft), phase: "Recovered" };
@@ -111,16 +117,17 @@ function carryOn(observation: Observation, policy: Policy, moving: ObservedVolum
       isDue(observation, subject.disk(holder.vm, holder.disk)),
   );
   const vm = detachable[0]?.holder?.vm;
-  const detach = vm && ({ do: "detach", vm, volumes: detachable.filter((sight) => sight.holder?.vm === vm) } as const);
+  const detach =
+    vm && ({ do: "detach", vm, volumes: detachable.filter((observed) => observed.holder?.vm === vm) } as const);
   // Disks before pods, or a replacement's failed attach starts a long back-off. But a retry yields to the rest.
   const untried = ({ holder }: ObservedVolume): boolean =>
     holder !== undefined && !observation.attempts.has(subject.disk(holder.vm, holder.disk));
   if (detach?.volumes.some(untried)) return detach;
 
-  const releases = moving.flatMap((sight) => {
-    const { attachment, place } = sight;
+  const releases = moving.flatMap((observed) => {
+    const { attachment, place } = observed;
     if (!attachment || place !== "free" || !isDue(observation, subject.attachment(attachment))) return [];
-    const removeFinalizer = noAttachUnderWay(sight, policy);
+    const removeFinalizer = noAttachUnderWay(observed, policy);
     return removeFinalizer || !attachment.deleting ? [{ attachment, removeFinalizer }] : [];
   });
   if (releases.length > 0) return { do: "release", releases };
@@ -129,9 +136,9 @@ function carryOn(observation: Observation, policy: Policy, moving: ObservedVolum
   // Should the VM start under a slow detach, a pod that is still bound to it would mount the disk that is about to go.
   const slowInMs = outstanding?.step === "detach" ? SLOW_DETACH_MS - outstanding.forMs : Infinity;
   const patient = ages.recovery < policy.stuckAfter && slowInMs > 0;
-  const awaited = moving.filter((sight) => patient || mayBootWith(sight));
+  const awaited = moving.filter((observed) => patient || mayBootWith(observed));
   const pods = remaining.filter(
-    (pod) => isDue(observation, subject.pod(pod)) && !awaited.some((sight) => sight.pods.includes(pod)),
+    (pod) => isDue(observation, subject.pod(pod)) && !awaited.some((observed) => observed.pods.includes(pod)),
   );
   if (pods.length > 0) return { do: "evict", pods };
 
@@ -152,7 +159,7 @@ function carryOn(observation: Observation, policy: Policy, moving: ObservedVolum
     policy.stuckAfter - ages.recovery,
     slowInMs,
     untilNoExecute && emptied ? noExecuteInMs : undefined,
-    ...moving.map((sight) => (sight.attachment?.deleting ? attachEndsInMs(sight, policy) : undefined)),
+    ...moving.map((observed) => (observed.attachment?.deleting ? attachEndsInMs(observed, policy) : undefined)),
     moving.length > 0 ? policy.stuckAfter : undefined,
   );
   const stuck = findings.find((finding) => finding.reason !== because.podStays([]).reason);

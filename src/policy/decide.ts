@@ -2,10 +2,10 @@
 import { openRecovery } from "../cluster/nodevm.ts";
 import { hasDetachTaint, ownTaint } from "../cluster/taints.ts";
 import { type Cause, PROVIDER_ERROR } from "../provider/interface.ts";
-import { decideDeath } from "./dead-node.ts";
+import { decideDeadNode } from "./dead-node.ts";
 import { decideSilentGuest } from "./power-off.ts";
 import { decideLift, decideReturning, whileReturning } from "./returning-node.ts";
-import { decideSettling } from "./stuck-volumes.ts";
+import { decideStuckVolumes } from "./stuck-volumes.ts";
 import { findingOn, isDown, soonest, waiting, whenDue, writeHold } from "./predicates.ts";
 import type { Decision, Finding, Observation, Step, Wait } from "./types.ts";
 import { LATE_HEARTBEAT_MS, LONGEST_ATTACH_MS, type Policy } from "./settings.ts";
@@ -45,9 +45,9 @@ function decideStep(observation: Observation, policy: Policy): Decision {
 
   const step = returning ? whileReturning(decision.step, returning) : { ...decision.step };
   const hold = outstanding && writeHold(observation, observation.vm, policy);
-  if (hold && step.stance === "settled") Object.assign(step, { stance: "pending", cause: hold });
+  if (hold && step.outcome === "settled") Object.assign(step, { outcome: "pending", cause: hold });
   const { inspection, proof = inspection } = observation.vm;
-  const nobodyWaits = isAbsent(observation) && step.stance !== "pending";
+  const nobodyWaits = isAbsent(observation) && step.outcome !== "pending";
   step.recheckInMs = soonest(
     step.recheckInMs,
     Math.max(1, policy.retention - absentForMs),
@@ -66,7 +66,7 @@ function decideStep(observation: Observation, policy: Policy): Decision {
 /** R9: the provider has accepted a detach that the running guest has yet to see. One that never does is a finding. */
 function isUnplugging({ volumes, vm, ages }: Observation, { stuckAfter }: Policy): boolean {
   const leaving = volumes.some(({ holder }) => holder?.vm === vm && holder.disk.leaving);
-  return leaving && vm.inspection.state === "running" && ages.shield < LONGEST_ATTACH_MS + stuckAfter;
+  return leaving && vm.inspection.state === "running" && ages.detachTaint < LONGEST_ATTACH_MS + stuckAfter;
 }
 
 /** R11: what keeps failing to start, or to end, is a finding whatever the node waits for. */
@@ -89,7 +89,7 @@ function warnings({ vm }: Observation): Finding[] {
 }
 
 export function isAbsent({ node, volumes, otherAttachments }: Observation): boolean {
-  return !node && otherAttachments.length === 0 && !volumes.some((sight) => sight.attachment);
+  return !node && otherAttachments.length === 0 && !volumes.some((observed) => observed.attachment);
 }
 
 const only = (step: Step): Decision => ({ step, findings: [] });
@@ -99,14 +99,14 @@ function decideByState(observation: Observation, policy: Policy): Decision {
   if (exclusion)
     return only({ ...waiting("refused", because.excluded(exclusion, node !== undefined)), phase: "Excluded" });
 
-  const unclaimed = vm.identity?.forgotten ? decideForgotten(observation, policy) : undefined;
+  const unclaimed = vm.identity?.forgotten ? decideNodelessVm(observation, policy) : undefined;
   if (unclaimed) return unclaimed;
 
   const doubted = vm.identity?.contradicted === true || vm.inspection.reason === because.matchChanged.reason;
   // Only fresh reads serve a provider's wait, and a wrong match is found out only if that ends while the kubelet beats.
   const seemsDown = isDown(vm) || vm.inspection.settling === true;
   const suspect = kubelet.state === "silent" || seemsDown || doubted || observation.request !== undefined;
-  if ((suspect || observation.outstanding) && read !== "fresh") return only({ do: "look", read: "fresh" });
+  if ((suspect || observation.outstanding) && read !== "fresh") return only({ do: "read", read: "fresh" });
   const recheckInMs =
     kubelet.state !== "silent" ? undefined : isAbsent(observation) ? ABSENT_RECHECK_MS : SILENT_RECHECK_MS;
 
@@ -114,12 +114,12 @@ function decideByState(observation: Observation, policy: Policy): Decision {
     const step = decideUnknown(observation, recheckInMs);
     // R11: Kubernetes is trying to move these, so a pod is probably waiting.
     const overdue = observation.ages.unknown >= policy.stuckAfter && !vm.inspection.settling;
-    const stuck = observation.volumes.filter((sight) => overdue && sight.attachment?.deleting);
-    return { step, findings: stuck.map((sight) => findingOn(sight, step.cause)) };
+    const stuck = observation.volumes.filter((observed) => overdue && observed.attachment?.deleting);
+    return { step, findings: stuck.map((observed) => findingOn(observed, step.cause)) };
   }
   if (isDown(vm)) {
     const objection = objectionToDeath(observation);
-    return objection ? only(objection) : decideDeath(observation, policy);
+    return objection ? only(objection) : decideDeadNode(observation, policy);
   }
   if (kubelet.state === "silent") {
     const step = decideSilentGuest(observation, policy);
@@ -129,11 +129,11 @@ function decideByState(observation: Observation, policy: Policy): Decision {
     return only(waiting("pending", because.awaitingHeartbeat));
   }
   if (!node) return only(waiting("refused", because.nodeDeletedVmRunning(vm.inspection)));
-  return decideSettling(observation, policy);
+  return decideStuckVolumes(observation, policy);
 }
 
 /** A VM that was never known as a node is only reported, unless it is down and orphans are to be detached. */
-function decideForgotten(observation: Observation, policy: Policy): Decision | undefined {
+function decideNodelessVm(observation: Observation, policy: Policy): Decision | undefined {
   const { forgotten, vm, volumes, status, request } = observation;
   // The sweep does not see a disk that only a coming start may bring back.
   const onlyWaiting = volumes.every(({ holder }) => !forgotten && holder?.disk.blocked);
@@ -144,7 +144,7 @@ function decideForgotten(observation: Observation, policy: Policy): Decision | u
   }
   if ((policy.detachOrphans || request?.detachOrphans) && vm.inspection.state !== "running") return undefined;
   const cause = because.forgottenVm(vm.identity?.name ?? "");
-  return { step: waiting("refused", cause), findings: volumes.map((sight) => findingOn(sight, cause)) };
+  return { step: waiting("refused", cause), findings: volumes.map((observed) => findingOn(observed, cause)) };
 }
 
 function decideUnknown(observation: Observation, recheckInMs: number | undefined): Wait {
@@ -152,7 +152,7 @@ function decideUnknown(observation: Observation, recheckInMs: number | undefined
   const { reason, message, remedy, settling } = vm.inspection;
   if (
     openRecovery(status)?.steps.finished &&
-    !volumes.some((sight) => sight.attachment) &&
+    !volumes.some((observed) => observed.attachment) &&
     !vm.identity?.contradicted
   ) {
     // No event follows a failed read, and a restart or the Node's deletion may still be to come.

@@ -34,12 +34,12 @@ export function decideSilentGuest(observation: Observation, policy: Policy): Ste
 
 function objectionByPolicy(observation: Observation, policy: Policy, begun: boolean): Wait | undefined {
   const { node, vm, status, request, kubelet, ages } = observation;
-  const stance = vm.inspection.settling ? "pending" : "refused";
-  if (!node) return waiting(stance, because.nodeDeletedVmRunning(vm.inspection));
+  const outcome = vm.inspection.settling ? "pending" : "refused";
+  if (!node) return waiting(outcome, because.nodeDeletedVmRunning(vm.inspection));
   // One power-off for one silence: a VM that we restarted, or that came back by itself, is booting.
   const again = (status.fence !== undefined && !begun) || status.fence?.restartedAt !== undefined;
-  if (again || openRecovery(status)) return waiting(stance, because.vmReturned);
-  if (policy.powerOffAfter === Infinity || request) return waiting(stance, because.vmRunning(vm.inspection));
+  if (again || openRecovery(status)) return waiting(outcome, because.vmReturned);
+  if (policy.powerOffAfter === Infinity || request) return waiting(outcome, because.vmRunning(vm.inspection));
   const exempt = node.controlPlane
     ? "a control-plane node"
     : node.cordoned

@@ -28,11 +28,11 @@ export function hasAttacherFinalizer(attachment: Attachment): boolean {
 }
 
 /** Nothing shows that an attach may still be running inside the driver, so a disk seen free will stay free. */
-export function noAttachUnderWay(sight: ObservedVolume, policy: Policy): boolean {
-  const { attachment } = sight;
+export function noAttachUnderWay(observed: ObservedVolume, policy: Policy): boolean {
+  const { attachment } = observed;
   if (!attachment) return false;
   if (attachment.attached && !attachment.attachFailed) return true;
-  return attachment.deleting && (attachment.detachTried || attachEndsInMs(sight, policy) <= 0);
+  return attachment.deleting && (attachment.detachTried || attachEndsInMs(observed, policy) <= 0);
 }
 
 /** By then a live attacher has ended its call and tried a detach, so one that has not is dead. */
@@ -54,8 +54,8 @@ export function nextRetryInMs(observation: Observation): number | undefined {
   return soonest(...Array.from(observation.attempts.values(), (attempt) => attempt.dueInMs));
 }
 
-export function waiting(stance: Wait["stance"], cause: Cause, recheckInMs?: number): Wait {
-  return { do: "wait", phase: "Waiting", stance, cause, recheckInMs };
+export function waiting(outcome: Wait["outcome"], cause: Cause, recheckInMs?: number): Wait {
+  return { do: "wait", phase: "Waiting", outcome, cause, recheckInMs };
 }
 
 /** The action, unless its last try was too recent. */
@@ -93,16 +93,23 @@ export function massFailureHold({ census, request, ages, kubelet }: Observation,
   if (census.unhealthy <= Math.max(1, limit)) {
     // By then every kubelet that died with this one has been missed.
     const countedInMs = census.behind ? 2 * kubelet.limitMs - ages.state : 0;
-    return countedInMs > 0 ? waiting("pending", because.awaitingCensus, Math.min(countedInMs, 1000)) : undefined;
+    return countedInMs > 0 ? waiting("pending", because.awaitingCount, Math.min(countedInMs, 1000)) : undefined;
   }
   return waiting("pending", because.tooManyUnhealthy(census.unhealthy, census.total), CENSUS_RECHECK_MS);
 }
 
-export function volumeName(sight: ObservedVolume): string {
-  return sight.persistentVolume ?? sight.volume?.handle ?? sight.attachment?.name ?? "";
+export function volumeName(observed: ObservedVolume): string {
+  return observed.persistentVolume ?? observed.volume?.handle ?? observed.attachment?.name ?? "";
 }
 
-export function findingOn(sight: ObservedVolume, { reason, message, remedy }: Cause): Finding {
-  const kind = sight.attachment ? "attachment" : "orphan";
-  return { kind, subject: sight.attachment?.name ?? volumeName(sight), claim: sight.claim, reason, message, remedy };
+export function findingOn(observed: ObservedVolume, { reason, message, remedy }: Cause): Finding {
+  const kind = observed.attachment ? "attachment" : "orphan";
+  return {
+    kind,
+    subject: observed.attachment?.name ?? volumeName(observed),
+    claim: observed.claim,
+    reason,
+    message,
+    remedy,
+  };
 }

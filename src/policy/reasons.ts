@@ -147,7 +147,7 @@ export const because = {
       `${unhealthy} of ${total} nodes are unhealthy, which is above policy.maxUnhealthy.`,
       "Find the common cause. `nodebridge recover NODE` overrides this hold.",
     ),
-  awaitingCensus: cause(
+  awaitingCount: cause(
     "AwaitingCensus",
     "The VM is gone, and it is not yet known how many others went with it.",
     "Nothing: this takes two heartbeat intervals at most.",
@@ -229,7 +229,7 @@ export const because = {
           "Check at the provider that no VM holds the disk, then remove the attachment by hand.",
         ),
 
-  driversTurn: cause("DriversTurn", "The CSI driver has policy.stuckAfter to settle this by itself.", BY_ITSELF),
+  awaitingDriver: cause("DriversTurn", "The CSI driver has policy.stuckAfter to settle this by itself.", BY_ITSELF),
   detachingOrphan: cause(
     "DetachingOrphan",
     "New pods are kept off the node while an unused disk is detached.",

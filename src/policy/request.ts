@@ -15,7 +15,7 @@ export interface RequestOptions {
   confirmFenced?: string;
 }
 
-export type Ending = Cause & { outcome: NonNullable<NodeStatus["lastRequest"]>["outcome"] };
+export type RequestResult = Cause & { outcome: NonNullable<NodeStatus["lastRequest"]>["outcome"] };
 
 export function isLive(request: Request, wallMs: number): boolean {
   return Math.abs(wallMs - Date.parse(request.at)) < REQUEST_LIFE_MS;
@@ -32,20 +32,20 @@ export function asksTheSame(request: Request, other: Request): boolean {
 }
 
 /** How the request ends now that the loop waits, or undefined if it goes on. `acted`: a step was taken for it. */
-export function endingOf(
+export function resultOf(
   request: Request,
   wait: Wait,
   status: NodeStatus,
   acted: boolean,
   { wallMs, requestLapsed }: Pick<Observation, "wallMs" | "requestLapsed">,
-): Ending | undefined {
+): RequestResult | undefined {
   if (!isLive(request, wallMs)) return { outcome: "Expired", ...because.requestExpired };
-  if (wait.stance === "pending" && !requestLapsed) return undefined;
+  if (wait.outcome === "pending" && !requestLapsed) return undefined;
   const recovery = openRecovery(status) ?? status.recoveries?.[0];
   if (recovery?.request === request.id && recovery.steps.finished) return { outcome: "Done", ...because.recovered };
   if (requestLapsed) return { outcome: "Refused", ...because.kubeletAlive };
   // Asking to recover a healthy node is a mistake that the caller should hear of.
   const pointless = wait.phase === "Healthy" && !acted && !request.detachOrphans;
-  if (wait.stance === "refused") return { outcome: "Refused", ...wait.cause };
+  if (wait.outcome === "refused") return { outcome: "Refused", ...wait.cause };
   return pointless ? { outcome: "Refused", ...because.kubeletAlive } : { outcome: "Done", ...wait.cause };
 }

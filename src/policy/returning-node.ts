@@ -23,7 +23,7 @@ const LONGEST_RETURN_MS = 2 * 60_000;
 
 /** The kubelet is heard again under our out-of-service taint. */
 export function decideLift(observation: Observation, policy: Policy): Step {
-  if (observation.read === "cached") return { do: "look", read: "cluster" };
+  if (observation.read === "cached") return { do: "read", read: "cluster" };
   // Under the taint, Kubernetes drops such an attachment at once; without it, only when the kubelet agrees.
   const leftOver = [
     ...observation.volumes.map(({ attachment, pods }) => ({ attachment, wanted: pods.length > 0 })),
@@ -40,7 +40,7 @@ export function decideReturning(observation: Observation, policy: Policy): Step 
   const { node, read, ages } = observation;
   const tainted = returningTaint(node) !== undefined;
   if (!tainted && !isBackUntainted(observation)) return undefined;
-  if (read === "cached") return { do: "look", read: "cluster" };
+  if (read === "cached") return { do: "read", read: "cluster" };
   if (!tainted) return whenDue(observation, { do: "keepPodsOff" });
   // The kubelet's pause between tries doubles, so after a late plugin its next try is as late again.
   const neededMs = REGISTRATION_MS + Math.max(UNSTAGE_MS, ages.returning - ages.csiPlugins);
@@ -54,9 +54,9 @@ export function decideReturning(observation: Observation, policy: Policy): Step 
 
 /** Any other reason to wait says more than this one, but a request must not end while the taint is on. */
 export function whileReturning(other: Wait, returning: Wait): Wait {
-  const cause = other.stance === "settled" && other.phase === "Healthy" ? returning.cause : other.cause;
-  const stance = other.stance === "settled" ? "pending" : other.stance;
-  return { ...other, stance, cause, recheckInMs: soonest(other.recheckInMs, returning.recheckInMs) };
+  const cause = other.outcome === "settled" && other.phase === "Healthy" ? returning.cause : other.cause;
+  const outcome = other.outcome === "settled" ? "pending" : other.outcome;
+  return { ...other, outcome, cause, recheckInMs: soonest(other.recheckInMs, returning.recheckInMs) };
 }
 
 /** Our taint went with the Node, and the same VM has registered a new one. */

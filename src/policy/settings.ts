@@ -31,7 +31,7 @@ export const DEFAULT_POLICY: Policy = {
 };
 
 export const MAX_EVIDENCE_AGE_MS = 10_000;
-/** No write leaves later than this after the last read that confirms its grounds. */
+/** No write leaves later than this after the last read that confirms its preconditions. */
 export const evidenceLifeMs = (policy: Policy): number => Math.max(MAX_EVIDENCE_AGE_MS, policy.workloadDeadline / 2);
 /** A request that got no answer, and that shows neither as a task nor by its effect after this long, never will. */
 export const landingMs = (policy: Policy): number => 2 * policy.providerDeadline;

@@ -113,7 +113,7 @@ export interface Observation {
   /** The last sweep found this VM holding our volumes with no Node. */
   forgotten: boolean;
   /** Lists what looks stuck without waiting to see whether it stays so. For commands that look only once. */
-  impatient: boolean;
+  oneShot: boolean;
   /** How long each of these has held without a break. */
   ages: {
     /** This boot of the VM, in this state. */
@@ -124,7 +124,7 @@ export interface Observation {
     recovery: number;
     /** The node has had no pod for us to evict, but for those that we fail to delete. */
     emptied: number;
-    shield: number;
+    detachTaint: number;
     /** The kubelet has been heard again under our taint. */
     returned: number;
     /** The node has had the taint that follows ours. */
@@ -141,7 +141,7 @@ export interface Wait {
   do: "wait";
   phase: Phase;
   /** `settled`: there is nothing to do. `pending`: time will tell. `refused`: to act would be unsafe. */
-  stance: "settled" | "pending" | "refused";
+  outcome: "settled" | "pending" | "refused";
   cause: Cause;
   recheckInMs?: number;
   /** We know less than the record does, as after a restart, so the record's account stands. */
@@ -181,7 +181,7 @@ export type Action =
   | { do: "release"; releases: readonly Release[] }
   | { do: "evict"; pods: readonly PodInfo[] };
 
-export type Step = Action | Wait | { do: "look"; read: ReadLevel };
+export type Step = Action | Wait | { do: "read"; read: ReadLevel };
 
 export interface Decision {
   step: Step;

@@ -50,7 +50,7 @@ function spokeWhileDown({ identity, inspection }: ObservedVm, { at, marks }: Tes
 }
 
 /** `confirmFenced` stands in for a proof that the provider can't give because the VM's host is out of reach. */
-export function withOperatorsWord(vm: ObservedVm, request: Request | undefined): ObservedVm {
+export function withConfirmFenced(vm: ObservedVm, request: Request | undefined): ObservedVm {
   const { identity, inspection } = vm;
   const applies =
     inspection.state === "unknown" &&

@@ -50,14 +50,14 @@ describe("F13 the census", () => {
 describe("R2 a VM that is not found", () => {
   const verdict = async (context, volume = free()) =>
     (await unlessHeldElsewhere(context, "n", aVm("gone") as any, [volume as any])).inspection;
-  const heldByStranger = (identify = async (_clues): Promise<any> => ({ kind: "foreign" })) =>
+  const heldByStranger = (identify = async (): Promise<any> => ({ kind: "foreign" })) =>
     aContext({ holders: listing(["stranger"], ["h"]), identify });
 
   it("is not gone while a VM of no Node holds its volume", async () => {
     expect(await verdict(heldByStranger())).toMatchObject({ state: "unknown", reason: "VolumeOnOtherVm" });
   });
 
-  it("is gone if that VM is another Node's, by its record or by its clues", async () => {
+  it("is gone if that VM is another Node's, by its record or by its identifiers", async () => {
     const [recorded, matched] = [
       heldByStranger(),
       heldByStranger(async () => ({ kind: "matched", vm: vmOf("stranger") })),

@@ -2,7 +2,7 @@
 import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
 import { Actor } from "../../src/controller/act.ts";
 import { confirmEffects } from "../../src/controller/expectations.ts";
-import { Grounds } from "../../src/controller/preconditions.ts";
+import { Preconditions } from "../../src/controller/preconditions.ts";
 import { instant } from "../../src/controller/observe/observe.ts";
 import { followCall, send, writeOf } from "../../src/controller/provider-call.ts";
 import { NodeState } from "../../src/controller/node-state.ts";
@@ -32,15 +32,15 @@ async function dead(call?: (...args: any[]) => Promise<any>, over = {}, step?: o
   const volumes = ["a", "b"].map((id) => heldBy(observation.vm, { persistentVolume: id }, { id }));
   const action: any = step ?? { do: "detach", vm: observation.vm, volumes };
   const write = writeOf(observation, action, context.clock.wall());
-  const grounds = new Grounds(context, observation, () => {});
+  const preconditions = new Preconditions(context, observation, () => {});
   return {
     context,
     session,
     write,
     action,
     observation,
-    grounds,
-    send: () => void send({ context, session, observation, grounds }, action, write),
+    preconditions,
+    send: () => void send({ context, session, observation, preconditions }, action, write),
     look(vm, more = {}) {
       const seen = observe(vm, more);
       const outstanding = followCall(context, session, seen) !== undefined;
@@ -53,13 +53,13 @@ async function dead(call?: (...args: any[]) => Promise<any>, over = {}, step?: o
 }
 
 describe("the guard", () => {
-  it("refuses grounds that nothing has confirmed for 10 s", async () => {
-    const { grounds } = await dead();
+  it("refuses preconditions that nothing has confirmed for 10 s", async () => {
+    const { preconditions } = await dead();
     await pass(10_000);
-    expect(grounds.guard).not.toThrow();
+    expect(preconditions.guard).not.toThrow();
     await pass(1);
-    grounds.confirmed();
-    expect(grounds.guard).toThrow("read of the cluster is too old");
+    preconditions.confirmed();
+    expect(preconditions.guard).toThrow("read of the cluster is too old");
   });
 
   it.each([
@@ -91,37 +91,37 @@ describe("the guard", () => {
     it.send();
     for (let second = 0; second < 30; second++) {
       await pass(1000);
-      it.grounds.confirmed();
-      expect(it.grounds.guard).not.toThrow();
+      it.preconditions.confirmed();
+      expect(it.preconditions.guard).not.toThrow();
     }
   });
 
   it("counts the time in which our machine was suspended", async () => {
-    const { grounds, context } = await dead();
+    const { preconditions, context } = await dead();
     const wallMs = context.clock.wall();
     context.clock.wall = () => wallMs + 11_000;
-    expect(grounds.guard).toThrow("too old");
+    expect(preconditions.guard).toThrow("too old");
   });
 
   it("refuses once the kubelet is heard", async () => {
-    const { grounds, context } = await dead();
+    const { preconditions, context } = await dead();
     beat(context, "n");
-    expect(grounds.guard).toThrow("the kubelet is now beating");
+    expect(preconditions.guard).toThrow("the kubelet is now beating");
   });
 
   it("F12 refuses once the request is withdrawn", async () => {
-    const { grounds, context } = await dead(undefined, { request: aRequest() });
+    const { preconditions, context } = await dead(undefined, { request: aRequest() });
     putRecord(context, "n", {}, aRequest());
-    expect(grounds.guard).not.toThrow();
+    expect(preconditions.guard).not.toThrow();
     putRecord(context, "n", {});
-    expect(grounds.guard).toThrow("the request was withdrawn");
+    expect(preconditions.guard).toThrow("the request was withdrawn");
   });
 
   it("F9 refuses once the VM is heard under another name", async () => {
-    const { grounds, context } = await dead();
+    const { preconditions, context } = await dead();
     putNode(context, "other");
     putRecord(context, "other", { vm: aVm("running").identity });
-    expect(grounds.guard).toThrow("heard as node other");
+    expect(preconditions.guard).toThrow("heard as node other");
   });
 });
 

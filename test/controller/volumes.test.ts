@@ -34,7 +34,7 @@ it.each([
   const vm = aVm("stopped", {}, { disks: [{ id: "d", handles: ["h"], removable: true }] });
   const around: any = { name: "n", cache, vm, drivers: [driver], earlier: [], unplaced: new Set(), pods: [] };
 
-  const sights = observeVolumes([], { ...around, stopwatch: new Stopwatch(new Map(), 0) });
+  const allObserved = observeVolumes([], { ...around, stopwatch: new Stopwatch(new Map(), 0) });
 
-  expect(sights.map(({ place }) => place)).toEqual(orphans);
+  expect(allObserved.map(({ place }) => place)).toEqual(orphans);
 });

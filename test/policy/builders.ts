@@ -112,7 +112,7 @@ export function anObservation({ ages = {}, attempts = {}, ...over }): any {
       unknown: 0,
       recovery: 0,
       emptied: 0,
-      shield: 0,
+      detachTaint: 0,
       returned: 0,
       returning: 0,
       csiPlugins: 0,

@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import { withOperatorsWord } from "../../src/policy/verdict.ts";
+import { withConfirmFenced } from "../../src/policy/verdict.ts";
 import { aRequest, aVm } from "./builders.ts";
 
 const unreachable = aVm("unknown", { name: "w0" }, { fenceable: true, incarnation: "boot-2" });
@@ -10,5 +10,5 @@ it.each([
   ["names another VM", unreachable, "w1", "boot-2", "unknown"],
   ["does not answer the doubt", aVm("unknown", { name: "w0" }, { incarnation: "boot-2" }), "w0", "boot-2", "unknown"],
 ])("confirmFenced that %s", (_, vm, confirmFenced, incarnation, want) => {
-  expect(withOperatorsWord(vm, aRequest({ confirmFenced, incarnation })).inspection.state).toBe(want);
+  expect(withConfirmFenced(vm, aRequest({ confirmFenced, incarnation })).inspection.state).toBe(want);
 });

@@ -3,7 +3,7 @@ import { describe, expect, it } from "vitest";
 import { decide } from "../../src/policy/decide.ts";
 import { DEFAULT_POLICY } from "../../src/policy/settings.ts";
 import { because } from "../../src/policy/reasons.ts";
-import { endingOf } from "../../src/policy/request.ts";
+import { resultOf } from "../../src/policy/request.ts";
 import { summarise } from "../../src/controller/status.ts";
 import {
   anAttachment,
@@ -60,7 +60,7 @@ describe("while a write may still land", () => {
     ["F1 the taint that guards an orphan's detach stays", { ...healthy, node: shielded() }, "WriteOutstanding"],
     ["and goes when it has ended", guarded, "unshield"],
     ["but not while the guest has yet to let go", unplugging, "VmRunning"],
-    ["unless it never does", { ...unplugging, ages: { shield: LONG } }, "unshield"],
+    ["unless it never does", { ...unplugging, ages: { detachTaint: LONG } }, "unshield"],
     [
       "no orphan's detach joins a task",
       { ...healthy, vm: busyGuest, volumes: [orphan(busyGuest)], outstanding: undefined },
@@ -73,7 +73,7 @@ describe("while a write may still land", () => {
       { ...healthy, node: returning(), ages: { returning: LONG } },
       "WriteOutstanding",
     ],
-    ["only a fresh read can end it", { ...healthy, read: "cached" }, "look"],
+    ["only a fresh read can end it", { ...healthy, read: "cached" }, "read"],
   ]);
 
   it("reports one that lasts", () => {
@@ -133,8 +133,8 @@ describe("a person's word", () => {
   ]);
 
   it("is refused when it has lapsed, whatever the node waits for", () => {
-    const wait: any = { stance: "pending", cause: because.awaitingNotReady };
-    const ending = endingOf(request as any, wait, {}, false, anObservation({ requestLapsed: true }));
+    const wait: any = { outcome: "pending", cause: because.awaitingNotReady };
+    const ending = resultOf(request as any, wait, {}, false, anObservation({ requestLapsed: true }));
     expect(ending).toMatchObject({ outcome: "Refused", reason: "KubeletAlive" });
   });
 

@@ -29,12 +29,12 @@ const mostAreDown = { unhealthy: 6, total: 10 };
 describe("before a recovery begins", () => {
   table({ vm: stopped, kubelet: kubelet("silent"), volumes: [heldBy(stopped)] }, [
     ["both witnesses agree", {}, "record"],
-    ["the proof is only cached", { read: "cached" }, "look"],
-    ["only the cluster was read anew", { read: "cluster" }, "look"],
+    ["the proof is only cached", { read: "cached" }, "read"],
+    ["only the cluster was read anew", { read: "cluster" }, "read"],
     [
       "the provider's wait can only be served by fresh reads",
       { read: "cached", kubelet: kubelet("beating"), vm: aVm("unknown", {}, { settling: true }) },
-      "look",
+      "read",
     ],
     ["the kubelet beats", { kubelet: kubelet("beating") }, "AwaitingSilence"],
     ["we have not listened for long", { kubelet: kubelet("undecided") }, "AwaitingSilence"],
@@ -173,7 +173,7 @@ describe("while a node that is back cleans up its old mounts", () => {
     status: { recoveries: [{ ...aRecovery(), vm: "vm", state: "stopped", ...over }] },
   });
   table({ vm: running, kubelet: kubelet("beating"), node: returning(), read: "cluster" }, [
-    ["only a fresh list of pods shows its CSI node plugin", { read: "cached" }, "look"],
+    ["only a fresh list of pods shows its CSI node plugin", { read: "cached" }, "read"],
     ["the plugin has not started", after(119_000, 0), "NodeReturning"],
     ["it has only just started", after(25_000, 19_000), "NodeReturning"],
     ["it has had its time", after(26_000, 20_000), "admitPods"],
@@ -240,11 +240,11 @@ describe("on a healthy node", () => {
   const failed = anAttachment({ attached: false });
   const orphan = (over = {}) => [heldBy(running, { ...old, attachment: undefined, ...over })];
   const allowed = { detachOrphans: true };
-  const ready = { node: shielded(), ages: { shield: 2000 } };
+  const ready = { node: shielded(), ages: { detachTaint: 2000 } };
   table({ vm: running, kubelet: kubelet("beating") }, [
     ["the driver has its turn", { volumes: [free({ attachment: deleting })] }, "VmRunning"],
     ["a deletion hangs and the disk is free", { volumes: [free({ ...old, attachment: deleting })] }, "release"],
-    ["that is only cached", { volumes: [free({ ...old, attachment: deleting })], read: "cached" }, "look"],
+    ["that is only cached", { volumes: [free({ ...old, attachment: deleting })], read: "cached" }, "read"],
     ["the disk is not free", { volumes: [heldBy(running, { ...old, attachment: deleting })] }, "VmRunning"],
     [
       "it can't be identified",
@@ -350,8 +350,8 @@ describe("advice", () => {
   it.each([{}, { status: { recoveries: [aRecovery()] } }, { node: undefined }])(
     "is to wait, and not a refusal, while a start may yet stall",
     (given) => {
-      expect(decided({ ...silent({ settling: true }), request: aRequest(), ...given }).step.stance).toBe("pending");
-      expect(decided({ ...silent({}), request: aRequest(), ...given }).step.stance).toBe("refused");
+      expect(decided({ ...silent({ settling: true }), request: aRequest(), ...given }).step.outcome).toBe("pending");
+      expect(decided({ ...silent({}), request: aRequest(), ...given }).step.outcome).toBe("refused");
     },
   );
 

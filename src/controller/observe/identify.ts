@@ -30,7 +30,7 @@ export interface Identities {
 }
 
 type Match = { identity: Identity; doubt?: undefined } | { identity?: undefined; doubt: Cause };
-type CluesFor = (provider: Provider) => NodeIdentifiers;
+type IdentifiersFor = (provider: Provider) => NodeIdentifiers;
 
 const sameVm = (a: Identity, b: Identity): boolean => a.provider === b.provider && a.id === b.id;
 
@@ -66,13 +66,14 @@ async function currentVm(
 ): Promise<Match> {
   const known = recorded?.missing ? undefined : recorded;
   if (known && !subject.node) return { identity: known };
-  const clues: CluesFor = (provider) => cluesOf(provider, subject, recorded);
+  const identifiers: IdentifiersFor = (provider) => identifiersOf(provider, subject, recorded);
   const vanished = (found: Match): boolean =>
-    (found.identity?.missing === true || found.doubt?.reason === "NoProvider") && !cluesChanged(known, subject.node);
+    (found.identity?.missing === true || found.doubt?.reason === "NoProvider") &&
+    !identifiersChanged(known, subject.node);
 
-  let found = await match(providers, clues, subject, false, known);
+  let found = await match(providers, identifiers, subject, false, known);
   const agrees = known && (vanished(found) || (found.identity && sameVm(known, found.identity)));
-  if (subject.fresh && !agrees) found = await match(providers, clues, subject, true, known);
+  if (subject.fresh && !agrees) found = await match(providers, identifiers, subject, true, known);
 
   if (known && vanished(found)) return { identity: known };
   if (!found.identity || !recorded) return found;
@@ -84,12 +85,12 @@ async function currentVm(
   return subject.fresh || !known ? found : { doubt: because.matchChanged };
 }
 
-function cluesChanged(identity: Identity | undefined, node: NodeInfo | undefined): boolean {
+function identifiersChanged(identity: Identity | undefined, node: NodeInfo | undefined): boolean {
   const differ = (a?: string, b?: string): boolean => a !== undefined && b !== undefined && a !== b;
   return differ(identity?.providerId, node?.providerId) || differ(identity?.systemUuid, node?.systemUuid);
 }
 
-function cluesOf(provider: Provider, subject: Subject, recorded: Identity | undefined): NodeIdentifiers {
+function identifiersOf(provider: Provider, subject: Subject, recorded: Identity | undefined): NodeIdentifiers {
   const { name, node, csiNode, attachments } = subject;
   const owned = ({ driver }: { driver: string }): boolean => provider.drivers.includes(driver);
   let csiNodeIds = csiNode?.ids.filter(owned).map(({ id }) => id) ?? [];
@@ -105,34 +106,34 @@ function cluesOf(provider: Provider, subject: Subject, recorded: Identity | unde
 
 async function match(
   providers: readonly Provider[],
-  cluesFor: CluesFor,
+  identifiersFor: IdentifiersFor,
   subject: Subject,
   fresh: boolean,
   known?: Identity,
 ): Promise<Match> {
   // Only its own provider is asked anew about a node that we know, so that a slow one holds up no other.
-  const own = known && !cluesChanged(known, subject.node) ? known.provider : undefined;
+  const own = known && !identifiersChanged(known, subject.node) ? known.provider : undefined;
   const answers = await Promise.all(
     providers.map(async (provider) => {
-      const clues = cluesFor(provider);
+      const identifiers = identifiersFor(provider);
       return {
         provider,
-        clues,
-        answer: await provider.identify(clues, fresh && (own ?? provider.name) === provider.name),
+        identifiers,
+        answer: await provider.identify(identifiers, fresh && (own ?? provider.name) === provider.name),
       };
     }),
   );
   const matched: Identity[] = [];
   const missing: Identity[] = [];
   const doubts: Cause[] = [];
-  for (const { provider, clues, answer } of answers) {
+  for (const { provider, identifiers, answer } of answers) {
     if (answer.kind === "foreign") continue;
     if (answer.kind === "unknown") {
       const elsewhere = own !== undefined && own !== provider.name && answer.reason === PROVIDER_ERROR;
       if (!elsewhere) doubts.push({ reason: answer.reason, message: answer.message, remedy: answer.remedy });
       continue;
     }
-    const { providerId, systemUuid, csiNodeIds } = clues;
+    const { providerId, systemUuid, csiNodeIds } = identifiers;
     const identity = { provider: provider.name, id: answer.vm.id, name: answer.vm.name, providerId, systemUuid };
     const absent = answer.kind === "missing";
     (absent ? missing : matched).push({ ...identity, csiNodeIds: [...csiNodeIds], missing: absent || undefined });
@@ -178,8 +179,8 @@ async function placeAttachments(
     let owner = earlier.find((each) => each.csiNodeIds.includes(nodeId));
     if (!owner && !unknownIds.has(nodeId)) {
       const owners = providers.filter((provider) => provider.drivers.includes(driver));
-      const clues = { nodeName: subject.name, csiNodeIds: [nodeId], annotations: {} };
-      const { identity } = await match(owners, () => clues, subject, subject.fresh);
+      const identifiers = { nodeName: subject.name, csiNodeIds: [nodeId], annotations: {} };
+      const { identity } = await match(owners, () => identifiers, subject, subject.fresh);
       if (identity && sameVm(identity, current)) {
         identities.current = { ...current, csiNodeIds: [...current.csiNodeIds, nodeId] };
         continue;

@@ -14,7 +14,7 @@ const keyOf = (provider: string, id: string): string => `${provider}/${id}`;
 export async function findNodelessVms(context: Context): Promise<string[]> {
   const { nodelessVms } = context.cluster.cache;
   // Under a selector, such a VM may be the business of whoever handles the other nodes.
-  const found = context.policy.nodeSelector.trim() === "" ? await findForgotten(context) : new Map<string, Identity>();
+  const found = context.policy.nodeSelector.trim() === "" ? await scan(context) : new Map<string, Identity>();
   const changed = [...new Set([...nodelessVms.keys(), ...found.keys()])].filter(
     (name) => nodelessVms.get(name)?.id !== found.get(name)?.id,
   );
@@ -27,13 +27,13 @@ export async function findNodelessVms(context: Context): Promise<string[]> {
 export async function unlessHeldElsewhere(
   { cluster: { cache }, providers }: Context,
   name: string,
-  sight: ObservedVm,
+  observed: ObservedVm,
   claimed: readonly Claimed[],
 ): Promise<ObservedVm> {
-  const { identity, inspection } = sight;
+  const { identity, inspection } = observed;
   const own = claimed.flatMap(({ attachment, volume }) => (attachment && volume ? volume.handle : []));
   const notFound = inspection.state === "gone" || (inspection.fenceable === true && inspection.disks?.length === 0);
-  if (!identity || !notFound || own.length === 0) return sight;
+  if (!identity || !notFound || own.length === 0) return observed;
   // The VMs that had this node's name before are judged each by itself.
   const known = [identity, ...(cache.records.get(name)?.status.earlier ?? [])].map((vm) => keyOf(vm.provider, vm.id));
   const holders = new Map<string, string>();
@@ -46,18 +46,18 @@ export async function unlessHeldElsewhere(
   }
   for (const node of [...cache.nodes.values()].filter((each) => each.name !== name)) {
     if (holders.size === 0) break;
-    const clues = { name: node.name, node, csiNode: cache.csiNodes.get(node.name), attachments: [], volumes: [] };
-    const { current } = await identify(providers, { ...clues, fresh: false }, {});
+    const identifiers = { name: node.name, node, csiNode: cache.csiNodes.get(node.name), attachments: [], volumes: [] };
+    const { current } = await identify(providers, { ...identifiers, fresh: false }, {});
     if (current) holders.delete(keyOf(current.provider, current.id));
   }
   const [holder] = [...holders.values()].toSorted();
-  if (holder === undefined) return sight;
+  if (holder === undefined) return observed;
   const cause = because.volumeOnOtherVm(identity.name, holder);
   const evidence = [...inspection.evidence, cause.message];
   return { identity, inspection: { ...unknownVm(cause), evidence, memory: inspection.memory } };
 }
 
-async function findForgotten({ cluster: { cache }, providers }: Context): Promise<Map<string, Identity>> {
+async function scan({ cluster: { cache }, providers }: Context): Promise<Map<string, Identity>> {
   const recorded = new Set<string>();
   for (const { status } of cache.records.values()) {
     for (const vm of [status.vm, ...(status.earlier ?? [])])

@@ -26,7 +26,7 @@ import { hasLapsed, isLive } from "../../policy/request.ts";
 import { type NodeState, Stopwatch } from "../node-state.ts";
 import { sharersOf } from "./shared-vm.ts";
 import { claimedVolumes, persistentVolumesOn, observeVolumes } from "./volumes.ts";
-import { crossExamine, unknownVm, withOperatorsWord } from "../../policy/verdict.ts";
+import { crossExamine, unknownVm, withConfirmFenced } from "../../policy/verdict.ts";
 
 /** All that the loop reaches the outside through. */
 export interface Context {
@@ -49,7 +49,7 @@ export interface Look {
   read: ReadLevel;
   /** Stands in for the stored request, to see what it would lead to. */
   request?: Request;
-  impatient?: boolean;
+  oneShot?: boolean;
   /** Gives up waiting for the provider. */
   interrupt?: AbortSignal;
 }
@@ -112,8 +112,8 @@ export async function observe(context: Context, name: string, session: NodeState
           ({ attachment }) => !identity.missing || identity.attachments.includes(attachment?.uid ?? ""),
         );
         const asked = own.flatMap((each) => each.volume ?? []);
-        const sight = await inspect(providers, identity, asked, { ...inquiry, nodeExists: false });
-        return { sight, attachments: identity.attachments };
+        const observed = await inspect(providers, identity, asked, { ...inquiry, nodeExists: false });
+        return { observed, attachments: identity.attachments };
       }),
     ),
   ]);
@@ -146,10 +146,10 @@ export async function observe(context: Context, name: string, session: NodeState
   const marks = { before: before.mark, after: cache.heartbeats.mark(name) };
   const requestLapsed = read !== "cached" && request !== undefined && hasLapsed(request, marks.after);
   const examined = crossExamine(seen, { kubelet, fresh, at, marks }, session);
-  const vm = withOperatorsWord(examined, requestLapsed ? undefined : fenced);
+  const vm = withConfirmFenced(examined, requestLapsed ? undefined : fenced);
   if (!exclusion) {
-    const kept = earlier.flatMap(({ sight, attachments: uids }) =>
-      sight.identity ? { ...sight.identity, attachments: uids } : [],
+    const kept = earlier.flatMap(({ observed, attachments: uids }) =>
+      observed.identity ? { ...observed.identity, attachments: uids } : [],
     );
     session.status = { ...session.status, vm: vm.identity, earlier: kept.length > 0 ? kept : undefined };
   }
@@ -158,8 +158,9 @@ export async function observe(context: Context, name: string, session: NodeState
   const drivers = providers.find((each) => each.name === vm.identity?.provider)?.drivers ?? [];
   const { unplaced } = identities;
   const around = { name, cache, node, vm, drivers, earlier, unplaced, pods, stopwatch };
-  let sights = observeVolumes(claimed, around);
-  if (fresh && (await readOrphans(cluster, name, sights, before.attachments))) sights = observeVolumes(claimed, around);
+  let allObserved = observeVolumes(claimed, around);
+  if (fresh && (await readOrphans(cluster, name, allObserved, before.attachments)))
+    allObserved = observeVolumes(claimed, around);
 
   const state = `${vm.identity?.id}/${vm.inspection.incarnation}/${vm.inspection.state}`;
   const recovery = openRecovery(session.status);
@@ -172,7 +173,7 @@ export async function observe(context: Context, name: string, session: NodeState
     unknown: stopwatch.age("unknown", vm.inspection.state === "unknown" && kubelet.state === "silent"),
     recovery: stopwatch.age(`${recovery?.id}/${state}`, recovery !== undefined),
     emptied: stopwatch.age("emptied", emptied),
-    shield: stopwatch.age("shield", hasDetachTaint(node)),
+    detachTaint: stopwatch.age("shield", hasDetachTaint(node)),
     returned: stopwatch.age("returned", kubelet.state === "beating" && ownTaint(node) !== undefined),
     // The taint's own time bounds the wait across changes of leader.
     returning: returning
@@ -210,8 +211,8 @@ export async function observe(context: Context, name: string, session: NodeState
     heartbeatMark: marks.after,
     vm,
     sharers: fresh ? sharersOf(cache, name, vm.identity) : [],
-    earlier: earlier.map((each) => each.sight),
-    volumes: sights,
+    earlier: earlier.map((each) => each.observed),
+    volumes: allObserved,
     otherAttachments: before.attachments
       .filter((attachment) => !owned(attachment))
       .map((attachment) => ({ attachment, wanted: wanted(attachment) })),
@@ -223,7 +224,7 @@ export async function observe(context: Context, name: string, session: NodeState
     census,
     ownNode: context.ownNode === name,
     forgotten: cache.nodelessVms.has(name),
-    impatient: look.impatient ?? false,
+    oneShot: look.oneShot ?? false,
     ages,
     attempts,
   };
@@ -273,11 +274,11 @@ async function readLostVolumes({ cluster }: Context, name: string): Promise<void
 async function readOrphans(
   cluster: Cluster,
   name: string,
-  sights: readonly ObservedVolume[],
+  allObserved: readonly ObservedVolume[],
   known: readonly Attachment[],
 ): Promise<boolean> {
   const reads: Promise<void>[] = [];
-  for (const { holder, attachment, driver } of sights) {
+  for (const { holder, attachment, driver } of allObserved) {
     if (holder?.vm.inspection.state !== "running" || (attachment && !attachment.deleting)) continue;
     for (const pv of persistentVolumesOn(cluster.cache, holder.disk))
       reads.push(cluster.refresh("persistentVolumes", pv.name));

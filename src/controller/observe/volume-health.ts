@@ -11,10 +11,10 @@ function troubledVolumes({ status, volumes }: Observation, findings: readonly Fi
   const recorded = (openRecovery(status)?.volumes ?? []).flatMap(({ driver, handle }) =>
     handle ? { driver, handle } : [],
   );
-  const stuck = volumes.filter((sight) =>
-    findings.some((each) => each.subject === findingOn(sight, because.healthy).subject),
+  const stuck = volumes.filter((observed) =>
+    findings.some((each) => each.subject === findingOn(observed, because.healthy).subject),
   );
-  return [...recorded, ...stuck.flatMap((sight) => sight.volume ?? [])];
+  return [...recorded, ...stuck.flatMap((observed) => observed.volume ?? [])];
 }
 
 /** Asks once for each set of troubled volumes. The answer lands in the session, and `onAnswer` is called. */

@@ -29,7 +29,7 @@ export interface Surroundings {
   vm: ObservedVm;
   /** The drivers of the current VM's provider. */
   drivers: readonly string[];
-  earlier: readonly { sight: ObservedVm; attachments: readonly string[] }[];
+  earlier: readonly { observed: ObservedVm; attachments: readonly string[] }[];
   unplaced: ReadonlySet<string>;
   pods: readonly PodInfo[];
   stopwatch: Stopwatch;
@@ -70,9 +70,9 @@ export function claimedVolumes(
 }
 
 export function observeVolumes(claimed: readonly Claimed[], around: Surroundings): ObservedVolume[] {
-  const sights = claimed.map((each) => sightOf(each, claimed, around));
-  const accounted = new Set(sights.map((sight) => sight.holder?.disk));
-  for (const vm of [around.vm, ...around.earlier.map((each) => each.sight)]) {
+  const allObserved = claimed.map((each) => observeVolume(each, claimed, around));
+  const accounted = new Set(allObserved.map((observed) => observed.holder?.disk));
+  for (const vm of [around.vm, ...around.earlier.map((each) => each.observed)]) {
     for (const disk of vm.inspection.disks ?? []) {
       if (!disk.removable || accounted.has(disk)) continue;
       const pv = persistentVolumesOn(around.cache, disk).find((each) =>
@@ -80,10 +80,10 @@ export function observeVolumes(claimed: readonly Claimed[], around: Surroundings
       );
       if (!pv?.volume || (vm === around.vm && isSharers(pv.volume, around))) continue;
       const orphan = { driver: pv.volume.driver, volume: pv.volume, pv, attachment: undefined };
-      sights.push(describe(orphan, { place: "held", holder: { vm, disk } }, false, around));
+      allObserved.push(describe(orphan, { place: "held", holder: { vm, disk } }, false, around));
     }
   }
-  return sights.filter((sight) => sight.attachment || sight.place !== "free");
+  return allObserved.filter((observed) => observed.attachment || observed.place !== "free");
 }
 
 /** A disk that is attached under the name of the VM's other Node is that node's to settle. */
@@ -99,9 +99,9 @@ export function persistentVolumesOn(cache: ClusterCache, disk: Disk): Persistent
 
 type Whereabouts = Pick<ObservedVolume, "place" | "holder">;
 
-function sightOf(claimed: Claimed, all: readonly Claimed[], around: Surroundings): ObservedVolume {
+function observeVolume(claimed: Claimed, all: readonly Claimed[], around: Surroundings): ObservedVolume {
   const uid = claimed.attachment?.uid ?? "";
-  const earlier = around.earlier.filter((each) => each.attachments.includes(uid)).map((each) => each.sight);
+  const earlier = around.earlier.filter((each) => each.attachments.includes(uid)).map((each) => each.observed);
   const found = [around.vm, ...earlier].map((vm) => locate(claimed, all, vm, around.cache));
   if (around.unplaced.has(uid) || !around.drivers.includes(claimed.driver)) {
     found.push({ place: "unidentified", holder: undefined });
