@@ -1,23 +1,21 @@
 import * as z from "zod";
-import { duration } from "../../src/support/duration.ts";
 import { parseSelector } from "../../src/kube/selector.ts";
+import { keyRef, text } from "../../src/provider/config.ts";
+import { duration } from "../../src/support/duration.ts";
 
 export const HARVESTER_DRIVER = "driver.harvesterhci.io";
 export const DEFAULT_DRIVERS = ["csi.kubevirt.io", HARVESTER_DRIVER];
 export const NAMESPACE = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
-
-const text = z.string().trim().min(1, "it is empty; give a value or leave the key out");
-const reference = z.strictObject({ namespace: text, name: text, key: text.optional() });
 
 export const schema = z
   .strictObject({
     name: text,
     type: z.literal("kubevirt"),
     namespace: text.toLowerCase().regex(NAMESPACE, "write the name of the namespace that holds the VMs").optional(),
-    secretRef: reference.optional(),
+    secretRef: keyRef.optional(),
     kubeconfig: text.optional(),
     configFile: text.optional(),
-    configMapRef: reference.optional(),
+    configMapRef: keyRef.optional(),
     vmSelector: z
       .string()
       .refine((value) => parseSelector(value) !== undefined, "write a label selector, such as cluster=tenant-a")

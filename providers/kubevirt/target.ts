@@ -1,11 +1,9 @@
-import { dirname, isAbsolute, join } from "node:path";
-import { areFound } from "../../src/config/untrusted.ts";
+import { resolve } from "node:path";
 import { type Connection, inClusterConnection, kubeconfigConnection, runsInPod } from "../../src/kube/connection.ts";
-import type { KubeconfigText as Document } from "../../src/kube/kubeconfig.ts";
+import { type Document, fromFile, fromObject } from "../../src/provider/config.ts";
 import type { Sources } from "../../src/provider/interface.ts";
 import { ConfigError } from "../../src/support/errors.ts";
-import { decodeText } from "../../src/support/text.ts";
-import { parseCloudConfig } from "./cloud-config.ts";
+import { type CloudConfig, parseCloudConfig } from "./cloud-config.ts";
 import { type KubeVirtConfig, NAMESPACE } from "./config.ts";
 
 /** The infra cluster, and the namespace in it that holds the VMs. */
@@ -18,29 +16,13 @@ export interface Target {
 const USUAL_KEYS = ["kubeconfig", "value", "cloud-config", "cloud-provider-config", "credential", "config"];
 
 export async function loadTarget(config: KubeVirtConfig, sources: Sources, pluginDeadlineMs?: number): Promise<Target> {
-  const documents = await Promise.all([credentialsOf(config, sources), cloudConfigOf(config, sources)]);
-  const given = documents
-    .filter((document) => document !== undefined)
-    .map(({ text, origin }) => ({ origin, ...parseCloudConfig(text, origin.name) }));
+  const given = await readCloudConfigs(config, sources);
   const { kubeconfig, origin } = given.find((each) => each.kubeconfig) ?? {};
-
   let connection: Connection;
   if (kubeconfig && origin) {
     const document = "text" in kubeconfig ? { ...kubeconfig, origin } : await follow(kubeconfig.path, origin, sources);
     connection = kubeconfigConnection([document], undefined, pluginDeadlineMs);
-  } else if (runsInPod()) {
-    if (areFound(sources) && !sources.found.mayReadFiles) {
-      throw new ConfigError(
-        `Provider ${config.name} has no kubeconfig. This pod's token is not read for a config from another cluster.`,
-      );
-    }
-    connection = inClusterConnection();
-  } else {
-    throw new ConfigError(
-      `Provider ${config.name} has no kubeconfig for the infra cluster, and this is not a pod. ` +
-        `Set "kubeconfig" or "secretRef".`,
-    );
-  }
+  } else connection = podConnection(config.name, sources);
 
   const namespace = config.namespace ?? given.find((each) => each.namespace)?.namespace ?? connection.namespace?.trim();
   if (namespace === undefined || !NAMESPACE.test(namespace)) {
@@ -52,55 +34,41 @@ export async function loadTarget(config: KubeVirtConfig, sources: Sources, plugi
   return { connection, namespace };
 }
 
-async function credentialsOf(
-  { kubeconfig, secretRef }: KubeVirtConfig,
+/** The provider's own kubeconfig comes first, so that it wins over one that the cloud-config names. */
+async function readCloudConfigs(
+  { kubeconfig, secretRef, configFile, configMapRef }: KubeVirtConfig,
   sources: Sources,
-): Promise<Document | undefined> {
-  if (kubeconfig !== undefined) return file(kubeconfig, sources);
-  if (!secretRef) return undefined;
-  const { value, name } = pick("Secret", secretRef, await sources.secret(secretRef));
-  return { text: decodeText(value), origin: { name, untrusted: areFound(sources) } };
+): Promise<(CloudConfig & Pick<Document, "origin">)[]> {
+  const documents = await Promise.all([
+    kubeconfig ? fromFile(sources, kubeconfig) : secretRef && fromObject(sources, "Secret", secretRef, USUAL_KEYS),
+    configFile
+      ? fromFile(sources, configFile)
+      : configMapRef && fromObject(sources, "ConfigMap", configMapRef, USUAL_KEYS),
+  ]);
+  return documents.flatMap((each) =>
+    each ? { origin: each.origin, ...parseCloudConfig(each.text, each.origin.name) } : [],
+  );
 }
 
-async function cloudConfigOf(
-  { configFile, configMapRef }: KubeVirtConfig,
-  sources: Sources,
-): Promise<Document | undefined> {
-  if (configFile !== undefined) return file(configFile, sources);
-  if (!configMapRef) return undefined;
-  const { value, name } = pick("ConfigMap", configMapRef, await sources.configMap(configMapRef));
-  return { text: decodeText(new TextEncoder().encode(value)), origin: { name, untrusted: areFound(sources) } };
-}
-
-async function file(path: string, sources: Sources): Promise<Document> {
-  const read = await sources.file(path);
-  return { text: read.text, origin: { name: read.path, directory: dirname(read.path) } };
+function podConnection(provider: string, sources: Sources): Connection {
+  const problem = `Provider ${provider} has no kubeconfig`;
+  if (!runsInPod()) {
+    throw new ConfigError(`${problem} for the infra cluster, and this is not a pod. Set "kubeconfig" or "secretRef".`);
+  }
+  if (sources.discovered?.mayReadFiles === false) {
+    throw new ConfigError(`${problem}. This pod's token is not read for a config from another cluster.`);
+  }
+  return inClusterConnection();
 }
 
 /** The path is often one inside the cloud controller manager's own pod. */
 async function follow(path: string, from: Document["origin"], sources: Sources): Promise<Document> {
   try {
-    return await file(from.directory === undefined || isAbsolute(path) ? path : join(from.directory, path), sources);
+    return await fromFile(sources, from.directory ? resolve(from.directory, path) : path);
   } catch (error) {
     if (!(error instanceof ConfigError)) throw error;
     throw new ConfigError(
       `${from.name}, key "kubeconfig": ${error.message} Or set the provider's "secretRef" or "kubeconfig", which wins.`,
     );
   }
-}
-
-function pick<T>(
-  kind: string,
-  ref: NonNullable<KubeVirtConfig["secretRef"]>,
-  data: Record<string, T>,
-): { value: T; name: string } {
-  const what = `${kind} ${ref.namespace}/${ref.name}`;
-  const entries = Object.entries(data);
-  const named = (wanted: string): [string, T] | undefined =>
-    entries.find(([key]) => key === wanted) ?? entries.find(([key]) => key.toLowerCase() === wanted.toLowerCase());
-  const only = entries.length === 1 ? entries[0] : undefined;
-  const found = ref.key === undefined ? (USUAL_KEYS.map(named).find(Boolean) ?? only) : named(ref.key);
-  if (found) return { value: found[1], name: `${what}, key ${found[0]}` };
-  const keys = Object.keys(data).join(", ") || "(it has none)";
-  throw new ConfigError(`${what} has no key "${ref.key ?? USUAL_KEYS[0]}". Set "key" to one of: ${keys}.`);
 }

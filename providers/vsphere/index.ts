@@ -1,19 +1,17 @@
 import * as z from "zod";
+import { keyRef, text } from "../../src/provider/config.ts";
 import type { ProviderType } from "../../src/provider/interface.ts";
 import { duration } from "../../src/support/duration.ts";
 
 export const VSPHERE_DRIVER = "csi.vsphere.vmware.com";
-
-const text = z.string().trim().min(1);
-const objectRef = z.strictObject({ namespace: text, name: text, key: text.optional() });
 
 const schema = z
   .strictObject({
     name: text,
     type: z.literal("vsphere"),
     configFile: text.optional(),
-    secretRef: objectRef.optional(),
-    configMapRef: objectRef.optional(),
+    secretRef: keyRef.optional(),
+    configMapRef: keyRef.optional(),
     drivers: z.array(text).min(1).default([VSPHERE_DRIVER]),
     absenceGrace: duration.default(120_000),
     trustAbsence: z.boolean().default(false),

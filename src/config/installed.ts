@@ -3,7 +3,7 @@ import { NODE_VMS, type RawRecord, slimRecord } from "../cluster/nodevm.ts";
 import type { KubeClient, KubeObject } from "../kube/client.ts";
 import { isKubeError } from "../kube/errors.ts";
 import type { ObjectRef } from "../provider/interface.ts";
-import { decodeText } from "../support/text.ts";
+import { cleanText } from "../support/decode.ts";
 import { parseConfig } from "./file.ts";
 import { type Config, DEFAULT_LEASE, defaultConfig, objectName } from "./schema.ts";
 
@@ -31,7 +31,8 @@ async function readConfigMap(client: KubeClient, where: ObjectRef): Promise<Inst
   const text = object?.data?.[KEY];
   if (text === undefined) return undefined;
   const origin = `ConfigMap ${where.namespace}/${where.name}`;
-  return { config: parseConfig(decodeText(Buffer.from(text)), `${origin}, key ${KEY}`), origin };
+  const place = `${origin}, key ${KEY}`;
+  return { config: parseConfig(cleanText(text, place), place), origin };
 }
 
 /** Each record names the Lease of the controller that keeps it. */

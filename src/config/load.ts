@@ -13,7 +13,7 @@ import { findInstalled } from "./installed.ts";
 import { type ClusterFlags, workloadConnection, type WorkloadConnection } from "./kubeconfig.ts";
 import { type Config, defaultConfig } from "./schema.ts";
 import { createSources, readTextFile } from "./sources.ts";
-import { distrusting } from "./untrusted.ts";
+import { untrustedSources } from "./untrusted.ts";
 
 export interface ConfigFlags extends ClusterFlags {
   config?: string;
@@ -77,7 +77,7 @@ export async function planProviders(
     ? new KubeClient(inClusterConnection(), config.limits.workload, config.deadlines.workload)
     : client;
   const given = createSources(home, flags.config === undefined ? process.cwd() : dirname(resolve(flags.config)));
-  const found = distrusting(createSources(client, process.cwd()), connection.ownAccount);
+  const found = untrustedSources(createSources(client, process.cwd()), connection.ownAccount);
   const ofConfig = flags.config === undefined ? { sources: found, foundIn: origin } : { sources: given };
 
   const flagged = providersOfFlags(flags);

@@ -4,8 +4,8 @@ import { buffer } from "node:stream/consumers";
 import type { KubeClient, KubeObject } from "../kube/client.ts";
 import { isKubeError } from "../kube/errors.ts";
 import type { ObjectRef, Sources } from "../provider/interface.ts";
+import { decodeText } from "../support/decode.ts";
 import { ConfigError, messageOf } from "../support/errors.ts";
-import { decodeText } from "../support/text.ts";
 
 const LARGEST_FILE_BYTES = 4 * 1024 * 1024;
 const FILE_PROBLEMS: Record<string, string> = {
@@ -15,15 +15,14 @@ const FILE_PROBLEMS: Record<string, string> = {
 };
 
 export async function readTextFile(path: string): Promise<string> {
-  try {
-    // A pipe has no size to ask for.
-    const bytes = await buffer(createReadStream(path, { end: LARGEST_FILE_BYTES }));
-    if (bytes.length > LARGEST_FILE_BYTES) throw new Error("it is over 4 MiB. Check the path");
-    return decodeText(bytes);
-  } catch (error) {
-    const problem = FILE_PROBLEMS[(error as NodeJS.ErrnoException).code ?? ""] ?? messageOf(error);
+  const fail = (problem: string): never => {
     throw new ConfigError(`Cannot read ${path}: ${problem}.`);
-  }
+  };
+  // A pipe has no size to ask for.
+  const bytes = await buffer(createReadStream(path, { end: LARGEST_FILE_BYTES })).catch(
+    (error: NodeJS.ErrnoException) => fail(FILE_PROBLEMS[error.code ?? ""] ?? messageOf(error)),
+  );
+  return bytes.length > LARGEST_FILE_BYTES ? fail("it is over 4 MiB. Check the path") : decodeText(bytes, path);
 }
 
 /** `home` is the cluster where the bridge's pod runs, or the workload cluster outside any pod. */

@@ -5,21 +5,14 @@
 import type { Sources } from "../provider/interface.ts";
 import { ConfigError } from "../support/errors.ts";
 
-interface FoundSources extends Sources {
-  readonly found: { mayReadFiles: boolean };
-}
-
 /** For providers that the operator did not name. */
-export function distrusting(sources: Sources, mayReadFiles: boolean): FoundSources {
+export function untrustedSources(sources: Sources, mayReadFiles: boolean): Sources {
   return {
     ...sources,
-    found: { mayReadFiles },
+    discovered: { mayReadFiles },
     async file(path) {
       if (mayReadFiles) return sources.file(path);
       throw new ConfigError(`${path} is not read, since it is the cluster that names this file, not you.`);
     },
   };
 }
-
-/** Whether the Secrets and ConfigMaps of these sources were found in the cluster. */
-export const areFound = (sources: Sources): sources is FoundSources => "found" in sources;

@@ -1,10 +1,12 @@
 import { readFileSync } from "node:fs";
 import type { RequestOptions } from "node:https";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
+import type { Document } from "../provider/config.ts";
+import { decodeText } from "../support/decode.ts";
 import { ConfigError } from "../support/errors.ts";
 import { parseProxy, proxyFor } from "../support/proxy.ts";
 import { registerSecret } from "../support/secrets.ts";
-import { type Cluster, type Kubeconfig, type KubeconfigText, parseKubeconfigs, type User } from "./kubeconfig.ts";
+import { type Cluster, type Kubeconfig, parseKubeconfigs, type User } from "./kubeconfig.ts";
 import { pluginOf } from "./plugin.ts";
 
 /** Where an API server is and how we prove who we are. */
@@ -57,7 +59,7 @@ export function inClusterConnection(): Connection {
   });
 }
 
-export function kubeconfigConnection(files: KubeconfigText[], context?: string, pluginDeadlineMs?: number): Connection {
+export function kubeconfigConnection(files: Document[], context?: string, pluginDeadlineMs?: number): Connection {
   return connectionOf(parseKubeconfigs(files, context), pluginDeadlineMs);
 }
 
@@ -96,7 +98,7 @@ function connectionOf(kubeconfig: Kubeconfig, pluginDeadlineMs = PLUGIN_DEADLINE
         [options.cert, options.key] = [issued.clientCertificateData, issued.clientKeyData];
       }
       const given = issued?.token ?? headers["Authorization"]?.replace(/^Bearer /, "");
-      const token = (tokenFile ? readFileSync(tokenFile, "utf8") : given)?.trim();
+      const token = (tokenFile ? decodeText(readFileSync(tokenFile), tokenFile) : given)?.trim();
       if (token) headers["Authorization"] = `Bearer ${token}`;
       for (const secret of [token, user.password]) registerSecret(secret);
       return options;

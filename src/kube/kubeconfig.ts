@@ -1,22 +1,9 @@
 /** Parses kubeconfigs down to the one cluster and user in use. Pure: it reads no file and runs nothing. */
 import { resolve } from "node:path";
 import * as z from "zod";
+import type { Document } from "../provider/config.ts";
 import { ConfigError } from "../support/errors.ts";
 import { isNull, readYaml, uniqueEntries, type Yaml } from "../support/yaml.ts";
-
-export interface KubeconfigOrigin {
-  /** How errors name it, such as a path or `Secret kube-system/infra`. */
-  name: string;
-  /** What relative paths inside it start from. */
-  directory?: string;
-  /** It was found in the cluster, so it may run no program and name no file. */
-  untrusted?: boolean;
-}
-
-export interface KubeconfigText {
-  text: string;
-  origin: KubeconfigOrigin;
-}
 
 const optional = z
   .string()
@@ -71,7 +58,7 @@ export type Cluster = z.output<Schemas["cluster"]>;
 export type User = z.output<Schemas["user"]>;
 
 export interface Kubeconfig {
-  origin: KubeconfigOrigin;
+  origin: Document["origin"];
   namespace: string | undefined;
   cluster: Cluster;
   user: User;
@@ -81,7 +68,7 @@ const named = z.array(z.looseObject({ name: z.string() })).default([]);
 const fileSchema = z.object({ "current-context": optional, clusters: named, users: named, contexts: named });
 
 /** Several kubeconfigs merge as kubectl merges them: the first to define a name wins. */
-export function parseKubeconfigs(texts: KubeconfigText[], context?: string): Kubeconfig {
+export function parseKubeconfigs(texts: Document[], context?: string): Kubeconfig {
   const files = texts.map(({ text, origin }) => {
     const root = readYaml(text, origin.name);
     if (root?.kind !== "map")

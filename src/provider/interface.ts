@@ -259,9 +259,11 @@ export interface ObjectRef {
 
 /** Reads configuration from wherever it is kept. Each call reads anew, and fails with a `ConfigError`. */
 export interface Sources {
+  /** Set if the config was found in the cluster, and not named by the operator (R12). */
+  readonly discovered?: { mayReadFiles: boolean };
   /** Decoded with `decodeText`. A relative path starts from the config file's folder. */
   file(path: string): Promise<{ text: string; path: string }>;
-  /** Values as stored, since a password's bytes must not be tidied. */
+  /** Values as stored, since a password's bytes must not be changed. */
   secret(ref: ObjectRef): Promise<Record<string, Uint8Array>>;
   configMap(ref: ObjectRef): Promise<Record<string, string>>;
 }

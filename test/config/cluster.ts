@@ -9,7 +9,7 @@ export const folder = mkdtempSync(join(tmpdir(), "nodebridge-config-"));
 afterAll(() => rmSync(folder, { recursive: true }));
 afterEach(() => vi.unstubAllEnvs());
 
-export function file(name: string, text: string): string {
+export function file(name: string, text: string | Buffer): string {
   writeFileSync(join(folder, name), text);
   return join(folder, name);
 }

@@ -2,7 +2,7 @@ import { describe, expect, test } from "vitest";
 import { parseConfig } from "../../src/config/file.ts";
 import { DEFAULT_POLICY } from "../../src/policy/settings.ts";
 import { ConfigError } from "../../src/support/errors.ts";
-import { decodeText } from "../../src/support/text.ts";
+import { decodeText } from "../../src/support/decode.ts";
 
 const HEAD = "apiVersion: nodebridge.io/v1alpha1\nkind: Config\n";
 const CLEAN = `${HEAD}mode: observe
@@ -62,7 +62,7 @@ test.each([
   ["no-break spaces", CLEAN.replaceAll("  ", "\u00a0\u00a0")],
   ["document markers and empty keys", `---\n${CLEAN}leaderElection:\n---\n# the end\n`],
 ])("a file with %s reads like a clean one", (_, saved) => {
-  expect(parse(decodeText(Buffer.from(saved)))).toEqual(parse(CLEAN));
+  expect(parse(decodeText(Buffer.from(saved), "c.yaml"))).toEqual(parse(CLEAN));
 });
 
 test("a name that looks like a number stays as typed, and anchors merge", () => {

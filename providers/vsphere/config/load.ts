@@ -1,52 +1,32 @@
 /** Reads vsphere.conf from wherever it is kept, with the credentials and CA that it points at. */
 import { X509Certificate } from "node:crypto";
-import { dirname, join, resolve } from "node:path";
+import { join, resolve } from "node:path";
+import { type Document, fromFile, fromObject } from "../../../src/provider/config.ts";
 import type { ObjectRef, Sources } from "../../../src/provider/interface.ts";
+import { decodeText } from "../../../src/support/decode.ts";
 import { ConfigError } from "../../../src/support/errors.ts";
 import { registerSecret } from "../../../src/support/secrets.ts";
-import { decodeText } from "../../../src/support/text.ts";
 import type { VSphereConfig } from "../index.ts";
 import { parseConf } from "./conf.ts";
 import type { Described, Settings } from "./settings.ts";
 
 const USUAL_KEYS = ["vsphere.conf", "csi-vsphere.conf", "cloud.conf", "vsphere.yaml"];
 
-interface Conf {
-  text: string;
-  origin: string;
-  /** What a relative path inside it starts from. */
-  directory?: string;
-}
-
 type Credentials = Partial<Pick<Settings, "user" | "password">>;
 
 export async function loadSettings(config: VSphereConfig, sources: Sources): Promise<Settings[]> {
-  const conf = await readConf(config, sources);
-  return Promise.all(parseConf(conf.text, conf.origin).map((described) => complete(described, conf, sources)));
+  const { text, origin } = await readConf(config, sources);
+  return Promise.all(parseConf(text, origin.name).map((described) => complete(described, origin, sources)));
 }
 
-async function readConf({ configFile, secretRef, configMapRef }: VSphereConfig, sources: Sources): Promise<Conf> {
-  const ref = secretRef ?? configMapRef;
-  if (!ref) {
-    const { text, path } = await sources.file(configFile ?? "");
-    return { text, origin: path, directory: dirname(path) };
-  }
-  const what = `${secretRef ? "Secret" : "ConfigMap"} ${ref.namespace}/${ref.name}`;
-  const data = secretRef ? await sources.secret(ref) : await sources.configMap(ref);
-  const keys = Object.keys(data);
-  const key = ref.key ?? USUAL_KEYS.find((each) => keys.includes(each)) ?? (keys.length === 1 ? keys[0] : undefined);
-  const value = key === undefined ? undefined : data[key];
-  if (value === undefined) {
-    throw new ConfigError(
-      `${what} has no key ${key ?? USUAL_KEYS.join(" or ")}. Set \`key\` to one of: ${keys.join(", ") || "(it is empty)"}.`,
-    );
-  }
-  return { text: decodeText(typeof value === "string" ? Buffer.from(value) : value), origin: `${what}, key ${key}` };
+function readConf({ configFile = "", secretRef, configMapRef }: VSphereConfig, sources: Sources): Promise<Document> {
+  if (secretRef) return fromObject(sources, "Secret", secretRef, USUAL_KEYS);
+  return configMapRef ? fromObject(sources, "ConfigMap", configMapRef, USUAL_KEYS) : fromFile(sources, configFile);
 }
 
-async function complete(described: Described, conf: Conf, sources: Sources): Promise<Settings> {
+async function complete(described: Described, origin: Document["origin"], sources: Sources): Promise<Settings> {
   const { server, endpoint, datacenters, insecure, thumbprint, caFile, secret, secretsDirectory } = described;
-  const pathOf = (path: string): string => (conf.directory ? resolve(conf.directory, path) : path);
+  const pathOf = (path: string): string => (origin.directory ? resolve(origin.directory, path) : path);
   const readStored = async (): Promise<Credentials> => {
     if (secret) return fromSecret(server, secret, sources);
     return secretsDirectory ? fromDirectory(server, pathOf(secretsDirectory), sources) : {};
@@ -67,11 +47,11 @@ async function complete(described: Described, conf: Conf, sources: Sources): Pro
     const remedy = secret
       ? `Add ${server}.username and ${server}.password to Secret ${secret.namespace}/${secret.name}.`
       : "Set user and password, or secret-name and secret-namespace.";
-    throw new ConfigError(`${conf.origin}: vCenter ${server} has no ${user ? "password" : "user"}. ${remedy}`);
+    throw new ConfigError(`${origin.name}: vCenter ${server} has no ${user ? "password" : "user"}. ${remedy}`);
   }
   if (user.includes("-----BEGIN")) {
     throw new ConfigError(
-      `${conf.origin}: vCenter ${server} logs in with a certificate, which is not supported. Give a user and password.`,
+      `${origin.name}: vCenter ${server} logs in with a certificate, which is not supported. Give a user and password.`,
     );
   }
   const ca = caFile && !insecure ? await readCa(pathOf(caFile), sources) : undefined;
@@ -80,19 +60,24 @@ async function complete(described: Described, conf: Conf, sources: Sources): Pro
 
 /** `<server>.username` and `<server>.password`, or for an IPv6 server `server_<x>`, `username_<x>` and `password_<x>`. */
 async function fromSecret(server: string, ref: ObjectRef, sources: Sources): Promise<Credentials> {
-  const entries = Object.entries(await sources.secret(ref));
-  const data = new Map(entries.map(([key, bytes]) => [key.toLowerCase(), oneLine(decodeText(bytes))]));
+  const secret = `Secret ${ref.namespace}/${ref.name}`;
+  const data = new Map(Object.entries(await sources.secret(ref)).map(([key, bytes]) => [key.toLowerCase(), bytes]));
+  // Only on demand, since other keys may hold binary data.
+  const read = (key: string): string | undefined => {
+    const bytes = data.get(key);
+    return bytes && oneLine(decodeText(bytes, `${secret}, key ${key}`));
+  };
   const host = server.toLowerCase();
   if (data.has(`${host}.vc-session-manager-url`) && !data.has(`${host}.password`)) {
     throw new ConfigError(
-      `Secret ${ref.namespace}/${ref.name} uses a session manager, which is not supported. Add ${server}.username and ${server}.password.`,
+      `${secret} uses a session manager, which is not supported. Add ${server}.username and ${server}.password.`,
     );
   }
-  const suffix = [...data]
-    .find(([key, value]) => key.startsWith("server_") && value.trim().toLowerCase() === host)?.[0]
-    .slice("server".length);
+  const serverKey = [...data.keys()].find(
+    (key) => key.startsWith("server_") && read(key)?.trim().toLowerCase() === host,
+  );
   const [user, password] = ["username", "password"].map(
-    (part) => data.get(`${host}.${part}`) ?? (suffix && data.get(`${part}${suffix}`)),
+    (part) => read(`${host}.${part}`) ?? (serverKey && read(serverKey.replace("server", part))),
   );
   return { user: user?.trim(), password };
 }
@@ -104,9 +89,7 @@ async function fromDirectory(server: string, directory: string, sources: Sources
 }
 
 /** `echo` and editors add a line ending, which no vCenter password has. */
-function oneLine(text: string): string {
-  return text.endsWith("\n") ? text.slice(0, -1) : text;
-}
+const oneLine = (text: string): string => text.replace(/\n$/, "");
 
 async function readCa(path: string, sources: Sources): Promise<string> {
   const { text } = await sources.file(path);

@@ -1,0 +1,18 @@
+import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
+import { ConfigError } from "./errors.ts";
+
+/** The Encoding Standard's "decode": UTF-8, or the UTF-16 that a byte order mark names. */
+export const decodeText = (bytes: Uint8Array, origin: string): string => cleanText(legacyHookDecode(bytes), origin);
+
+/** Drops a byte order mark and Windows line endings, and refuses text that a wrong encoding has damaged. */
+export function cleanText(saved: string, origin: string): string {
+  const text = saved.replace(/^\ufeff/, "").replaceAll(/\r\n?/g, "\n");
+  if (text.includes("\0")) {
+    throw new ConfigError(`${origin} holds zero bytes, as UTF-16 with no byte order mark does. Save it as UTF-8.`);
+  }
+  // A decoder puts this character in the place of bytes that it can't read.
+  const damaged = text.indexOf("\ufffd");
+  if (damaged < 0) return text;
+  const line = text.slice(0, damaged).split("\n").length;
+  throw new ConfigError(`${origin}, line ${line}: a character is not valid Unicode. Save it as UTF-8.`);
+}
