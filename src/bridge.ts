@@ -1,13 +1,12 @@
-/** Puts the parts together: the cluster's view, the providers, the election, and a controller for each term. */
+/** The wiring: the cluster's cache, the providers, the election, and a controller for each term. */
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 import { Cluster } from "./cluster/cluster.ts";
-import { followCluster, type FollowOptions } from "./cluster/informers.ts";
+import { followCluster, type FollowOptions, type WorkloadClient } from "./cluster/informers.ts";
 import { pauseOf } from "./cluster/pause.ts";
 import { startAfreshOnRestore } from "./cluster/restore.ts";
 import { parseSelector } from "./kube/selector.ts";
 import { ClusterCache } from "./cluster/cache.ts";
-import type { KubeClient } from "./kube/client.ts";
 import { Informer } from "./kube/informer.ts";
 import { Election, LEADER_LEASES, type LeaderLease } from "./kube/leader.ts";
 import { fieldEquals } from "./kube/paths.ts";
@@ -20,19 +19,18 @@ import type { Context } from "./controller/observe/observe.ts";
 import type { Policy } from "./policy/settings.ts";
 import { NodeReporter } from "./controller/node-report.ts";
 import { enqueueOnChanges } from "./controller/wiring.ts";
-import { sleep, systemClock } from "./support/clock.ts";
+import { type Clock, sleep, systemClock } from "./support/clock.ts";
 import { ConfigError, messageOf } from "./support/errors.ts";
 import type { Log } from "./support/log.ts";
 
 const SHORTEST_SWEEP_MS = 5000;
 /** The three stages of a shutdown. Together they fit a pod's default grace period of 30 s. */
-export const SHUTDOWN_MS = { turns: 5000, release: 15_000, providers: 5000 };
+const SHUTDOWN_MS = { reconciles: 5000, release: 15_000, providers: 5000 };
 
 type CachedLease = Versioned & { lease: LeaderLease };
 
 export interface BridgeOptions {
-  /** The workload cluster. */
-  client: KubeClient;
+  client: WorkloadClient;
   providers: readonly Provider[];
   policy: Policy;
   lease: ObjectRef;
@@ -40,8 +38,11 @@ export interface BridgeOptions {
   listener: Listener;
   /** The node that this process runs on. */
   ownNode?: string;
-  /** Writes nothing at all: it only observes, keeps its records in memory and takes no Lease. */
+  /** Writes nothing at all: it only observes, keeps its NodeVMs in memory and takes no Lease. */
   dryRun?: boolean;
+  clock?: Clock;
+  /** Its name in the Lease, which no other process may have. */
+  identity?: string;
 }
 
 export class Bridge {
@@ -63,9 +64,8 @@ export class Bridge {
   #elected = false;
 
   constructor(options: BridgeOptions) {
-    const { client, providers, lease, log, ownNode, dryRun } = options;
+    const { client, providers, lease, log, ownNode, dryRun, clock = systemClock } = options;
     const policy: Policy = dryRun ? { ...options.policy, mode: "observe" } : options.policy;
-    const clock = systemClock;
     const cache = new ClusterCache(clock, policy.heartbeatGrace);
     const nodeSelector = parseSelector(policy.nodeSelector);
     if (!nodeSelector) throw new ConfigError("policy.nodeSelector is not a label selector.");
@@ -73,7 +73,7 @@ export class Bridge {
     this.election = new Election(client, {
       namespace: lease.namespace,
       name: lease.name,
-      identity: `${hostname()}_${randomUUID()}`,
+      identity: options.identity ?? `${hostname()}_${randomUUID()}`,
       clock,
       log,
       onChange: (leading) => this.#setElected(leading),
@@ -112,9 +112,10 @@ export class Bridge {
   async open(records: Exclude<FollowOptions["records"], "readOnce">): Promise<void> {
     const { client, providers, log, dryRun } = this.#options;
     const { signal } = this.#closing;
+    const { cluster, clock } = this.context;
     const leaseInformer = this.#leaseInformer();
     await leaseInformer.sync(signal);
-    await followCluster(client, this.context.cluster, { records: dryRun ? "readOnce" : records, signal, log });
+    await followCluster(client, cluster, { records: dryRun ? "readOnce" : records, signal, log, clock });
     void leaseInformer.run(signal);
     const watches = providers.map((each) => each.watch((vmId) => this.#controller?.vmChanged(each.name, vmId)));
     this.providersReady = Promise.all(watches).then(async () => {
@@ -125,7 +126,7 @@ export class Bridge {
     });
   }
 
-  /** Campaigns for the Lease, and runs the loop while it holds it: for every node, or for `only` that one. */
+  /** Campaigns for the Lease, and runs the controller while it holds it: for every node, or for `only` that one. */
   lead(only?: string): void {
     this.#only = only;
     if (this.#options.dryRun) this.#setElected(true);
@@ -139,17 +140,22 @@ export class Bridge {
     this.#endTerm();
     await this.#campaign;
     // If a write may still be under way, the Lease is left to run out.
-    if ((await endsWithin(SHUTDOWN_MS.turns, Promise.all(this.#endedTerms))) && this.#campaign) {
-      await this.election
-        .release(AbortSignal.timeout(SHUTDOWN_MS.release))
-        .catch((error: unknown) => log.warn({ cause: messageOf(error) }, "cannot release the Lease"));
+    if ((await this.#endsWithin(SHUTDOWN_MS.reconciles, () => Promise.all(this.#endedTerms))) && this.#campaign) {
+      const warn = (error: unknown): void => log.warn({ cause: messageOf(error) }, "cannot release the Lease");
+      await this.#endsWithin(SHUTDOWN_MS.release, (signal) => this.election.release(signal).catch(warn));
     }
-    await endsWithin(SHUTDOWN_MS.providers, Promise.allSettled(providers.map((provider) => provider.close())));
+    await this.#endsWithin(SHUTDOWN_MS.providers, () => Promise.allSettled(providers.map((each) => each.close())));
+  }
+
+  #endsWithin(ms: number, work: (signal: AbortSignal) => Promise<unknown>): Promise<boolean> {
+    const over = new AbortController();
+    const deadline = sleep(this.context.clock, ms, over.signal).then(() => false);
+    return Promise.race([work(over.signal).then(() => true), deadline]).finally(() => over.abort());
   }
 
   async #keepSweeping(signal: AbortSignal): Promise<void> {
     for (;;) {
-      await sleep(systemClock, Math.max(this.context.policy.stuckAfter, SHORTEST_SWEEP_MS), signal);
+      await sleep(this.context.clock, Math.max(this.context.policy.stuckAfter, SHORTEST_SWEEP_MS), signal);
       if (signal.aborted) return;
       for (const name of await findNodelessVms(this.context)) this.#controller?.wake(name);
     }
@@ -195,14 +201,8 @@ export class Bridge {
       resource: LEADER_LEASES,
       selection: { namespace, fieldSelector: fieldEquals("metadata.name", name) },
       store: this.#leases,
+      clock: this.context.clock,
       slim: (lease) => ({ name, uid: lease.metadata.uid, version: lease.metadata.resourceVersion, lease }),
     });
   }
-}
-
-async function endsWithin(ms: number, work: Promise<unknown>): Promise<boolean> {
-  const patience = new AbortController();
-  const ended = await Promise.race([work.then(() => true), sleep(systemClock, ms, patience.signal).then(() => false)]);
-  patience.abort();
-  return ended;
 }

@@ -1,16 +1,18 @@
 import type { KubeClient, KubeObject } from "../kube/client.ts";
 import { isMissingApi } from "../kube/errors.ts";
-import { Informer } from "../kube/informer.ts";
+import { Informer, type InformerCalls } from "../kube/informer.ts";
 import type { Versioned } from "../kube/store.ts";
-import { sleep, systemClock } from "../support/clock.ts";
+import { type Clock, sleep } from "../support/clock.ts";
 import { ConfigError, messageOf } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
-import type { Cluster, Feed } from "./cluster.ts";
+import type { Cluster, ClusterCalls, Feed } from "./cluster.ts";
 import { LEASES } from "./objects.ts";
 import { NODE_VMS } from "./nodevm.ts";
 
 export const APPLY_THE_CRD = "Apply it with: kubectl apply -f deploy/crds/";
 const LOOK_FOR_CRD_MS = 5000;
+
+export type WorkloadClient = ClusterCalls & InformerCalls & Pick<KubeClient, "onCall">;
 
 export interface FollowOptions {
   /**
@@ -20,10 +22,11 @@ export interface FollowOptions {
   records: "required" | "optional" | "readOnce";
   signal: AbortSignal;
   log: Log;
+  clock: Clock;
 }
 
 /** Fills the cluster's view, which throws if a list fails, then keeps it current until `signal` aborts. */
-export async function followCluster(client: KubeClient, cluster: Cluster, options: FollowOptions): Promise<void> {
+export async function followCluster(client: WorkloadClient, cluster: Cluster, options: FollowOptions): Promise<void> {
   const { heartbeats } = cluster.cache;
   const { records, ...others } = cluster.feeds;
 
@@ -38,7 +41,8 @@ export async function followCluster(client: KubeClient, cluster: Cluster, option
       if (failing) options.log.warn({ resource: resource.plural, cause: messageOf(error) }, "watch interrupted");
       else options.log.info({ resource: resource.plural }, "watch resumed");
     };
-    return new Informer(client, { resource, selection: { namespace }, store, slim: (raw) => feed.slim(raw), onHealth });
+    const slim = (raw: KubeObject): Versioned => feed.slim(raw);
+    return new Informer(client, { resource, selection: { namespace }, store, slim, onHealth, clock: options.clock });
   };
 
   const informers = Object.values(others).map(informerOf);
@@ -65,10 +69,10 @@ export async function followCluster(client: KubeClient, cluster: Cluster, option
 }
 
 async function followRecords(
-  client: KubeClient,
+  client: WorkloadClient,
   cluster: Cluster,
   informer: Informer<KubeObject, Versioned>,
-  { records, signal, log }: FollowOptions,
+  { records, signal, log, clock }: FollowOptions,
 ): Promise<void> {
   const isServed = (): Promise<boolean> => client.versionOf(NODE_VMS, {}, { signal }).then(Boolean, () => false);
   for (;;) {
@@ -78,7 +82,7 @@ async function followRecords(
     if (signal.aborted || records === "optional") return;
     const cause = "Records are kept in this process alone, no request can reach it, and it could not start again.";
     log.error({ cause, remedy: APPLY_THE_CRD }, "the NodeVM CRD has been deleted");
-    do await sleep(systemClock, LOOK_FOR_CRD_MS, signal);
+    do await sleep(clock, LOOK_FOR_CRD_MS, signal);
     while (!signal.aborted && !(await isServed()));
     if (signal.aborted) return;
     log.info({}, "the NodeVM CRD is back");

@@ -1,9 +1,11 @@
-import { sleep, systemClock } from "../support/clock.ts";
+import { type Clock, sleep, systemClock } from "../support/clock.ts";
 import { backoffMs } from "../support/retry.ts";
 import type { KubeClient, KubeObject, Selection } from "./client.ts";
 import { isKubeError } from "./errors.ts";
 import type { Resource } from "./paths.ts";
 import { isNewer, type StoreInput, type Versioned } from "./store.ts";
+
+export type InformerCalls = Pick<KubeClient, "listPages" | "versionOf" | "watch">;
 
 export interface InformerOptions<Raw, T extends Versioned> {
   resource: Resource;
@@ -15,6 +17,7 @@ export interface InformerOptions<Raw, T extends Versioned> {
   onHealth?: (error: unknown) => void;
   /** How long one watch connection lasts, which bounds how long a silent one goes unnoticed. */
   watchSeconds?: number;
+  clock?: Clock;
 }
 
 const FIRST_RETRY_MS = 100;
@@ -24,14 +27,14 @@ const SHORTEST_WATCH_MS = 1000;
 
 /** Keeps a store equal to a collection through restarts, expired versions, silent connections and restores of etcd. */
 export class Informer<Raw extends KubeObject, T extends Versioned> {
-  readonly #client: KubeClient;
+  readonly #client: InformerCalls;
   readonly #options: InformerOptions<Raw, T>;
   #version: string | undefined;
   /** The store's `rewound` when `#version` was listed. */
   #listedIn: AbortSignal | undefined;
   #failures = 0;
 
-  constructor(client: KubeClient, options: InformerOptions<Raw, T>) {
+  constructor(client: InformerCalls, options: InformerOptions<Raw, T>) {
     this.#client = client;
     this.#options = options;
   }
@@ -70,8 +73,9 @@ export class Informer<Raw extends KubeObject, T extends Versioned> {
   }
 
   async #follow(signal: AbortSignal): Promise<void> {
+    const { clock = systemClock } = this.#options;
     while (!signal.aborted) {
-      const startedAt = systemClock.now();
+      const startedAt = clock.now();
       let pauseMs: number;
       try {
         if (this.#version === undefined) await this.sync(signal);
@@ -79,12 +83,12 @@ export class Informer<Raw extends KubeObject, T extends Versioned> {
         if (signal.aborted) return;
         await this.#watch(signal);
         this.#failures = 0;
-        pauseMs = SHORTEST_WATCH_MS - (systemClock.now() - startedAt);
+        pauseMs = SHORTEST_WATCH_MS - (clock.now() - startedAt);
       } catch (error) {
         if (signal.aborted) return;
-        pauseMs = this.#failed(error, systemClock.now() - startedAt) * (0.5 + Math.random() / 2);
+        pauseMs = this.#failed(error, clock.now() - startedAt) * (0.5 + Math.random() / 2);
       }
-      if (pauseMs > 0) await sleep(systemClock, pauseMs, signal);
+      if (pauseMs > 0) await sleep(clock, pauseMs, signal);
     }
   }
 

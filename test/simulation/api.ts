@@ -1,12 +1,16 @@
 /** The workload cluster's API server: preconditions, patches, finalizers and graceful deletion. */
 import type { ClusterCalls } from "../../src/cluster/cluster.ts";
+import type { WorkloadClient } from "../../src/cluster/informers.ts";
 import type { CallReport } from "../../src/kube/client.ts";
 import { KubeError } from "../../src/kube/errors.ts";
+import type { InformerCalls } from "../../src/kube/informer.ts";
+import type { Resource, Where } from "../../src/kube/paths.ts";
 import { isWorthRereading, throttledWaitMs } from "../../src/kube/retries.ts";
+import { ApiWatch } from "./api-watch.ts";
 import { WORKLOAD_DEADLINE_MS } from "./assumptions.ts";
 import type { Departure } from "./evidence.ts";
 import { type Process, wallTime } from "./kernel.ts";
-import { type Client, type Failure, Server } from "./network.ts";
+import { type Call, type Client, type Failure, Server } from "./network.ts";
 import { objectTable, type Table } from "./table.ts";
 import type { Universe } from "./universe.ts";
 
@@ -37,6 +41,14 @@ export interface Write {
   after: any;
   preconditions: { uid?: string; resourceVersion?: string };
 }
+
+type Send = (
+  method: string,
+  resource: Resource,
+  where: Where,
+  options: Call | undefined,
+  serve: (table: Table, left: Departure) => any,
+) => Promise<any>;
 
 export class Api {
   readonly nodes = objectTable();
@@ -91,45 +103,65 @@ export class Api {
     return before;
   }
 
-  /** The six calls, as one process makes them. */
-  callsOf(by: Process, onCall: (report: CallReport) => void): ClusterCalls {
-    const call = (method: string, { plural }, where, options, serve: (table: Table, left: Departure) => any) =>
+  /** The client of one process. */
+  clientOf(by: Process): WorkloadClient {
+    const listeners: ((report: CallReport) => void)[] = [];
+    const call: Send = (method, { plural }, where, options, serve) =>
       this.server.call(by, (left) => serve(this.tableOf(plural, where.namespace), left), {
-        ...options,
         write: method !== "GET",
         subject: method === "GET" ? `${plural}/${where.name ?? ""}` : undefined,
-        report: (seconds, error) =>
-          onCall({
-            method,
-            resource: plural,
-            list: method === "GET" && !where.name,
-            seconds,
-            error: error as KubeError,
-          }),
+        ...options,
+        report(seconds, error) {
+          const list = method === "GET" && !where.name;
+          for (const listener of listeners) listener({ method, resource: plural, list, seconds, error } as CallReport);
+        },
       });
-    const admit = (
-      left: Departure,
-      table: Table,
-      plural: string,
-      name: string,
-      preconditions,
-      change: (before: any) => any,
-    ) => {
-      const before = table.get(name);
-      if (!before) throw notFound(name);
-      const { uid = before.metadata.uid, resourceVersion = before.metadata.resourceVersion } = preconditions;
-      if (uid !== before.metadata.uid || resourceVersion !== before.metadata.resourceVersion) {
-        if (plural !== "leases") this.#universe.reach("event: a precondition refused a write");
-        throw conflict(name);
-      }
-      if (table === this.pods && this.protectsPods) {
-        this.#universe.checks.podProtected(before);
-        throw new KubeError("denied", "a webhook denied the request", 403);
-      }
-      const after = change(before);
-      this.#universe.checks.clusterWrite({ left, plural, before, after, preconditions });
-      return after;
+    return { ...this.#clusterCalls(call), ...this.#informerCalls(by, call), onCall: (each) => listeners.push(each) };
+  }
+
+  #informerCalls(by: Process, call: Send): InformerCalls {
+    const watches = new Map<Table, ApiWatch>();
+    // No write may rest on an informer's list.
+    const list = (resource, selection, options) =>
+      call("GET", resource, selection, { ...options, urgent: true, subject: undefined }, (table) => ({
+        items: table.all(),
+        version: String(table.version),
+      }));
+    return {
+      async listPages(resource, selection, onPage, options) {
+        const { items, version } = await list(resource, selection, options);
+        onPage(items);
+        return version;
+      },
+      versionOf: async (resource, selection, options) => (await list(resource, selection, options)).version,
+      watch: ({ plural }, { namespace }, options) => {
+        const table = this.tableOf(plural, namespace);
+        if (!watches.has(table)) watches.set(table, new ApiWatch(this.#universe, by, table));
+        return watches.get(table)!.connect(options);
+      },
     };
+  }
+
+  /** What a write leaves of the object, unless it is refused. The checks see it first. */
+  #admit(left: Departure, table: Table, plural: string, name: string, preconditions, change: (before: any) => any) {
+    const before = table.get(name);
+    if (!before) throw notFound(name);
+    const { uid = before.metadata.uid, resourceVersion = before.metadata.resourceVersion } = preconditions;
+    if (uid !== before.metadata.uid || resourceVersion !== before.metadata.resourceVersion) {
+      if (plural !== "leases") this.#universe.reach("event: a precondition refused a write");
+      throw conflict(name);
+    }
+    if (table === this.pods && this.protectsPods) {
+      this.#universe.checks.podProtected(before);
+      throw new KubeError("denied", "a webhook denied the request", 403);
+    }
+    const after = change(before);
+    this.#universe.checks.clusterWrite({ left, plural, before, after, preconditions });
+    return after;
+  }
+
+  #clusterCalls(call: Send): ClusterCalls {
+    const admit = this.#admit.bind(this);
     return {
       get: (resource, where, options) => call("GET", resource, where, options, (table) => table.get(where.name!)),
       list: (resource, selection = {}, options) =>

@@ -18,3 +18,5 @@ export const HEARTBEAT_MS = 10_000;
 export const UNSTAGE_MS = 15_000;
 /** A dead node's pods wait this long for a detach that is under way. */
 export const SLOW_DETACH_MS = 8000;
+/** The server ends a watch after 30 s, and the client gives it 5 s more. */
+export const SILENCE_NOTICED_MS = 35_000;

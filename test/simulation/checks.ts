@@ -1,7 +1,14 @@
 /** The safety rules, held against the hidden truth at the instant when a write takes effect. */
 import type { Provider } from "../../src/provider/interface.ts";
 import type { Write } from "./api.ts";
-import { EVIDENCE_MS, HANDOVER_MS, HEARTBEAT_MS, SLOW_DETACH_MS, UNSTAGE_MS } from "./assumptions.ts";
+import {
+  EVIDENCE_MS,
+  HANDOVER_MS,
+  HEARTBEAT_MS,
+  SILENCE_NOTICED_MS,
+  SLOW_DETACH_MS,
+  UNSTAGE_MS,
+} from "./assumptions.ts";
 import { finalizerOf } from "./attacher.ts";
 import type { Departure } from "./evidence.ts";
 import { EPOCH_MS, type Process } from "./kernel.ts";
@@ -267,7 +274,10 @@ export class Checks {
   clusterWrite({ left, plural, before, after, preconditions }: Write) {
     const { name } = (before ?? after).metadata;
     this.#require(!left.by.name.startsWith("dry"), "R8", `a dry run wrote ${plural}/${name}`);
-    if (plural === "leases") return;
+    if (plural === "leases") {
+      if (after.spec.holderIdentity === "") this.#universe.reach("event: a leader handed its Lease over");
+      return;
+    }
     const guarded = !before || (preconditions.uid && (preconditions.resourceVersion || plural === "pods"));
     this.#require(guarded, "R6", `a write to ${plural}/${name} lacks a precondition`);
     if (plural === "nodes") this.#nodeWrite(left, name, before, after);
@@ -404,7 +414,7 @@ export class Checks {
     else if (blindFrom === undefined) {
       if (!policy.detachOrphans) this.#requireRequest(left, name, "detachOrphans", "R3", what);
       const healthy = nodes.some(
-        ({ beatAt }) => window.kubelet - beatAt <= HEARTBEAT_MS + policy.heartbeatGrace + 35_000,
+        ({ beatAt }) => window.kubelet - beatAt <= HEARTBEAT_MS + policy.heartbeatGrace + SILENCE_NOTICED_MS,
       );
       this.#require(healthy, "R3", `no healthy kubelet vouches for it: ${what}`);
       universe.reach("event: an orphan was detached from a running VM");

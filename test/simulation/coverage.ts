@@ -33,6 +33,9 @@ export const REQUIRED = [
   "event: HA restarted a VM",
   "event: pod GC removed a pod",
   "event: the cloud controller deleted a Node",
+  "event: a watch resumed after a break",
+  "event: a watch expired, and its informer listed again",
+  "event: a leader handed its Lease over",
   "event: the leader changed",
   "event: the leader crashed right after a write",
 ];

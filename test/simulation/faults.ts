@@ -169,8 +169,11 @@ function request(option?: "powerOff" | "detachOrphans" | "confirmFenced"): Effec
     // The operator who says that a VM is off is right.
     const meant = () => option !== "confirmFenced" || (!runs(machine) && machine.boots === boots);
     if (!universe.checks.nodes.has(node) || !meant() || universe.replicas.length === 0) return false;
-    const wish = { caller: "operator", ...(option && { [option]: option === "confirmFenced" ? machine.name : true }) };
-    return pick(universe.replicas).request(node, wish, meant);
+    const options = {
+      caller: "operator",
+      ...(option && { [option]: option === "confirmFenced" ? machine.name : true }),
+    };
+    return pick(universe.replicas).request(node, options, meant);
   };
 }
 

@@ -22,8 +22,9 @@ import {
   without,
 } from "./kubevirt-objects.ts";
 import type { KubeVirt } from "./kubevirt.ts";
-import { type Arrival, Watch } from "./network.ts";
+import type { Arrival } from "./network.ts";
 import type { ProviderWrite } from "./outstanding.ts";
+import { PortWatch } from "./port-watch.ts";
 import type { Table } from "./table.ts";
 import type { Machine } from "./truth.ts";
 import type { Universe } from "./universe.ts";
@@ -91,7 +92,7 @@ export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: P
       let started = false;
       const report = () => onHealth({ error: errors.values().find(Boolean), hosts: !blind });
       const attempts = Object.entries(tables).map(([kind, table]) =>
-        new Watch(universe, infra.server, process, table, {
+        new PortWatch(universe, infra.server, process, table, {
           store: port.caches[kind],
           slim: parse[kind],
           onHealth(error) {

@@ -1,10 +1,8 @@
 /** What lies between the bridge and a server: calls and watches that are late, lost or refused. */
-import type { StoreInput, Versioned } from "../../src/kube/store.ts";
 import { PROVIDER_WRITE_LANDS_MS } from "./assumptions.ts";
 import type { Departure } from "./evidence.ts";
 import type { Process } from "./kernel.ts";
 import type { ProviderCall, ProviderWrite } from "./outstanding.ts";
-import type { Table } from "./table.ts";
 import type { Machine } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
@@ -21,6 +19,8 @@ export interface Call {
   deadlineMs?: number;
   /** Skips the client's queue, and sets off no fault. */
   urgent?: boolean;
+  /** Ends the wait for an answer. A request that has left may still land. */
+  signal?: AbortSignal;
   /** Hears of each try. */
   report?: (seconds: number, error?: Error) => void;
 }
@@ -40,6 +40,15 @@ export interface Client {
   retryInMs: (error: any, write: boolean, failures: number) => number | undefined;
 }
 
+/** A process's watch of one collection, as faults see it. */
+export interface Watched {
+  readonly process: Process;
+  /** Events are held back, and the client knows nothing of it until the connection is overdue. */
+  stall(ms: number): void;
+  /** The connection breaks, and what happens in the next `ms` shows only as its sum in a new list. */
+  cut(ms: number): void;
+}
+
 /** The longest that a call takes in an ordinary slow spell. */
 const SLOW_MS = 5000;
 
@@ -54,7 +63,7 @@ export class Server {
   /** These two last: what every call takes, and whether one in five is refused with 429. */
   latencyMs = 0;
   throttles = false;
-  readonly watches = new Set<Watch>();
+  readonly watches = new Set<Watched>();
   readonly client: Client;
   readonly #universe: Universe;
 
@@ -75,11 +84,21 @@ export class Server {
     from.evidence.waited(counts);
     return new Promise((resolve, reject) => {
       let failures = 0;
-      const giveUp = (error: unknown) => {
+      let over = false;
+      const end = () => {
+        over = true;
         from.evidence.waited(-counts);
+        call.signal?.removeEventListener("abort", abort);
+      };
+      const giveUp = (error: unknown) => {
+        end();
         reject(error);
       };
+      const abort = () => giveUp(this.client.errorOf("cut"));
+      if (call.signal?.aborted) return abort();
+      call.signal?.addEventListener("abort", abort);
       const send = () => {
+        if (over) return;
         try {
           call.guard?.();
         } catch (error) {
@@ -88,10 +107,11 @@ export class Server {
         }
         const sentAt = from.now();
         this.#send(from, serve, call, (error, value, servedAt) => {
+          if (over) return;
           call.report?.((from.now() - sentAt) / 1000, error);
           if (!error) {
             if (call.subject) from.evidence.read(call.subject, { askedAt, from: servedAt!, answeredAt: kernel.now });
-            from.evidence.waited(-counts);
+            end();
             return resolve(value!);
           }
           const pauseMs = this.client.retryInMs(error, call.write === true, ++failures);
@@ -180,112 +200,4 @@ export class Server {
       else watch.cut(0);
     }
   }
-}
-
-export interface Follower {
-  store: Pick<StoreInput<Versioned>, "put" | "remove" | "keepOnly">;
-  slim?: (row: any) => any;
-  onList?: () => void;
-  onHealth?: (error: Error | undefined) => void;
-}
-
-/** The server ends a watch after 30 s, and the client gives it 5 s more. */
-const SILENCE_NOTICED_MS = 35_000;
-
-/** Feeds a store as an informer does: a list, events in order, and a new list after a break. */
-export class Watch {
-  readonly process: Process;
-  readonly #universe: Universe;
-  readonly #server: Server;
-  readonly #table: Table;
-  readonly #follower: Follower;
-  #connection = 0;
-  #open = false;
-  #lastDueAt = 0;
-  /** Events that came between the list and its reply. */
-  #backlog: (() => void)[] | undefined;
-
-  constructor(universe: Universe, server: Server, process: Process, table: Table, follower: Follower) {
-    this.#universe = universe;
-    this.#server = server;
-    this.process = process;
-    this.#table = table;
-    this.#follower = follower;
-    server.watches.add(this);
-    table.listeners.add(this.#hear);
-  }
-
-  /** Resolves after the first attempt, with whether it worked. */
-  connect(): Promise<boolean> {
-    const { store, slim = (row) => row, onHealth } = this.#follower;
-    const connection = ++this.#connection;
-    const backlog: (() => void)[] = [];
-    const list = () => {
-      if (connection === this.#connection) [this.#backlog, this.#open] = [backlog, true];
-      return { rows: this.#table.all(), version: String(this.#table.version) };
-    };
-    return this.#server.call(this.process, list, { urgent: true }).then(
-      ({ rows, version }) => {
-        if (connection !== this.#connection) return false;
-        this.#follower.onList?.();
-        const items = rows.map(slim);
-        for (const item of items) store.put(item);
-        store.keepOnly(new Set(items.map((item) => item.uid)), version);
-        onHealth?.(undefined);
-        this.#backlog = undefined;
-        for (const deliver of backlog) deliver();
-        return true;
-      },
-      (error) => {
-        if (connection !== this.#connection) return false;
-        onHealth?.(error);
-        this.#retry(connection, 2000);
-        return false;
-      },
-    );
-  }
-
-  /** Events are held back, and the client knows nothing of it until the connection is overdue. */
-  stall(ms: number) {
-    const { kernel } = this.#universe;
-    this.#lastDueAt = Math.max(this.#lastDueAt, kernel.now + Math.min(ms, SILENCE_NOTICED_MS + 1));
-    if (ms > SILENCE_NOTICED_MS) kernel.after(SILENCE_NOTICED_MS, () => this.cut(0));
-  }
-
-  /** The connection breaks, and what happens in the next `ms` shows only as its sum in a new list. */
-  cut(ms: number) {
-    if (!this.#open) return;
-    this.#open = false;
-    const connection = ++this.#connection;
-    this.#universe.kernel.after(1, () => this.#follower.onHealth?.(this.#server.client.errorOf("cut")), this.process);
-    this.#retry(connection, ms + 100);
-  }
-
-  #retry(connection: number, ms: number) {
-    const again = () => {
-      this.#lastDueAt = 0;
-      if (connection === this.#connection) void this.connect();
-    };
-    this.#universe.kernel.after(ms, again, this.process);
-  }
-
-  readonly #hear = (row: unknown, deleted: boolean) => {
-    const { kernel, wire } = this.#universe;
-    if (this.process.dead) {
-      this.#server.watches.delete(this);
-      return void this.#table.listeners.delete(this.#hear);
-    }
-    if (!this.#open) return;
-    const connection = this.#connection;
-    const deliver = () => {
-      if (connection !== this.#connection) return;
-      if (this.#backlog) return void this.#backlog.push(deliver);
-      const { store, slim } = this.#follower;
-      const item = slim ? slim(row) : row;
-      store.put(item);
-      if (deleted) store.remove(item);
-    };
-    this.#lastDueAt = Math.max(this.#lastDueAt, kernel.now + wire.between(1, 25));
-    kernel.after(this.#lastDueAt - kernel.now, deliver, this.process);
-  };
 }

@@ -2,6 +2,7 @@
 import { inflict, LASTING, pause } from "./faults.ts";
 import { unmetGoal } from "./goals.ts";
 import type { Fault, History } from "./history.ts";
+import { Dice } from "./kernel.ts";
 import { Universe } from "./universe.ts";
 
 /** How long a fault that waits for the bridge's calls stays armed. */
@@ -12,33 +13,51 @@ const SETTLE_MS = 900_000;
 /** Longer than `stuckAfter`, a boot, or the wait for NotReady's consequences. */
 const QUIET_MS = 35_000;
 const LONG_QUIET_MS = 300_000;
-const LOOK_EVERY_MS = 5000;
+const CHECK_EVERY_MS = 5000;
 /** A call that a hindrance met has timed out by then, and a new leader has begun. */
 const AFTERMATH_MS = 40_000;
 const HINDRANCE = /^(api|infra|leader|staleWatch|lostWatch)/;
 
 export async function run(history: History, traced = false) {
   const universe = new Universe(history, traced);
-  const { kernel, checks, setup } = universe;
-  const armed = new Map<Fault, number>();
+  // The product draws the jitter of its retries from here.
+  const { random } = Math;
+  const jitter = new Dice(history.seed, 3);
+  Math.random = () => jitter.next();
+  try {
+    await injectFaults(universe, history.faults);
+    await settle(universe, history);
+    const { violation, reached, trace = [], kernel } = universe;
+    return { violation, reached: [...reached], trace: [...trace], virtualMs: kernel.now };
+  } finally {
+    await universe.dispose();
+    Math.random = random;
+  }
+}
 
-  const strike = ({ kind, node: index, ms, pick }: Fault) => {
-    const node = `node-${index % setup.nodes}`;
-    const machine = universe.machines.findLast((each) => each.node === node)!;
-    const line = universe.trace?.length ?? 0;
-    universe.note(`FAULT ${kind} (${node}, ${ms / 1000} s)`);
-    if (!inflict(universe, kind, { node, machine, ms, pick: (items) => items[pick % items.length] })) {
-      return void universe.trace?.splice(line, 1);
-    }
-    universe.count(`fault: ${kind}`);
-    if (!HINDRANCE.test(kind)) return;
-    universe.hinderedAt = Math.min(universe.hinderedAt, kernel.now);
-    universe.hinderedUntil = Math.max(
-      universe.hinderedUntil,
-      LASTING.includes(kind) ? Infinity : kernel.now + 2 * ms + AFTERMATH_MS,
-    );
-    universe.troubleUntil = Math.max(universe.troubleUntil, kernel.now + (kind.endsWith("Mute") ? 2 * ms : ms));
-  };
+function strike(universe: Universe, { kind, node: index, ms, pick }: Fault) {
+  const { kernel, setup } = universe;
+  const node = `node-${index % setup.nodes}`;
+  const machine = universe.machines.findLast((each) => each.node === node)!;
+  const line = universe.trace?.length ?? 0;
+  universe.note(`FAULT ${kind} (${node}, ${ms / 1000} s)`);
+  if (!inflict(universe, kind, { node, machine, ms, pick: (items) => items[pick % items.length] })) {
+    return void universe.trace?.splice(line, 1);
+  }
+  universe.count(`fault: ${kind}`);
+  if (!HINDRANCE.test(kind)) return;
+  universe.hinderedAt = Math.min(universe.hinderedAt, kernel.now);
+  universe.hinderedUntil = Math.max(
+    universe.hinderedUntil,
+    LASTING.includes(kind) ? Infinity : kernel.now + 2 * ms + AFTERMATH_MS,
+  );
+  universe.troubleUntil = Math.max(universe.troubleUntil, kernel.now + (kind.endsWith("Mute") ? 2 * ms : ms));
+}
+
+/** Runs until the last fault that passes has passed. */
+async function injectFaults(universe: Universe, faults: Fault[]) {
+  const { kernel, setup } = universe;
+  const armed = new Map<Fault, number>();
   universe.served = (write) => {
     for (const [fault, left] of armed) {
       if (fault.step || (fault.writes !== undefined) !== write) continue;
@@ -46,29 +65,35 @@ export async function run(history: History, traced = false) {
       if (left > 1) continue;
       armed.delete(fault);
       if (write && fault.kind === "leaderCrashes") universe.count("event: the leader crashed right after a write");
-      strike(fault);
+      strike(universe, fault);
     }
   };
   universe.stepBegan = (step) => {
     for (const fault of armed.keys()) {
       if (fault.step !== step) continue;
       armed.delete(fault);
-      universe.forAWhile(fault.delay ?? 0, () => strike(fault));
+      universe.forAWhile(fault.delay ?? 0, () => strike(universe, fault));
     }
   };
-  for (const fault of history.faults) {
+  for (const fault of faults) {
     const calls = fault.step ? 1 : (fault.writes ?? fault.reads);
-    kernel.after(fault.at, () => (calls ? armed.set(fault, calls) : strike(fault)));
+    kernel.after(fault.at, () => (calls ? armed.set(fault, calls) : strike(universe, fault)));
   }
 
-  const ends = history.faults.map(({ at, writes, reads }) => at + ((writes ?? reads) ? ARMED_MS : 0));
+  const ends = faults.map(({ at, writes, reads }) => at + ((writes ?? reads) ? ARMED_MS : 0));
   await kernel.runUntil(Math.max(setup.installedAt ?? 0, 15_000, ...ends));
   for (const fault of armed.keys()) if (!fault.step) armed.delete(fault);
   const lastChance = kernel.now + STEP_AWAITED_MS;
-  while (armed.size > 0 && !kernel.halted && kernel.now < lastChance) await kernel.runUntil(kernel.now + LOOK_EVERY_MS);
+  while (armed.size > 0 && !kernel.halted && kernel.now < lastChance)
+    await kernel.runUntil(kernel.now + CHECK_EVERY_MS);
   armed.clear();
   do await kernel.runUntil(Math.max(kernel.now, Math.ceil(universe.troubleUntil)));
   while (!kernel.halted && kernel.now < universe.troubleUntil);
+}
+
+/** Runs until every goal is met and the writes have ceased, or until it is too late for that. */
+async function settle(universe: Universe, history: History) {
+  const { kernel, checks, setup } = universe;
   const calmAt = kernel.now;
   if (!kernel.halted) universe.note("the faults stop");
   universe.attacher.resync();
@@ -81,7 +106,7 @@ export async function run(history: History, traced = false) {
   const settleMs = slowdowns.size >= 3 ? 2 * SETTLE_MS : SETTLE_MS;
   let metSince = kernel.now;
   while (!kernel.halted) {
-    await kernel.runUntil(kernel.now + LOOK_EVERY_MS);
+    await kernel.runUntil(kernel.now + CHECK_EVERY_MS);
     const unmet = unmetGoal(universe);
     // A start or a halt that lacks its right is tried every two minutes, and stored each time.
     const denied =
@@ -92,8 +117,6 @@ export async function run(history: History, traced = false) {
     if (kernel.now - calmAt > settleMs + quietMs)
       universe.violate(...(unmet ?? ["restless", "the writes never cease"]));
   }
-  const { violation, reached, trace = [] } = universe;
-  return { violation, reached, trace, virtualMs: kernel.now };
 }
 
 /** Drops and simplifies parts of a failing history for as long as it still breaks the same rule. */

@@ -1,8 +1,15 @@
+export interface Change<T = any> {
+  type: "ADDED" | "MODIFIED" | "DELETED";
+  object: T;
+}
+
 /** One collection of an API server. Rows are never changed in place, so they can be handed out without a copy. */
 export class Table<T = any> {
   readonly rows = new Map<string, T>();
   readonly listeners = new Set<(row: T, deleted: boolean) => void>();
   version = 1;
+  /** The change that led to each version, from 2 on. */
+  readonly #changes: Change<T>[] = [];
   readonly #nameOf: (row: T) => string;
   readonly #stamp: (row: T, version: string) => T;
 
@@ -13,9 +20,11 @@ export class Table<T = any> {
 
   get = (name: string) => this.rows.get(name);
   all = () => [...this.rows.values()];
+  changesAfter = (version: number) => this.#changes.slice(version - 1);
 
   put(row: T) {
     const stamped = this.#stamp(row, String(++this.version));
+    this.#changes.push({ type: this.rows.has(this.#nameOf(row)) ? "MODIFIED" : "ADDED", object: stamped });
     this.rows.set(this.#nameOf(row), stamped);
     for (const listener of this.listeners) listener(stamped, false);
     return stamped;
@@ -33,6 +42,7 @@ export class Table<T = any> {
     if (!row) return;
     this.rows.delete(name);
     const last = this.#stamp(row, String(++this.version));
+    this.#changes.push({ type: "DELETED", object: last });
     for (const listener of this.listeners) listener(last, true);
   }
 }

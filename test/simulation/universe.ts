@@ -1,5 +1,6 @@
 /** One history's world, with the bridge in it. */
 import { createHash } from "node:crypto";
+import { setImmediate } from "node:timers/promises";
 import { DEFAULT_POLICY, type Policy } from "../../src/policy/settings.ts";
 import { Api } from "./api.ts";
 import { LEAST_BOOT_MS } from "./assumptions.ts";
@@ -44,7 +45,7 @@ export class Universe {
   readonly machines: Machine[] = [];
   readonly volumes: Volume[] = [];
   readonly replicas: Replica[] = [];
-  /** The node whose clues point at the decoy. */
+  /** The node whose identifiers point at the decoy. */
   readonly misled: string | undefined;
   readonly decoy: Machine | undefined;
   readonly reached = new Set<string>();
@@ -167,6 +168,13 @@ export class Universe {
     const dryRun = index === 1 && this.setup.second === "dryRun";
     this.replicas[index] = new Replica(this, `${dryRun ? "dry-run" : "bridge"}-${++this.#processes}`, dryRun);
     this.#replicaOf.set(this.replicas[index].process, this.replicas[index]);
+  }
+
+  /** Node.js keeps an `AbortSignal.any` with a listener, and so this whole universe, until the signal aborts. */
+  async dispose() {
+    this.kernel.halted = true;
+    for (const replica of this.#replicaOf.values()) replica.dispose();
+    await setImmediate();
   }
 
   /** Each has a boot disk, and mostly a hot-plugged one that is no volume of this cluster. */

@@ -7,8 +7,9 @@ import { VSphereProvider } from "../../providers/vsphere/provider.ts";
 import { silentLog } from "../../src/support/log.ts";
 import { PROVIDER_DEADLINE_MS } from "./assumptions.ts";
 import { type Process, wallTime } from "./kernel.ts";
-import { type Arrival, type Client, Watch } from "./network.ts";
+import type { Arrival, Client } from "./network.ts";
 import type { ProviderWrite } from "./outstanding.ts";
+import { PortWatch } from "./port-watch.ts";
 import { flatTable } from "./table.ts";
 import type { Machine } from "./truth.ts";
 import type { Universe } from "./universe.ts";
@@ -201,5 +202,5 @@ async function watch(
     keepOnly: () => listener.synced(),
   };
   const onHealth = (error: Error | undefined) => error && listener.broken(error.message);
-  await new Watch(universe, server, process, view, { store, onList: () => listener.listing(), onHealth }).connect();
+  await new PortWatch(universe, server, process, view, { store, onList: () => listener.listing(), onHealth }).connect();
 }
