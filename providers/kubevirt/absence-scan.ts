@@ -2,33 +2,33 @@
 import type { Inquiry, Volume } from "../../src/provider/interface.ts";
 import { isKubeError } from "../../src/kube/errors.ts";
 import type { Clock } from "../../src/support/clock.ts";
-import { objection, silentHost, type Survey } from "./absence.ts";
+import { objection, silentHost, type Scan } from "./absence.ts";
 import { batched } from "./batch.ts";
 import type { Trust } from "./config.ts";
 import { isName, type Subject } from "./identity.ts";
-import type { Ledger } from "./boot-history.ts";
+import type { BootHistory } from "./boot-history.ts";
 import type { HostAttachment, Vm, Vmi } from "./model.ts";
 import { DENIED, type Denied, type Port } from "./port.ts";
 import { absenceUnconfirmed } from "./launcher-proof.ts";
-import { type Sight, type Surroundings, surveyNeeded } from "./verdict.ts";
+import { type Snapshot, type Surroundings, scanNeeded } from "./verdict.ts";
 
 interface Progress {
-  /** The last fresh findings, which cached verdicts repeat. */
+  /** The last live result, which cached verdicts repeat. */
   found: Surroundings;
-  /** When the first of an unbroken run of clean surveys ended. */
+  /** When the first of an unbroken run of clean scans ended. */
   cleanSince?: number;
   served?: boolean;
-  /** The claims that the survey which ended the wait looked for. */
+  /** The claims that the scan which ended the wait looked for. */
   cleared?: readonly string[];
-  /** The ledger's, when the survey began. */
+  /** The boot history's, when the scan began. */
   epoch: number;
   touchedAt: number;
 }
 
-const WITNESSES_KEPT = 4;
+const CONTROLS_KEPT = 4;
 const NOTHING_SEEN = "No instance, launcher pod or user of its disks was found";
 
-export class Surveyor {
+export class AbsenceScanner {
   /** Every VM and VMI of the namespace. */
   readonly machines: () => Promise<[Vm[], Vmi[]]>;
   /** Every host, with only the fences that stand. */
@@ -36,7 +36,7 @@ export class Surveyor {
   readonly #pods: Port["listPods"];
   readonly #attachments: Port["listAttachments"];
   readonly #port: Port;
-  readonly #ledger: Ledger;
+  readonly #history: BootHistory;
   readonly #trust: Trust;
   readonly #clock: Clock;
   readonly #progress = new Map<string, Progress>();
@@ -47,9 +47,9 @@ export class Surveyor {
   readonly #claims = new Map<string, number>();
   #home: boolean | undefined;
 
-  constructor(port: Port, ledger: Ledger, trust: Trust, clock: Clock) {
+  constructor(port: Port, history: BootHistory, trust: Trust, clock: Clock) {
     this.#port = port;
-    this.#ledger = ledger;
+    this.#history = history;
     this.#trust = trust;
     this.#clock = clock;
     this.machines = batched(() => Promise.all([port.listVms(), port.listVmis()]));
@@ -58,8 +58,8 @@ export class Surveyor {
     this.hosts = batched(async () => {
       const hosts = await port.listHosts();
       if (hosts === DENIED) return hosts;
-      for (const host of hosts) ledger.hosts.note(host);
-      return hosts.map((host) => ledger.hosts.vet(host));
+      for (const host of hosts) history.hosts.note(host);
+      return hosts.map((host) => history.hosts.vet(host));
     });
   }
 
@@ -72,7 +72,7 @@ export class Surveyor {
     keepRecent(this.#volumes, volume.handle, volume);
   }
 
-  /** A failed read breaks the run of clean surveys. */
+  /** A failed read breaks the run of clean scans. */
   reset(id: string): void {
     this.#progress.delete(id);
   }
@@ -88,41 +88,41 @@ export class Surveyor {
     }
   }
 
-  /** With no request: the last fresh findings, or else the least that will make the loop take a fresh look. */
-  cached(id: string, sight: Sight, servedBefore: boolean): Surroundings {
-    const needed = surveyNeeded(sight);
+  /** With no request: the last live result, or else the least that will make the controller read live. */
+  cached(id: string, snapshot: Snapshot, servedBefore: boolean): Surroundings {
+    const needed = scanNeeded(snapshot);
     const progress = this.#progress.get(id);
-    if (sight.vmi || (sight.vm && !needed)) this.#progress.delete(id);
+    if (snapshot.vmi || (snapshot.vm && !needed)) this.#progress.delete(id);
     else if (progress) return progress.found;
     const control = "The namespace is taken to be the right one until a fresh read tests it.";
     if (needed !== "all") return { control };
     const doubt = absenceUnconfirmed(NOTHING_SEEN, this.#trust.absenceGrace);
-    return { control, survey: servedBefore ? { evidence: [`${NOTHING_SEEN}.`] } : { doubt } };
+    return { control, scan: servedBefore ? { evidence: [`${NOTHING_SEEN}.`] } : { doubt } };
   }
 
   async fresh(
     id: string,
     subject: Subject,
-    sight: Sight,
+    snapshot: Snapshot,
     inquiry: Inquiry,
     servedBefore: boolean,
   ): Promise<Surroundings> {
-    const needed = surveyNeeded(sight);
-    if (sight.vmi || (sight.vm && !needed)) {
+    const needed = scanNeeded(snapshot);
+    if (snapshot.vmi || (snapshot.vm && !needed)) {
       this.#progress.delete(id);
       return {};
     }
-    const [startedAt, { epoch }] = [this.#clock.now(), this.#ledger];
+    const [startedAt, { epoch }] = [this.#clock.now(), this.#history];
     const claims = inquiry.volumes.map(({ handle }) => handle).filter(isName);
     // A VM that still exists can't start without its VMI showing, so its absence need not be proven at every step.
-    const proven = sight.vm && needed === "all" ? this.#progress.get(id) : undefined;
+    const proven = snapshot.vm && needed === "all" ? this.#progress.get(id) : undefined;
     if (proven?.cleared && proven.epoch === epoch && claims.every((claim) => proven.cleared?.includes(claim))) {
       proven.touchedAt = startedAt;
       return proven.found;
     }
-    const [control, survey, hosts] = await Promise.all([
-      sight.vm ? undefined : this.#control(subject, inquiry),
-      needed === "all" ? this.#survey(claims) : undefined,
+    const [control, scan, hosts] = await Promise.all([
+      snapshot.vm ? undefined : this.#control(subject, inquiry),
+      needed === "all" ? this.#scan(claims) : undefined,
       needed === "hosts" ? this.hosts() : undefined,
     ]);
 
@@ -131,21 +131,21 @@ export class Surveyor {
     const earlier = last && last.epoch !== epoch ? { served: false, cleanSince: undefined } : last;
     const progress: Progress = { found: { control }, epoch, touchedAt: now };
     const sought = subject.seen ? { keys: [], uid: subject.uid } : { keys: subject.keys, uid: undefined };
-    const doubt = survey
-      ? objection({ ...sought, claims, unstarted: sight.unstarted?.uid }, survey, this.#trust)
+    const doubt = scan
+      ? objection({ ...sought, claims, unstarted: snapshot.unstarted?.uid }, scan, this.#trust)
       : silentHost(hosts === DENIED ? [] : (hosts ?? []), this.#trust);
 
-    if (doubt || (!sight.vm && control === undefined)) {
-      progress.found.survey = doubt && { doubt };
+    if (doubt || (!snapshot.vm && control === undefined)) {
+      progress.found.scan = doubt && { doubt };
       progress.served = false;
-    } else if (survey) {
+    } else if (scan) {
       progress.cleanSince = earlier?.cleanSince ?? now;
       const left = progress.cleanSince + this.#trust.absenceGrace - startedAt;
       progress.served = (earlier?.served ?? servedBefore) || (earlier?.cleanSince !== undefined && left <= 0);
       if (progress.served) progress.cleared = claims;
-      const hostsWord = survey.hosts === DENIED ? "trustAbsence is set." : "No KubeVirt host is silent.";
-      progress.found.survey = progress.served
-        ? { evidence: [`${NOTHING_SEEN}, in two complete reads absenceGrace apart.`, hostsWord] }
+      const hostEvidence = scan.hosts === DENIED ? "trustAbsence is set." : "No KubeVirt host is silent.";
+      progress.found.scan = progress.served
+        ? { evidence: [`${NOTHING_SEEN}, in two complete reads absenceGrace apart.`, hostEvidence] }
         : {
             doubt: absenceUnconfirmed(NOTHING_SEEN, Math.max(1, progress.cleanSince + this.#trust.absenceGrace - now)),
           };
@@ -191,7 +191,7 @@ export class Surveyor {
 
   async #control(subject: Subject, { volumes, nodeExists }: Inquiry): Promise<string | undefined> {
     const right = `Namespace ${this.#port.namespace} is the right one:`;
-    if (subject.seen && this.#ledger.witnessed(subject.name, subject.uid)) return `${right} we saw the VM in it.`;
+    if (subject.seen && this.#history.hasSeen(subject.name, subject.uid)) return `${right} we saw the VM in it.`;
     if (await this.#anyHeld(volumes)) return `${right} it holds this node's volumes.`;
     // A Node whose VM we never saw may simply live in another namespace than its siblings.
     if (!subject.seen && nodeExists) return undefined;
@@ -209,7 +209,7 @@ export class Surveyor {
     return (await Promise.all(rest.map((volume) => this.holdsVolume(volume)))).includes(true);
   }
 
-  async #survey(claims: readonly string[]): Promise<Survey> {
+  async #scan(claims: readonly string[]): Promise<Scan> {
     const listed = claims.length > 0 ? this.#attachments() : [];
     const [pods, hosts, all] = await Promise.all([this.#pods(), this.hosts(), listed]);
     // After the pods, or the launcher of a VM that has just started would seem to have no instance.
@@ -217,7 +217,7 @@ export class Surveyor {
     return { vms, vmis, ...pods, hosts, attachments };
   }
 
-  async #attachmentsOf(claims: readonly string[], all: HostAttachment[] | Denied): Promise<Survey["attachments"]> {
+  async #attachmentsOf(claims: readonly string[], all: HostAttachment[] | Denied): Promise<Scan["attachments"]> {
     if (all === DENIED || all.length === 0) return [];
     const lists = claims.map(async (claim) => {
       const volume = (await this.#port.getClaim(claim))?.boundTo;
@@ -232,5 +232,5 @@ export class Surveyor {
 function keepRecent<T>(map: Map<string, T>, key: string, value: T): void {
   map.delete(key);
   map.set(key, value);
-  for (const oldest of map.keys()) if (map.size > WITNESSES_KEPT) map.delete(oldest);
+  for (const oldest of map.keys()) if (map.size > CONTROLS_KEPT) map.delete(oldest);
 }

@@ -7,7 +7,7 @@ import { handlesOf, isFinal } from "./model.ts";
 import { DENIED, type Denied } from "./port.ts";
 import { type Doubt, HOST_RECHECK_MS, hostsUnreadable, hostUnreachable, isFenced } from "./launcher-proof.ts";
 
-export interface Survey {
+export interface Scan {
   vms: readonly Vm[];
   vmis: readonly Vmi[];
   launchers: readonly Launcher[];
@@ -26,21 +26,21 @@ export interface Sought {
   unstarted: string | undefined;
 }
 
-/** The first thing in the survey that speaks against the VM being off with its disks unused. */
-export function objection(sought: Sought, survey: Survey, trust: Trust): Doubt | undefined {
-  const hosts = survey.hosts === DENIED ? [] : survey.hosts;
+/** The first thing in the scan that speaks against the VM being off with its disks unused. */
+export function objection(sought: Sought, scan: Scan, trust: Trust): Doubt | undefined {
+  const hosts = scan.hosts === DENIED ? [] : scan.hosts;
   const fenced = new Set<string | undefined>(hosts.filter((host) => isFenced(host, trust)).map(({ name }) => name));
 
-  const found = [...survey.vms, ...survey.vmis].find(
+  const found = [...scan.vms, ...scan.vmis].find(
     (object) =>
       keysOf(machineOf(object)).some((key) => sought.keys.includes(key)) ||
       ("owner" in object && object.owner === sought.uid && !(object.uid === sought.unstarted && object.unassigned)),
   );
   if (found)
-    return doubt("VmAppeared", `VM ${found.name} now fits this node.`, "Nothing: it is matched at the next look.");
+    return doubt("VmAppeared", `VM ${found.name} now fits this node.`, "Nothing: it is matched at the next reconcile.");
 
-  const vmis = new Map(survey.vmis.map((vmi) => [vmi.uid, vmi]));
-  const stray = survey.launchers.find(
+  const vmis = new Map(scan.vmis.map((vmi) => [vmi.uid, vmi]));
+  const stray = scan.launchers.find(
     (pod) =>
       !vmis.has(pod.vmiUid) && pod.compute === "notTerminated" && !pod.temporary && pod.host && !fenced.has(pod.host),
   );
@@ -49,9 +49,9 @@ export function objection(sought: Sought, survey: Survey, trust: Trust): Doubt |
     return doubt("StrayLauncher", message, "Wait for it to end, or fence its host.");
   }
 
-  const held = holder(sought, survey, vmis, fenced);
+  const held = holder(sought, scan, vmis, fenced);
   if (held) return doubt("DiskStillHeld", held, "Find out what is using the claim, and stop it or fence its host.");
-  if (survey.hosts !== DENIED) return silentHost(survey.hosts, trust);
+  if (scan.hosts !== DENIED) return silentHost(scan.hosts, trust);
   return trust.trustAbsence ? undefined : hostsUnreadable("Nothing shows where the VM last ran");
 }
 
@@ -75,33 +75,33 @@ export function silentHost(hosts: readonly Host[], trust: Trust): Doubt | undefi
 /** A claim may have moved on to another VM that runs. Anything else that names it may be the VM that we seek. */
 function holder(
   sought: Sought,
-  survey: Survey,
+  scan: Scan,
   vmis: ReadonlyMap<string, Vmi>,
   fenced: ReadonlySet<string | undefined>,
 ): string | undefined {
   for (const claim of sought.claims) {
     const names = (plugs: Vm["plugs"]): boolean => plugs.some((plug) => handlesOf(plug).includes(claim));
-    const live = survey.vmis.filter((vmi) => !isFinal(vmi) && (names(vmi.plugs) || names(vmi.unplugging)));
-    const isSelected = (vmi: Vmi): boolean => (survey.vms.find(({ uid }) => uid === vmi.owner) ?? vmi).selected;
-    // Such a VM is no other node of this cluster, and no Node's clues can show whether it is this one.
+    const live = scan.vmis.filter((vmi) => !isFinal(vmi) && (names(vmi.plugs) || names(vmi.unplugging)));
+    const isSelected = (vmi: Vmi): boolean => (scan.vms.find(({ uid }) => uid === vmi.owner) ?? vmi).selected;
+    // Such a VM is no other node of this cluster, and no Node's identifiers can show whether it is this one.
     if (!live.every(isSelected)) return `A running VM outside vmSelector has claim ${claim}.`;
-    const pods = survey.launchers.filter((pod) => live.some(({ uid }) => uid === pod.vmiUid));
+    const pods = scan.launchers.filter((pod) => live.some(({ uid }) => uid === pod.vmiUid));
     const explained = (user: ClaimUser): boolean => {
-      const pod = survey.launchers.find(({ uid }) => uid === user.launcherUid);
+      const pod = scan.launchers.find(({ uid }) => uid === user.launcherUid);
       // The attachment pod of a live VM may come before, or go after, the entry in its VMI.
       return fenced.has(user.host) || pod?.compute === "terminated" || (pod !== undefined && vmis.has(pod.vmiUid));
     };
-    const user = survey.claimUsers.find((each) => each.claims.includes(claim) && !explained(each));
+    const user = scan.claimUsers.find((each) => each.claims.includes(claim) && !explained(each));
     if (user) return `Pod ${user.name} still names claim ${claim}.`;
 
     const expected = (host: string): boolean => fenced.has(host) || pods.some((pod) => pod.host === host);
-    const attachment = survey.attachments.find((each) => each.claim === claim && !expected(each.host));
+    const attachment = scan.attachments.find((each) => each.claim === claim && !expected(each.host));
     if (attachment) return `Claim ${claim} is still attached to host ${attachment.host} in the infra cluster.`;
 
-    const running = new Set(survey.vmis.filter((vmi) => !isFinal(vmi)).map(({ owner }) => owner));
+    const running = new Set(scan.vmis.filter((vmi) => !isFinal(vmi)).map(({ owner }) => owner));
     const idle = [
-      ...survey.vms.filter((vm) => names(vm.plugs) || names(vm.adding)),
-      ...survey.vmis.filter((vmi) => names(vmi.plugs) || names(vmi.unplugging)),
+      ...scan.vms.filter((vm) => names(vm.plugs) || names(vm.adding)),
+      ...scan.vmis.filter((vmi) => names(vmi.plugs) || names(vmi.unplugging)),
     ].find((object) => sought.uid === undefined && !running.has(machineOf(object).uid));
     if (idle) return `VM ${idle.name}, which is not running, still names claim ${claim}.`;
   }

@@ -15,14 +15,14 @@ import {
   type Process,
   processOf,
 } from "./boots.ts";
-import { restsOnWord } from "./fences.ts";
-import { HostLedger } from "./host-history.ts";
+import { restsOnFence } from "./fences.ts";
+import { HostHistory } from "./host-history.ts";
 import { UID } from "./identity.ts";
 import type { Memory } from "./memory.ts";
 import { isFinal, type Launcher, type RunStrategy, type Vm, type Vmi } from "./model.ts";
 import { type Carried, carriedAfter, isToldToStop } from "./next-start.ts";
 
-interface Trail {
+interface VmHistory {
   boots: Boot[];
   /** The newest state that we have seen of the VM of this name. */
   vm?: { uid: string; version: string; runStrategy: RunStrategy | undefined; carried: Carried | undefined; at: number };
@@ -34,54 +34,54 @@ interface Trail {
 /** KubeVirt gives a launcher pod this much longer than its VMI. */
 const LAUNCHER_EXTRA_GRACE_SECONDS = 30;
 
-export class Ledger {
-  readonly hosts: HostLedger;
+export class BootHistory {
+  readonly hosts: HostHistory;
   readonly #clock: Clock;
-  readonly #trails = new Map<string, Trail>();
+  readonly #entries = new Map<string, VmHistory>();
   #epoch = 0;
 
   constructor(clock: Clock, trustHostTaint: boolean) {
     this.#clock = clock;
-    this.hosts = new HostLedger(clock, trustHostTaint, () => this.#doubtSurveys());
+    this.hosts = new HostHistory(clock, trustHostTaint, () => this.#invalidateScans());
   }
 
-  /** It changes when what a survey of the hosts showed may have been wrong. */
+  /** It changes when what a scan of the hosts showed may have been wrong. */
   get epoch(): number {
     return this.#epoch;
   }
 
   /** Oldest first. With an owner: that VM's boots, and those of this name whose owner we don't know. */
   boots(name: string, owner?: string): Boot[] {
-    const all = this.#trails.get(name)?.boots ?? [];
+    const all = this.#entries.get(name)?.boots ?? [];
     return all.filter((boot) => owner === undefined || boot.owner === undefined || belongsTo(boot, owner));
   }
 
-  vm(name: string): Trail["vm"] {
-    return this.#trails.get(name)?.vm;
+  vm(name: string): VmHistory["vm"] {
+    return this.#entries.get(name)?.vm;
   }
 
   /** Whether this process itself has seen the VM here, as opposed to being told of it by a memory. */
-  witnessed(name: string, uid: string): boolean {
+  hasSeen(name: string, uid: string): boolean {
     return this.vm(name)?.uid === uid || this.boots(name).some((boot) => boot.owner === uid && boot.version);
   }
 
   /** The VMs that may still have a process on this host. */
   unprovenOn(host: string): { name: string; uid: string }[] {
-    const open = (process: Process): boolean => process.host === host && (!process.ended || restsOnWord(process));
-    return [...this.#trails].flatMap(([name, { boots }]) =>
+    const open = (process: Process): boolean => process.host === host && (!process.ended || restsOnFence(process));
+    return [...this.#entries].flatMap(([name, { boots }]) =>
       boots.flatMap(({ owner: uid, processes }) => (uid !== undefined && processes.some(open) ? [{ name, uid }] : [])),
     );
   }
 
   noteVm(vm: Vm): void {
     const { name, uid, version, runStrategy } = vm;
-    const trail = this.#trail(name);
-    if (trail.vm && !isNewer(version, trail.vm.version)) return;
-    const earlier = trail.vm?.uid === uid ? trail.vm : undefined;
-    const newest = trail.boots.at(-1);
+    const entry = this.#entry(name);
+    if (entry.vm && !isNewer(version, entry.vm.version)) return;
+    const earlier = entry.vm?.uid === uid ? entry.vm : undefined;
+    const newest = entry.boots.at(-1);
     if (newest && isToldToStop(vm)) newest.cancelled = false;
     const carried = carriedAfter(earlier?.carried, vm);
-    trail.vm = {
+    entry.vm = {
       uid,
       version,
       runStrategy: runStrategy === "Halted" ? earlier?.runStrategy : runStrategy,
@@ -118,7 +118,7 @@ export class Ledger {
     else if (vmi.phase !== "Running") boot.startingAt ??= this.#clock.now();
     if (boot.order !== "0") return;
     this.#place(vmi.name, boot, vmi.version);
-    if (this.#trail(vmi.name).rewound) this.#placeLast(vmi.name, boot);
+    if (this.#entry(vmi.name).rewound) this.#placeLast(vmi.name, boot);
   }
 
   noteLauncher(pod: Launcher): void {
@@ -161,21 +161,21 @@ export class Ledger {
    * the backup has lost its objects, and may still run.
    */
   rewind(): void {
-    for (const trail of this.#trails.values()) {
-      trail.rewound = true;
-      if (trail.vm) trail.vm = { ...trail.vm, version: "0", carried: undefined };
-      for (const boot of trail.boots) {
+    for (const entry of this.#entries.values()) {
+      entry.rewound = true;
+      if (entry.vm) entry.vm = { ...entry.vm, version: "0", carried: undefined };
+      for (const boot of entry.boots) {
         if (boot.version !== undefined) boot.version = "0";
         boot.finished = undefined;
         for (const process of boot.processes) process.shown = undefined;
       }
     }
     this.hosts.rewind();
-    this.#doubtSurveys();
+    this.#invalidateScans();
   }
 
   recall(name: string, owner: string, memory: Memory | undefined): void {
-    this.#trail(name);
+    this.#entry(name);
     for (const stored of memory?.boots ?? []) {
       const boot = this.#boot(name, stored.uid);
       if ((boot.owner ??= owner) !== owner) boot.adopter ??= owner;
@@ -197,45 +197,46 @@ export class Ledger {
     }
   }
 
-  /** Drops the trails of names that no longer exist and that nobody has asked about since `before`. */
+  /** Drops the entries of names that no longer exist and that nobody has asked about since `before`. */
   sweep(before: number, exists: (name: string) => boolean): void {
-    for (const [name, trail] of this.#trails) if (trail.touchedAt < before && !exists(name)) this.#trails.delete(name);
+    for (const [name, entry] of this.#entries)
+      if (entry.touchedAt < before && !exists(name)) this.#entries.delete(name);
   }
 
-  #trail(name: string): Trail {
-    const trail = this.#trails.get(name) ?? { boots: [], touchedAt: 0 };
-    trail.touchedAt = this.#clock.now();
-    this.#trails.set(name, trail);
-    return trail;
+  #entry(name: string): VmHistory {
+    const entry = this.#entries.get(name) ?? { boots: [], touchedAt: 0 };
+    entry.touchedAt = this.#clock.now();
+    this.#entries.set(name, entry);
+    return entry;
   }
 
   #boot(name: string, uid: string): Boot {
-    const trail = this.#trail(name);
-    let boot = trail.boots.find((each) => each.uid === uid);
+    const entry = this.#entry(name);
+    let boot = entry.boots.find((each) => each.uid === uid);
     if (!boot) {
       boot = { uid, order: "0", processes: [] };
-      const ran = lastThatRan(trail.boots);
-      const surplus = trail.boots.filter((each) => isOver(each) && each !== ran).slice(0, -ENDED_KEPT);
-      trail.boots = [boot, ...trail.boots.filter((each) => !surplus.includes(each))];
+      const ran = lastThatRan(entry.boots);
+      const surplus = entry.boots.filter((each) => isOver(each) && each !== ran).slice(0, -ENDED_KEPT);
+      entry.boots = [boot, ...entry.boots.filter((each) => !surplus.includes(each))];
     }
     return boot;
   }
 
-  #doubtSurveys(): void {
+  #invalidateScans(): void {
     this.#epoch++;
-    for (const { boots } of this.#trails.values()) for (const boot of boots) boot.vetted = undefined;
+    for (const { boots } of this.#entries.values()) for (const boot of boots) boot.vetted = undefined;
   }
 
   #placeLast(name: string, boot: Boot): void {
-    const trail = this.#trail(name);
-    const last = trail.boots.at(-1);
+    const entry = this.#entry(name);
+    const last = entry.boots.at(-1);
     if (!last || last === boot) return;
-    trail.rewound = boot.raised = true;
+    entry.rewound = boot.raised = true;
     this.#place(name, boot, String(BigInt(last.order) + 1n));
   }
 
   #place(name: string, boot: Boot, order: string): void {
     boot.order = order;
-    this.#trail(name).boots.sort((a, b) => Number(isNewer(a.order, b.order)) - Number(isNewer(b.order, a.order)));
+    this.#entry(name).boots.sort((a, b) => Number(isNewer(a.order, b.order)) - Number(isNewer(b.order, a.order)));
   }
 }

@@ -1,5 +1,5 @@
 /** What is known of one boot of a VM and of its qemu processes. Pure. */
-import type { Ending, Mark, Memory } from "./memory.ts";
+import type { EndProof, Mark, Memory } from "./memory.ts";
 import { isFinal, type Launcher, type Vmi } from "./model.ts";
 
 /** One qemu, in one launcher pod. A boot has several when it has migrated. */
@@ -8,7 +8,7 @@ export interface Process {
   uid: string;
   host: string;
   graceSeconds: number;
-  ended?: Ending;
+  ended?: EndProof;
   /** What its pod last showed to this very process, which outweighs any memory. */
   shown?: Launcher["compute"];
   /** When we first missed its pod, or saw that the kubelet had lost the container. */
@@ -23,9 +23,9 @@ export interface Process {
   listed?: true;
   /** It ran no qemu, and never will. */
   unused?: true;
-  /** An operator has said that it is off. That counts once a later boot has followed. False: the word has lapsed. */
+  /** An operator has said that it is off. That counts once a later boot has followed. False: that has lapsed. */
   vouched?: boolean;
-  /** Its host, as it stood when a fence or an operator's word was taken for its end. */
+  /** Its host, as it stood when a fence or `confirmFenced` was accepted as proof of its end. */
   mark?: Mark;
 }
 

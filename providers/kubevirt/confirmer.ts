@@ -4,7 +4,7 @@ import type { VmRef, WritePreconditions } from "../../src/provider/interface.ts"
 import type { Clock } from "../../src/support/clock.ts";
 import { messageOf, StaleError, UnansweredError } from "../../src/support/errors.ts";
 import { subjectOf } from "./identity.ts";
-import { examine, type Findings, type Parts } from "./inspector.ts";
+import { inspectOrThrow, type Inspected, type Parts } from "./inspector.ts";
 import { readMemory } from "./memory.ts";
 import { isFinal, type Vmi } from "./model.ts";
 import { instanceOf } from "./next-start.ts";
@@ -17,31 +17,31 @@ const READ_AGAIN_AFTER_MS = 2000;
 export class InstanceChanged extends StaleError {}
 
 export class Confirmer {
-  readonly findings: Findings;
+  readonly inspected: Inspected;
   readonly #port: Port;
   readonly #clock: Clock;
-  readonly #grounds: WritePreconditions;
+  readonly #preconditions: WritePreconditions;
   #readAt = -Infinity;
 
-  private constructor(port: Port, clock: Clock, grounds: WritePreconditions, findings: Findings) {
+  private constructor(port: Port, clock: Clock, preconditions: WritePreconditions, inspected: Inspected) {
     this.#port = port;
     this.#clock = clock;
-    this.#grounds = grounds;
-    this.findings = findings;
+    this.#preconditions = preconditions;
+    this.inspected = inspected;
   }
 
-  /** `vmSelector` is enforced here: a VM outside it is `unknown`, and no operator's word can stand in for that. */
+  /** `vmSelector` is enforced here: a VM outside it is `unknown`, and `confirmFenced` can't stand in for that. */
   static async begin(
     port: Port,
     parts: Parts,
     clock: Clock,
     ref: VmRef,
-    grounds: WritePreconditions,
+    preconditions: WritePreconditions,
   ): Promise<Confirmer> {
-    const { proof } = grounds;
+    const { proof } = preconditions;
     const subject = subjectOf(ref);
     if (!subject) throw new StaleError("The recorded VM id is not one of this provider's");
-    const findings = await examine(parts, ref, subject, {
+    const inspected = await inspectOrThrow(parts, ref, subject, {
       fresh: true,
       memory: proof.memory,
       volumes: [],
@@ -49,28 +49,28 @@ export class Confirmer {
       fencedIncarnation: proof.fenceable ? proof.incarnation : undefined,
       fenceRequest: readMemory(proof.memory, ref.id)?.confirmation?.request,
     });
-    const confirmer = new Confirmer(port, clock, grounds, findings);
-    const { state, incarnation, fenceable, reason, message } = findings.inspection;
+    const confirmer = new Confirmer(port, clock, preconditions, inspected);
+    const { state, incarnation, fenceable, reason, message } = inspected.inspection;
     // With nothing left to write to, there is nothing to confirm.
-    if (!findings.sight.vm && !instanceOf(findings.sight) && proof.state === "gone") return confirmer;
+    if (!inspected.snapshot.vm && !instanceOf(inspected.snapshot) && proof.state === "gone") return confirmer;
     const sameDoubt =
       state !== "unknown" || (reason !== "OutsideSelector" && Boolean(fenceable) === Boolean(proof.fenceable));
     if (state !== proof.state || incarnation !== proof.incarnation || !sameDoubt) throw new StaleError(message);
-    confirmer.confirmed(findings.sight.readAt);
+    confirmer.confirmed(inspected.snapshot.readAt);
     return confirmer;
   }
 
   /** A read of the instance, answered at `readAt`, agrees with the proof. Slower reads beside it may have aged it. */
   confirmed(readAt = this.#clock.now()): void {
     this.#readAt = readAt;
-    if (this.#isRecent()) this.#grounds.confirmed?.();
+    if (this.#isRecent()) this.#preconditions.confirmed?.();
   }
 
   /** `latest` is the instance, if it was read again for this write. */
   async send<T>(write: (guard: () => void, latest: Vmi | undefined) => Promise<T>): Promise<T> {
     const latest = this.#isRecent() ? undefined : await this.#readAgain();
     try {
-      return await write(this.#grounds.guard, latest);
+      return await write(this.#preconditions.guard, latest);
     } catch (error) {
       throw mayHaveLanded(error) ? new UnansweredError(messageOf(error)) : error;
     }
@@ -81,13 +81,13 @@ export class Confirmer {
   }
 
   async #readAgain(): Promise<Vmi | undefined> {
-    const { sight, inspection } = this.findings;
-    const before = instanceOf(sight);
-    const name = sight.vm?.name ?? before?.name;
+    const { snapshot, inspection } = this.inspected;
+    const before = instanceOf(snapshot);
+    const name = snapshot.vm?.name ?? before?.name;
     const now = name === undefined ? undefined : await this.#port.getVmi(name);
     const same = now && before && now.uid === before.uid && now.host === before.host && now.paused === before.paused;
     const ended = inspection.state === "running" && (!now || isFinal(now));
-    if (ended || (now && !same)) throw new InstanceChanged(`VM ${sight.label} has changed since it was read`);
+    if (ended || (now && !same)) throw new InstanceChanged(`VM ${snapshot.label} has changed since it was read`);
     this.confirmed();
     return now;
   }

@@ -3,7 +3,7 @@ import type { Cause, Disk, Volume } from "../../src/provider/interface.ts";
 import { handlesOf, isFinal, type Plug, type RunStrategy, type Vmi } from "./model.ts";
 import { instanceOf, lagsBehind, SEE_TO_CONTROLLER, startDue } from "./next-start.ts";
 import { taintCommand } from "./launcher-proof.ts";
-import type { Sight, Verdict } from "./verdict.ts";
+import type { Snapshot, Verdict } from "./verdict.ts";
 
 /** Under the others KubeVirt deletes a final VMI itself, and a RerunOnFailure VM restarts only if it does. */
 const KEEPS_FINAL_INSTANCE: readonly RunStrategy[] = ["Manual", "Once", "WaitAsReceiver"];
@@ -22,8 +22,8 @@ export interface DetachPlan {
 }
 
 /** `dead`: proven so, or confirmed by an operator. */
-export function disksOf(sight: Sight, verdict: Verdict, dead: boolean, volumes: readonly Volume[]): Disk[] {
-  const all = plugsIn(sight);
+export function disksOf(snapshot: Snapshot, verdict: Verdict, dead: boolean, volumes: readonly Volume[]): Disk[] {
+  const all = plugsIn(snapshot);
   return [...new Set(all.map(({ name }) => name))].map((id) => {
     const plugs = all.filter(({ name }) => name === id);
     // The VM and its instance may give one name to different claims.
@@ -36,15 +36,15 @@ export function disksOf(sight: Sight, verdict: Verdict, dead: boolean, volumes: 
     const blocked = !removable
       ? undefined
       : moved[0]
-        ? claimDiffers(sight, id, claims.join(), moved[0].handle)
-        : blockOn(id, sight, verdict, dead);
-    const leaving = verdict.state === "running" ? leavingOn(id, sight) : undefined;
+        ? claimDiffers(snapshot, id, claims.join(), moved[0].handle)
+        : blockOn(id, snapshot, verdict, dead);
+    const leaving = verdict.state === "running" ? leavingOn(id, snapshot) : undefined;
     return { id, handles, removable, ...(blocked && { blocked }), ...(leaving && { leaving }) };
   });
 }
 
-export function plugsIn(sight: Sight): Plug[] {
-  const [vm, vmi] = [sight.vm, instanceOf(sight)];
+export function plugsIn(snapshot: Snapshot): Plug[] {
+  const [vm, vmi] = [snapshot.vm, instanceOf(snapshot)];
   return [vm?.plugs, vm?.adding, vmi?.plugs, vmi?.unplugging].flatMap(orNone);
 }
 
@@ -53,8 +53,8 @@ export function fits({ name, claim, serial }: Plug, volume: Volume): boolean {
 }
 
 /** Only what has not been asked for already, so that a repeated detach writes nothing. */
-export function planDetach(sight: Sight, ids: readonly string[], dead: boolean): DetachPlan {
-  const [vm, vmi] = [sight.vm, instanceOf(sight)];
+export function planDetach(snapshot: Snapshot, ids: readonly string[], dead: boolean): DetachPlan {
+  const [vm, vmi] = [snapshot.vm, instanceOf(snapshot)];
   // KubeVirt would put a disk with a pending add request straight back.
   const settled = ids.filter((id) => !has(vm?.adding, id) && (dead || !vm?.removing.includes(id)));
   const plan: DetachPlan = {
@@ -69,13 +69,13 @@ export function planDetach(sight: Sight, ids: readonly string[], dead: boolean):
   }
   // A request to remove a volume fails for as long as such an instance exists, so it counts as done.
   const cleared = ids.some((id) => !plan.clear.includes(id) || vm.removing.includes(id)) && !lagsBehind(vm);
-  if (sight.unstarted && !isFinal(vmi) && cleared) plan.instance = "delete";
+  if (snapshot.unstarted && !isFinal(vmi) && cleared) plan.instance = "delete";
   return plan;
 }
 
-function blockOn(id: string, sight: Sight, verdict: Verdict, dead: boolean): Cause | undefined {
-  const { label, target, vm, launchers } = sight;
-  const vmi = instanceOf(sight);
+function blockOn(id: string, snapshot: Snapshot, verdict: Verdict, dead: boolean): Cause | undefined {
+  const { label, target, vm, launchers } = snapshot;
+  const vmi = instanceOf(snapshot);
   if (!dead && verdict.state === "unknown") return cause(verdict.reason, verdict.message, verdict.remedy);
   if (!dead) {
     if (has(vm?.adding, id)) return cause("AttachPending", `KubeVirt is still adding it to VM ${label}.`, "Wait.");
@@ -83,9 +83,9 @@ function blockOn(id: string, sight: Sight, verdict: Verdict, dead: boolean): Cau
     return cause("VmBusy", verdict.message, "Wait until the VM is simply running, or stopped.");
   }
 
-  const plan = planDetach(sight, [id], true);
+  const plan = planDetach(snapshot, [id], true);
   if (!vmi || plan.clear.length > 0 || plan.instance) return undefined;
-  if (sight.unstarted && vm && !vmi.deleting && !isFinal(vmi)) return startDue(sight);
+  if (snapshot.unstarted && vm && !vmi.deleting && !isFinal(vmi)) return startDue(snapshot);
   const pod = launchers.find(
     ({ vmiUid, host, compute }) =>
       vmiUid === vmi.uid && host !== undefined && host === vmi.host && (compute === "notTerminated" || !isFinal(vmi)),
@@ -103,7 +103,7 @@ function blockOn(id: string, sight: Sight, verdict: Verdict, dead: boolean): Cau
   return cause("InstanceWithoutVm", `Instance ${label} runs no guest, but lists the disk and has no VM.`, remedy);
 }
 
-function leavingOn(id: string, { label, target, vm, vmi }: Sight): Cause | undefined {
+function leavingOn(id: string, { label, target, vm, vmi }: Snapshot): Cause | undefined {
   if (!vmi || has(vm?.adding, id)) return undefined;
   const unseen = vm && (vm.removing.includes(id) || (!has(vm.plugs, id) && lagsBehind(vm) && !vm.unmirrored));
   if (unseen && has(vmi.plugs, id)) {
@@ -124,7 +124,7 @@ function leavingOn(id: string, { label, target, vm, vmi }: Sight): Cause | undef
 }
 
 /** On another node the driver would attach the claim that the handle names, which may hold older data. */
-function claimDiffers({ label, target }: Sight, id: string, claim: string, handle: string): Cause {
+function claimDiffers({ label, target }: Snapshot, id: string, claim: string, handle: string): Cause {
   return cause(
     "ClaimDiffers",
     `Disk ${id} of VM ${label} stands for volume ${handle}, but is on claim ${claim}, as after a storage migration.`,

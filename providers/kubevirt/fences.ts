@@ -1,4 +1,4 @@
-/** R10: a word that a host is off holds only until that host is heard from. Pure. */
+/** R10: a fence or `confirmFenced` holds only until the host is heard from. Pure. */
 import type { Cause } from "../../src/provider/interface.ts";
 import type { Process } from "./boots.ts";
 import type { Confirmation, Mark } from "./memory.ts";
@@ -18,12 +18,12 @@ export function markOf(host: Host | undefined): Mark {
   return { bootId: host?.bootId, heartbeat: host?.heartbeat };
 }
 
-/** Its end was taken on someone's word, and its host has not booted since. */
-export function restsOnWord({ ended, mark, vouched }: Process): boolean {
+/** Only a fence or `confirmFenced` proves its end, and its host has not booted since. */
+export function restsOnFence({ ended, mark, vouched }: Process): boolean {
   return vouched === true || (ended === "fenced" && mark !== undefined);
 }
 
-/** A pod that is still in the API can show its own end, so only one that has gone needs the operator's word kept. */
+/** A pod that is still in the API can show its own end, so only one that has gone needs the confirmation kept. */
 export function vouch(judged: readonly Judged[], hostOf: HostOf): void {
   for (const { process, pod, standing } of judged) {
     if (standing.ended || pod || process.vouched) continue;
@@ -43,7 +43,7 @@ export function keepProof(judged: readonly Judged[], hostOf: HostOf): void {
 
 /** A host that is heard from in the same boot may still run the qemu, and can prove its end itself. */
 export function reviewEnd(process: Process, host: Host | undefined): void {
-  if (!host || !restsOnWord(process)) return;
+  if (!host || !restsOnFence(process)) return;
   const { mark, vouched } = process;
   if (!host.ready && (!mark || mark.heartbeat === host.heartbeat)) return;
   const rebooted = mark?.bootId !== undefined && host.bootId !== undefined && mark.bootId !== host.bootId;
@@ -73,7 +73,7 @@ export function followRequest(
 export function requestLapsed(host: string): Cause {
   return {
     reason: "FenceLapsed",
-    message: `Host ${host} was heard from after the VM was confirmed fenced, so that word no longer counts.`,
+    message: `Host ${host} was heard from after the VM was confirmed fenced, so that confirmation no longer counts.`,
     remedy: "Withdraw the request. Make sure that the host is powered off, then confirm again.",
   };
 }
@@ -84,7 +84,7 @@ export function fenceAnewCommand({ name, bootId = "BOOT-ID" }: Host): string {
   return `${withdrawCommand(name, "annotation")} && ${write}`;
 }
 
-/** What is wrong with the fences on a host, as `HostLedger.vet` gives it. */
+/** What is wrong with the fences on a host, as `HostHistory.vet` gives it. */
 export function fenceMistakes(host: Host, trustTaint: boolean): Cause[] {
   const { name, ready, declaredFenced, outOfService, lapsed = [] } = host;
   const standing: FenceKind[] = [];

@@ -18,7 +18,7 @@ interface Entry {
 
 type Fence = Omit<StoredFence, "host" | "kind"> & { seenAt: number };
 
-export class HostLedger {
+export class HostHistory {
   readonly #clock: Clock;
   readonly #kinds: readonly FenceKind[];
   readonly #onDisproof: () => void;
@@ -100,7 +100,7 @@ export class HostLedger {
       if (unfenced !== undefined && !isNewer(stored.version, unfenced)) continue;
       const beat = isNewer(entry.host.version, stored.version) && entry.host.heartbeat !== stored.heartbeat;
       if (stored.lapsed || beat) fence.lapsed = true;
-      // The earliest sight of it keeps the memory's text the same from one leader to the next.
+      // Its earliest version keeps the memory's text the same from one leader to the next.
       if (isNewer(fence.version, stored.version)) [fence.version, fence.heartbeat] = [stored.version, stored.heartbeat];
     }
   }

@@ -1,4 +1,4 @@
-/** From a node's clues to one VM. Pure. */
+/** From a node's identifiers to one VM. Pure. */
 import type { Identification, NodeIdentifiers, VmRef } from "../../src/provider/interface.ts";
 import { clip } from "../../src/support/text.ts";
 import type { Vm, Vmi } from "./model.ts";
@@ -17,7 +17,7 @@ export interface Machine {
   selected: boolean;
 }
 
-export interface Clues {
+export interface Identifiers {
   /** What the Node says of itself. Each must fit the VM. */
   firm: Key[];
   /** CSI node ids. One that fits no VM may be left over from an earlier VM. */
@@ -66,8 +66,13 @@ export function namesIn(keys: readonly Key[]): string[] {
   return keys.filter((key) => key.startsWith("name:")).map(valueOf);
 }
 
-/** The Node's own name is never a clue: it may differ from the VM's, or have passed to a new VM. */
-export function readClues({ providerId = "", systemUuid = "", csiNodeIds, annotations }: NodeIdentifiers): Clues {
+/** The Node's own name is never an identifier: it may differ from the VM's, or have passed to a new VM. */
+export function parseIdentifiers({
+  providerId = "",
+  systemUuid = "",
+  csiNodeIds,
+  annotations,
+}: NodeIdentifiers): Identifiers {
   const [, scheme, value = ""] = /^(kubevirt|harvester):\/\/(.*)$/.exec(tidy(providerId)) ?? [];
   const annotated = annotations["csi.kubevirt.io/infra-vm-name"];
   const own = [
@@ -76,17 +81,17 @@ export function readClues({ providerId = "", systemUuid = "", csiNodeIds, annota
   ].filter(isKey);
   // The driver ignores the namespace in a node id, which is that of the Cluster API objects.
   const loose = csiNodeIds.map((id) => (UUID.test(tidy(id)) ? `uuid:${tidy(id)}` : `name:${lastPart(tidy(id))}`));
-  const clues = { firm: [...own, `uuid:${tidy(systemUuid)}`].filter(isKey), loose: loose.filter(isKey) };
-  return { ...clues, ours: own.length + clues.loose.length > 0 };
+  const ids = { firm: [...own, `uuid:${tidy(systemUuid)}`].filter(isKey), loose: loose.filter(isKey) };
+  return { ...ids, ours: own.length + ids.loose.length > 0 };
 }
 
 /** `find` gives every VM that a key fits, VMs before VMIs. */
-export function match(clues: Clues, find: (key: Key) => readonly Machine[], namespace: string): Identification {
-  const keys = [...new Set([...clues.firm, ...clues.loose])].sort();
+export function match(ids: Identifiers, find: (key: Key) => readonly Machine[], namespace: string): Identification {
+  const keys = [...new Set([...ids.firm, ...ids.loose])].sort();
   const fits = new Map<string, { machine: Machine; keys: Key[] }>();
   for (const key of keys) {
     // Harvester's node id is a bare name, which may look like a UUID.
-    const named = clues.loose.includes(key) && key.startsWith("uuid:") ? find(`name:${valueOf(key)}`) : [];
+    const named = ids.loose.includes(key) && key.startsWith("uuid:") ? find(`name:${valueOf(key)}`) : [];
     for (const machine of [...find(key), ...named]) {
       const fit = fits.get(machine.uid) ?? { machine, keys: [] };
       fits.set(machine.uid, { machine: fit.machine, keys: [...fit.keys, key] });
@@ -105,7 +110,7 @@ export function match(clues: Clues, find: (key: Key) => readonly Machine[], name
   const [first] = found;
 
   if (!first) {
-    if (!clues.ours) return { kind: "foreign" };
+    if (!ids.ours) return { kind: "foreign" };
     const name = namesIn(keys)[0] ?? valueOf(keys[0] ?? "name:");
     return { kind: "missing", vm: { id: `?${keys.slice(0, 16).join(",")}`, name } };
   }
@@ -118,7 +123,7 @@ export function match(clues: Clues, find: (key: Key) => readonly Machine[], name
     };
   }
   if (!first.machine.selected) return { kind: "unknown", ...outsideSelector(names) };
-  const misfit = clues.firm.find((key) => !first.keys.includes(key));
+  const misfit = ids.firm.find((key) => !first.keys.includes(key));
   if (misfit) {
     return {
       kind: "unknown",

@@ -3,24 +3,28 @@ import type { Disk, Inquiry } from "../../src/provider/interface.ts";
 import { DEFAULT_DRIVERS } from "./config.ts";
 import { fits, plugsIn } from "./disks.ts";
 import { isName, isUnique } from "./identity.ts";
-import type { Surveyor } from "./absence-scan.ts";
-import type { Sight } from "./verdict.ts";
+import type { AbsenceScanner } from "./absence-scan.ts";
+import type { Snapshot } from "./verdict.ts";
 
 /**
  * Whether the VM that we found is in this cluster's namespace. Another namespace may have a VM of its name, and that
  * one's state and disks say nothing of ours. Undefined if there is no VM, or no telling.
  */
-export async function isHome(surveyor: Surveyor, sight: Sight, inquiry: Inquiry): Promise<boolean | undefined> {
-  const { vm } = sight;
+export async function isHome(
+  scanner: AbsenceScanner,
+  snapshot: Snapshot,
+  inquiry: Inquiry,
+): Promise<boolean | undefined> {
+  const { vm } = snapshot;
   if (!vm?.selected) return undefined;
-  const listed = plugsIn(sight).some((plug) => inquiry.volumes.some((volume) => fits(plug, volume)));
+  const listed = plugsIn(snapshot).some((plug) => inquiry.volumes.some((volume) => fits(plug, volume)));
   if (!listed && inquiry.nodeExists && isUnique(`uuid:${vm.firmwareUuid}`)) return true;
-  return surveyor.isHome(listed, inquiry);
+  return scanner.isHome(listed, inquiry);
 }
 
 /** The handles that no disk has, but that we may have looked for by the wrong key. */
 export async function unmapped(
-  surveyor: Surveyor,
+  scanner: AbsenceScanner,
   disks: readonly Disk[],
   { volumes, fresh }: Inquiry,
 ): Promise<string[]> {
@@ -32,7 +36,7 @@ export async function unmapped(
   const foreign = missed.filter(
     ({ driver, handle }) => unclaimed && isName(handle) && !DEFAULT_DRIVERS.includes(driver),
   );
-  const strangers = await surveyor.strangers(
+  const strangers = await scanner.strangers(
     foreign.map(({ handle }) => handle),
     fresh,
   );

@@ -3,12 +3,12 @@ import type { Cause } from "../../src/provider/interface.ts";
 import type { Trust } from "./config.ts";
 import type { Process } from "./boots.ts";
 import { fenceAnewCommand } from "./fences.ts";
-import type { Ending } from "./memory.ts";
+import type { EndProof } from "./memory.ts";
 import { FENCED_ANNOTATION, type Host, type Launcher, OUT_OF_SERVICE_TAINT } from "./model.ts";
 import { DENIED, type Denied } from "./port.ts";
 
 /** Undefined when the host's Node does not exist. */
-export type HostSight = (Host & { heartbeatAt: number | undefined; steadySince?: number }) | undefined | Denied;
+export type ObservedHost = (Host & { heartbeatAt: number | undefined; steadySince?: number }) | undefined | Denied;
 
 export interface Doubt extends Cause {
   fenceable?: boolean;
@@ -18,7 +18,7 @@ export interface Doubt extends Cause {
   awaits?: readonly string[];
 }
 
-export type Standing = { ended: Ending; evidence: string } | { ended?: undefined; doubt: Doubt };
+export type Standing = { ended: EndProof; evidence: string } | { ended?: undefined; doubt: Doubt };
 
 /** A Node stays Ready for up to this long after its kubelet has died, and virt-handler may outlive the kubelet. */
 const READY_LAG_MS = 60_000;
@@ -40,7 +40,7 @@ interface When {
   superseded: boolean;
 }
 
-const EVIDENCE: Record<Ending, (host: string) => string> = {
+const EVIDENCE: Record<EndProof, (host: string) => string> = {
   terminated: (host) => `The kubelet of host ${host} reported the launcher's compute container terminated.`,
   reaped: (host) => `The launcher pod is gone, and host ${host} stayed Ready, with a heartbeat, past its grace period.`,
   fenced: (host) => `Host ${host} is declared fenced.`,
@@ -50,12 +50,12 @@ const EVIDENCE: Record<Ending, (host: string) => string> = {
 export function standingOf(
   process: Process,
   pod: Launcher | undefined,
-  host: HostSight,
+  host: ObservedHost,
   trust: Trust,
   { now, endingAt, superseded }: When,
 ): Standing {
   const name = process.host;
-  const ended = (how: Ending): Standing => ({ ended: how, evidence: EVIDENCE[how](name) });
+  const ended = (how: EndProof): Standing => ({ ended: how, evidence: EVIDENCE[how](name) });
   // What the pod shows now outweighs anything remembered.
   const present = pod?.compute === "notTerminated";
   if (pod?.compute === "terminated") return ended("terminated");

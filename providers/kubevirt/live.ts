@@ -3,15 +3,20 @@ import type { Cause } from "../../src/provider/interface.ts";
 import type { Launcher, Vmi } from "./model.ts";
 import { DENIED } from "./port.ts";
 import { CONFIRM_FENCED, type Doubt, hostUnreachable, NOT_YET } from "./launcher-proof.ts";
-import type { Judged, Sight, Verdict } from "./verdict.ts";
+import type { Judged, Snapshot, Verdict } from "./verdict.ts";
 
 const BOOT_MS = 300_000;
 /** For KubeVirt to notice that a launcher has ended. */
 const NOTICE_MS = 60_000;
 
-export function judgeLive(sight: Sight, vmi: Vmi, judged: readonly Judged[], evidence: readonly string[]): Verdict {
-  const { label, vm, last, now } = sight;
-  const host = vmi.host === undefined ? DENIED : sight.host(vmi.host);
+export function judgeLive(
+  snapshot: Snapshot,
+  vmi: Vmi,
+  judged: readonly Judged[],
+  evidence: readonly string[],
+): Verdict {
+  const { label, vm, last, now } = snapshot;
+  const host = vmi.host === undefined ? DENIED : snapshot.host(vmi.host);
   const open = judged.flatMap((each) => (each.standing.ended ? [] : [{ ...each, doubt: each.standing.doubt }]));
   const own = open.filter(({ boot }) => boot === last);
   // Half-way through a migration the guest may be on either host.
@@ -39,15 +44,17 @@ export function judgeLive(sight: Sight, vmi: Vmi, judged: readonly Judged[], evi
     const endedAt = Math.max(
       ...(last?.processes ?? []).map(({ endedAt, missedAt }) => endedAt ?? missedAt ?? -Infinity),
     );
-    return unknown(notReady(sight, host === DENIED, Math.max(bootLeft, stopLeft, pod ? 0 : endedAt + NOTICE_MS - now)));
+    return unknown(
+      notReady(snapshot, host === DENIED, Math.max(bootLeft, stopLeft, pod ? 0 : endedAt + NOTICE_MS - now)),
+    );
   }
 
-  // Without sight of the host, a shutdown that outlasts its grace period is the only sign of losing it.
+  // Without access to the host, a shutdown that outlasts its grace period is the only sign of losing it.
   const deadlines = own.flatMap(({ process: { deletingAt, graceSeconds } }) =>
     host === DENIED && deletingAt !== undefined ? [deletingAt + graceSeconds * 1000 - now] : [],
   );
   if (deadlines.length > 0 && deadlines.length === own.length && deadlines.every((left) => left <= 0)) {
-    return unknown(notReady(sight, true, 0));
+    return unknown(notReady(snapshot, true, 0));
   }
 
   // Finishing the proof for a pod that has gone saves that wait at the next death.
@@ -63,7 +70,7 @@ export function judgeLive(sight: Sight, vmi: Vmi, judged: readonly Judged[], evi
     // A new instance has no phase at first.
     settling: (vm !== undefined && vmi.host === undefined && (vmi.unassigned || vmi.phase === "")) || undefined,
     inTransition: (activity.reason === "Stopping" ? stopLeft : bootLeft) > 0 || undefined,
-    unstoppable: vm || vmi.deleting ? undefined : withoutVm(sight),
+    unstoppable: vm || vmi.deleting ? undefined : withoutVm(snapshot),
   };
 }
 
@@ -79,7 +86,7 @@ function activityOf(vmi: Vmi, pod: Launcher | undefined): { reason: string; word
 }
 
 /** For `usualForMs` more, an ordinary boot or stop would explain it. */
-function notReady({ label, target }: Sight, blind: boolean, usualForMs: number): Doubt {
+function notReady({ label, target }: Snapshot, blind: boolean, usualForMs: number): Doubt {
   const doubt = {
     reason: "InstanceNotReady",
     message: `VM ${label} is listed as running but is not Ready${blind ? ", and this account may not read its host" : ""}.`,
@@ -92,7 +99,7 @@ function notReady({ label, target }: Sight, blind: boolean, usualForMs: number):
   return { ...doubt, remedy };
 }
 
-function withoutVm({ label, target }: Sight): Cause {
+function withoutVm({ label, target }: Snapshot): Cause {
   return {
     reason: "InstanceWithoutVm",
     message: `Instance ${label} is running with no VirtualMachine, so it can't be powered off from here.`,

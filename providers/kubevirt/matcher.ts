@@ -1,8 +1,8 @@
-/** Chooses what to read in order to match a node's clues. */
+/** Chooses what to read in order to match a node's identifiers. */
 import type { Identification, NodeIdentifiers } from "../../src/provider/interface.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import {
-  type Clues,
+  type Identifiers,
   isUnique,
   type Key,
   keysOf,
@@ -10,7 +10,7 @@ import {
   machineOf,
   match,
   namesIn,
-  readClues,
+  parseIdentifiers,
   subjectOf,
 } from "./identity.ts";
 import { type Parts, providerError } from "./inspector.ts";
@@ -27,18 +27,18 @@ export async function identify(
   node: NodeIdentifiers,
   fresh: boolean,
 ): Promise<Identification> {
-  const clues = readClues(node);
-  if (clues.firm.length + clues.loose.length === 0) return { kind: "foreign" };
+  const ids = parseIdentifiers(node);
+  if (ids.firm.length + ids.loose.length === 0) return { kind: "foreign" };
   // Our outage must not hold up a node that names another cloud.
   const failure = (problem: string): Identification =>
-    !clues.ours && node.providerId ? { kind: "foreign" } : { kind: "unknown", ...providerError(problem) };
-  const { watcher, surveyor } = parts;
+    !ids.ours && node.providerId ? { kind: "foreign" } : { kind: "unknown", ...providerError(problem) };
+  const { watcher, scanner } = parts;
   if (!fresh && watcher.outage !== undefined) return failure(watcher.outage);
   try {
-    const cached = match(clues, (key) => watcher.find(key), namespace);
-    const result = fresh ? await confirm(parts, namespace, clues, cached) : cached;
+    const cached = match(ids, (key) => watcher.find(key), namespace);
+    const result = fresh ? await confirm(parts, namespace, ids, cached) : cached;
     const subject = result.kind === "matched" ? subjectOf(result.vm) : undefined;
-    if (subject?.seen && clues.firm.some(isUnique)) surveyor.noteSibling(subject.name, subject.uid);
+    if (subject?.seen && ids.firm.some(isUnique)) scanner.noteSibling(subject.name, subject.uid);
     return result;
   } catch (error) {
     return failure(messageOf(error));
@@ -49,21 +49,26 @@ export async function identify(
  * Listing the namespace for every node would make a first start quadratic. So while the watch works, a single match is
  * read again by name, and the watch vouches that it has no twin. A VM's absence is only a guess here: `inspect` tests it.
  */
-async function confirm(parts: Parts, namespace: string, clues: Clues, cached: Identification): Promise<Identification> {
+async function confirm(
+  parts: Parts,
+  namespace: string,
+  ids: Identifiers,
+  cached: Identification,
+): Promise<Identification> {
   if (parts.watcher.current && cached.kind === "foreign") return cached;
   if (parts.watcher.current && cached.kind === "matched") {
-    const { vm, vmi } = await parts.looker.pair(cached.vm.name);
-    const again = match(clues, finderOver(vm ? [vm] : [], vmi ? [vmi] : []), namespace);
+    const { vm, vmi } = await parts.reader.pair(cached.vm.name);
+    const again = match(ids, finderOver(vm ? [vm] : [], vmi ? [vmi] : []), namespace);
     if (again.kind === "matched" && again.vm.id === cached.vm.id) return again;
   }
   if (parts.watcher.current && cached.kind === "missing") {
-    const pairs = await Promise.all(namesIn([...clues.firm, ...clues.loose]).map((name) => parts.looker.pair(name)));
+    const pairs = await Promise.all(namesIn([...ids.firm, ...ids.loose]).map((name) => parts.reader.pair(name)));
     if (pairs.length > 0 && pairs.every(({ vm, vmi }) => !vm && !vmi)) return cached;
   }
-  const lists = await parts.surveyor.machines();
+  const lists = await parts.scanner.machines();
   const find = finders.get(lists) ?? finderOver(...lists);
   finders.set(lists, find);
-  return match(clues, find, namespace);
+  return match(ids, find, namespace);
 }
 
 function finderOver(vms: readonly Vm[], vmis: readonly Vmi[]): Finder {

@@ -8,7 +8,7 @@ const uid = z.string().regex(UID);
 const hostName = z.string().refine(isName);
 const version = z.string().regex(/^\d{1,20}$/);
 
-/** How a host stood when someone's word was taken for it. */
+/** How a host stood when it was declared off. */
 const mark = z.object({ bootId: z.string().optional(), heartbeat: z.string().optional() });
 
 const process = z.object({
@@ -77,7 +77,7 @@ export type Memory = z.output<typeof memory>;
 export type Mark = z.output<typeof mark>;
 export type StoredFence = z.output<typeof fence>;
 export type Confirmation = z.output<typeof confirmation>;
-export type Ending = NonNullable<z.output<typeof process>["ended"]>;
+export type EndProof = NonNullable<z.output<typeof process>["ended"]>;
 
 /** Memory that is damaged, or about another VM, counts as none. */
 export function readMemory(text: string | undefined, vmId: string): Memory | undefined {

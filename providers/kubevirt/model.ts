@@ -109,7 +109,7 @@ export interface Host extends Versioned {
   declaredFenced: boolean;
   outOfService: boolean;
   dates?: Record<FenceKind, FenceDate | undefined>;
-  /** Set by `HostLedger.vet`, which takes these fences out of the two fields above. */
+  /** Set by `HostHistory.vet`, which takes these fences out of the two fields above. */
   lapsed?: readonly FenceKind[];
 }
 

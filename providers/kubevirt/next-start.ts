@@ -8,7 +8,7 @@
 import type { Cause, Inspection } from "../../src/provider/interface.ts";
 import { isFinal, type RunStrategy, type Vm, type Vmi } from "./model.ts";
 import { NOT_YET } from "./launcher-proof.ts";
-import type { Sight } from "./verdict.ts";
+import type { Snapshot } from "./verdict.ts";
 
 /** The claims of every spec from which an instance may yet be built, up to this generation. */
 export interface Carried {
@@ -52,17 +52,17 @@ export function isSynced(vm: Vm, vmi: Vmi | undefined): boolean {
 }
 
 /** Whether an instance may yet be built from an older spec than the one that we read. `dead`: its qemu is off. */
-export function mayBuildFromOldSpec(sight: Sight, dead: boolean): boolean {
-  const { vm, vmi } = sight;
-  const instance = instanceOf(sight);
-  if (!vm || !instance || isEnding(instance)) return isStartDue(sight);
-  // An instance that is only listed as running is not the next one, so there it takes the controller's word.
+export function mayBuildFromOldSpec(snapshot: Snapshot, dead: boolean): boolean {
+  const { vm, vmi } = snapshot;
+  const instance = instanceOf(snapshot);
+  if (!vm || !instance || isEnding(instance)) return isStartDue(snapshot);
+  // An instance that is only listed as running is not the next one, so there only the controller's status can tell.
   const unheard = dead && vmi !== undefined && vm.syncedGeneration === undefined;
   return startsUnasked(vm) && (lagsBehind(vm) || unheard);
 }
 
 /** An instance waits for a host with a disk that has left the spec, or holds up an add request, so a detach deletes it. */
-export function isToBeReplaced({ vm, unstarted }: Sight): boolean {
+export function isToBeReplaced({ vm, unstarted }: Snapshot): boolean {
   if (!vm || !unstarted || isEnding(unstarted) || isToldToStop(vm)) return false;
   const kept = (name: string): boolean => vm.plugs.some((plug) => plug.name === name) && !vm.removing.includes(name);
   return vm.adding.length > 0 || unstarted.plugs.some(({ name, removable }) => removable && !kept(name));
@@ -76,7 +76,7 @@ export function isToldToStop({ runStrategy, requests }: Vm): boolean {
  * R9, for a VM that runs. Nothing else counts as busy: a graceful stop, a start and an unplug may each wait on the
  * guest or a host for good, and then it takes a write of ours to end them.
  */
-export function stopUnderWay({ label, target, vm, vmi }: Sight): Cause | undefined {
+export function stopUnderWay({ label, target, vm, vmi }: Snapshot): Cause | undefined {
   if (!vm || !isToldToStop(vm) || vmi?.graceSeconds !== 0) return undefined;
   return {
     reason: "StopUnderWay",
@@ -86,17 +86,17 @@ export function stopUnderWay({ label, target, vm, vmi }: Sight): Cause | undefin
 }
 
 /** For a VM whose qemu is off. */
-export function nextStartOf(sight: Sight): Inspection["nextStart"] {
-  const { vm, unstarted, newest } = sight;
+export function nextStartOf(snapshot: Snapshot): Inspection["nextStart"] {
+  const { vm, unstarted, newest } = snapshot;
   if (unstarted && !isEnding(unstarted)) return "stalled";
-  if (isStartDue(sight)) return "due";
+  if (isStartDue(snapshot)) return "due";
   const onRequest = vm?.runStrategy === "Manual" || vm?.runStrategy === "RerunOnFailure";
-  return onRequest && newest?.cancelled && !instanceOf(sight) ? "owed" : undefined;
+  return onRequest && newest?.cancelled && !instanceOf(snapshot) ? "owed" : undefined;
 }
 
-export function startDue(sight: Sight): Cause {
-  const { label, target, vm, newest, now } = sight;
-  const instance = instanceOf(sight);
+export function startDue(snapshot: Snapshot): Cause {
+  const { label, target, vm, newest, now } = snapshot;
+  const instance = instanceOf(snapshot);
   const reason = "StartDue";
   const stoppedInSpec =
     vm !== undefined &&
@@ -104,7 +104,11 @@ export function startDue(sight: Sight): Cause {
     vm.runStrategy !== "RerunOnFailure";
   if (stoppedInSpec || (instance && !isEnding(instance))) {
     const message = `KubeVirt has yet to act on the present spec of VM ${label}, and could start it from an older one.`;
-    return { reason, message, remedy: now - (sight.changedAt ?? -Infinity) < OVERDUE_MS ? NOT_YET : SEE_TO_CONTROLLER };
+    return {
+      reason,
+      message,
+      remedy: now - (snapshot.changedAt ?? -Infinity) < OVERDUE_MS ? NOT_YET : SEE_TO_CONTROLLER,
+    };
   }
   const message = `KubeVirt is due to start VM ${label} again, and may do so from a spec that still has the disk.`;
   if (now - (newest?.endingAt ?? -Infinity) < OVERDUE_MS) return { reason, message, remedy: NOT_YET };
@@ -122,7 +126,7 @@ export function startDue(sight: Sight): Cause {
   return { reason, message, remedy };
 }
 
-export function instanceOf({ vmi, unstarted }: Sight): Vmi | undefined {
+export function instanceOf({ vmi, unstarted }: Snapshot): Vmi | undefined {
   return vmi ?? unstarted;
 }
 
@@ -130,9 +134,9 @@ export function isEnding(vmi: Vmi): boolean {
   return vmi.deleting || isFinal(vmi);
 }
 
-function isStartDue(sight: Sight): boolean {
-  const instance = instanceOf(sight);
-  if (!sight.vm || (instance && !isEnding(instance))) return false;
+function isStartDue(snapshot: Snapshot): boolean {
+  const instance = instanceOf(snapshot);
+  if (!snapshot.vm || (instance && !isEnding(instance))) return false;
   // Under Once a finished instance stays, and keeps the VM off.
-  return startsUnasked(sight.vm, !instance || instance.deleting);
+  return startsUnasked(snapshot.vm, !instance || instance.deleting);
 }

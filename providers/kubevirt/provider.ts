@@ -19,12 +19,12 @@ import { check } from "./check.ts";
 import type { KubeVirtConfig } from "./config.ts";
 import { idOf, machineOf } from "./identity.ts";
 import { inspect, type Parts } from "./inspector.ts";
-import { Ledger } from "./boot-history.ts";
+import { BootHistory } from "./boot-history.ts";
 import { identify } from "./matcher.ts";
 import { handlesOf } from "./model.ts";
 import type { Port } from "./port.ts";
-import { Looker } from "./snapshot.ts";
-import { Surveyor } from "./absence-scan.ts";
+import { SnapshotReader } from "./snapshot.ts";
+import { AbsenceScanner } from "./absence-scan.ts";
 import { Watcher } from "./watcher.ts";
 import { Writer } from "./writer.ts";
 
@@ -47,11 +47,17 @@ export class KubeVirtProvider implements Provider {
     this.endpoints = [`${port.endpoint} (namespace ${port.namespace})`];
     this.#config = config;
     this.#port = port;
-    const ledger = new Ledger(clock, config.trustHostTaint);
-    const watcher = new Watcher(port, ledger, clock, log);
-    const surveyor = new Surveyor(port, ledger, config, clock);
-    watcher.onSweep((before) => surveyor.sweep(before));
-    this.#parts = { ledger, watcher, surveyor, looker: new Looker(port, ledger, watcher, clock), trust: config };
+    const history = new BootHistory(clock, config.trustHostTaint);
+    const watcher = new Watcher(port, history, clock, log);
+    const scanner = new AbsenceScanner(port, history, config, clock);
+    watcher.onSweep((before) => scanner.sweep(before));
+    this.#parts = {
+      history,
+      watcher,
+      scanner,
+      reader: new SnapshotReader(port, history, watcher, clock),
+      trust: config,
+    };
     this.#writer = new Writer(port, this.#parts, clock);
   }
 
@@ -59,8 +65,8 @@ export class KubeVirtProvider implements Provider {
     return this.#parts.watcher.start(onChange);
   }
 
-  identify(clues: NodeIdentifiers, fresh: boolean): Promise<Identification> {
-    return identify(this.#parts, this.#port.namespace, clues, fresh);
+  identify(ids: NodeIdentifiers, fresh: boolean): Promise<Identification> {
+    return identify(this.#parts, this.#port.namespace, ids, fresh);
   }
 
   *holders(): ReturnType<Provider["holders"]> {
@@ -85,20 +91,20 @@ export class KubeVirtProvider implements Provider {
     return inspect(this.#parts, vm, inquiry);
   }
 
-  detach(vm: VmRef, disks: readonly Disk[], grounds: WritePreconditions): Promise<DetachResult> {
-    return this.#writer.detach(vm, disks, grounds);
+  detach(vm: VmRef, disks: readonly Disk[], preconditions: WritePreconditions): Promise<DetachResult> {
+    return this.#writer.detach(vm, disks, preconditions);
   }
 
-  powerOff(vm: VmRef, grounds: WritePreconditions): Promise<WriteResult> {
-    return this.#writer.powerOff(vm, grounds);
+  powerOff(vm: VmRef, preconditions: WritePreconditions): Promise<WriteResult> {
+    return this.#writer.powerOff(vm, preconditions);
   }
 
-  powerOn(vm: VmRef, grounds: WritePreconditions): Promise<WriteResult> {
-    return this.#writer.powerOn(vm, grounds);
+  powerOn(vm: VmRef, preconditions: WritePreconditions): Promise<WriteResult> {
+    return this.#writer.powerOn(vm, preconditions);
   }
 
   check(needs: Needs): Promise<CheckResult[]> {
-    return check(this.#port, this.#config, needs, this.#parts.surveyor.hosts);
+    return check(this.#port, this.#config, needs, this.#parts.scanner.hosts);
   }
 
   reload(): Promise<void> {

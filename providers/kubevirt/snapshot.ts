@@ -1,14 +1,14 @@
-/** One look at a VM's own objects, from the caches or from the API. */
+/** One read of a VM's own objects, from the caches or from the API. */
 import { isNewer } from "../../src/kube/store.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import { belongsTo, type Boot, hasStarted } from "./boots.ts";
-import { restsOnWord } from "./fences.ts";
+import { restsOnFence } from "./fences.ts";
 import { namesIn, type Subject } from "./identity.ts";
-import type { Ledger } from "./boot-history.ts";
+import type { BootHistory } from "./boot-history.ts";
 import { handlesOf, type Host, isFinal, type Launcher, type Vm, type Vmi } from "./model.ts";
 import { isEnding } from "./next-start.ts";
 import { DENIED, type Denied, type Port } from "./port.ts";
-import type { Sight } from "./verdict.ts";
+import type { Snapshot } from "./verdict.ts";
 import type { Watcher } from "./watcher.ts";
 
 type HostRead = Host | undefined | Denied;
@@ -28,22 +28,22 @@ interface Reads extends Pair {
 /** KubeVirt gives no reason for some waits, such as a volume that its host can't mount. */
 const SLOWEST_START_MS = 120_000;
 
-export class Looker {
+export class SnapshotReader {
   readonly #port: Port;
-  readonly #ledger: Ledger;
+  readonly #history: BootHistory;
   readonly #watcher: Watcher;
   readonly #clock: Clock;
 
-  constructor(port: Port, ledger: Ledger, watcher: Watcher, clock: Clock) {
+  constructor(port: Port, history: BootHistory, watcher: Watcher, clock: Clock) {
     this.#port = port;
-    this.#ledger = ledger;
+    this.#history = history;
     this.#watcher = watcher;
     this.#clock = clock;
   }
 
-  cached(subject: Subject, name: string): Sight {
+  cached(subject: Subject, name: string): Snapshot {
     const { vms, vmis, hosts } = this.#port.caches;
-    const sight = this.#sight(subject, name, {
+    const snapshot = this.#snapshot(subject, name, {
       vm: subject.seen ? vms.get(subject.name) : undefined,
       vmi: subject.seen ? vmis.get(subject.name) : undefined,
       launchers: namesOf(subject).flatMap(this.#watcher.launchers),
@@ -54,13 +54,13 @@ export class Looker {
       },
     });
     // The pod cache may lag behind a live VMI, so only its deletion event says that such a pod is gone.
-    const live = sight.vmi && !isFinal(sight.vmi) ? sight.last : undefined;
-    if (this.#watcher.current) this.#noteMissing(sight, live);
-    return sight;
+    const live = snapshot.vmi && !isFinal(snapshot.vmi) ? snapshot.last : undefined;
+    if (this.#watcher.current) this.#noteMissing(snapshot, live);
+    return snapshot;
   }
 
   /** One round of parallel requests for a VM that we know, and another only when that round shows something new. */
-  async fresh(subject: Subject, name: string): Promise<Sight> {
+  async fresh(subject: Subject, name: string): Promise<Snapshot> {
     const asked = new Set<string>();
     const launchers: Launcher[] = [];
     const hosts = new Map<string, HostRead>();
@@ -72,7 +72,7 @@ export class Looker {
         processes.filter(
           (process) =>
             !process.ended ||
-            restsOnWord(process) ||
+            restsOnFence(process) ||
             launchers.some((pod) => pod.uid === process.uid && pod.compute === "notTerminated"),
         ),
       );
@@ -81,17 +81,17 @@ export class Looker {
       for (const uid of uids) asked.add(uid);
       const readPods = async (): Promise<void> => {
         for (const pod of uids.length > 0 ? await this.#port.launchersOf(uids) : []) {
-          this.#ledger.noteLauncher(pod);
+          this.#history.noteLauncher(pod);
           launchers.push(pod);
         }
       };
       const readHost = async (hostName: string): Promise<void> => {
-        const [known, { epoch }] = [this.#ledger.hosts.newest(hostName)?.version, this.#ledger];
+        const [known, { epoch }] = [this.#history.hosts.newest(hostName)?.version, this.#history];
         const host = await this.#port.getHost(hostName);
         hosts.set(hostName, host);
         if (!host || host === DENIED) return;
         if (wentBack(known, host)) this.#rewindOnce(epoch);
-        this.#ledger.hosts.note(host);
+        this.#history.hosts.note(host);
         if (host.ready) this.#noteReady(host);
       };
       await Promise.all([readPods(), ...names.map(readHost)]);
@@ -102,15 +102,17 @@ export class Looker {
     const vmi = pair?.vmi;
     while (await readRest(vmi));
     const host = (hostName: string): HostRead => (hosts.has(hostName) ? hosts.get(hostName) : DENIED);
-    const sight = this.#sight(subject, name, { vm: pair?.vm, vmi, readAt: pair?.readAt, launchers, host });
-    this.#noteMissing(sight);
-    return { ...sight, unwatched: subject.seen && pair ? this.#unwatched(subject.name, pair, sight) : undefined };
+    const snapshot = this.#snapshot(subject, name, { vm: pair?.vm, vmi, readAt: pair?.readAt, launchers, host });
+    this.#noteMissing(snapshot);
+    return { ...snapshot, unwatched: subject.seen && pair ? this.#unwatched(subject.name, pair, snapshot) : undefined };
   }
 
   /** The CSI driver attaches by name, and only the watch would lead the loop to a later VM of that name. */
-  #unwatched(name: string, { vm, vmi }: Pair, sight: Sight): string[] {
+  #unwatched(name: string, { vm, vmi }: Pair, snapshot: Snapshot): string[] {
     const { vms, vmis } = this.#port.caches;
-    const later = [vm, vmi].filter((each) => each !== sight.vm && each !== sight.vmi && each !== sight.unstarted);
+    const later = [vm, vmi].filter(
+      (each) => each !== snapshot.vm && each !== snapshot.vmi && each !== snapshot.unstarted,
+    );
     const watched = [vms.get(name), vmis.get(name)].filter((cached) => later.some((each) => each?.uid === cached?.uid));
     const held = (object: Vm | Vmi | undefined): string[] =>
       object ? [...object.plugs, ...("adding" in object ? object.adding : [])].flatMap(handlesOf) : [];
@@ -122,8 +124,8 @@ export class Looker {
    * the VM is as we knew it before we asked, the VMI is read again after it.
    */
   async pair(name: string): Promise<Pair> {
-    const [known, { epoch }] = [this.#ledger.vm(name)?.version, this.#ledger];
-    const boots = this.#ledger.boots(name).filter(({ order }) => order !== "0");
+    const [known, { epoch }] = [this.#history.vm(name)?.version, this.#history];
+    const boots = this.#history.boots(name).filter(({ order }) => order !== "0");
     const versions = new Map(boots.map(({ uid, version }) => [uid, version]));
     const readVmi = async (): Promise<Omit<Pair, "vm">> => ({
       vmi: await this.#port.getVmi(name),
@@ -131,28 +133,28 @@ export class Looker {
     });
     const [vm, early] = await Promise.all([this.#port.getVm(name), readVmi()]);
     if (wentBack(known, vm) || wentBack(versions.get(early.vmi?.uid ?? ""), early.vmi)) this.#rewindOnce(epoch);
-    if (early.vmi) this.#ledger.noteVmi(early.vmi);
+    if (early.vmi) this.#history.noteVmi(early.vmi);
     const { vmi, readAt } = vm === undefined || vm.version === known ? early : await readVmi();
-    if (vm) this.#ledger.noteVm(vm);
-    if (vmi) this.#ledger.noteVmi(vmi);
-    if (vmi) this.#ledger.noteNewest(vmi, boots);
+    if (vm) this.#history.noteVm(vm);
+    if (vmi) this.#history.noteVmi(vmi);
+    if (vmi) this.#history.noteNewest(vmi, boots);
     return { vm, vmi, readAt };
   }
 
   /** Reads that run side by side all find the same restore. */
   #rewindOnce(epoch: number): void {
-    if (this.#ledger.epoch === epoch) this.#ledger.rewind();
+    if (this.#history.epoch === epoch) this.#history.rewind();
   }
 
   #noteReady({ name, version }: Host): void {
-    if (this.#ledger.hosts.newest(name)?.version === version) this.#ledger.hosts.noteStillReady(name);
+    if (this.#history.hosts.newest(name)?.version === version) this.#history.hosts.noteStillReady(name);
   }
 
   #boots(subject: Subject): Boot[] {
-    return namesOf(subject).flatMap((name) => this.#ledger.boots(name, subject.seen ? subject.uid : undefined));
+    return namesOf(subject).flatMap((name) => this.#history.boots(name, subject.seen ? subject.uid : undefined));
   }
 
-  #sight(subject: Subject, name: string, reads: Reads): Sight {
+  #snapshot(subject: Subject, name: string, reads: Reads): Snapshot {
     const uid = subject.seen ? subject.uid : undefined;
     const boots = this.#boots(subject);
     const vm = reads.vm?.uid === uid ? reads.vm : undefined;
@@ -174,12 +176,12 @@ export class Looker {
       vm,
       vmi,
       unstarted,
-      changedAt: this.#ledger.vm(vmName)?.at,
+      changedAt: this.#history.vm(vmName)?.at,
       launchers: reads.launchers,
       host: (hostName) => {
         const host = reads.host(hostName);
         if (!host || host === DENIED) return host;
-        return { ...this.#ledger.hosts.vet(host), ...this.#ledger.hosts.times(hostName) };
+        return { ...this.#history.hosts.vet(host), ...this.#history.hosts.times(hostName) };
       },
       boots,
       last: vmi ? own : others.findLast((boot) => belongsTo(boot, uid) && !boot.unused),
@@ -189,13 +191,13 @@ export class Looker {
     };
   }
 
-  /** Only patience: any instance that no host has taken runs no guest, but most are about to. */
+  /** Not a safety rule: any instance that no host has taken runs no guest, but most are about to. */
   #isStalled({ stalled }: Vmi, own: Boot, boots: readonly Boot[]): boolean {
     const replacesOne = boots[boots.indexOf(own) - 1]?.cancelled === true;
     return stalled !== undefined || replacesOne || this.#clock.now() - (own.startingAt ?? Infinity) >= SLOWEST_START_MS;
   }
 
-  #noteMissing({ boots, launchers, unstarted, now }: Sight, except?: Boot): void {
+  #noteMissing({ boots, launchers, unstarted, now }: Snapshot, except?: Boot): void {
     for (const boot of boots.filter((each) => each !== except && each.uid !== unstarted?.uid)) {
       for (const process of boot.processes) {
         if (!launchers.some(({ uid }) => uid === process.uid)) process.missedAt ??= now;

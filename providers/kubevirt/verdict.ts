@@ -1,4 +1,4 @@
-/** The decision table: from what one look at a VM showed, to its state. Pure, and the first match wins. */
+/** The decision table: from a snapshot of a VM to its state. Pure, and the first match wins. */
 import { type Cause, NO_POSITIVE_CONTROL, type Verdict as BaseVerdict } from "../../src/provider/interface.ts";
 import type { Trust } from "./config.ts";
 import { outsideSelector } from "./identity.ts";
@@ -8,14 +8,14 @@ import { isFinal, type Launcher, type Vm, type Vmi } from "./model.ts";
 import {
   CONFIRM_FENCED,
   type Doubt,
-  type HostSight,
+  type ObservedHost,
   isFenced,
   type Standing,
   standingOf,
   taintCommand,
 } from "./launcher-proof.ts";
 
-export interface Sight {
+export interface Snapshot {
   namespace: string;
   /** `namespace/name`, for messages. */
   label: string;
@@ -29,7 +29,7 @@ export interface Sight {
   /** When we last saw the VM change. */
   changedAt: number | undefined;
   launchers: readonly Launcher[];
-  host(name: string): HostSight;
+  host(name: string): ObservedHost;
   /** Oldest first. */
   boots: readonly Boot[];
   /** The VMI's boot, or with no VMI the last one that we know this VM to have had, and that may have run. */
@@ -37,22 +37,22 @@ export interface Sight {
   /** The last one, whether it ran or not. */
   newest: Boot | undefined;
   now: number;
-  /** When the read of the VMI was answered. A look at the caches has none. */
+  /** When the read of the VMI was answered. A cached snapshot has none. */
   readAt?: number;
   /** What a later VM of the name holds, as far as the watch has yet to show it. */
   unwatched?: readonly string[];
 }
 
-/** What a look beyond the VM's own objects showed. */
+/** What the reads beyond the VM's own objects showed. */
 export interface Surroundings {
   /** Why we know that this is the right place to miss the VM in. */
   control?: string;
-  /** The memory has the VM in this very namespace. That is no control, but lets an operator's word be one. */
+  /** The memory has the VM in this very namespace. That is no control, but lets `confirmFenced` be one. */
   onRecord?: boolean;
   /** Only its name ties the VM to the node, and nothing shows that this is the cluster's namespace. */
   namesake?: boolean;
-  /** Given when `surveyNeeded` asks for it. */
-  survey?: { evidence: readonly string[]; doubt?: undefined } | { doubt: Doubt };
+  /** Given when `scanNeeded` asks for it. */
+  scan?: { evidence: readonly string[]; doubt?: undefined } | { doubt: Doubt };
 }
 
 export type Verdict = BaseVerdict & Pick<Doubt, "awaits">;
@@ -64,15 +64,15 @@ export interface Judged {
   standing: Standing;
 }
 
-export function judgeProcesses(sight: Sight, trust: Trust): Judged[] {
-  const boots = sight.boots.filter(({ uid }) => uid !== sight.unstarted?.uid);
+export function judgeProcesses(snapshot: Snapshot, trust: Trust): Judged[] {
+  const boots = snapshot.boots.filter(({ uid }) => uid !== snapshot.unstarted?.uid);
   return boots.flatMap((boot) =>
     boot.processes
       .filter(({ unused }) => !unused)
       .map((process) => {
-        const pod = sight.launchers.find(({ uid }) => uid === process.uid);
-        const when = { now: sight.now, endingAt: boot.endingAt, superseded: boot !== sight.last };
-        return { boot, process, pod, standing: standingOf(process, pod, sight.host(process.host), trust, when) };
+        const pod = snapshot.launchers.find(({ uid }) => uid === process.uid);
+        const when = { now: snapshot.now, endingAt: boot.endingAt, superseded: boot !== snapshot.last };
+        return { boot, process, pod, standing: standingOf(process, pod, snapshot.host(process.host), trust, when) };
       }),
   );
 }
@@ -81,7 +81,7 @@ export function judgeProcesses(sight: Sight, trust: Trust): Judged[] {
  * With no VMI, our record may be too thin to prove anything. `hosts`: this process missed the end of the last boot,
  * and so perhaps a migration or a later boot too, so no host at all may be silent. `all`: we know of no host, so the absence rule applies.
  */
-export function surveyNeeded({ vmi, last }: Sight): "hosts" | "all" | undefined {
+export function scanNeeded({ vmi, last }: Snapshot): "hosts" | "all" | undefined {
   if (vmi || last?.vetted) return undefined;
   const used = last?.processes.filter(({ unused }) => !unused) ?? [];
   if (!last || used.length === 0) return "all";
@@ -89,17 +89,17 @@ export function surveyNeeded({ vmi, last }: Sight): "hosts" | "all" | undefined 
   return sawEnd ? undefined : "hosts";
 }
 
-export function judge(sight: Sight, surroundings: Surroundings, trust: Trust): Verdict {
-  const { label, vm, vmi, unstarted, last } = sight;
-  const evidence = describe(sight);
+export function judge(snapshot: Snapshot, surroundings: Surroundings, trust: Trust): Verdict {
+  const { label, vm, vmi, unstarted, last } = snapshot;
+  const evidence = describe(snapshot);
   const unknown = (doubt: Doubt): Verdict => ({ state: "unknown", evidence, ...doubt });
 
   if ((vm ?? vmi ?? unstarted)?.selected === false)
     return { state: "unknown", evidence: [], ...outsideSelector(label) };
-  const judged = judgeProcesses(sight, trust);
+  const judged = judgeProcesses(snapshot, trust);
   const doubts = judged.flatMap(({ standing }) => (standing.ended ? [] : [standing.doubt]));
-  const { survey } = surroundings;
-  if (survey?.doubt) doubts.push(survey.doubt);
+  const { scan } = surroundings;
+  if (scan?.doubt) doubts.push(scan.doubt);
   if (!vm && !vmi) {
     const answerable = surroundings.onRecord === true && !last?.moved && doubts.every((each) => each.fenceable);
     if (surroundings.control === undefined) return unknown(noControl(label, answerable));
@@ -112,9 +112,9 @@ export function judge(sight: Sight, surroundings: Surroundings, trust: Trust): V
     const own = judged.filter(({ boot }) => boot === last);
     const home = own.filter(({ process }) => process.host === vmi.host);
     const fenced = home.some(
-      ({ standing, process }) => standing.ended === "fenced" || isFenced(sight.host(process.host), trust),
+      ({ standing, process }) => standing.ended === "fenced" || isFenced(snapshot.host(process.host), trust),
     );
-    if (!fenced) return judgeLive(sight, vmi, judged, evidence);
+    if (!fenced) return judgeLive(snapshot, vmi, judged, evidence);
     const target = own.find(
       ({ standing, pod }) =>
         standing.ended === undefined && !standing.doubt.fenceable && pod?.compute === "notTerminated",
@@ -122,20 +122,20 @@ export function judge(sight: Sight, surroundings: Surroundings, trust: Trust): V
     if (target?.pod) return unknown(targetRemains(target.pod, vmi));
   }
 
-  // An operator's word stands in only if it answers every doubt, so any other doubt is the one to show.
+  // `confirmFenced` stands in only if it answers every doubt, so any other doubt is the one to show.
   const firm = doubts.filter((each) => !each.fenceable);
   const doubt = firm.find((each) => !each.settling) ?? firm[0] ?? doubts[0];
   if (doubt) return unknown(doubt);
 
   const proofs = judged.flatMap(({ boot, standing }) => (boot === last && standing.ended ? [standing.evidence] : []));
-  if (survey && !survey.doubt) proofs.push(...survey.evidence);
+  if (scan && !scan.doubt) proofs.push(...scan.evidence);
   evidence.push(...(proofs.length > 0 ? [...new Set(proofs)].sort() : ["Its last instance never reached a host."]));
   return vm
     ? { state: "stopped", evidence, reason: "VmStopped", message: `VM ${label} is stopped.`, remedy: "" }
     : { state: "gone", evidence, reason: "VmGone", message: `VM ${label} no longer exists.`, remedy: "" };
 }
 
-function describe({ label, vm, unstarted, vmi = unstarted }: Sight): string[] {
+function describe({ label, vm, unstarted, vmi = unstarted }: Snapshot): string[] {
   const why = unstarted?.stalled === undefined ? "" : ` (${unstarted.stalled})`;
   const where = unstarted ? `, and no host has taken it${why}` : vmi?.host === undefined ? "" : ` on host ${vmi.host}`;
   return [

@@ -1,11 +1,11 @@
-/** Turns changes in the caches into entries in the ledger and wake-ups for the loop. */
+/** Turns changes in the caches into boot history, and into notifications for the controller. */
 import { isDeepStrictEqual } from "node:util";
 import type { Versioned } from "../../src/kube/store.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import type { Log } from "../../src/support/log.ts";
 import { NamedTimers } from "../../src/support/timers.ts";
 import { idOf, type Key, keysOf, type Machine, machineOf } from "./identity.ts";
-import type { Ledger } from "./boot-history.ts";
+import type { BootHistory } from "./boot-history.ts";
 import type { Host, Launcher, Vm, Vmi } from "./model.ts";
 import type { Port, WatchHealth } from "./port.ts";
 
@@ -13,7 +13,7 @@ import type { Port, WatchHealth } from "./port.ts";
 const BROKEN_GRACE_MS = 10_000;
 /** A server that throttles us, or asks for a new list, is there. Getting back in may take several slow calls. */
 const SLOW_GRACE_MS = 120_000;
-/** Waking every node is costly, so a burst of new VMs shares one wake-up. */
+/** Reconciling every node is costly, so a burst of new VMs shares one notification. */
 const WAKE_ALL_DELAY_MS = 250;
 const FORGET_AFTER_MS = 600_000;
 
@@ -21,7 +21,7 @@ export class Watcher {
   /** Cached launcher pods by their VMI's name. */
   readonly launchers: (name: string) => readonly Launcher[];
   readonly #port: Port;
-  readonly #ledger: Ledger;
+  readonly #history: BootHistory;
   readonly #clock: Clock;
   readonly #log: Log;
   readonly #vmsByKey: (key: string) => readonly Vm[];
@@ -34,9 +34,9 @@ export class Watcher {
   #health: WatchHealth | undefined;
   #outage: string | undefined = "Its watch has not started";
 
-  constructor(port: Port, ledger: Ledger, clock: Clock, log: Log) {
+  constructor(port: Port, history: BootHistory, clock: Clock, log: Log) {
     this.#port = port;
-    this.#ledger = ledger;
+    this.#history = history;
     this.#clock = clock;
     this.#timers = new NamedTimers(clock);
     this.#log = log;
@@ -49,7 +49,7 @@ export class Watcher {
     vmis.onChange((now, before) => this.#machineChanged(now, before));
     launchers.onChange((now, before) => this.#launcherChanged(now, before));
     hosts.onChange((now, before) => this.#hostChanged(now, before));
-    for (const store of [vms, vmis, launchers, hosts]) store.onRelisting(() => store.relisting && ledger.rewind());
+    for (const store of [vms, vmis, launchers, hosts]) store.onRelisting(() => store.relisting && history.rewind());
   }
 
   /** Why the caches can't be used, once that has lasted. */
@@ -105,8 +105,8 @@ export class Watcher {
   }
 
   #machineChanged(now: Vm | Vmi | undefined, before: Vm | Vmi | undefined): void {
-    if (now && "owner" in now) this.#ledger.noteVmi(now);
-    else if (now) this.#ledger.noteVm(now);
+    if (now && "owner" in now) this.#history.noteVmi(now);
+    else if (now) this.#history.noteVm(now);
     if (!this.#health || same(now, before)) return;
     const [is, was] = [now && machineOf(now), before && machineOf(before)];
     for (const id of new Set([is, was].flatMap((machine) => (machine ? [idOf(machine)] : [])))) this.#onChange(id);
@@ -120,26 +120,26 @@ export class Watcher {
   }
 
   #launcherChanged(now: Launcher | undefined, before: Launcher | undefined): void {
-    if (now) this.#ledger.noteLauncher(now);
-    if (before && before.uid !== now?.uid) this.#ledger.noteLauncherGone(before);
+    if (now) this.#history.noteLauncher(now);
+    if (before && before.uid !== now?.uid) this.#history.noteLauncherGone(before);
     const pod = now ?? before;
     if (!pod || !this.#health || same(now, before)) return;
     const name = pod.vmiName;
-    const uid = this.#ledger.boots(name).find((boot) => boot.uid === pod.vmiUid)?.owner ?? this.#ledger.vm(name)?.uid;
+    const uid = this.#history.boots(name).find((boot) => boot.uid === pod.vmiUid)?.owner ?? this.#history.vm(name)?.uid;
     if (uid !== undefined) this.#onChange(idOf({ name, uid }));
   }
 
   #hostChanged(now: Host | undefined, before: Host | undefined): void {
     const name = now?.name ?? before?.name ?? "";
-    if (now) this.#ledger.hosts.note(now);
-    else this.#ledger.hosts.forget(name);
+    if (now) this.#history.hosts.note(now);
+    else this.#history.hosts.forget(name);
     if (!this.#health || same(now, before)) return;
     const ids = new Set([...this.#waiting].filter(([, hosts]) => hosts.includes(name)).map(([id]) => id));
     for (const id of ids) this.#waiting.delete(id);
     // R10: from a host that is taken for dead, a heartbeat is news.
     const doubted = now !== undefined && (!now.ready || now.declaredFenced || now.outOfService);
     if (doubted || !same(now && { ...now, heartbeat: "" }, before && { ...before, heartbeat: "" })) {
-      for (const machine of this.#ledger.unprovenOn(name)) ids.add(idOf(machine));
+      for (const machine of this.#history.unprovenOn(name)) ids.add(idOf(machine));
     }
     for (const id of ids) this.#onChange(id);
   }
@@ -173,7 +173,7 @@ export class Watcher {
     this.#timers.start("sweep", FORGET_AFTER_MS, () => {
       const before = this.#clock.now() - FORGET_AFTER_MS;
       const { vms, vmis } = this.#port.caches;
-      this.#ledger.sweep(before, (name) => Boolean(vms.get(name) ?? vmis.get(name) ?? this.launchers(name)[0]));
+      this.#history.sweep(before, (name) => Boolean(vms.get(name) ?? vmis.get(name) ?? this.launchers(name)[0]));
       for (const forget of this.#sweepers) forget(before);
       this.#sweepLater();
     });

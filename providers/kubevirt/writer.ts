@@ -17,7 +17,7 @@ import { isFinal, type Vm, type Vmi } from "./model.ts";
 import { instanceOf, isToldToStop } from "./next-start.ts";
 import type { Port } from "./port.ts";
 
-/** How long we trust KubeVirt's word that it will carry a change of the VM's spec over to the VMI. */
+/** How long we trust KubeVirt's answer that it will carry a change of the VM's spec over to the VMI. */
 const MIRRORED_FOR_MS = 60_000;
 /** How long RBAC's refusal of a patch spares us another. */
 const UNPATCHABLE_FOR_MS = 300_000;
@@ -36,11 +36,11 @@ export class Writer {
     this.#clock = clock;
   }
 
-  async detach(ref: VmRef, disks: readonly Disk[], grounds: WritePreconditions): Promise<DetachResult> {
-    const confirmer = await this.#confirm(ref, grounds);
-    const { inspection, sight } = confirmer.findings;
-    const { vm, label } = sight;
-    const vmi = instanceOf(sight);
+  async detach(ref: VmRef, disks: readonly Disk[], preconditions: WritePreconditions): Promise<DetachResult> {
+    const confirmer = await this.#confirm(ref, preconditions);
+    const { inspection, snapshot } = confirmer.inspected;
+    const { vm, label } = snapshot;
+    const vmi = instanceOf(snapshot);
     const dead = inspection.state !== "running";
     const result: DetachResult = { tasks: [], failed: [], changed: false };
     const ids: string[] = [];
@@ -51,7 +51,7 @@ export class Writer {
         throw new StaleError(`Disk ${disk.id} of VM ${label} is now another volume`);
       }
       // Only the caller's own inspection knows whether an operator has vouched for a lost host.
-      const blocked = disk.blocked ?? grounds.proof.disks?.find(({ id }) => id === disk.id)?.blocked;
+      const blocked = disk.blocked ?? preconditions.proof.disks?.find(({ id }) => id === disk.id)?.blocked;
       const refusal = disk.removable ? blocked : NOT_REMOVABLE;
       if (refusal) result.failed.push({ diskId: disk.id, ...refusal });
       else ids.push(disk.id);
@@ -69,13 +69,13 @@ export class Writer {
     return result;
   }
 
-  async powerOff(ref: VmRef, grounds: WritePreconditions): Promise<WriteResult> {
-    const confirmer = await this.#confirm(ref, grounds);
-    const { inspection, sight } = confirmer.findings;
-    const { vm, vmi, label } = sight;
+  async powerOff(ref: VmRef, preconditions: WritePreconditions): Promise<WriteResult> {
+    const confirmer = await this.#confirm(ref, preconditions);
+    const { inspection, snapshot } = confirmer.inspected;
+    const { vm, vmi, label } = snapshot;
     if (!vmi || isFinal(vmi)) return { tasks: [] };
     // A pause, a resumption or a migration explains a silence in its own way, so the loop must decide again.
-    if (inspection.reason !== grounds.proof.reason) throw new StaleError(inspection.message);
+    if (inspection.reason !== preconditions.proof.reason) throw new StaleError(inspection.message);
     if (!vm || vm.runStrategy === "WaitAsReceiver") {
       throw new Error(`KubeVirt cannot stop ${label}: it has no VirtualMachine, or is the target of a migration.`);
     }
@@ -83,15 +83,15 @@ export class Writer {
     await staleOnConflict(confirmer.send((guard) => this.#port.stop(vm.name, guard)));
     // The call names no instance, so it may have met a newer one. The next inspection judges whichever is there.
     const after = await this.#port.getVmi(vm.name).catch(() => undefined);
-    if (after) this.#parts.ledger.noteVmi(after);
+    if (after) this.#parts.history.noteVmi(after);
     return { tasks: [`stop virtualmachines/${vm.name} instance ${after?.uid ?? vmi.uid}`] };
   }
 
-  async powerOn(ref: VmRef, grounds: WritePreconditions): Promise<WriteResult> {
-    const confirmer = await this.#confirm(ref, grounds);
-    const { sight, runStrategy } = confirmer.findings;
-    const { vm, label } = sight;
-    const vmi = instanceOf(sight);
+  async powerOn(ref: VmRef, preconditions: WritePreconditions): Promise<WriteResult> {
+    const confirmer = await this.#confirm(ref, preconditions);
+    const { snapshot, runStrategy } = confirmer.inspected;
+    const { vm, label } = snapshot;
+    const vmi = instanceOf(snapshot);
     if (!vm) throw new Error(`Cannot start ${label}: there is no such VirtualMachine.`);
     if (vm.deleting) throw new StaleError(`VM ${label} is being deleted`);
     if (vmi && !isFinal(vmi) && !vmi.deleting && vm.runStrategy !== "Halted") return { tasks: [] };
@@ -121,15 +121,15 @@ export class Writer {
     return { tasks };
   }
 
-  #confirm(ref: VmRef, grounds: WritePreconditions): Promise<Confirmer> {
-    return Confirmer.begin(this.#port, this.#parts, this.#clock, ref, grounds);
+  #confirm(ref: VmRef, preconditions: WritePreconditions): Promise<Confirmer> {
+    return Confirmer.begin(this.#port, this.#parts, this.#clock, ref, preconditions);
   }
 
   async #carryOut(ids: string[], confirmer: Confirmer, result: DetachResult): Promise<void> {
-    const { inspection, sight } = confirmer.findings;
-    const { vm, unstarted, newest } = sight;
-    const vmi = instanceOf(sight);
-    const plan = planDetach(sight, ids, inspection.state !== "running");
+    const { inspection, snapshot } = confirmer.inspected;
+    const { vm, unstarted, newest } = snapshot;
+    const vmi = instanceOf(snapshot);
+    const plan = planDetach(snapshot, ids, inspection.state !== "running");
     const halt = plan.instance === "halt";
     if (vm && (plan.clear.length > 0 || halt)) {
       const denial = await this.#clear(vm, plan.clear, halt, confirmer, result);
@@ -168,7 +168,7 @@ export class Writer {
         if (isKubeError(error, "invalid", "denied")) return error;
         throw error;
       }
-      this.#parts.ledger.noteVm(current);
+      this.#parts.history.noteVm(current);
       result.tasks.push(`patch virtualmachines/${vm.name} to version ${current.version}`);
       return undefined;
     };
@@ -195,7 +195,7 @@ export class Writer {
     if (this.#unpatchable?.refusal !== denial)
       this.#unpatchable = { refusal: denial, until: this.#clock.now() + UNPATCHABLE_FOR_MS };
     for (const diskId of ids.filter((id) => !vm.removing.includes(id))) {
-      const now = await this.#parts.looker.pair(vm.name);
+      const now = await this.#parts.reader.pair(vm.name);
       const started = now.vmi !== undefined && (now.vmi.uid !== vmi?.uid || now.vmi.host !== vmi.host);
       if (now.vm?.uid !== vm.uid || !now.vm.selected || started) {
         if (result.tasks.length === 0) throw new StaleError(`VM ${vm.name} has changed since it was read`);
@@ -207,7 +207,7 @@ export class Writer {
         result.tasks.push(`removevolume virtualmachines/${vm.name} ${diskId}`);
       } catch (error) {
         if (!(error instanceof KubeError) || isOutage(error)) throw error;
-        // Whichever right the operator now grants should count at once.
+        // Whichever permission the operator now grants should count at once.
         this.#unpatchable = undefined;
         result.failed.push({ diskId, ...refused(isRbac(error) ? denial : error) });
       }
@@ -266,7 +266,7 @@ export class Writer {
     const after = name === undefined ? undefined : await this.#port.getVmi(name).catch(() => null);
     // The write has been answered, so this read's failure is not its own.
     if (after === null) return false;
-    if (after) this.#parts.ledger.noteVmi(after);
+    if (after) this.#parts.history.noteVmi(after);
     return after ? after.uid !== before?.uid : !dead;
   }
 }

@@ -9,7 +9,7 @@ import type { HostFacts, VmFacts } from "./model.ts";
 import type { Workload } from "./port.ts";
 import { judgeAbsent, objectionToAbsence, unknown } from "./verdict.ts";
 
-export interface Patience {
+export interface AbsenceSettings {
   absenceGrace: number;
   trustAbsence: boolean;
 }
@@ -26,18 +26,18 @@ const FORGET_AFTER_MS = 3_600_000;
 export class Absences {
   readonly #inventories: readonly Inventory[];
   readonly #workload: Workload;
-  readonly #patience: Patience;
+  readonly #settings: AbsenceSettings;
   readonly #clock: Clock;
   readonly #seen = new Map<string, { first: number; last: number }>();
 
-  constructor(inventories: readonly Inventory[], workload: Workload, patience: Patience, clock: Clock) {
+  constructor(inventories: readonly Inventory[], workload: Workload, settings: AbsenceSettings, clock: Clock) {
     this.#inventories = inventories;
     this.#workload = workload;
-    this.#patience = patience;
+    this.#settings = settings;
     this.#clock = clock;
   }
 
-  /** Any look that fails, or finds something, starts the grace period again. */
+  /** Any read that fails, or finds something, starts the grace period again. */
   reset(id: string): void {
     this.#seen.delete(id);
   }
@@ -47,25 +47,23 @@ export class Absences {
     const vCenters = this.#inventories.map((inventory) => inventory.vCenter);
     // A working watch has every VM's disks already.
     const unwatched = this.#inventories.map(({ outage }) => outage !== undefined && inquiry.volumes.length > 0);
-    const [surveys, anywhere, nodeIds] = await Promise.all([
-      Promise.all(vCenters.map((vCenter, index) => vCenter.survey(unwatched[index]))),
+    const [scans, anywhere, nodeIds] = await Promise.all([
+      Promise.all(vCenters.map((vCenter, index) => vCenter.listAll(unwatched[index]))),
       Promise.all(vCenters.flatMap((vCenter) => sought.uuids.map((uuid) => vCenter.findByUuid(uuid, true)))),
       this.#workload.nodeIds(),
     ]);
-    const vms = surveys.flatMap((survey) => survey.vms);
-    const hosts: HostFacts[] = surveys.every((survey) => survey.hosts.length > 0)
-      ? surveys.flatMap((survey) => survey.hosts)
-      : [];
+    const vms = scans.flatMap((scan) => scan.vms);
+    const hosts: HostFacts[] = scans.every((scan) => scan.hosts.length > 0) ? scans.flatMap((scan) => scan.hosts) : [];
     const own = [...sought.uuids, ...sought.names];
     const others = nodeIds.filter((id) => !keysOfNodeId(id).some((key) => own.includes(key)));
     const control = await this.#control(vms, others, inquiry);
     const onlyName = sought.uuids.length === 0 && inquiry.volumes.some(({ handle }) => isForeign(handle));
-    const survey = { vms, hosts, control, elsewhere: anywhere.flat().length > 0, onlyName };
+    const scan = { vms, hosts, control, elsewhere: anywhere.flat().length > 0, onlyName };
     const watched = this.#inventories.flatMap((inventory, index) => (unwatched[index] ? [] : [...inventory.vms()]));
     const objection =
       lookalike(sought, vms) ??
       holder(sought, [...vms, ...watched], others, inquiry) ??
-      objectionToAbsence(sought.name, survey, inquiry.nodeExists, this.#patience.trustAbsence);
+      objectionToAbsence(sought.name, scan, inquiry.nodeExists, this.#settings.trustAbsence);
     if (objection) {
       this.reset(sought.id);
       return objection;
@@ -75,10 +73,10 @@ export class Absences {
     for (const [id, { last }] of this.#seen) if (now - last > FORGET_AFTER_MS) this.#seen.delete(id);
     const first = this.#seen.get(sought.id)?.first ?? now;
     const left = this.#seen.has(sought.id)
-      ? first + this.#patience.absenceGrace - startedAt
-      : Math.max(1, this.#patience.absenceGrace);
+      ? first + this.#settings.absenceGrace - startedAt
+      : Math.max(1, this.#settings.absenceGrace);
     this.#seen.set(sought.id, { first, last: now });
-    return judgeAbsent(sought.name, control ?? "", this.#patience.absenceGrace, left);
+    return judgeAbsent(sought.name, control ?? "", this.#settings.absenceGrace, left);
   }
 
   /** Another node's VM shows both the right place and the right permissions. CNS serves only where there is none. */

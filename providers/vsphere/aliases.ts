@@ -9,7 +9,7 @@ const ASK_AGAIN_MS = 30_000;
 /** Storage vMotion changes a path. */
 const ALIAS_LIFE_MS = 60_000;
 /** A slower answer serves the next inspection, and does not age this one's reading of the VM. */
-const PATIENCE_MS = 2000;
+const LONGEST_WAIT_MS = 2000;
 
 export class AliasBook {
   readonly #workload: Workload;
@@ -34,7 +34,7 @@ export class AliasBook {
     const wanted = handles.filter(
       (handle) => (isDiskId(handle) || isPath(handle)) && !this.#entries.has(handle) && !this.#asking.has(handle),
     );
-    if (wanted.length > 0) await within(this.#clock, PATIENCE_MS, this.#ask(wanted, vCenter));
+    if (wanted.length > 0) await within(this.#clock, LONGEST_WAIT_MS, this.#ask(wanted, vCenter));
   }
 
   async #ask(handles: readonly string[], vCenter: VCenter): Promise<void> {

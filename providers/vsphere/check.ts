@@ -24,9 +24,9 @@ export async function check(vCenter: VCenter, needs: Needs, nodeIds: readonly st
   const say = (status: CheckResult["status"], what: string, message: string, remedy?: string): void =>
     void results.push({ status, subject: `${vCenter.endpoint} ${what}`, message, remedy });
 
-  let survey: Awaited<ReturnType<VCenter["survey"]>>;
+  let scan: Awaited<ReturnType<VCenter["listAll"]>>;
   try {
-    survey = await vCenter.survey();
+    scan = await vCenter.listAll();
   } catch (error) {
     const remedy = isFault(error, "InvalidLogin")
       ? "Correct the user or password. It was tried once, as a few more tries would lock the account."
@@ -36,8 +36,8 @@ export async function check(vCenter: VCenter, needs: Needs, nodeIds: readonly st
     say("failed", "connection", messageOf(error), remedy);
     return results;
   }
-  const { vms } = survey;
-  const hosts = survey.hosts.filter((host) => host.connection !== undefined);
+  const { vms } = scan;
+  const hosts = scan.hosts.filter((host) => host.connection !== undefined);
   const nodes = vms.filter(isAmong(nodeIds));
   say("ok", "connection", `Logged in, and sees ${plural(vms.length, "VM")} on ${plural(hosts.length, "host")}.`);
   if (vms.length === 0) {

@@ -20,7 +20,7 @@ export interface Placement {
   disks: Disk[];
   unidentified: string[];
   /** For `seenAt`: the handles whose later absence could not be trusted without it. */
-  sightings: Map<string, number>;
+  deviceKeys: Map<string, number>;
 }
 
 const HAS_UUID = /[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}/i;
@@ -65,7 +65,7 @@ export function disksOf(reading: VmReading, asked: readonly string[], aliases: A
   const unvouched = (handle: string): boolean => isForeign(handle) || hints.ofOtherDriver?.includes(handle) === true;
   const hasPlainDisk = facts.some((disk) => disk.fcdId === undefined && !own.includes(disk));
   const named = new Map<DiskFacts, string[]>();
-  const sightings = new Map<string, number>();
+  const deviceKeys = new Map<string, number>();
   const unmatched: string[] = [];
   for (const handle of asked.filter((each) => !isFileShare(each))) {
     const alias = aliases(handle);
@@ -75,13 +75,13 @@ export function disksOf(reading: VmReading, asked: readonly string[], aliases: A
     else unmatched.push(handle);
     const doubtfulOnceGone = hasPlainDisk || !isDiskId(handle) || unvouched(handle);
     const key = hints.seenAt?.(handle);
-    if (direct && (doubtfulOnceGone || key !== undefined)) sightings.set(handle, direct.key);
-    else if (!disk && key !== undefined) sightings.set(handle, key);
+    if (direct && (doubtfulOnceGone || key !== undefined)) deviceKeys.set(handle, direct.key);
+    else if (!disk && key !== undefined) deviceKeys.set(handle, key);
   }
 
   const strangers = facts.filter((disk) => disk !== own[0] && !named.has(disk));
   const inDoubt = (handle: string): boolean => {
-    const [alias, key] = [aliases(handle), sightings.get(handle)];
+    const [alias, key] = [aliases(handle), deviceKeys.get(handle)];
     if (isForeign(handle) && key === undefined) return true;
     const path = isPath(handle) ? handle : alias;
     return strangers.some((disk) => {
@@ -106,7 +106,7 @@ export function disksOf(reading: VmReading, asked: readonly string[], aliases: A
     const blocked = removable ? blockOn(disk, reading) : undefined;
     return { id: diskIdOf(disk), handles: [...handles], removable, inexact: removable && inexact(disk), blocked };
   });
-  return { disks, unidentified, sightings };
+  return { disks, unidentified, deviceKeys };
 }
 
 const sameFileName = (a: string, b: string): boolean => baseOf(a).toLowerCase() === baseOf(b).toLowerCase();

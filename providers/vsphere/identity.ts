@@ -1,4 +1,4 @@
-/** From a node's clues to one VM. Pure. */
+/** From a node's identifiers to one VM. Pure. */
 import type { Cause, Identification, NodeIdentifiers, VmRef } from "../../src/provider/interface.ts";
 import { clip } from "../../src/support/text.ts";
 import type { VmFacts } from "./model.ts";
@@ -8,7 +8,7 @@ import { bothOrders, parseUuid, uuidInNodeId } from "./uuid.ts";
 export type Subject =
   { seen: true; uuid: string; instanceUuid: string } | { seen: false; uuids: string[]; names: string[] };
 
-export interface Clues {
+export interface Identifiers {
   /** From the Node itself. Each must fit the VM. */
   firm: string[];
   /** From CSI node ids. One that fits no VM may be left over from an earlier VM. */
@@ -19,12 +19,12 @@ export interface Clues {
   ours: boolean;
 }
 
-const MOST_CLUES = 8;
+const MOST_IDENTIFIERS = 8;
 
-export function readClues({ providerId = "", systemUuid, csiNodeIds }: NodeIdentifiers): Clues {
+export function parseIdentifiers({ providerId = "", systemUuid, csiNodeIds }: NodeIdentifiers): Identifiers {
   const own = /^vsphere:\/\/\/?(.*)$/i.exec(providerId.trim())?.[1];
   const firm = [parseUuid(own), parseUuid(systemUuid)].filter((uuid) => uuid !== undefined);
-  const loose = csiNodeIds.flatMap((id) => uuidInNodeId(id) ?? []).slice(0, MOST_CLUES);
+  const loose = csiNodeIds.flatMap((id) => uuidInNodeId(id) ?? []).slice(0, MOST_IDENTIFIERS);
   const names = firm.length + loose.length > 0 ? [] : csiNodeIds.map((id) => id.trim().toLowerCase());
   return {
     firm,
@@ -34,7 +34,7 @@ export function readClues({ providerId = "", systemUuid, csiNodeIds }: NodeIdent
   };
 }
 
-export function uuidsOf({ firm, loose }: Clues): string[] {
+export function uuidsOf({ firm, loose }: Identifiers): string[] {
   return [...new Set([...firm, ...loose].flatMap(bothOrders))];
 }
 
@@ -60,7 +60,7 @@ export function idOf(vm: VmFacts): string | undefined {
 /** The id was stored where a tenant can edit it. */
 export function subjectOf({ id }: VmRef): Subject | undefined {
   if (id.startsWith("?")) {
-    const keys = id.slice(1).split(",", 2 * MOST_CLUES);
+    const keys = id.slice(1).split(",", 2 * MOST_IDENTIFIERS);
     const uuids = keys.flatMap((key) => parseUuid(key) ?? []).flatMap(bothOrders);
     return { seen: false, uuids, names: uuids.length > 0 ? [] : keys };
   }
@@ -69,24 +69,24 @@ export function subjectOf({ id }: VmRef): Subject | undefined {
   return uuid !== undefined && instanceUuid !== undefined ? { seen: true, uuid, instanceUuid } : undefined;
 }
 
-/** `candidates` are all the VMs that any clue may fit. */
-export function match(clues: Clues, candidates: readonly VmFacts[]): Identification {
-  const uuids = uuidsOf(clues);
+/** `candidates` are all the VMs that any identifier may fit. */
+export function match(ids: Identifiers, candidates: readonly VmFacts[]): Identification {
+  const uuids = uuidsOf(ids);
   const fits = (vm: VmFacts): boolean =>
-    uuids.includes(vm.uuid ?? "") || namesOf(vm).some((name) => clues.names.includes(name));
+    uuids.includes(vm.uuid ?? "") || namesOf(vm).some((name) => ids.names.includes(name));
   const found = candidates.filter((vm) => !vm.template && fits(vm));
   const [vm] = found;
   if (!vm) {
-    const keys = [...new Set([...clues.firm, ...clues.loose, ...clues.names])];
+    const keys = [...new Set([...ids.firm, ...ids.loose, ...ids.names])];
     const [name] = keys;
-    return clues.ours && name !== undefined
+    return ids.ours && name !== undefined
       ? { kind: "missing", vm: { id: `?${keys.join(",")}`, name } }
       : { kind: "foreign" };
   }
   if (found.length > 1) return { kind: "unknown", ...ambiguous(found) };
   const id = idOf(vm);
   if (id === undefined) return { kind: "unknown", ...unreadable(vm) };
-  const misfit = clues.firm.find((uuid) => !bothOrders(uuid).includes(vm.uuid ?? ""));
+  const misfit = ids.firm.find((uuid) => !bothOrders(uuid).includes(vm.uuid ?? ""));
   if (misfit === undefined) return { kind: "matched", vm: { id, name: vm.name } };
   return {
     kind: "unknown",

@@ -11,21 +11,21 @@ import {
 import type { Clock } from "../../src/support/clock.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import { clip } from "../../src/support/text.ts";
-import { Absences, type Patience } from "./absence.ts";
+import { Absences, type AbsenceSettings } from "./absence.ts";
 import { AliasBook } from "./aliases.ts";
 import { disksOf } from "./disks.ts";
 import { isForeign } from "./handles.ts";
 import { ambiguous, idOf, type Subject, subjectOf } from "./identity.ts";
 import { VSPHERE_DRIVER } from "./index.ts";
 import type { Inventory, Trace } from "./inventory.ts";
-import { type Memory, readMemory, seenAt, writeMemory, writeSightings } from "./memory.ts";
+import { type Memory, readMemory, seenAt, writeMemory, encodeDeviceKeys } from "./memory.ts";
 import type { HostFacts } from "./model.ts";
 import type { Workload } from "./port.ts";
 import { findCached, findFresh, type Found, isConnected, lookForCopies } from "./search.ts";
 import { bothOrders } from "./uuid.ts";
 import { busyWith, judgeDeleted, judgeVm, outsideDatacenters, TASK_RECHECK_MS, unknown } from "./verdict.ts";
 
-export interface Timing extends Patience {
+export interface Timing extends AbsenceSettings {
   settleTime: number;
 }
 
@@ -33,7 +33,7 @@ interface Place extends Pick<Trace, "vmId" | "host" | "boot"> {
   inventory: Inventory;
 }
 
-interface Look {
+interface Lookup {
   /** Every VM of the UUID in the configured datacenters. */
   all: Found[];
   /** What is at the VM's last place. */
@@ -69,7 +69,7 @@ export class Inspector {
 
   async inspect(ref: VmRef, inquiry: Inquiry): Promise<Inspection> {
     try {
-      return await this.#examine(ref, inquiry);
+      return await this.#inspectOrThrow(ref, inquiry);
     } catch (error) {
       this.#absences.reset(ref.id);
       return bare(unknown(providerError(error), { evidence: [] }), ref, inquiry);
@@ -88,7 +88,7 @@ export class Inspector {
     return { ...found, inspection: await this.#present(ref, found, memory, inquiry, askedAt) };
   }
 
-  async #examine(ref: VmRef, inquiry: Inquiry): Promise<Inspection> {
+  async #inspectOrThrow(ref: VmRef, inquiry: Inquiry): Promise<Inspection> {
     const doubt = (cause: Cause): Inspection => bare(unknown(cause), ref, inquiry);
     const subject = subjectOf(ref);
     if (!subject) {
@@ -100,7 +100,7 @@ export class Inspector {
     const memory = readMemory(inquiry.memory, ref.id);
     const place = await this.#lastPlace(ref.id, memory, inquiry.fresh);
     const askedAt = this.#clock.now();
-    const { all, atPlace, left } = await this.#look(ref, subject.uuid, place, inquiry.fresh);
+    const { all, atPlace, left } = await this.#lookUp(ref, subject.uuid, place, inquiry.fresh);
     const found = all[0] ?? atPlace;
     if (found) this.#absences.reset(ref.id);
 
@@ -122,7 +122,7 @@ export class Inspector {
   }
 
   /** One round of requests for a VM that is where it was, and two for one that is not. */
-  async #look(ref: VmRef, uuid: string, place: Place | undefined, fresh: boolean): Promise<Look> {
+  async #lookUp(ref: VmRef, uuid: string, place: Place | undefined, fresh: boolean): Promise<Lookup> {
     const inventories = this.#inventories;
     if (!fresh) return { all: findCached(inventories, [uuid]) };
     if (!place) return { all: await findFresh(inventories, bothOrders(uuid)) };
@@ -191,7 +191,7 @@ export class Inspector {
       await this.aliases.learn(placement.unidentified, inventory.vCenter);
       placement = disksOf(reading, handles, this.aliases.of, hints);
     }
-    const { disks, unidentified, sightings } = placement;
+    const { disks, unidentified, deviceKeys } = placement;
     const busy = busyWith(reading);
     const waits = busy !== undefined || unidentified.some(this.aliases.isAsking);
     const place = { vCenter: await inventory.vCenter.instance(), vmId: trace.vmId, host: trace.host ?? memory?.host };
@@ -201,11 +201,11 @@ export class Inspector {
       busy,
       recheckInMs: verdict.recheckInMs ?? (waits ? TASK_RECHECK_MS : undefined),
       incarnation: boot ?? NO_BOOT_SEEN,
-      memory: writeMemory({ of: ref.id, ...place, boot, seen: writeSightings(sightings) }),
+      memory: writeMemory({ of: ref.id, ...place, boot, seen: encodeDeviceKeys(deviceKeys) }),
     };
   }
 
-  async #deleted(ref: VmRef, place: Place, left: Look["left"], inquiry: Inquiry): Promise<Inspection> {
+  async #deleted(ref: VmRef, place: Place, left: Lookup["left"], inquiry: Inquiry): Promise<Inspection> {
     const { inventory } = place;
     // A cache that has yet to hear of a VM must not start its settle time.
     const trace = inquiry.fresh ? inventory.noteGone(ref.id, place) : inventory.trace(ref.id);

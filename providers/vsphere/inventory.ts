@@ -10,11 +10,11 @@ import { looksOff } from "./verdict.ts";
 
 /** Rides out a lost login or a short restart without rewriting every NodeVM twice. */
 const BROKEN_GRACE_MS = 10_000;
-/** Waking every node is costly, so a burst of new VMs shares one wake-up. */
+/** Reconciling every node is costly, so a burst of new VMs shares one notification. */
 const WAKE_ALL_DELAY_MS = 250;
 const FORGET_AFTER_MS = 600_000;
 
-/** What we know of a VM across looks, from the watch and from reads alike. */
+/** What we know of a VM over time, from the watch and from reads alike. */
 export interface Trace {
   vmId: string;
   host: string | undefined;

@@ -3,7 +3,7 @@ import * as z from "zod";
 
 /** Older releases read no more than this, and a VM's 60 disks fit. */
 const LONGEST = 1000;
-const MOST_SIGHTINGS = 60;
+const MOST_DEVICE_KEYS = 60;
 const DIGEST_LENGTH = 6;
 
 const id = z.string().regex(/^[\w:.-]{1,80}$/);
@@ -38,9 +38,9 @@ export function writeMemory({ of, vCenter, vmId, host, boot, seen }: Memory): st
 
 const digestOf = (handle: string): string => hash("sha256", handle, "base64url").slice(0, DIGEST_LENGTH);
 
-export function writeSightings(sightings: ReadonlyMap<string, number>): string | undefined {
-  const entries = [...sightings].map(([handle, key]) => digestOf(handle) + key.toString(36));
-  return entries.toSorted().slice(0, MOST_SIGHTINGS).join(" ") || undefined;
+export function encodeDeviceKeys(deviceKeys: ReadonlyMap<string, number>): string | undefined {
+  const entries = [...deviceKeys].map(([handle, key]) => digestOf(handle) + key.toString(36));
+  return entries.toSorted().slice(0, MOST_DEVICE_KEYS).join(" ") || undefined;
 }
 
 export function seenAt(memory: Memory | undefined, handle: string): number | undefined {

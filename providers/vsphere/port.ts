@@ -55,7 +55,7 @@ export interface VCenter {
   /** Every VM of that BIOS UUID in the configured datacenters, or `anywhere` in this vCenter. */
   findByUuid(uuid: string, anywhere?: boolean): Promise<string[]>;
   /** Every VM and host of the configured datacenters. The disks make the answer many times larger. */
-  survey(withDisks?: boolean): Promise<{ vms: VmFacts[]; hosts: HostFacts[] }>;
+  listAll(withDisks?: boolean): Promise<{ vms: VmFacts[]; hosts: HostFacts[] }>;
   /** CNS leaves out the ids that it does not know. */
   queryVolumes(ids: readonly string[]): Promise<CnsVolume[]>;
   /** Those that the account lacks on a VM, or on the root folder. */

@@ -18,7 +18,7 @@ import type {
 import { check, checkHandles } from "./check.ts";
 import { disksOf } from "./disks.ts";
 import { isDiskId, isFileShare, normalId } from "./handles.ts";
-import { type Clues, idOf, match, readClues, uuidsOf } from "./identity.ts";
+import { type Identifiers, idOf, match, parseIdentifiers, uuidsOf } from "./identity.ts";
 import type { VSphereConfig } from "./index.ts";
 import { Inspector, providerError } from "./inspector.ts";
 import { Inventory } from "./inventory.ts";
@@ -59,19 +59,19 @@ export class VSphereProvider implements Provider {
   }
 
   async identify(node: NodeIdentifiers, fresh: boolean): Promise<Identification> {
-    const clues = readClues(node);
-    const keys = [...uuidsOf(clues), ...clues.names];
+    const ids = parseIdentifiers(node);
+    const keys = [...uuidsOf(ids), ...ids.names];
     if (keys.length === 0) return { kind: "foreign" };
     // A node that names another cloud is matched only from the cache, so that our outage can't hold it up.
-    const otherCloud = !clues.ours && Boolean(node.providerId);
+    const otherCloud = !ids.ours && Boolean(node.providerId);
     try {
       const cached = (): Identification =>
         match(
-          clues,
+          ids,
           findCached(this.#inventories, keys).map(({ reading }) => reading.vm),
         );
       if (!fresh || (otherCloud && cached().kind === "foreign")) return cached();
-      return match(clues, await this.#candidates(clues));
+      return match(ids, await this.#candidates(ids));
     } catch (error) {
       return otherCloud ? { kind: "foreign" } : { kind: "unknown", ...providerError(error) };
     }
@@ -94,16 +94,16 @@ export class VSphereProvider implements Provider {
     return this.#inspector.inspect(vm, inquiry);
   }
 
-  detach(vm: VmRef, disks: readonly Disk[], grounds: WritePreconditions): Promise<DetachResult> {
-    return this.#writer.detach(vm, disks, grounds);
+  detach(vm: VmRef, disks: readonly Disk[], preconditions: WritePreconditions): Promise<DetachResult> {
+    return this.#writer.detach(vm, disks, preconditions);
   }
 
-  powerOff(vm: VmRef, grounds: WritePreconditions): Promise<WriteResult> {
-    return this.#writer.setPower(vm, false, grounds);
+  powerOff(vm: VmRef, preconditions: WritePreconditions): Promise<WriteResult> {
+    return this.#writer.setPower(vm, false, preconditions);
   }
 
-  powerOn(vm: VmRef, grounds: WritePreconditions): Promise<WriteResult> {
-    return this.#writer.setPower(vm, true, grounds);
+  powerOn(vm: VmRef, preconditions: WritePreconditions): Promise<WriteResult> {
+    return this.#writer.setPower(vm, true, preconditions);
   }
 
   async volumeHealth(volumes: readonly Volume[]): Promise<({ handle: string } & Cause)[]> {
@@ -140,9 +140,9 @@ export class VSphereProvider implements Provider {
     await Promise.all(this.#ports.vCenters.map((vCenter) => vCenter.close()));
   }
 
-  async #candidates(clues: Clues): Promise<VmFacts[]> {
-    if (clues.names.length === 0)
-      return (await findFresh(this.#inventories, uuidsOf(clues))).map(({ reading }) => reading.vm);
-    return (await Promise.all(this.#ports.vCenters.map((vCenter) => vCenter.survey()))).flatMap(({ vms }) => vms);
+  async #candidates(ids: Identifiers): Promise<VmFacts[]> {
+    if (ids.names.length === 0)
+      return (await findFresh(this.#inventories, uuidsOf(ids))).map(({ reading }) => reading.vm);
+    return (await Promise.all(this.#ports.vCenters.map((vCenter) => vCenter.listAll()))).flatMap(({ vms }) => vms);
   }
 }

@@ -6,7 +6,7 @@ import { VSphereError } from "./port.ts";
 import { within } from "./within.ts";
 
 /** How long another vCenter may lag behind the VM's own, before its cache speaks for it. */
-const PATIENCE_MS = 1000;
+const LONGEST_WAIT_MS = 1000;
 
 export interface Found {
   inventory: Inventory;
@@ -41,7 +41,7 @@ export function lookForCopies(others: readonly Inventory[], uuid: string, clock:
   return async () => {
     const each = searches.map(
       async ({ inventory, search }) =>
-        (search && (await within(clock, PATIENCE_MS, search))) ?? lastKnown(inventory, [uuid]),
+        (search && (await within(clock, LONGEST_WAIT_MS, search))) ?? lastKnown(inventory, [uuid]),
     );
     return (await Promise.all(each)).flat();
   };

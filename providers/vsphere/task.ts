@@ -22,13 +22,13 @@ export interface TaskOutcome {
 /** Gives the task's id. What it throws is a definite no, unless it is an `UnansweredError`. */
 export async function startTask(
   send: (guard: () => void) => Promise<string>,
-  grounds: WritePreconditions,
+  preconditions: WritePreconditions,
 ): Promise<string> {
   let left = false;
   try {
     return await send(() => {
-      grounds.guard();
-      if (grounds.withdrawn?.aborted) throw new StaleError("its grounds have gone");
+      preconditions.guard();
+      if (preconditions.withdrawn?.aborted) throw new StaleError("its preconditions no longer hold");
       left = true;
     });
   } catch (error) {
@@ -41,14 +41,14 @@ export async function startTask(
 export async function followTask(
   task: string,
   { inventory, reading }: Found,
-  grounds: WritePreconditions,
+  preconditions: WritePreconditions,
   whileOff: boolean,
   context: TaskContext,
 ): Promise<TaskOutcome> {
   const { vCenter, closing } = inventory;
   const { clock } = context;
-  const cancel = new Cancellation(() => vCenter.cancelTask(task, () => grounds.cancelGuard?.()), task, context);
-  const withdraw = (): void => cancel.want("its grounds have gone");
+  const cancel = new Cancellation(() => vCenter.cancelTask(task, () => preconditions.cancelGuard?.()), task, context);
+  const withdraw = (): void => cancel.want("its preconditions no longer hold");
   const lookForStart = async (): Promise<void> => {
     const now = await vCenter.readVm(reading.vm.id).catch(() => undefined);
     if (now && isStarting(now)) cancel.want(`VM ${now.vm.name} is starting`);
@@ -65,8 +65,8 @@ export async function followTask(
     throw unseen(`${vCenter.endpoint} no longer shows it`);
   };
 
-  if (grounds.withdrawn?.aborted) withdraw();
-  grounds.withdrawn?.addEventListener("abort", withdraw);
+  if (preconditions.withdrawn?.aborted) withdraw();
+  preconditions.withdrawn?.addEventListener("abort", withdraw);
   try {
     for (const startedAt = clock.now(); !closing.aborted;) {
       const [facts] = await Promise.all([poll(), whileOff && cancel.undecided ? lookForStart() : undefined]);
@@ -82,7 +82,7 @@ export async function followTask(
     }
     throw unseen("nodebridge is stopping");
   } finally {
-    grounds.withdrawn?.removeEventListener("abort", withdraw);
+    preconditions.withdrawn?.removeEventListener("abort", withdraw);
   }
 }
 

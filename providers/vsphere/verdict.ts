@@ -1,4 +1,4 @@
-/** The decision table: from one look at a VM to its state. Pure, and the first match wins. */
+/** The decision table: from one read of a VM to its state. Pure, and the first match wins. */
 import { type Cause, NO_POSITIVE_CONTROL, type Verdict } from "../../src/provider/interface.ts";
 import { formatDuration } from "../../src/support/duration.ts";
 import { clip } from "../../src/support/text.ts";
@@ -10,7 +10,7 @@ type Extras = Partial<Extract<Verdict, { state: "unknown" }>>;
 
 /** The watch does not report the end of a task, nor what lies outside a VM. */
 export const TASK_RECHECK_MS = 500;
-const SURVEY_RECHECK_MS = 15_000;
+const SCAN_RECHECK_MS = 15_000;
 /** `fdmUnreachable` is not among them: on a connected host it means only that the HA agent is broken. */
 const HA_DOUBTS = ["hostDown", "networkIsolated", "networkPartitionedFromMaster"];
 /** vSphere HA hears the host, over the network or through a datastore. */
@@ -104,13 +104,13 @@ export function judgeDeleted(name: string, lastHost: HostFacts | undefined, sett
   // Taking a dead host out of the inventory takes its VMs along, running or not.
   if (lastHost?.connection !== "connected" || HA_DOUBTS.includes(lastHost.haState ?? "")) {
     const hostName = lastHost?.name ?? "(hidden, or no longer in the inventory)";
-    return lostHost(lastHost, hostName, name, { evidence, recheckInMs: SURVEY_RECHECK_MS });
+    return lostHost(lastHost, hostName, name, { evidence, recheckInMs: SCAN_RECHECK_MS });
   }
   evidence.push(`Its last host ${lastHost.name} is connected.`);
   return settleInMs > 0 ? settling(`VM ${name} has only just gone.`, settleInMs, evidence) : gone(name, evidence);
 }
 
-export interface Survey {
+export interface Scan {
   vms: readonly VmFacts[];
   hosts: readonly HostFacts[];
   /** Why we know that this is the right place to miss the VM in. */
@@ -124,14 +124,14 @@ export interface Survey {
 /** What speaks against a VM that we never saw being gone. */
 export function objectionToAbsence(
   name: string,
-  survey: Survey,
+  scan: Scan,
   nodeExists: boolean,
   trustAbsence: boolean,
 ): Verdict | undefined {
   const doubt = (reason: string, message: string, remedy: string, fenceable?: boolean): Verdict =>
-    unknown({ reason, message: clip(message), remedy }, { fenceable, recheckInMs: SURVEY_RECHECK_MS });
-  if (survey.elsewhere) return { ...unknown(outsideDatacenters(name)), recheckInMs: SURVEY_RECHECK_MS };
-  if (survey.control === undefined) {
+    unknown({ reason, message: clip(message), remedy }, { fenceable, recheckInMs: SCAN_RECHECK_MS });
+  if (scan.elsewhere) return { ...unknown(outsideDatacenters(name)), recheckInMs: SCAN_RECHECK_MS };
+  if (scan.control === undefined) {
     const message = `No VM fits ${name}, but nothing else of this cluster was found either, so this may be the wrong place.`;
     return doubt(
       NO_POSITIVE_CONTROL,
@@ -143,16 +143,16 @@ export function objectionToAbsence(
     const message = `No VM fits ${name}, but a permission could be hiding it, and its Node still exists.`;
     return doubt("VmNotFound", message, "Grant Read-only on the VM. If it has been deleted, delete the Node.", true);
   }
-  if (survey.onlyName) {
+  if (scan.onlyName) {
     const message = `No VM is named ${name}, but a VM can have any name, and its volumes can't be looked for.`;
     return doubt("VmNotFound", message, "Make sure that the VM is off or deleted, and use --confirm-fenced.", true);
   }
-  const blind = survey.vms.find((vm) => !vm.uuid || vm.connection === "inaccessible" || vm.connection === "invalid");
+  const blind = scan.vms.find((vm) => !vm.uuid || vm.connection === "inaccessible" || vm.connection === "invalid");
   if (blind) {
     const message = `No VM fits ${name}, but VM ${blind.name} can't be read and might be it.`;
     return doubt("VmUnreadable", message, "Restore or unregister that VM, or use --confirm-fenced.", true);
   }
-  const silent = survey.hosts.filter((host) => host.connection !== "connected").map((host) => host.name);
+  const silent = scan.hosts.filter((host) => host.connection !== "connected").map((host) => host.name);
   if (silent.length > 0) {
     const message = `We never saw where the VM ran, and these hosts are silent: ${silent.toSorted().join(", ")}.`;
     return doubt(
@@ -162,7 +162,7 @@ export function objectionToAbsence(
       true,
     );
   }
-  if (survey.hosts.length > 0 || trustAbsence) return undefined;
+  if (scan.hosts.length > 0 || trustAbsence) return undefined;
   const message = `No VM fits ${name}, but this account can see no host.`;
   return doubt("HostsUnreadable", message, "Grant Read-only on the hosts, or set trustAbsence.", true);
 }
@@ -183,7 +183,7 @@ export function outsideDatacenters(name: string): Cause {
   };
 }
 
-/** An operator's word that the host is off stands in only while nothing hears that host. */
+/** `confirmFenced` stands in only while nothing hears that host. */
 function lostHost(host: HostFacts | undefined, hostName: string, vm: string, more: Extras): Verdict {
   if (HA_HEARS.includes(host?.haState ?? "")) {
     const message = `vSphere HA still hears host ${hostName} (${host?.haState}), so VM ${vm} may be running on it.`;

@@ -25,7 +25,7 @@ const RACES = ["ConcurrentAccess", "TaskInProgress", "InvalidPowerState", "Manag
 /** These are about the VM or the account, so a smaller batch would fare no better. */
 const WHOLESALE = ["NoPermission", "HostNotConnected", "InvalidState", "RequestCanceled"];
 /** Between two of our tasks, another's is waited for this long. After that the loop does the waiting. */
-const LONGEST_TURN_MS = 30_000;
+const LONGEST_WAIT_MS = 30_000;
 const NOT_REMOVABLE: Cause = {
   reason: "NotRemovable",
   message: "It is a boot disk, or another of the VM's own.",
@@ -46,9 +46,9 @@ export class Writer {
   }
 
   /** One reconfigure, or as few as it takes to single out a disk that refuses. */
-  async detach(ref: VmRef, disks: readonly Disk[], grounds: WritePreconditions): Promise<DetachResult> {
+  async detach(ref: VmRef, disks: readonly Disk[], preconditions: WritePreconditions): Promise<DetachResult> {
     const result: DetachResult = { tasks: [], failed: [], changed: false };
-    let now = idle(await this.#confirm(ref, grounds));
+    let now = idle(await this.#confirm(ref, preconditions));
     const batches = this.#book.of(ref.id);
     batches.keepOnly(now.reading.vm.disks?.map(diskIdOf) ?? []);
     const asked = new Set<string>();
@@ -66,14 +66,14 @@ export class Writer {
       for (let rest = left(); rest.length > 0; rest = left()) {
         const ids = batches.next(rest.map(diskIdOf));
         const batch = rest.filter((disk) => ids.includes(diskIdOf(disk)));
-        const { task, error } = await this.#remove(now, batch, grounds);
+        const { task, error } = await this.#remove(now, batch, preconditions);
         if (task) result.tasks.push(task);
         if (error) {
           const refusing = WHOLESALE.includes(error.fault) ? rest.map(diskIdOf) : singleOut(ids, error, batches);
           result.failed.push(...refusing.map((diskId) => ({ diskId, ...refused(now.reading.vm, error) })));
         } else for (const id of ids) asked.add(id);
-        now = await this.#confirm(ref, grounds);
-        if (left().length > 0) now = await this.#awaitTurn(now, ref, grounds);
+        now = await this.#confirm(ref, preconditions);
+        if (left().length > 0) now = await this.#awaitIdle(now, ref, preconditions);
       }
     } catch (error) {
       if (result.tasks.length === 0) throw error;
@@ -86,30 +86,30 @@ export class Writer {
     return result;
   }
 
-  async setPower(ref: VmRef, on: boolean, grounds: WritePreconditions): Promise<WriteResult> {
-    const now = await this.#confirm(ref, grounds);
+  async setPower(ref: VmRef, on: boolean, preconditions: WritePreconditions): Promise<WriteResult> {
+    const now = await this.#confirm(ref, preconditions);
     const { vm } = now.reading;
     if (vm.power === (on ? "poweredOn" : "poweredOff")) return { tasks: [] };
     const { vCenter } = idle(now).inventory;
     const { task, error } = await outcomeOf(async () => {
-      const id = await startTask((guard) => vCenter.setPower(vm.id, on, guard), grounds);
-      return followTask(id, now, grounds, false, this.#context);
+      const id = await startTask((guard) => vCenter.setPower(vm.id, on, guard), preconditions);
+      return followTask(id, now, preconditions, false, this.#context);
     });
     if (error) throw new VSphereError(`vCenter would not power VM ${vm.name} ${on ? "on" : "off"}: ${error.message}`);
     // The task takes no precondition. This read starts the settle time, and the next inspection judges the result.
-    await this.#inspector.reread(ref, grounds.proof.memory).catch(() => {});
+    await this.#inspector.reread(ref, preconditions.proof.memory).catch(() => {});
     return { tasks: [task] };
   }
 
-  #remove(now: Confirmed, batch: readonly DiskFacts[], grounds: WritePreconditions): Promise<TaskOutcome> {
+  #remove(now: Confirmed, batch: readonly DiskFacts[], preconditions: WritePreconditions): Promise<TaskOutcome> {
     const { vCenter, removals } = now.inventory;
     const { id, name, changeVersion, power } = now.reading.vm;
     if (changeVersion === undefined) throw new VSphereError(`VM ${name} shows no changeVersion to guard a detach with`);
     return outcomeOf(async () => {
-      const task = await startTask((guard) => vCenter.removeDisks(id, changeVersion, batch, guard), grounds);
+      const task = await startTask((guard) => vCenter.removeDisks(id, changeVersion, batch, guard), preconditions);
       removals.add(task);
       try {
-        return await followTask(task, now, grounds, power === "poweredOff", this.#context);
+        return await followTask(task, now, preconditions, power === "poweredOff", this.#context);
       } finally {
         removals.delete(task);
       }
@@ -127,19 +127,19 @@ export class Writer {
     return now;
   }
 
-  async #awaitTurn(first: Confirmed, ref: VmRef, grounds: WritePreconditions): Promise<Confirmed> {
+  async #awaitIdle(first: Confirmed, ref: VmRef, preconditions: WritePreconditions): Promise<Confirmed> {
     const { clock } = this.#context;
-    const until = clock.now() + LONGEST_TURN_MS;
+    const until = clock.now() + LONGEST_WAIT_MS;
     let now = first;
-    while (now.inspection.busy && clock.now() < until && !grounds.withdrawn?.aborted) {
+    while (now.inspection.busy && clock.now() < until && !preconditions.withdrawn?.aborted) {
       await sleep(clock, TASK_RECHECK_MS, now.inventory.closing);
-      now = await this.#confirm(ref, grounds);
+      now = await this.#confirm(ref, preconditions);
     }
     return idle(now);
   }
 }
 
-/** A task behind another would wait without bound, and run on grounds that nobody has checked. */
+/** A task behind another would wait without bound, and run on preconditions that nobody has checked. */
 function idle(now: Confirmed): Confirmed {
   if (now.inspection.busy) throw new StaleError(now.inspection.busy.message);
   return now;

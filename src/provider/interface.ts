@@ -37,11 +37,11 @@ export interface Cause {
 
 export type Identification =
   | { kind: "matched"; vm: VmRef }
-  /** The clues are of this provider's kind but fit no VM. `vm` stands for them, so `inspect` can judge the absence. */
+  /** The identifiers are of this provider's kind but fit no VM. `vm` stands for them, so `inspect` can judge the absence. */
   | { kind: "missing"; vm: VmRef }
-  /** Nothing in the clues points at this provider. */
+  /** Nothing in the identifiers points at this provider. */
   | { kind: "foreign" }
-  /** An error, several matches, clues that disagree, or a VM that we may not touch. */
+  /** An error, several matches, identifiers that disagree, or a VM that we may not touch. */
   | ({ kind: "unknown" } & Cause);
 
 /** A CSI volume. An in-tree volume appears as its CSI translation. */
@@ -142,7 +142,7 @@ interface VmDetails {
 export interface Inquiry {
   /**
    * False: answer from the watch's cache with no request, as this is asked for every healthy node. A cached verdict
-   * only wakes the loop. True: read now, bypassing every cache; only such a verdict is acted on.
+   * only leads to a live read. True: read now, bypassing every cache; only such a verdict is acted on.
    */
   fresh: boolean;
   /** From the last inspection. It was stored where a tenant can edit it: validate it, and never act on it alone. */
@@ -152,9 +152,9 @@ export interface Inquiry {
   nodeExists: boolean;
   /** An operator has said that this incarnation is off. The verdict stays the provider's own; `blocked` may change. */
   fencedIncarnation?: string;
-  /** Names the request that gave that word, so that a new word can be told from one that has lapsed. */
+  /** Names that `confirmFenced` request, so that a new one can be told from one that has lapsed. */
   fenceRequest?: string;
-  /** A recovery has begun on that word, so the provider may keep it, and not ask about that boot at a later death. */
+  /** A recovery has begun on that request, so the provider may keep it, and not ask about that boot at a later death. */
   fenceActedOn?: boolean;
 }
 
@@ -165,7 +165,7 @@ export interface WritePreconditions {
   guard: () => void;
   /** R6: call it when a read that confirms `proof` has been answered. `guard` throws once the last is 10 s old. */
   confirmed?: () => void;
-  /** Aborts if the grounds go while a task runs. Then cancel the task if that is possible, behind `cancelGuard`. */
+  /** Aborts if the preconditions fail while a task runs. Then cancel the task if that is possible, behind `cancelGuard`. */
   withdrawn?: AbortSignal;
   cancelGuard?: () => void;
 }
@@ -191,13 +191,13 @@ export interface CheckResult {
   remedy?: string;
 }
 
-/** Which rights `check` should ask for. */
+/** Which permissions `check` should ask for. */
 export interface Needs {
   detach: boolean;
   power: boolean;
   /** In observe mode, what `mode: recover` would need. A lack of it is only a warning. */
   later?: { detach: boolean; power: boolean };
-  /** Only ask about rights. Otherwise a provider may try writes that can change nothing. */
+  /** Only ask about permissions. Otherwise a provider may try writes that can change nothing. */
   askOnly?: boolean;
 }
 
@@ -243,7 +243,7 @@ export interface Provider {
   /** What the storage back end has to say against these volumes. For reports only: no step waits on it. Never rejects. */
   volumeHealth?(volumes: readonly Volume[]): Promise<({ handle: string } & Cause)[]>;
 
-  /** Tests connection and rights, going on after a failure. Never rejects. */
+  /** Tests connection and permissions, going on after a failure. Never rejects. */
   check(needs: Needs): Promise<CheckResult[]>;
 
   /** Reads its files and Secrets again and takes up any change. If that throws, the last good values stay in use. */

@@ -31,7 +31,7 @@ export interface ProviderOptions {
 }
 
 export const guard = () => {};
-export const cluesOf = ({ name, providerId, systemUuid, csiNodeId, nodeAnnotations = {} }: LabVm) => ({
+export const identifiersOf = ({ name, providerId, systemUuid, csiNodeId, nodeAnnotations = {} }: LabVm) => ({
   nodeName: name,
   providerId,
   systemUuid,
@@ -91,10 +91,10 @@ export class Bench<Infra extends LabInfra = LabInfra> {
       volumes.push({ driver: infra.driver, handle, serial: volumeAttributes?.["serial"] });
     }
     const subject = new Subject(infra, vm, volumes, await this.provider(options));
-    await subject.provider.watch((id) => subject.wakes.push(id));
+    await subject.provider.watch((id) => subject.changes.push(id));
     // On a busy machine a read may time out, and the loop would ask again too.
     subject.ref = await eventually(async () => {
-      const found = await subject.provider.identify(cluesOf(vm), true);
+      const found = await subject.provider.identify(identifiersOf(vm), true);
       if (found.kind !== "matched") throw new Error(`${name} was not matched: ${JSON.stringify(found)}`);
       return found.vm;
     });
@@ -115,7 +115,7 @@ export class Bench<Infra extends LabInfra = LabInfra> {
 export class Subject {
   readonly vm: LabVm;
   readonly volumes: Volume[];
-  readonly wakes: (string | undefined)[] = [];
+  readonly changes: (string | undefined)[] = [];
   provider: Provider;
   ref!: VmRef;
   readonly #infra: LabInfra;

@@ -6,7 +6,7 @@ import { NO_POSITIVE_CONTROL, PROVIDER_ERROR, type VmState } from "../../src/pro
 import { StaleError, UnansweredError } from "../../src/support/errors.ts";
 import type { Call } from "../lab/proxy.ts";
 import { eventually, throughout } from "../lab/wait.ts";
-import { Bench, cluesOf, guard } from "./bench.ts";
+import { Bench, identifiersOf, guard } from "./bench.ts";
 
 // Each test has a provider of its own in this one process, and they would starve each other of their deadlines.
 vi.setConfig({ maxConcurrency: 5 });
@@ -28,8 +28,8 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
     afterAll(async () => expect(await bench?.stop()).toEqual([]));
 
     describe.concurrent("side by side", () => {
-      test("identifies a VM by each clue alone, cached and fresh, and never by the Node's name", async () => {
-        const { provider, vm, ref } = await bench.subject("clues");
+      test("identifies a VM by each identifier alone, cached and fresh, and never by the Node's name", async () => {
+        const { provider, vm, ref } = await bench.subject("ids");
         const none = { nodeName: "Other.example.com", csiNodeIds: [], annotations: {} };
         const lone = [
           { providerId: vm.providerId },
@@ -37,8 +37,8 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
           { csiNodeIds: [vm.csiNodeId] },
         ];
         for (const fresh of [true, false]) {
-          for (const clue of lone)
-            expect(await provider.identify({ ...none, ...clue }, fresh)).toEqual({ kind: "matched", vm: ref });
+          for (const identifier of lone)
+            expect(await provider.identify({ ...none, ...identifier }, fresh)).toEqual({ kind: "matched", vm: ref });
           const stranger = { ...none, nodeName: vm.name, providerId: "aws:///us-east-1a/i-0123" };
           expect(await provider.identify(stranger, fresh)).toEqual({ kind: "foreign" });
         }
@@ -49,11 +49,11 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
         await bench.infra.cloneIdentity(vm.name, "second-of-two");
         for (const fresh of [true, false]) {
           const wanted = { kind: "unknown", message: expect.stringContaining("second-of-two") };
-          await eventually(async () => expect(await provider.identify(cluesOf(vm), fresh)).toMatchObject(wanted));
+          await eventually(async () => expect(await provider.identify(identifiersOf(vm), fresh)).toMatchObject(wanted));
         }
       });
 
-      test("answers for a healthy VM from its cache, with no request and the same words each time", async () => {
+      test("answers for a healthy VM from its cache, with no request and the same text each time", async () => {
         const proxy = await bench.proxy();
         const it = await bench.subject("cached", { via: proxy });
         const first = await it.inspect({ fresh: false });
@@ -63,7 +63,7 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
         const requests = () => proxy.calls.filter((call) => !isWatch(call)).length;
         const before = requests();
         for (let count = 0; count < 50; count++) {
-          expect((await it.provider.identify(cluesOf(it.vm), false)).kind).toBe("matched");
+          expect((await it.provider.identify(identifiersOf(it.vm), false)).kind).toBe("matched");
           expect(await it.inspect({ fresh: false })).toEqual(first);
         }
         expect(requests()).toBe(before);
@@ -73,10 +73,10 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
         const it = await bench.subject("death", { disks: 30 });
         const alive = await it.until("running");
         expect(it.held(alive)).toHaveLength(30);
-        it.wakes.length = 0;
+        it.changes.length = 0;
 
         await bench.infra.kill(it.vm.name);
-        await eventually(() => it.wakes.includes(it.ref.id));
+        await eventually(() => it.changes.includes(it.ref.id));
         const result = await it.detachOnceStopped();
 
         expect(result).toMatchObject({
@@ -135,9 +135,9 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
         expect(await it.writes()).toEqual([]);
         // A VM that merely died may be due to start by itself, and then there is no write to stop.
         await it.provider.powerOff(it.ref, { proof: await it.until("running"), guard });
-        const grounds = { proof: await it.until("stopped"), guard: refuse };
-        await expect(it.provider.detach(it.ref, it.held(grounds.proof), grounds)).rejects.toBe(deposed);
-        await expect(it.provider.powerOn(it.ref, grounds)).rejects.toBe(deposed);
+        const preconditions = { proof: await it.until("stopped"), guard: refuse };
+        await expect(it.provider.detach(it.ref, it.held(preconditions.proof), preconditions)).rejects.toBe(deposed);
+        await expect(it.provider.powerOn(it.ref, preconditions)).rejects.toBe(deposed);
         expect(await it.writes()).toEqual(["powerOff"]);
       });
 
@@ -225,7 +225,7 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
         const [it] = await Promise.all([bench.subject("unseen"), bench.infra.createVm("bystander")]);
         await bench.infra.deleteVm(it.vm.name);
         const provider = await bench.provider({ config: { absenceGrace: "3s" } });
-        const found = await provider.identify(cluesOf(it.vm), true);
+        const found = await provider.identify(identifiersOf(it.vm), true);
         if (found.kind !== "missing") throw new Error(`The VM is ${found.kind}`);
         const inquiry = { fresh: true, memory: undefined, volumes: it.volumes, nodeExists: false };
 
@@ -252,7 +252,7 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
           const inspection = await it.inspect();
           expect(inspection).toMatchObject({ state: "unknown", reason: PROVIDER_ERROR, memory });
           expect(inspection.disks).toBeUndefined();
-          expect(await it.provider.identify(cluesOf(it.vm), true)).toMatchObject({
+          expect(await it.provider.identify(identifiersOf(it.vm), true)).toMatchObject({
             kind: "unknown",
             reason: PROVIDER_ERROR,
           });
@@ -272,7 +272,7 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
         }
       });
 
-      test("check passes with the documented rights, and names what a read-only account lacks", async () => {
+      test("check passes with the documented permissions, and names what a read-only account lacks", async () => {
         const it = await bench.subject("rights", { readOnly: true });
         const failures = async (provider = it.provider, write = true) =>
           (await provider.check({ detach: write, power: write })).filter(({ status }) => status === "failed");
@@ -293,9 +293,9 @@ describe.each(TYPES.map((each) => [each.type, each] as const))(
     test.each(["die", "live"] as const)("can't tell of a lost host whether its guests %s", async (guests) => {
       const host = `lost-${guests}`;
       const it = await bench.subject(`on-${host}`, { host });
-      it.wakes.length = 0;
+      it.changes.length = 0;
       await bench.infra.loseHost(host, guests);
-      await eventually(() => it.wakes.some((id) => id === undefined || id === it.ref.id));
+      await eventually(() => it.changes.some((id) => id === undefined || id === it.ref.id));
       expect(await it.until("unknown")).toMatchObject({ fenceable: true, reason: "HostUnreachable" });
       await bench.infra.restoreHost(host);
       await it.until(guests === "die" ? "stopped" : "running");

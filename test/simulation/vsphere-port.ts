@@ -134,7 +134,7 @@ export function vSphereProvider(universe: Universe, infra: VSphere, process: Pro
       }, infra.machineAt(id)),
     readHost: (id) => read(() => hostStates.get(id) && hostFacts(hostStates.get(id)!)),
     findByUuid: (uuid) => read(() => visible().flatMap((row) => (vmFacts(row).uuid === uuid ? [row.name] : []))),
-    survey: (withDisks) =>
+    listAll: (withDisks) =>
       read(() => ({
         vms: visible().map((row) => (withDisks ? vmFacts(row) : { ...vmFacts(row), disks: undefined })),
         hosts: hostStates.all().map(hostFacts),

@@ -121,10 +121,10 @@ export class Session {
 
   async close(): Promise<void> {
     this.#closed = true;
-    const patience = new Promise<undefined>((resolve) =>
+    const timeout = new Promise<undefined>((resolve) =>
       setTimeout(() => resolve(undefined), LOGOUT_DEADLINE_MS).unref(),
     );
-    const login = await Promise.race([this.#login?.catch(() => undefined), patience]);
+    const login = await Promise.race([this.#login?.catch(() => undefined), timeout]);
     await login?.call("Logout", login.service.sessionManager, {}, { deadlineMs: LOGOUT_DEADLINE_MS }).catch(() => {});
     this.#http.close();
   }

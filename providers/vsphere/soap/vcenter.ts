@@ -118,7 +118,7 @@ export class SoapVCenter implements VCenter {
     });
   }
 
-  survey(withDisks = false): Promise<{ vms: VmFacts[]; hosts: HostFacts[] }> {
+  listAll(withDisks = false): Promise<{ vms: VmFacts[]; hosts: HostFacts[] }> {
     return this.#session.run(async (login) => {
       const readers = withDisks ? vmReaders(login.apiVersion) : VM_OUTLINE;
       const properties = { VirtualMachine: Object.keys(readers), HostSystem: Object.keys(HOST) };

@@ -1,4 +1,4 @@
-/** What the contract suite leaves out, against the real API server: each kind of write, rights, and reloads. */
+/** What the contract suite leaves out, against the real API server: each kind of write, permissions, and reloads. */
 import { readFileSync, writeFileSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { kubevirt } from "../../../providers/kubevirt/index.ts";
@@ -8,7 +8,7 @@ import { callSubresource } from "../../lab/kubevirt/install.ts";
 import { ORDERED, reenact, watchAll } from "../../lab/kubevirt/reenact.ts";
 import { run } from "../../lab/process.ts";
 import { eventually, sleep } from "../../lab/wait.ts";
-import { Bench, cluesOf, guard } from "../bench.ts";
+import { Bench, identifiersOf, guard } from "../bench.ts";
 import { RECORDINGS } from "./recorded/load.ts";
 
 let bench: Bench<KubeVirtInfra>;
@@ -150,7 +150,7 @@ describe.concurrent("check", () => {
     ]);
   });
 
-  test("names a wrong namespace, with rights there or without, and a selector that fits nothing", async () => {
+  test("names a wrong namespace, with permissions there or without, and a selector that fits nothing", async () => {
     await bench.infra.createVm("checked-elsewhere");
     const messages = async (config: Record<string, unknown>) =>
       (await problems(config)).map(({ message }) => message).join("\n");
@@ -168,7 +168,7 @@ test("a reload takes up a new token, and keeps the last good one over a bad file
   const good = readFileSync(path, "utf8");
   writeFileSync(path, good.replace(/"token":"[^"]+"/, '"token":"expired-token"'));
   const provider = await bench.provider({ config: { kubeconfig: path } });
-  const answer = async () => (await provider.identify(cluesOf(vm), true)).kind;
+  const answer = async () => (await provider.identify(identifiersOf(vm), true)).kind;
   expect(await answer()).toBe("unknown");
 
   writeFileSync(path, good);

@@ -76,7 +76,7 @@ describe.each([true, false])("F11 a fence on a host, with a watch: %s", (watchin
 });
 
 describe("F11 a mistaken fence", () => {
-  it("is warned of at once, wakes the loop as it lapses, and rewrites the memory only then", async () => {
+  it("is warned of at once, reports a change as it lapses, and rewrites the memory only then", async () => {
     const rig = await new Rig().set(healthy()).watch();
     const cached = () => rig.inspect({ fresh: false });
     expect((await cached()).warnings).toBeUndefined();
@@ -85,8 +85,8 @@ describe("F11 a mistaken fence", () => {
     expect(first).toMatchObject({ state: "running", recheckInMs: 90_000, warnings: [{ reason: "FencedHostIsReady" }] });
     expect(first.warnings![0]!.remedy).toContain("`kubectl annotate node h1 nodebridge.io/fenced-`");
 
-    rig.wakes = [];
-    expect(rig.set(on({ fenced, beatAtMs: 1 })).wakes).toEqual([W0.id]);
+    rig.changes = [];
+    expect(rig.set(on({ fenced, beatAtMs: 1 })).changes).toEqual([W0.id]);
     const lapsed = await cached();
     expect(lapsed).toMatchObject({ state: "running", warnings: [{ reason: "FenceLapsed" }] });
     expect(await rig.set(on({ fenced, beatAtMs: 2 })).inspect()).toEqual(lapsed);
@@ -164,28 +164,28 @@ describe("R10 an end that was taken on a fence, after its pod has gone", () => {
   });
 });
 
-describe("R10 an operator's word on a VM", () => {
-  const word = { fencedIncarnation: "boot-1", fenceRequest: "r1" };
+describe("R10 confirmFenced on a VM", () => {
+  const confirmation = { fencedIncarnation: "boot-1", fenceRequest: "r1" };
 
   it.each([
     { when: "virt-handler is heard", between: { beatAtMs: 1, ...down }, last: { beatAtMs: 1, ...down } },
     { when: "its host is Ready for a moment", between: {}, last: down },
   ])("lapses when $when, and a new one counts", async ({ between, last }) => {
     const rig = new Rig();
-    expect((await rig.set(on(down)).inspect(word)).fenceable).toBe(true);
-    await rig.set(on(between)).inspect(word);
-    const lapsed = await rig.restart().set(on(last)).inspect(word);
+    expect((await rig.set(on(down)).inspect(confirmation)).fenceable).toBe(true);
+    await rig.set(on(between)).inspect(confirmation);
+    const lapsed = await rig.restart().set(on(last)).inspect(confirmation);
     expect([lapsed.reason, lapsed.fenceable, lapsed.disks![1]!.blocked?.reason]).toEqual([
       "FenceLapsed",
       undefined,
       "FenceLapsed",
     ]);
-    expect((await rig.inspect({ ...word, fenceRequest: "r2" })).fenceable).toBe(true);
+    expect((await rig.inspect({ ...confirmation, fenceRequest: "r2" })).fenceable).toBe(true);
   });
 
   it("lapses between the proof and the write", async () => {
     const rig = new Rig().set(on(down));
-    const proof = await rig.inspect(word);
+    const proof = await rig.inspect(confirmation);
     rig.set(on({ beatAtMs: 1, ...down }));
     await expect(rig.provider.detach(W0, proof.disks!.slice(1), { proof, guard() {} })).rejects.toThrow(/heard from/);
     expect(rig.writes).toEqual([]);

@@ -83,7 +83,7 @@ describe("a VM that is not found", () => {
   it.each([
     { when: "it is on record in this namespace", namespace: "ns", fenceable: true },
     { when: "it is on record in another", namespace: "elsewhere", fenceable: undefined },
-  ])("F20 with no control left, takes an operator's word: $fenceable, if $when", async ({ namespace, fenceable }) => {
+  ])("F20 with no control left, takes confirmFenced: $fenceable, if $when", async ({ namespace, fenceable }) => {
     const rig = new Rig().set(crashed());
     const memory = JSON.stringify({ ...JSON.parse((await rig.inspect()).memory!), namespace });
     rig.dataVolumes.clear();

@@ -11,7 +11,7 @@ import { Playback } from "./playback.ts";
 import { isEvent, type Recording } from "./recorded/load.ts";
 
 /**
- * `watch`: from the caches, and only when the provider asks for a look, as the loop does for a healthy node.
+ * `watch`: from the caches, and only when the provider reports a change, as the loop does for a healthy node.
  * `fresh`: read anew at every event. `restart`: that, by a new process each time, which has only the stored memory.
  */
 export type Reader = "watch" | "fresh" | "restart";
@@ -54,8 +54,8 @@ export async function replay(recording: Recording, reader: Reader, handles = [re
     return provider;
   };
   let provider = await start();
-  const clues = { nodeName: "node-1", providerId: `kubevirt://${recording.vm}`, csiNodeIds: [], annotations: {} };
-  const ref = ((await provider.identify(clues, true)) as { vm: VmRef }).vm;
+  const ids = { nodeName: "node-1", providerId: `kubevirt://${recording.vm}`, csiNodeIds: [], annotations: {} };
+  const ref = ((await provider.identify(ids, true)) as { vm: VmRef }).vm;
   const volumes = handles.map((handle) => ({ driver: "csi.kubevirt.io", handle }));
 
   let inspection: Inspection | undefined;

@@ -32,7 +32,7 @@ export class Rig {
   memory: string | undefined;
   reads: string[] = [];
   writes: string[] = [];
-  wakes: (string | undefined)[] = [];
+  changes: (string | undefined)[] = [];
   dataVolumes = new Map([[DISK.handle, DISK.serial]]);
   attachments: { name: string; host: string; persistentVolume: string }[] = [];
   declarative = false;
@@ -70,8 +70,8 @@ export class Rig {
   }
 
   async watch(): Promise<this> {
-    await this.provider.watch((id) => this.wakes.push(id));
-    this.wakes = [];
+    await this.provider.watch((id) => this.changes.push(id));
+    this.changes = [];
     return this;
   }
 

@@ -15,19 +15,21 @@ const isWrite = (call: string) => !/^(get|list) /.test(call);
 const throttled = () => new KubeError("throttled", "429", 429);
 
 /** As the loop's: the guard passes for 10 s after the last confirmation. */
-function groundsOf(rig: Rig, proof: Inspection) {
+function preconditionsOf(rig: Rig, proof: Inspection) {
   let confirmedAt = rig.now;
   const guard = () => {
-    if (rig.now - confirmedAt >= FRESH_FOR_MS) throw new StaleError("The grounds are too old");
+    if (rig.now - confirmedAt >= FRESH_FOR_MS) throw new StaleError("The preconditions are too old");
   };
   return { proof, guard, confirmed: () => void (confirmedAt = rig.now) };
 }
 
 async function write(rig: Rig, kind: "detach" | "powerOff" | "powerOn") {
   const proof = await rig.finish(rig.inspect());
-  const grounds = groundsOf(rig, proof);
+  const preconditions = preconditionsOf(rig, proof);
   const disks = proof.disks!.filter(({ removable }) => removable);
-  return rig.finish(kind === "detach" ? rig.provider.detach(W0, disks, grounds) : rig.provider[kind](W0, grounds));
+  return rig.finish(
+    kind === "detach" ? rig.provider.detach(W0, disks, preconditions) : rig.provider[kind](W0, preconditions),
+  );
 }
 
 // prettier-ignore
@@ -83,7 +85,7 @@ describe("R6 the read that confirms a write", () => {
     const proof = await rig.inspect();
     rig.latencyMs = (call) => (call === "get launchers" ? 24_000 : 0);
     rig.before = (call) => call === "get launchers" && rig.set([host(), vm(), vmi({ uid: "boot-2" })]);
-    const detach = rig.provider.detach(W0, proof.disks!.slice(1), groundsOf(rig, proof));
+    const detach = rig.provider.detach(W0, proof.disks!.slice(1), preconditionsOf(rig, proof));
     await expect(rig.finish(detach)).rejects.toThrow(/has changed/);
     expect(rig.writes).toEqual([]);
   });
@@ -92,7 +94,7 @@ describe("R6 the read that confirms a write", () => {
     const rig = new Rig().set(healthy());
     const proof = await rig.inspect();
     rig.set([host(), vm(), vmi({ status: { migrationState: {} } }), pod()]);
-    await expect(rig.provider.powerOff(W0, groundsOf(rig, proof))).rejects.toThrow(StaleError);
+    await expect(rig.provider.powerOff(W0, preconditionsOf(rig, proof))).rejects.toThrow(StaleError);
     expect(rig.writes).toEqual([]);
   });
 });

@@ -65,7 +65,7 @@ const ROWS: Row[] = [
   { when: "it is outside vmSelector", history: [crashed({ cluster: "b" })], want: "unknown OutsideSelector" },
 
   { when: "P1: compute terminated", history: [crashed()], want: "stopped VmStopped" },
-  { when: "P1 with no sight of hosts", blind: true, history: [crashed()], want: "stopped VmStopped" },
+  { when: "P1 with no access to hosts", blind: true, history: [crashed()], want: "stopped VmStopped" },
   { when: "P1 was seen, and the pod has gone", history: [crashed(), [host(), vm()]], want: "stopped VmStopped" },
   { when: "P1 was seen, and the VM has gone", history: [crashed(), [host()]], want: "gone VmGone" },
   { when: "P1 was seen, and a new VM of the name runs", history: [crashed(), [host(), vm({ uid: "vm-2" }), vmi({ uid: "boot-2", owner: "vm-2" }), pod({ uid: "pod-2", of: "boot-2" })]], want: "gone VmGone" },
@@ -78,7 +78,7 @@ const ROWS: Row[] = [
 
   { when: "D3 the next instance has no host", history: [crashed(), [vm(), unschedulable(), nextPod({ host: null })]], want: "stopped VmStopped" },
   { when: "D3 the next instance can't pull its image", blind: true, history: [crashed(), [vm(), pullFails, nextPod()]], want: "stopped VmStopped" },
-  { when: "D3 that instance was deleted, and its pod went without a word", blind: true, history: [crashed(), [vm(), pullFails, nextPod()], [vm(), unschedulable({ deleting: true }), nextPod()], [vm()]], want: "stopped VmStopped" },
+  { when: "D3 that instance was deleted, and its pod went with no status", blind: true, history: [crashed(), [vm(), pullFails, nextPod()], [vm(), unschedulable({ deleting: true }), nextPod()], [vm()]], want: "stopped VmStopped" },
   { when: "D3 its launcher has started after all", history: [crashed(), [host(), vm(), unschedulable(), nextPod({ waiting: false })]], want: "running VmStarting" },
   { when: "D3 it has been handed to a host, and still shows its condition", history: [crashed(), [host(), vm(), unschedulable({ host: "h1" })]], want: "running VmStarting" },
   { when: "D3 its phase says that it runs, and it names no host", history: [crashed(), [vm(), unschedulable({ phase: "Scheduled" })]], want: "running VmStarting" },
@@ -250,7 +250,7 @@ it("D3 has a request wait until the next instance gets a host or stalls", async 
   expect((await play(rig, [[vm(), ...second]])).settling).toBeUndefined();
 });
 
-describe("D9 an operator's word on a host whose Node has gone", () => {
+describe("D9 confirmFenced on a host whose Node has gone", () => {
   const third = [
     h2,
     vm(),
@@ -260,15 +260,15 @@ describe("D9 an operator's word on a host whose Node has gone", () => {
 
   // prettier-ignore
   it.each([
-    { when: "a recovery began on it", death: [vm(), ...secondCrashed], word: { fencedIncarnation: "boot-2", fenceActedOn: true }, want: "VmStopped" },
-    { when: "it was given at that boot's own death", death: [vm()], word: { fencedIncarnation: "boot-1", fenceActedOn: true }, want: "VmStopped" },
-    { when: "it was withdrawn before anything was done", death: [vm(), ...secondCrashed], word: { fencedIncarnation: "boot-2" }, want: "HostUnreachable" },
-    { when: "it was for another boot", death: [vm(), ...secondCrashed], word: { fencedIncarnation: "boot-0", fenceActedOn: true }, want: "HostUnreachable" },
-    { when: "the pod was still there", death: [vm(), vmi(), pod()], word: { fencedIncarnation: "boot-1", fenceActedOn: true }, want: "HostUnreachable" },
-  ])("at a later death, under another leader, if $when: $want", async ({ death, word, want }) => {
+    { when: "a recovery began on it", death: [vm(), ...secondCrashed], confirmation: { fencedIncarnation: "boot-2", fenceActedOn: true }, want: "VmStopped" },
+    { when: "it was given at that boot's own death", death: [vm()], confirmation: { fencedIncarnation: "boot-1", fenceActedOn: true }, want: "VmStopped" },
+    { when: "it was withdrawn before anything was done", death: [vm(), ...secondCrashed], confirmation: { fencedIncarnation: "boot-2" }, want: "HostUnreachable" },
+    { when: "it was for another boot", death: [vm(), ...secondCrashed], confirmation: { fencedIncarnation: "boot-0", fenceActedOn: true }, want: "HostUnreachable" },
+    { when: "the pod was still there", death: [vm(), vmi(), pod()], confirmation: { fencedIncarnation: "boot-1", fenceActedOn: true }, want: "HostUnreachable" },
+  ])("at a later death, under another leader, if $when: $want", async ({ death, confirmation, want }) => {
     const rig = new Rig();
     expect((await play(rig, [healthy(), death])).remedy).toContain("`nodebridge recover NODE --confirm-fenced w0`");
-    await rig.inspect(word);
+    await rig.inspect(confirmation);
     expect((await play(rig.restart(), [third])).reason).toBe(want);
   });
 

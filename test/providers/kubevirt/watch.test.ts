@@ -15,9 +15,9 @@ const fleet = (count: number) =>
 
 it("answers for 5,000 VMs from the cache with no request, and reads one afresh in one round by name", async () => {
   const rig = await new Rig().set([host({ name: "h2" }), ...healthy(), ...fleet(5000)]).watch();
-  const clues = (index: number) => ({ nodeName: "", systemUuid: uuidOf(index), csiNodeIds: [], annotations: {} });
+  const ids = (index: number) => ({ nodeName: "", systemUuid: uuidOf(index), csiNodeIds: [], annotations: {} });
   for (let index = 0; index < 5000; index++) {
-    const found: any = await rig.provider.identify(clues(index), false);
+    const found: any = await rig.provider.identify(ids(index), false);
     expect((await rig.inspect({ fresh: false, memory: undefined }, found.vm)).incarnation).toBe(`b${index}`);
   }
   expect(rig.reads).toEqual([]);
@@ -29,7 +29,7 @@ it("answers for 5,000 VMs from the cache with no request, and reads one afresh i
   expect(rig.reads).toEqual(firstRound);
 
   rig.reads = [];
-  await rig.provider.identify(clues(7), true);
+  await rig.provider.identify(ids(7), true);
   expect(rig.reads).toEqual(["get vm", "get vmi"]);
 });
 
@@ -59,37 +59,37 @@ it("reads the instance again after a VM that has changed, since it may have been
 });
 
 it.each([
-  { when: "the VM dies", change: crashed(), wakes: [W0.id] },
-  { when: "its host turns NotReady", change: [host({ ready: false }), vm(), vmi(), pod()], wakes: [W0.id] },
-  { when: "it starts again", change: [host(), vm(), vmi({ uid: "boot-2" })], wakes: [W0.id] },
-  { when: "its host beats", change: [host({ beatAtMs: 1 }), vm(), vmi(), pod()], wakes: [] },
-  { when: "another host is lost", change: [...healthy(), host({ name: "h2", ready: false })], wakes: [] },
+  { when: "the VM dies", change: crashed(), changes: [W0.id] },
+  { when: "its host turns NotReady", change: [host({ ready: false }), vm(), vmi(), pod()], changes: [W0.id] },
+  { when: "it starts again", change: [host(), vm(), vmi({ uid: "boot-2" })], changes: [W0.id] },
+  { when: "its host beats", change: [host({ beatAtMs: 1 }), vm(), vmi(), pod()], changes: [] },
+  { when: "another host is lost", change: [...healthy(), host({ name: "h2", ready: false })], changes: [] },
   {
     when: "a field that no verdict uses changes",
     change: [host(), vm(), vmi({ status: { interfaces: [] } }), pod()],
-    wakes: [],
+    changes: [],
   },
-])("when $when, the watch wakes $wakes", async ({ change, wakes }) => {
+])("when $when, the watch reports $changes", async ({ change, changes }) => {
   const rig = await new Rig().set(healthy()).watch();
-  expect([...new Set(rig.set(change).pass(1000).wakes)]).toEqual(wakes);
+  expect([...new Set(rig.set(change).pass(1000).changes)]).toEqual(changes);
 });
 
-it("wakes a VM for the heartbeat that its proof waits for", async () => {
+it("reports a VM at the heartbeat that its proof waits for", async () => {
   const rig = await new Rig().set(healthy()).watch();
   await rig.set([host(), vm()]).inspect();
-  rig.wakes = [];
-  expect(rig.set([host({ beatAtMs: 1 }), vm()]).wakes).toEqual([W0.id]);
+  rig.changes = [];
+  expect(rig.set([host({ beatAtMs: 1 }), vm()]).changes).toEqual([W0.id]);
 });
 
-it("wakes everyone once for a burst of new VMs, and again when a twin goes", async () => {
+it("reports all VMs once for a burst of new VMs, and again when a twin goes", async () => {
   const rig = await new Rig().set(healthy()).watch();
-  const wakesOfAll = () => rig.pass(1000).wakes.filter((id) => id === undefined).length;
+  const changesOfAll = () => rig.pass(1000).changes.filter((id) => id === undefined).length;
   rig.set([...healthy(), ...fleet(50), vm({ name: "twin", uid: "vm-2" })]);
-  expect(wakesOfAll()).toBe(1);
+  expect(changesOfAll()).toBe(1);
   rig.set([...healthy(), vm({ name: "twin", uid: "vm-2" })]);
-  expect(wakesOfAll()).toBe(1);
+  expect(changesOfAll()).toBe(1);
   rig.set(healthy());
-  expect(wakesOfAll()).toBe(2);
+  expect(changesOfAll()).toBe(2);
 });
 
 it("rides out a short break in the watch, and admits a long one", async () => {
@@ -99,12 +99,12 @@ it("rides out a short break in the watch, and admits a long one", async () => {
   await rig.watch();
   rig.setHealth({ error: "connection refused", hosts: true });
   rig.pass(9000);
-  expect([await cached(), rig.wakes]).toEqual(["VmRunning", []]);
+  expect([await cached(), rig.changes]).toEqual(["VmRunning", []]);
   rig.pass(1000);
-  expect([await cached(), rig.wakes]).toEqual(["ProviderError", [undefined]]);
+  expect([await cached(), rig.changes]).toEqual(["ProviderError", [undefined]]);
   expect((await rig.inspect()).state).toBe("running");
   rig.setHealth({ error: undefined, hosts: true });
-  expect([await cached(), rig.wakes]).toEqual(["VmRunning", [undefined, undefined]]);
+  expect([await cached(), rig.changes]).toEqual(["VmRunning", [undefined, undefined]]);
 });
 
 it("counts a pod's grace period from its deletion, not from a read that came just too early to see it", async () => {

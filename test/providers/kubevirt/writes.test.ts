@@ -54,7 +54,7 @@ describe("detach", () => {
     expect(result.tasks).toHaveLength(writes.length);
   });
 
-  it("clears the spec on an operator's word for this incarnation, and for no other", async () => {
+  it("clears the spec on confirmFenced for this incarnation, and for no other", async () => {
     const rig = new Rig().set([host({ ready: false }), vm(), vmi(), pod()]);
     const other = await rig.inspect({ fencedIncarnation: "boot-0" });
     expect(other.disks?.[1]?.blocked?.reason).toBe("HostUnreachable");
@@ -115,7 +115,7 @@ describe("detach", () => {
     expect((await detach(rig)).result.changed).toBe(true);
   });
 
-  it("turns a conflict into a fresh look", async () => {
+  it("turns a conflict into a StaleError", async () => {
     const rig = new Rig().set(crashed());
     rig.before = (call) => {
       if (call.startsWith("patch")) throw new KubeError("conflict", "409");
@@ -291,19 +291,19 @@ describe.each(["detach", "powerOff", "powerOn"] as const)("%s writes nothing", (
     const rig = new Rig().set(state());
     const proof = await rig.inspect();
     const { provider } = rig.set(later);
-    const grounds = { proof, guard };
+    const preconditions = { proof, guard };
     await expect(
-      write === "detach" ? provider.detach(W0, proof.disks!, grounds) : provider[write](W0, grounds),
+      write === "detach" ? provider.detach(W0, proof.disks!, preconditions) : provider[write](W0, preconditions),
     ).rejects.toThrow(StaleError);
     expect(rig.writes).toEqual([]);
   });
 
   it.each([true, false])("to a VM outside vmSelector, even on its own verdict (fenceable: %s)", async (fenceable) => {
     const rig = new Rig().set(state({ cluster: "b" }));
-    const grounds = { proof: { ...(await rig.inspect()), fenceable }, guard };
+    const preconditions = { proof: { ...(await rig.inspect()), fenceable }, guard };
     const disks = [{ id: "pvc-1", handles: ["pvc-1"], removable: true }];
     await expect(
-      write === "detach" ? rig.provider.detach(W0, disks, grounds) : rig.provider[write](W0, grounds),
+      write === "detach" ? rig.provider.detach(W0, disks, preconditions) : rig.provider[write](W0, preconditions),
     ).rejects.toThrow(/vmSelector/);
     expect(rig.writes).toEqual([]);
   });

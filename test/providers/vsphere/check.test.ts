@@ -3,7 +3,10 @@ import { check, checkHandles } from "../../../providers/vsphere/check.ts";
 
 const readOnly: any = {
   endpoint: "vc",
-  survey: async () => ({ vms: [{ id: "vm-1", name: "w0", host: "h" }], hosts: [{ id: "h", connection: "connected" }] }),
+  listAll: async () => ({
+    vms: [{ id: "vm-1", name: "w0", host: "h" }],
+    hosts: [{ id: "h", connection: "connected" }],
+  }),
   missingPrivileges: async (vm: string | undefined, wanted: string[]) =>
     vm ? wanted.filter((each) => each.startsWith("Virtual")) : [],
   queryVolumes: async () => [],
@@ -35,8 +38,8 @@ it("only warns of a role that can't cancel a task", async () => {
 
 it("fails if a node's host is hidden, though another host is visible", async () => {
   const hosts = [{ id: "h" }, { id: "other", connection: "connected" }];
-  const survey = async () => ({ ...(await readOnly.survey()), hosts });
-  expect(await complaints({ survey })).toMatchObject([{ status: "failed", message: expect.stringContaining("w0") }]);
+  const listAll = async () => ({ ...(await readOnly.listAll()), hosts });
+  expect(await complaints({ listAll })).toMatchObject([{ status: "failed", message: expect.stringContaining("w0") }]);
 });
 
 it("F7 says what a cluster gets whose handles name no disk", async () => {

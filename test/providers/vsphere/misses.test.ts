@@ -6,7 +6,7 @@ import { response, UUID } from "./wire.ts";
 
 const OTHER = "42ffffff-4d5e-6f70-8192-a3b4c5d6e7f8";
 const TANZU = `${OTHER}-${diskId(9)}`;
-const CLUES = { nodeName: "w1", providerId: `vsphere://${UUID}`, csiNodeIds: [], annotations: {} };
+const IDENTIFIERS = { nodeName: "w1", providerId: `vsphere://${UUID}`, csiNodeIds: [], annotations: {} };
 
 describe("F7 a handle that names no disk", () => {
   it("is never free, of a VM that is there or of one that is gone, and CNS is not said to have lost it", async () => {
@@ -136,7 +136,7 @@ describe("F18 with one of two vCenters down", () => {
     expect((await bench.settled()).state).toBe("stopped");
     await pass(120_000);
     expect((await bench.inspect([], { fresh: false })).state).toBe("stopped");
-    expect(await bench.provider.identify(CLUES, false)).toEqual({ kind: "matched", vm: REF });
+    expect(await bench.provider.identify(IDENTIFIERS, false)).toEqual({ kind: "matched", vm: REF });
 
     bench.provider = bench.start();
     expect(await through((await bench.detach()).ended)).toMatchObject({ failed: [], tasks: [expect.any(String)] });
@@ -148,7 +148,7 @@ describe("F18 with one of two vCenters down", () => {
     expect(await settled()).toMatchObject(NAMED);
   });
 
-  it("no word stands in for a lost host, which may have joined that vCenter", async () => {
+  it("confirmFenced does not stand in for a lost host, which may have joined that vCenter", async () => {
     const { vCenter, inspect } = await oneDown([503, ""]);
     vCenter.hostConnection = "disconnected";
     expect(await inspect()).toMatchObject(NAMED);

@@ -89,7 +89,7 @@ export function slowVCenters({ count = 1, deadlineMs = 30_000, nodeIds = [] as s
       bench.memory = seen.memory;
       return seen;
     },
-    /** Two looks, a settle time apart. */
+    /** Two inspections, a settle time apart. */
     async settled(this: void, handles: string[] = []) {
       await bench.inspect(handles);
       await pass(config.settleTime);
@@ -98,14 +98,14 @@ export function slowVCenters({ count = 1, deadlineMs = 30_000, nodeIds = [] as s
     async detach(this: void, more: Partial<WritePreconditions> = {}) {
       const proof = await bench.settled();
       const disks = proof.disks!.filter(({ removable }) => removable);
-      return { ended: bench.provider.detach(REF, disks, groundsOf(proof, more)) };
+      return { ended: bench.provider.detach(REF, disks, preconditionsOf(proof, more)) };
     },
   };
   return bench;
 }
 
 /** With the loop's rule of freshness. */
-export function groundsOf(proof: Inspection, more: Partial<WritePreconditions> = {}): WritePreconditions {
+export function preconditionsOf(proof: Inspection, more: Partial<WritePreconditions> = {}): WritePreconditions {
   let confirmedAt = Date.now();
   const guard = () => {
     if (Date.now() - confirmedAt > 10_000) throw new StaleError("its evidence is too old");

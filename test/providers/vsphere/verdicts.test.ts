@@ -1,6 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { disksOf } from "../../../providers/vsphere/disks.ts";
-import { match, readClues } from "../../../providers/vsphere/identity.ts";
+import { match, parseIdentifiers } from "../../../providers/vsphere/identity.ts";
 import { swapByteOrder } from "../../../providers/vsphere/uuid.ts";
 import { judgeAbsent, judgeDeleted, judgeVm, objectionToAbsence } from "../../../providers/vsphere/verdict.ts";
 
@@ -107,8 +107,8 @@ describe("a VM that vCenter does not list", () => {
     ["no host is visible", { hosts: [] }, "HostsUnreadable"],
     ["but absence is trusted", { hosts: [], trust: true }, undefined],
   ])("that we never saw: %s", (_, over: any, want) => {
-    const survey = { vms: [vm], hosts: [host], control: "c", elsewhere: false, ...over };
-    expect(objectionToAbsence("w9", survey, over.nodeExists, over.trust)?.reason).toBe(want);
+    const scan = { vms: [vm], hosts: [host], control: "c", elsewhere: false, ...over };
+    expect(objectionToAbsence("w9", scan, over.nodeExists, over.trust)?.reason).toBe(want);
   });
 
   it("is gone only once the grace has passed", () => {
@@ -148,8 +148,8 @@ describe("matching a node", () => {
       [vm],
       "CluesDisagree",
     ],
-  ])("%s", (_, clues, vms: any, want) => {
-    const found = match(readClues({ nodeName: "w1", csiNodeIds: [], annotations: {}, ...clues }), vms);
+  ])("%s", (_, ids, vms: any, want) => {
+    const found = match(parseIdentifiers({ nodeName: "w1", csiNodeIds: [], annotations: {}, ...ids }), vms);
     expect(found.kind === "unknown" ? found.reason : found.kind).toBe(want);
   });
 });

@@ -317,8 +317,8 @@ describe("replies", () => {
       RetrievePropertiesEx: [retrieved(`<token>t</token>${vm("vm-1")}`)],
       ContinueRetrievePropertiesEx: next,
     });
-    expect((await vCenter.survey()).vms).toMatchObject([{ name: "vm-1" }, { name: "vm-2" }]);
-    await expect(vCenter.survey()).rejects.toThrow("no page");
+    expect((await vCenter.listAll()).vms).toMatchObject([{ name: "vm-1" }, { name: "vm-2" }]);
+    await expect(vCenter.listAll()).rejects.toThrow("no page");
     await expect.poll(() => sentOf("DestroyView")).toHaveLength(2);
   });
 

@@ -1,6 +1,6 @@
 /** Writes to a vCenter that is slow, throttled, silent or refusing. */
 import { describe, expect, it } from "vitest";
-import { groundsOf, pass, REF, slowVCenters, through } from "./slow-vcenter.ts";
+import { preconditionsOf, pass, REF, slowVCenters, through } from "./slow-vcenter.ts";
 import { taskError } from "./fake-vcenter.ts";
 import { fault } from "./wire.ts";
 
@@ -42,7 +42,7 @@ describe("F3 a slow vCenter", () => {
     };
     expect(await rounds()).toBe(1);
     vCenter.sent.length = 0;
-    await through(provider.detach(REF, proof.disks!, groundsOf(proof)));
+    await through(provider.detach(REF, proof.disks!, preconditionsOf(proof)));
     expect(vCenter.sent.slice(0, 2)).toEqual(["RetrievePropertiesEx", "ReconfigVM_Task"]);
     vCenter.vms = [];
     expect(await rounds()).toBe(2);
@@ -109,7 +109,7 @@ describe("R9 a task", () => {
     const proof = await settled();
     for (const failing of ["ReconfigVM_Task", "RetrievePropertiesEx"]) {
       vCenter.intercept = (operation) => (operation === failing ? [429, ""] : undefined);
-      const ended = provider.detach(REF, proof.disks!, groundsOf(proof));
+      const ended = provider.detach(REF, proof.disks!, preconditionsOf(proof));
       await expect(through(ended)).rejects.toMatchObject({ name: "VSphereError" });
     }
   });
@@ -134,9 +134,9 @@ describe("R9 a task", () => {
     const proof = await settled();
     const finish = vCenter.beginTask(vm, "vm.Snapshot.remove");
     expect(await inspect()).toMatchObject({ state: "stopped", busy: { reason: "TaskUnderWay" }, recheckInMs: 500 });
-    await expect(through(provider.detach(REF, proof.disks!, groundsOf(proof)))).rejects.toMatchObject(STALE);
+    await expect(through(provider.detach(REF, proof.disks!, preconditionsOf(proof)))).rejects.toMatchObject(STALE);
     vm.power = "poweredOn";
-    await expect(through(provider.powerOff(REF, groundsOf(await inspect())))).rejects.toMatchObject(STALE);
+    await expect(through(provider.powerOff(REF, preconditionsOf(await inspect())))).rejects.toMatchObject(STALE);
     finish();
     expect([vm.tasks.length, (await inspect()).busy]).toEqual([1, undefined]);
   });
@@ -166,7 +166,7 @@ describe("F2 a queued detach", () => {
     expect(bench.keys()).toEqual([2000, 2001]);
   });
 
-  it("is cancelled when its grounds are withdrawn, though the first tries fail", async () => {
+  it("is cancelled when it is withdrawn, though the first tries fail", async () => {
     const withdrawal = new AbortController();
     const { vCenter, release, keys } = await queued({ withdrawn: withdrawal.signal });
     let failures = 4;
@@ -196,7 +196,7 @@ describe("F2 a queued detach", () => {
     const { vCenter, vm, provider, settled } = withVolumes();
     const proof = await settled();
     vm.power = "poweredOn";
-    await expect(through(provider.detach(REF, proof.disks!, groundsOf(proof)))).rejects.toMatchObject(STALE);
+    await expect(through(provider.detach(REF, proof.disks!, preconditionsOf(proof)))).rejects.toMatchObject(STALE);
     expect(vCenter.batches).toEqual([]);
   });
 });
