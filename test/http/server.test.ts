@@ -36,7 +36,7 @@ async function raw(url: string, sent: string): Promise<string> {
 const reading: ApiOptions["handle"] = (request) => readBody(request).then(() => EMPTY);
 
 describe("the body", () => {
-  const wish = schemaOf(openapi.components.schemas.RequestOptions);
+  const wish = schemaOf(openapi.components.schemas.Wish);
 
   test.each([
     {},
