@@ -1,14 +1,6 @@
 /** The registry of providers, by the `type` that a config file gives them. */
-import type { ProviderType } from "../src/provider/interface.ts";
+import type { ProviderEntry, ProviderType } from "../src/provider/interface.ts";
 import { kubevirt } from "./kubevirt/index.ts";
 import { vsphere } from "./vsphere/index.ts";
 
-export interface ProviderEntry {
-  name: string;
-  type: string;
-}
-
-export const providerTypes: Readonly<Record<string, ProviderType<ProviderEntry>>> = {
-  kubevirt,
-  vsphere,
-};
+export const providerTypes: Readonly<Record<string, ProviderType<ProviderEntry>>> = { kubevirt, vsphere };

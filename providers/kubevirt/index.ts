@@ -1,19 +1,18 @@
+import { Option } from "commander";
 import type { ProviderType } from "../../src/provider/interface.ts";
-import { ConfigError } from "../../src/support/errors.ts";
 import { type KubeVirtConfig, schema } from "./config.ts";
-import { KubePort } from "./client.ts";
-import { KubeVirtProvider } from "./provider.ts";
-import { parseSelector } from "../../src/kube/selector.ts";
-import { loadTarget, type Target } from "./target.ts";
-
-export type { KubeVirtConfig };
+import { discover } from "./discover.ts";
 
 export const kubevirt: ProviderType<KubeVirtConfig> = {
+  names: ["KubeVirt", "Harvester"],
   schema,
-  async create(config, context) {
-    const selector = parseSelector(config.vmSelector);
-    if (!selector) throw new ConfigError(`Provider ${config.name}: write vmSelector as a label selector, such as a=b.`);
-    const load = (): Promise<Target> => loadTarget(config, context.sources, context.deadlineMs);
-    return new KubeVirtProvider(config, new KubePort(await load(), load, selector, context), context);
+  sourceKeys: ["kubeconfig", "secretRef", "configFile", "configMapRef"],
+  flags: {
+    kubeconfig: new Option("--kubevirt-kubeconfig <file>", "the KubeVirt infra cluster"),
+    namespace: new Option("--kubevirt-namespace <name>", "the namespace of the VMs in it"),
   },
+  nodeAnnotations: ["csi.kubevirt.io/"],
+  discover,
+  // Loaded on demand, since even `--help` loads this file.
+  create: async (config, context) => (await import("./connect.ts")).connect(config, context),
 };

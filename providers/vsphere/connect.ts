@@ -3,7 +3,7 @@ import type { Provider, ProviderContext } from "../../src/provider/interface.ts"
 import { ConfigError } from "../../src/support/errors.ts";
 import { loadSettings } from "./config/load.ts";
 import type { Settings } from "./config/settings.ts";
-import type { VSphereConfig } from "./index.ts";
+import type { VSphereConfig } from "./config/schema.ts";
 import { VSphereProvider } from "./provider.ts";
 import { loadCodec } from "./soap/codec.ts";
 import { Session } from "./soap/session.ts";

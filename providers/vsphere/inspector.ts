@@ -16,7 +16,7 @@ import { AliasBook } from "./aliases.ts";
 import { disksOf } from "./disks.ts";
 import { isForeign } from "./handles.ts";
 import { ambiguous, idOf, type Subject, subjectOf } from "./identity.ts";
-import { VSPHERE_DRIVER } from "./index.ts";
+import { VSPHERE_DRIVER } from "./config/schema.ts";
 import type { Inventory, Trace } from "./inventory.ts";
 import { type Memory, readMemory, seenAt, writeMemory, encodeDeviceKeys } from "./memory.ts";
 import type { HostFacts } from "./model.ts";

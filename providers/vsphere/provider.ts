@@ -19,7 +19,7 @@ import { check, checkHandles } from "./check.ts";
 import { disksOf } from "./disks.ts";
 import { isDiskId, isFileShare, normalId } from "./handles.ts";
 import { type Identifiers, idOf, match, parseIdentifiers, uuidsOf } from "./identity.ts";
-import type { VSphereConfig } from "./index.ts";
+import type { VSphereConfig } from "./config/schema.ts";
 import { Inspector, providerError } from "./inspector.ts";
 import { Inventory } from "./inventory.ts";
 import type { VmFacts } from "./model.ts";

@@ -1,9 +1,11 @@
 /** The command line. Each command's code is loaded only when it runs. */
 import { Command, CommanderError, InvalidArgumentError, Option } from "commander";
 import manifest from "../../package.json" with { type: "json" };
+import { providerTypes } from "../../providers/index.ts";
 import { isKubeError } from "../kube/errors.ts";
 import { parseDuration } from "../support/duration.ts";
 import { ConfigError, messageOf } from "../support/errors.ts";
+import { anyOf } from "../support/text.ts";
 import type { CleanupFlags } from "./cleanup.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { CommonFlags, Invocation } from "./flags.ts";
@@ -137,15 +139,15 @@ function define(program: Command, terminal: Terminal, finish: (status: ExitStatu
 
 export async function main(args: string[], terminal = new Terminal()): Promise<ExitStatus> {
   let status: ExitStatus = EXIT.done;
+  const types = Object.values(providerTypes);
   const program = new Command("nodebridge")
-    .description("Proves a node's VM dead on KubeVirt or vSphere, and frees its volumes.")
+    .description(`Proves a node's VM dead on ${anyOf(types.map(({ names }) => names[0]))}, and frees its volumes.`)
     .version(manifest.version)
     .option("--config <file>", "the config file (default: the installed bridge's)")
     .option("--kubeconfig <file>", "the workload cluster (default: KUBECONFIG, the pod's account, ~/.kube/config)")
-    .option("--context <name>", "the kubeconfig's context")
-    .option("--kubevirt-kubeconfig <file>", "the KubeVirt infra cluster")
-    .option("--kubevirt-namespace <name>", "the namespace of the VMs in it")
-    .option("--vsphere-config <file>", "a vsphere.conf or csi-vsphere.conf")
+    .option("--context <name>", "the kubeconfig's context");
+  for (const { flags } of types) for (const flag of Object.values(flags)) program.addOption(flag);
+  program
     .option("--dry-run", "write nothing at all")
     .addOption(new Option("-o, --output <format>", "how to print results").choices(["table", "json"]).default("table"))
     .configureHelp({ showGlobalOptions: true })

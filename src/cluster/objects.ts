@@ -1,4 +1,5 @@
 /** The workload cluster's objects, cut down to the fields that decisions use. */
+import { providerTypes } from "../../providers/index.ts";
 import { createHash } from "node:crypto";
 import type { KubeObject } from "../kube/client.ts";
 import type { Versioned } from "../kube/store.ts";
@@ -26,7 +27,10 @@ export const IGNORE = "nodebridge.io/ignore";
 
 // Kubernetes translates an in-tree vsphereVolume to this driver, with the path as its handle.
 const IN_TREE_VSPHERE_DRIVER = "csi.vsphere.vmware.com";
-const CLUE_ANNOTATION = /^(csi\.kubevirt\.io|cluster\.x-k8s\.io)\//;
+const ID_ANNOTATIONS = [
+  "cluster.x-k8s.io/",
+  ...Object.values(providerTypes).flatMap((type) => type.nodeAnnotations ?? []),
+];
 const CONTROL_PLANE_ROLES = ["control-plane", "master", "controlplane", "etcd"];
 const DEFAULT_LEASE_SECONDS = 40;
 const NONE: readonly never[] = [];
@@ -63,7 +67,9 @@ export function slimNode({ metadata, spec, status }: RawNode, selector: Selector
     version: metadata.resourceVersion,
     providerId: spec?.providerID || undefined,
     systemUuid: status?.nodeInfo?.systemUUID || undefined,
-    idAnnotations: Object.fromEntries(Object.entries(annotations).filter(([key]) => CLUE_ANNOTATION.test(key))),
+    idAnnotations: Object.fromEntries(
+      Object.entries(annotations).filter(([key]) => ID_ANNOTATIONS.some((prefix) => key.startsWith(prefix))),
+    ),
     ready: ready?.status === "True",
     // The node controller sets this time in one case: for a kubelet that has never posted.
     postedAt: (ready?.reason !== "NodeStatusNeverUpdated" && ready?.lastHeartbeatTime) || undefined,

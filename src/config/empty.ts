@@ -1,7 +1,8 @@
 /** A template leaves a key with no value. Where the default reaches further than what was meant, that is an error. */
+import { providerTypes } from "../../providers/index.ts";
 import { type Blank, pathText, type Problem } from "./tidy.ts";
 
-const SOURCES = ["kubeconfig", "secretRef", "configFile", "configMapRef"];
+const SOURCES = Object.values(providerTypes).flatMap(({ sourceKeys }) => sourceKeys);
 
 const DEFAULTS: Record<string, string> = {
   "providers[].vmSelector": "take every VM in the namespace",

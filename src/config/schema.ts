@@ -1,10 +1,11 @@
 import * as z from "zod";
-import { type ProviderEntry, providerTypes } from "../../providers/index.ts";
+import { providerTypes } from "../../providers/index.ts";
 import { parseSelector } from "../kube/selector.ts";
 import { DEFAULT_LIMITS, REQUEST_DEADLINE_MS } from "../kube/client.ts";
-import type { ObjectRef } from "../provider/interface.ts";
+import type { Discovered, ObjectRef, ProviderEntry, ProviderType } from "../provider/interface.ts";
 import { DEFAULT_POLICY, type Policy } from "../policy/settings.ts";
 import { duration, durationOrNever } from "../support/duration.ts";
+import { ConfigError } from "../support/errors.ts";
 import type { Limits } from "../support/limiter.ts";
 
 export const API_VERSION = "nodebridge.io/v1alpha1";
@@ -106,3 +107,17 @@ export function configOf(file: z.output<typeof fileSchema>): Config {
 }
 
 export const defaultConfig = (): Config => configOf(fileSchema.parse({ apiVersion: API_VERSION, kind: "Config" }));
+
+export function typeOf({ type }: { type: string }): ProviderType<ProviderEntry> {
+  const found = providerTypes[type];
+  if (!found) throw new ConfigError(`There is no provider type "${type}".`);
+  return found;
+}
+
+/** Checks an entry that came from no config file. It is named after its type. */
+export function entryOf(keys: Discovered["keys"], placeOf: (key: string) => string): ProviderEntry {
+  const result = typeOf(keys).schema.safeParse({ name: keys.type, ...keys });
+  if (result.success) return result.data;
+  const [issue] = result.error.issues;
+  throw new ConfigError(`${placeOf(String(issue?.path[0]))}: ${issue?.message}.`);
+}

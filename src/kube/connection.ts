@@ -112,7 +112,7 @@ function assertSelfContained({ origin, cluster, user }: Kubeconfig): void {
   if (key === undefined) return;
   throw new ConfigError(
     `${origin.name} holds a kubeconfig with "${key}", which would run a program or read a file on this machine. ` +
-      `Read it, and pass it yourself with --kubevirt-kubeconfig.`,
+      `Read it before you use it.`,
   );
 }
 

@@ -7,7 +7,7 @@ import type { Sources } from "./interface.ts";
 
 export const text = z.string().trim().min(1, "it is empty; give a value or leave the key out");
 export const keyRef = z.strictObject({ namespace: text, name: text, key: text.optional() });
-type KeyRef = z.output<typeof keyRef>;
+export type KeyRef = z.output<typeof keyRef>;
 
 export interface Document {
   text: string;

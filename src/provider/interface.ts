@@ -4,6 +4,7 @@
  * Text that a provider returns is stored in the NodeVM, which is written on change, so it must be the same for the
  * same situation: no ages, counters or clock readings. It never holds a credential.
  */
+import type { Option } from "commander";
 import type { z } from "zod";
 import type { KubeClient } from "../kube/client.ts";
 import type { Clock } from "../support/clock.ts";
@@ -17,7 +18,7 @@ export interface NodeIdentifiers {
   systemUuid?: string;
   /** From the CSINode and from VolumeAttachments, for this provider's drivers only. */
   csiNodeIds: readonly string[];
-  /** Those of the Node's annotations that start with `csi.kubevirt.io/` or `cluster.x-k8s.io/`. */
+  /** Cluster API's annotations of the Node, and those that a provider type lists in `nodeAnnotations`. */
   annotations: Readonly<Record<string, string>>;
 }
 
@@ -282,9 +283,40 @@ export interface ProviderContext {
   onCall(operation: string, seconds: number, failed: boolean): void;
 }
 
-export interface ProviderType<Config extends { name: string; type: string }> {
+/** One entry of `providers:`. */
+export type ProviderEntry = { name: string; type: string } & Record<string, unknown>;
+
+/** A provider's config, found in the workload cluster. */
+export interface Discovered {
+  /** An entry of `providers:`, without its name. */
+  keys: { type: string } & Record<string, unknown>;
+  /** The object or file that holds it, for people. */
+  origin: string;
+}
+
+export interface ClusterSearch {
+  /** Undefined if the object does not exist, or if this account may not read it. */
+  get<T = { data?: Record<string, string> }>(kind: string, ref: ObjectRef, apiVersion?: string): Promise<T | undefined>;
+  /** R12: true only in a pod that runs on that cluster's own account. */
+  readonly mayReadFiles: boolean;
+  /** Adds a line to the error that is shown if no provider is found. */
+  note(text: string): void;
+}
+
+/** All that the rest of the program knows of a kind of infrastructure. */
+export interface ProviderType<Config extends ProviderEntry> {
+  /** As people write it, then any products that are built on it. */
+  names: [string, ...string[]];
   /** A strict object for one entry of `providers:`, with `type` as a literal. */
   schema: z.ZodType<Config>;
+  /** The keys of an entry that say where its credentials are. */
+  sourceKeys: readonly string[];
+  /** Global flags, by the key of an entry that each sets. A `<file>` starts from the working directory. */
+  flags: Readonly<Record<string, Option>>;
+  /** The prefixes of the Node annotations that `identify` reads. The cache keeps no others. */
+  nodeAnnotations?: readonly string[];
+  /** Runs if neither a flag nor a config names a provider. */
+  discover(cluster: ClusterSearch): Promise<Discovered | undefined>;
   /** Reads the provider's configuration and throws `ConfigError` if it is bad. Makes no call to the infrastructure. */
   create(config: Config, context: ProviderContext): Promise<Provider>;
 }

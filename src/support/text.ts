@@ -12,6 +12,8 @@ export function plural(count: number, noun: string): string {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+export const anyOf = (words: string[]): string => words.join(", ").replace(/, (?=[^,]*$)/, " or ");
+
 const codeOf = (char: string): string =>
   char
     .split("")

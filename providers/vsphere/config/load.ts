@@ -6,8 +6,8 @@ import type { ObjectRef, Sources } from "../../../src/provider/interface.ts";
 import { decodeText } from "../../../src/support/decode.ts";
 import { ConfigError } from "../../../src/support/errors.ts";
 import { registerSecret } from "../../../src/support/secrets.ts";
-import type { VSphereConfig } from "../index.ts";
 import { parseConf } from "./conf.ts";
+import type { VSphereConfig } from "./schema.ts";
 import type { Described, Settings } from "./settings.ts";
 
 const USUAL_KEYS = ["vsphere.conf", "csi-vsphere.conf", "cloud.conf", "vsphere.yaml"];

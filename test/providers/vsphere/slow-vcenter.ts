@@ -3,7 +3,8 @@
  * this before any other module that loads it.
  */
 import { onTestFinished, vi } from "vitest";
-import { vsphere, VSPHERE_DRIVER } from "../../../providers/vsphere/index.ts";
+import { VSPHERE_DRIVER } from "../../../providers/vsphere/config/schema.ts";
+import { vsphere } from "../../../providers/vsphere/index.ts";
 import { VSphereError } from "../../../providers/vsphere/port.ts";
 import { VSphereProvider } from "../../../providers/vsphere/provider.ts";
 import { Session } from "../../../providers/vsphere/soap/session.ts";

@@ -1,0 +1,14 @@
+import { parseSelector } from "../../src/kube/selector.ts";
+import type { Provider, ProviderContext } from "../../src/provider/interface.ts";
+import { ConfigError } from "../../src/support/errors.ts";
+import { KubePort } from "./client.ts";
+import type { KubeVirtConfig } from "./config.ts";
+import { KubeVirtProvider } from "./provider.ts";
+import { loadTarget, type Target } from "./target.ts";
+
+export async function connect(config: KubeVirtConfig, context: ProviderContext): Promise<Provider> {
+  const selector = parseSelector(config.vmSelector);
+  if (!selector) throw new ConfigError(`Provider ${config.name}: write vmSelector as a label selector, such as a=b.`);
+  const load = (): Promise<Target> => loadTarget(config, context.sources, context.deadlineMs);
+  return new KubeVirtProvider(config, new KubePort(await load(), load, selector, context), context);
+}
