@@ -3,7 +3,7 @@ FROM --platform=$BUILDPLATFORM node:24-bookworm-slim AS build
 WORKDIR /src
 COPY package.json package-lock.json ./
 RUN npm ci --include=dev --ignore-scripts --no-audit --no-fund
-COPY scripts/build.mjs scripts/
+COPY scripts/build.mjs scripts/licenses.mjs scripts/
 COPY providers/ providers/
 COPY src/ src/
 RUN node scripts/build.mjs dist && mkdir bin && ln -s ../dist/nodebridge.js bin/nodebridge && chmod -R a+rX dist bin

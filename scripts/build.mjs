@@ -3,6 +3,7 @@ import { chmod, cp, readdir, rm, writeFile } from "node:fs/promises";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "esbuild";
+import { writeLicenses } from "./licenses.mjs";
 
 const root = fileURLToPath(new URL("..", import.meta.url));
 const outdir = resolve(process.argv[2] ?? join(root, "dist"));
@@ -34,7 +35,7 @@ for (const name of await readdir(outdir).catch(() => [])) {
   if (/^nodebridge-.*\.js$/.test(name)) await rm(join(outdir, name));
 }
 
-await build({
+const { metafile } = await build({
   absWorkingDir: root,
   entryPoints: { nodebridge: "src/main.ts" },
   chunkNames: "nodebridge-[name]-[hash]",
@@ -49,9 +50,11 @@ await build({
   // CommonJS packages call require() for Node's own modules.
   banner: { js: 'import{createRequire as __require}from"node:module";const require=__require(import.meta.url);' },
   plugins: [withoutUnused],
+  metafile: true,
   logLevel: "warning",
 });
 
+writeLicenses(metafile, root, outdir);
 await writeFile(join(outdir, "package.json"), '{ "type": "module" }\n', { flag: "wx" }).catch((error) => {
   if (error.code !== "EEXIST") throw error;
 });

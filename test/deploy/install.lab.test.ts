@@ -14,7 +14,7 @@ import type { KubeVirtInfra } from "../lab/kubevirt/index.ts";
 import { REPO, run } from "../lab/process.ts";
 import { dashboardQueries, firing, samplesOf, scraped, testRules } from "../metrics/promtool.ts";
 import { CHART, IMAGE, ofKind, render } from "./chart.ts";
-import { fromArchive, fromDockerfile, fromGit } from "./package.ts";
+import { expectLicenses, fromArchive, fromDockerfile, fromGit } from "./package.ts";
 import { CONFIG_MAPS, type RunningPod, runPod, SECRETS } from "./pod.ts";
 
 const { scenario, lab } = useLab({ crd: false });
@@ -372,6 +372,8 @@ for (const [title, install, only] of [
       if ("uid" in installed) expect(installed.uid).toBeGreaterThan(0);
       else expect(existsSync(join(installed.root, "deploy/crds/nodevms.yaml"))).toBe(true);
       expect(existsSync(join(installed.root, "node_modules"))).toBe(false);
+      expectLicenses(join(installed.root, "dist"));
+      expect(readFileSync(join(installed.root, "LICENSE"), "utf8")).toContain("Apache License");
       const [config, kubeconfig] = [bridge.configPath, bridge.kubeconfig].map((path) => copyOut(path, folder));
 
       const child = installed.start(["run", `--config=${config}`, `--kubeconfig=${kubeconfig}`]);

@@ -2,6 +2,7 @@
 import { chmodSync, cpSync, existsSync, mkdirSync, readFileSync, realpathSync, symlinkSync } from "node:fs";
 import { delimiter, dirname, join, relative, resolve } from "node:path";
 import { pathToFileURL } from "node:url";
+import { expect } from "vitest";
 import { Child, REPO, run } from "../lab/process.ts";
 
 const NPM_ENV = {
@@ -12,6 +13,21 @@ const NPM_ENV = {
 };
 const NOT_IN_A_CLONE = ["node_modules", ".tools", ".git", "dist"];
 const PATHS = (process.env["PATH"] ?? "").split(delimiter);
+
+/** `dist` has an SBOM, and the licence text of each package in it. */
+export function expectLicenses(dist: string): void {
+  const { bomFormat, components } = JSON.parse(readFileSync(join(dist, "sbom.cdx.json"), "utf8"));
+  const texts = readFileSync(join(dist, "THIRD-PARTY-LICENSES.txt"), "utf8").split(/\n={80}\n\n/);
+  expect(bomFormat).toBe("CycloneDX");
+  const names = components.map(({ name }: any) => name);
+  // Direct, scoped, indirect, and compiled into another package.
+  expect(names).toEqual(expect.arrayContaining(["soap", "@kubernetes/client-node", "sax", "jsep"]));
+  expect(names).not.toContain("vitest");
+  expect(texts.map((text) => text.split("\n")[0])).toEqual(
+    components.map(({ name, version, licenses }: any) => `${name} ${version} (${licenses[0].expression})`),
+  );
+  for (const text of texts) expect(text).toMatch(/permission/i);
+}
 
 function copyCheckout(to: string): string {
   cpSync(REPO, to, { recursive: true, filter: (path) => !NOT_IN_A_CLONE.includes(relative(REPO, path)) });

@@ -92,10 +92,10 @@ test("NodeVM fields, names and columns", () => {
   ]);
 });
 
-test("metrics, with their types and labels, and alerts", () => {
+test("metrics, with their types and labels, and alerts", async () => {
   const registered = vi.spyOn(Registry.prototype, "registerMetric");
   onTestFinished(() => registered.mockRestore());
-  void new Metrics(undefined, silentLog);
+  await new Metrics(undefined, silentLog).page();
   const metrics = registered.mock.calls.map(([{ name, type, labelNames }]: any) => [
     name,
     `${type}{${labelNames.toSorted()}}`,
