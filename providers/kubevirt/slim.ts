@@ -1,5 +1,5 @@
 /** From the API's objects to the model's. A field that is missing reads as the side that proves nothing. */
-import { createHash } from "node:crypto";
+import { v5 as uuidV5 } from "uuid";
 import type { KubeObject, ObjectMeta } from "../../src/kube/client.ts";
 import type { Versioned } from "../../src/kube/store.ts";
 import { clip } from "../../src/support/text.ts";
@@ -84,7 +84,7 @@ export interface RawPod extends Owned {
 
 export const LAUNCHER_LABEL = "kubevirt.io=virt-launcher";
 export const CREATED_BY_LABEL = "kubevirt.io/created-by";
-const FIRMWARE_NAMESPACE = Buffer.from("6a1a24a1406146078bf4a3963d0c5895", "hex");
+const FIRMWARE_NAMESPACE = "6a1a24a1-4061-4607-8bf4-a3963d0c5895";
 const UNASSIGNED_PHASES = ["Pending", "Scheduling", "Failed"];
 /** No host fits or a claim is missing; the pod was refused or its image can't be pulled. */
 const STALLING_CONDITIONS = ["PodScheduled", "Synchronized"];
@@ -200,12 +200,7 @@ export function slimClaimUser(raw: RawPod): ClaimUser {
 }
 
 /** Up to KubeVirt 1.5 a VM's spec may hold no UUID. Each of its VMIs then gets this one: UUIDv5 of the name. */
-function defaultFirmwareUuid(name: string): string {
-  const hash = createHash("sha1").update(FIRMWARE_NAMESPACE).update(name).digest();
-  hash.writeUInt8((hash.readUInt8(6) & 0x0f) | 0x50, 6);
-  hash.writeUInt8((hash.readUInt8(8) & 0x3f) | 0x80, 8);
-  return hash.toString("hex", 0, 16).replace(/^(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-");
-}
+const defaultFirmwareUuid = (name: string): string => uuidV5(name, FIRMWARE_NAMESPACE);
 
 function plugsOf(spec: InstanceSpec | undefined, ownedClaims: readonly (string | undefined)[]): Plug[] {
   const disks = spec?.domain?.devices?.disks ?? [];

@@ -1,14 +1,14 @@
 /** All that a command prints passes through here. Results go to stdout; notes, progress and questions to stderr. */
 import { createInterface } from "node:readline/promises";
+import { inspect } from "node:util";
 import { ConfigError } from "../support/errors.ts";
 import { escaped, safeJson } from "../support/text.ts";
 import { Interrupted } from "./stop.ts";
 
-const CODES = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33 };
 const SPINNER = "|/-\\";
 const CLEAR_LINE = "\r\u001b[K";
 
-export type Style = keyof typeof CODES;
+export type Style = "bold" | "dim" | "red" | "green" | "yellow";
 export type Span = string | { text: string; style: Style | undefined };
 
 export interface Stream {
@@ -111,7 +111,8 @@ export class Terminal {
 
   #paint(stream: Stream, text: string, style: Style | undefined): string {
     const plain = !style || text === "" || !this.#isLive(stream) || this.#env["NO_COLOR"];
-    return plain ? text : `\u001b[${CODES[style]}m${text}\u001b[0m`;
+    // util.styleText needs Node.js 20.12.
+    return plain ? text : `\u001b[${inspect.colors[style]?.[0]}m${text}\u001b[0m`;
   }
 
   #erase(): void {
