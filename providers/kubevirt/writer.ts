@@ -10,6 +10,7 @@ import type {
 } from "../../src/provider/interface.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import { StaleError } from "../../src/support/errors.ts";
+import { retryOnConflict } from "../../src/support/retry.ts";
 import { Confirmer, InstanceChanged, staleOnConflict } from "./confirmer.ts";
 import { planDetach } from "./disks.ts";
 import type { Parts } from "./inspector.ts";
@@ -21,7 +22,6 @@ import type { Port } from "./port.ts";
 const MIRRORED_FOR_MS = 60_000;
 /** How long RBAC's refusal of a patch spares us another. */
 const UNPATCHABLE_FOR_MS = 300_000;
-const DELETE_ATTEMPTS = 5;
 
 export class Writer {
   readonly #port: Port;
@@ -218,28 +218,27 @@ export class Writer {
    * The version in the request ensures that no host has taken the VMI since it was read. KubeVirt is often still
    * writing to it, so a conflict is common and worth another read.
    */
-  async #deleteInstance(first: Vmi, ids: string[], confirmer: Confirmer, result: DetachResult): Promise<boolean> {
-    const runsNothing = (vmi: Vmi): boolean => isFinal(vmi) || vmi.unassigned === true;
-    let vmi: Vmi | undefined = first;
-    for (let attempt = 1; vmi?.uid === first.uid && runsNothing(vmi) && !vmi.deleting; attempt++) {
+  #deleteInstance(first: Vmi, ids: string[], confirmer: Confirmer, result: DetachResult): Promise<boolean> {
+    const deleteOnce = async (attempt: number): Promise<boolean> => {
+      const vmi = attempt === 1 ? first : await this.#port.getVmi(first.name);
+      if (vmi?.uid !== first.uid || !(isFinal(vmi) || vmi.unassigned)) {
+        result.changed ||= vmi !== undefined;
+        return false;
+      }
+      if (attempt > 1) confirmer.confirmed();
+      if (vmi.deleting) return false;
       try {
-        const read = vmi;
         // KubeVirt often writes to the VMI after our patch, so a later read of it has the version to name.
-        await confirmer.send((guard, latest) => this.#port.deleteVmi(latest ?? read, guard));
+        await confirmer.send((guard, latest) => this.#port.deleteVmi(latest ?? vmi, guard));
         result.tasks.push(`delete virtualmachineinstances/${vmi.name} ${vmi.uid}`);
         return true;
       } catch (error) {
-        if (isKubeError(error, "invalid", "denied")) {
-          result.failed.push(...ids.map((diskId) => ({ diskId, ...refused(error) })));
-          return false;
-        }
-        if (!isKubeError(error, "conflict", "notFound") || attempt === DELETE_ATTEMPTS) throw error;
-        vmi = await this.#port.getVmi(first.name);
-        if (vmi?.uid === first.uid && runsNothing(vmi)) confirmer.confirmed();
+        if (!isKubeError(error, "invalid", "denied")) throw error;
+        result.failed.push(...ids.map((diskId) => ({ diskId, ...refused(error) })));
+        return false;
       }
-    }
-    result.changed ||= vmi !== undefined && (vmi.uid !== first.uid || !runsNothing(vmi));
-    return false;
+    };
+    return retryOnConflict(deleteOnce, (error) => isKubeError(error, "conflict", "notFound"));
   }
 
   /** Under legacy hot-plug a running VMI ignores its VM's spec. This call takes no precondition. */

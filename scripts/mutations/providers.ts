@@ -55,7 +55,7 @@ export const PROVIDERS: Mutation[] = [
   { name: "R5 KubeVirt: ignore vmSelector", edits: [kubevirt("identity")("if (!first.machine.selected)", "if (false)"), kubevirt("verdict")("if ((vm ?? vmi ?? unstarted)?.selected === false)", "if (false)")] },
 
   { name: "R6 KubeVirt: detach though the VM has changed", edits: [kubevirt("confirmer")("if (state !== proof.state || incarnation !== proof.incarnation || !sameDoubt)", "if (false)")], test: "test/providers/kubevirt/writes.test.ts" },
-  { name: "R6 KubeVirt: delete an instance that a host has taken", edits: [kubevirt("writer")("first.uid && runsNothing(vmi) &&", "first.uid &&")], test: KUBEVIRT_WRITES },
+  { name: "R6 KubeVirt: delete an instance that a host has taken", edits: [kubevirt("writer")("first.uid || !(isFinal(vmi) || vmi.unassigned)", "first.uid")], test: KUBEVIRT_WRITES },
   { name: "R6 KubeVirt: make up for a start that an operator has stopped", edits: [kubevirt("boot-history")("newest && isToldToStop(vm)", "false")], test: KUBEVIRT_WRITES },
   { name: "R6 KubeVirt: make up for a start that took place", edits: [kubevirt("boots")("boot.cancelled = false;", ";")], test: KUBEVIRT_WRITES },
   { name: "R6 KubeVirt: call removevolume on a VM that has started", edits: [kubevirt("writer")(" || started)", ")")], test: KUBEVIRT_WRITES },

@@ -8,13 +8,13 @@ import type { Cause } from "../provider/interface.ts";
 import { because } from "../policy/reasons.ts";
 import { sleep } from "../support/clock.ts";
 import { formatDuration } from "../support/duration.ts";
-import { messageOf, StaleError } from "../support/errors.ts";
+import { messageOf } from "../support/errors.ts";
+import { retryOnConflict } from "../support/retry.ts";
 import type { Narrator } from "./progress.ts";
 import { leaseRights } from "./permissions.ts";
 
 /** A standby gets the first chance at the Lease, since it looks after every node. */
 const STANDBY_FIRST_MS = 3000;
-const WITHDRAW_TRIES = 5;
 
 export interface Ending extends Cause {
   outcome: "Done" | "Refused" | "Expired" | "Stopped";
@@ -166,7 +166,7 @@ export class Follower {
     }
     // Our own loop must not be in the middle of a step when its request goes.
     if (this.#leads) await this.#bridge.controller?.stop();
-    const remedy = await this.#withdraw(request).then(
+    const remedy = await retryOnConflict(() => this.#withdraw(request)).then(
       () => "The request is withdrawn, and the steps already taken stay. Run the command again to carry on.",
       (error: unknown) => `The request stands for 15 minutes, as it could not be withdrawn: ${messageOf(error)}`,
     );
@@ -174,16 +174,10 @@ export class Follower {
   }
 
   async #withdraw({ id }: Request): Promise<void> {
-    for (let tries = 1; ; tries++) {
-      const record = this.#record;
-      if (record?.request?.id !== id) return;
-      try {
-        const content = { request: undefined, status: record.status };
-        return await this.#bridge.context.cluster.writeRecord(this.#node, record, content, () => {});
-      } catch (error) {
-        if (!(error instanceof StaleError) || tries === WITHDRAW_TRIES) throw error;
-      }
-    }
+    const record = this.#record;
+    if (record?.request?.id !== id) return;
+    const content = { request: undefined, status: record.status };
+    await this.#bridge.context.cluster.writeRecord(this.#node, record, content, () => {});
   }
 
   #explained(verdict: Verdict): Verdict {

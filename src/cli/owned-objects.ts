@@ -9,9 +9,8 @@ import { isKubeError } from "../kube/errors.ts";
 import { LEADER_LEASES, type LeaderLease } from "../kube/leader.ts";
 import type { ObjectRef } from "../provider/interface.ts";
 import { systemClock } from "../support/clock.ts";
-import { messageOf, StaleError } from "../support/errors.ts";
-
-const TRIES = 5;
+import { messageOf } from "../support/errors.ts";
+import { retryOnConflict } from "../support/retry.ts";
 
 /** Public: this is most of `cleanup -o json`. */
 export interface Inventory {
@@ -78,13 +77,13 @@ export class Leftovers {
   /** Goes on after a failure, and returns the failures. Taints go first: a record is what explains one. */
   async remove({ nodes, nodeVms }: Inventory, guard: Guard): Promise<string[]> {
     const cluster = this.#cluster;
-    const failures = await eachOf(nodes, async (name) => {
+    const failures = await writeEach(nodes, async (name) => {
       const node = cluster.cache.nodes.get(name);
       if (!node || !isMarked(node)) return;
       await cluster.setTaints(node, withoutOurs(node), guard);
     });
     if (failures.length > 0) return failures;
-    return eachOf(nodeVms, async (name) => {
+    return writeEach(nodeVms, async (name) => {
       const record = cluster.cache.records.get(name);
       if (record) await cluster.deleteRecord(record, guard);
     });
@@ -102,17 +101,8 @@ function isMarked(node: NodeInfo): boolean {
   return node.taintMark !== undefined || node.taintOwner !== undefined || node.taints.some(hasOwnKey);
 }
 
-/** A write that was outrun has refreshed the view, so it is simply tried again. */
-async function eachOf(names: string[], write: (name: string) => Promise<void>): Promise<string[]> {
-  const attempts = names.map(async (name) => {
-    for (let tries = 1; ; tries++) {
-      try {
-        await write(name);
-        return [];
-      } catch (error) {
-        if (!(error instanceof StaleError) || tries === TRIES) return [`${name}: ${messageOf(error)}`];
-      }
-    }
-  });
-  return (await Promise.all(attempts)).flat();
+/** Returns the failures. A conflict refreshes the cache, so `write` must read from it each time. */
+async function writeEach(names: string[], write: (name: string) => Promise<void>): Promise<string[]> {
+  const results = await Promise.allSettled(names.map((name) => retryOnConflict(() => write(name))));
+  return results.flatMap((each, at) => (each.status === "rejected" ? `${names[at]}: ${messageOf(each.reason)}` : []));
 }

@@ -1,14 +1,15 @@
 import { PAUSED_BY, PAUSED_UNTIL, pauseOf } from "../cluster/pause.ts";
 import type { Setup } from "../config/load.ts";
-import { isKubeError } from "../kube/errors.ts";
+import { isConflict } from "../kube/errors.ts";
 import { LEADER_LEASES, type LeaderLease } from "../kube/leader.ts";
 import { kubeTime } from "../support/clock.ts";
+import { retryOnConflict } from "../support/retry.ts";
 import { callerOf, findSetup } from "./connect.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
 
 // The leader rewrites the Lease every two seconds.
-const TRIES = 8;
+const ATTEMPTS = 8;
 
 export async function pause(call: Invocation<{ for: number }>): Promise<ExitStatus> {
   const { flags, terminal } = call;
@@ -40,23 +41,20 @@ export async function resume(call: Invocation): Promise<ExitStatus> {
 const leaseName = ({ config: { lease } }: Setup): string => `${lease.namespace}/${lease.name}`;
 
 /** Sets the pause, or with undefined removes it. Returns the Lease as it was. */
-async function annotate(
+function annotate(
   { client, config: { lease: where } }: Setup,
   wanted: Record<string, string> | undefined,
   dryRun: boolean | undefined,
 ): Promise<LeaderLease | undefined> {
-  for (let tries = 1; ; tries++) {
+  const write = async (): Promise<LeaderLease | undefined> => {
     const lease = await client.get<LeaderLease>(LEADER_LEASES, where);
     const { [PAUSED_UNTIL]: until, [PAUSED_BY]: _by, ...others } = lease?.metadata.annotations ?? {};
     if (dryRun || (!wanted && until === undefined)) return lease;
     const metadata = { ...lease?.metadata, name: where.name, annotations: { ...others, ...wanted } };
-    try {
-      // An update, as the controller's own account may not patch.
-      if (lease) await client.put(LEADER_LEASES, where, { ...lease, metadata });
-      else await client.create(LEADER_LEASES, { namespace: where.namespace }, { metadata });
-      return lease;
-    } catch (error) {
-      if (!isKubeError(error, "conflict") || tries === TRIES) throw error;
-    }
-  }
+    // An update, as the controller's own account may not patch.
+    if (lease) await client.put(LEADER_LEASES, where, { ...lease, metadata });
+    else await client.create(LEADER_LEASES, { namespace: where.namespace }, { metadata });
+    return lease;
+  };
+  return retryOnConflict(write, isConflict, ATTEMPTS);
 }

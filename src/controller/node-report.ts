@@ -6,7 +6,7 @@ import type { NodeStatus, Phase, RecordedVolume, Recovery, Request } from "../cl
 import { isOutOfService, ownTaint } from "../cluster/taints.ts";
 import type { Cause, VmState } from "../provider/interface.ts";
 import { kubeTime } from "../support/clock.ts";
-import { StaleError } from "../support/errors.ts";
+import { retryOnConflict } from "../support/retry.ts";
 import { plural } from "../support/text.ts";
 import { backendFindings, examine } from "./observe/volume-health.ts";
 import { describeAction } from "./listener.ts";
@@ -17,8 +17,6 @@ import { asksTheSame, resultOf, isLive, type RequestOptions } from "../policy/re
 import { NodeState } from "./node-state.ts";
 import { recordedVolume } from "./status.ts";
 import { conclude, type Conclusion } from "./reconcile.ts";
-
-const STALE_RETRIES = 5;
 
 /** Public: this is `explain -o json` and `GET /v1/nodes/{name}`. */
 export interface NodeReport {
@@ -121,7 +119,7 @@ export class NodeReporter {
   /** Stores the request for the leader. If the same is pending already, that one stands and is returned. */
   async file(name: string, request: Request): Promise<Request> {
     const { cluster, clock } = this.#context;
-    return untilCurrent(async () => {
+    return retryOnConflict(async () => {
       await cluster.refresh("records", name);
       const stored = cluster.cache.records.get(name);
       const pending = stored?.request;
@@ -132,20 +130,10 @@ export class NodeReporter {
   }
 
   #look(name: string, look: Look): Promise<{ conclusion: Conclusion; session: NodeState }> {
-    return untilCurrent(async () => {
+    return retryOnConflict(async () => {
       const session = this.#stateOf(name) ?? new NodeState();
       return { conclusion: await conclude(this.#context, name, session, { ...look, oneShot: true }), session };
     });
-  }
-}
-
-async function untilCurrent<T>(work: () => Promise<T>): Promise<T> {
-  for (let tries = 1; ; tries++) {
-    try {
-      return await work();
-    } catch (error) {
-      if (!(error instanceof StaleError) || tries === STALE_RETRIES) throw error;
-    }
   }
 }
 

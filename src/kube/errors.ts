@@ -73,6 +73,8 @@ export function isKubeError(error: unknown, ...kinds: KubeErrorKind[]): error is
   return error instanceof KubeError && kinds.includes(error.kind);
 }
 
+export const isConflict = (error: unknown): boolean => isKubeError(error, "conflict");
+
 /** The API server was not there to answer, as opposed to answering no. */
 export function isOutage(error: unknown): error is KubeError {
   return isKubeError(error, "unreachable", "timeout", "malformed", "throttled", "server");

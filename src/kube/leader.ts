@@ -1,9 +1,10 @@
 import { type Clock, sleep } from "../support/clock.ts";
 import { messageOf, StaleError } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
+import { retryOnConflict } from "../support/retry.ts";
 import { RoundTrips } from "../support/round-trips.ts";
 import type { CallOptions, KubeClient, KubeObject } from "./client.ts";
-import { isKubeError, KubeError } from "./errors.ts";
+import { isConflict, isKubeError, KubeError } from "./errors.ts";
 import { isNewer } from "./store.ts";
 
 export const LEADER_LEASES = { apiVersion: "coordination.k8s.io/v1", plural: "leases" };
@@ -124,7 +125,7 @@ export class Election {
       try {
         await this.#campaign(signal);
       } catch (error) {
-        const expected = signal.aborted || isKubeError(error, "conflict");
+        const expected = signal.aborted || isConflict(error);
         if (!expected) log.warn({ cause: messageOf(error) }, "cannot read or renew the Lease");
       }
       this.#announce();
@@ -152,7 +153,7 @@ export class Election {
       await this.#call(signal, (options) => this.#client.put(LEADER_LEASES, { namespace, name }, body, options));
     };
     // Our last renewal may land between the read and the write.
-    await letGo().catch((error: unknown) => (isKubeError(error, "conflict") ? letGo() : Promise.reject(error)));
+    await retryOnConflict(letGo, isConflict, 2);
   }
 
   async #campaign(signal: AbortSignal): Promise<void> {
