@@ -1,4 +1,4 @@
-import { type Access, ONLY_ASKED, rulesFor } from "../../src/kube/access.ts";
+import { type Access, allow, checkPermission, type Permission, READ } from "../../src/kube/access.ts";
 import { isKubeError } from "../../src/kube/errors.ts";
 import type { CheckResult, Needs } from "../../src/provider/interface.ts";
 import { messageOf } from "../../src/support/errors.ts";
@@ -8,21 +8,17 @@ import { fenceMistakes } from "./fences.ts";
 import type { Vm } from "./model.ts";
 import { DENIED, type Port, type WriteKind } from "./port.ts";
 
-interface Right {
-  subject: string;
-  access: Access[];
-  /** What is lost without it. */
-  without: string;
-  optional?: boolean;
+interface InfraPermission extends Permission {
   /** The writes that it allows. */
   writes?: WriteKind[];
   /** Only `mode: recover` would need it, and the mode is observe. */
   later?: boolean;
-  /** A lesser right that does most of the job. */
-  fallback?: Pick<Right, "access" | "without" | "writes">;
+  /** A lesser permission that does most of the job. */
+  fallback?: Pick<InfraPermission, "access" | "without" | "writes">;
 }
 
-const READ = ["get", "list", "watch"];
+const KUBEVIRT = "kubevirt.io";
+const SUBRESOURCES = "subresources.kubevirt.io";
 
 export async function check(
   port: Port,
@@ -30,19 +26,19 @@ export async function check(
   needs: Needs,
   hosts: Port["listHosts"],
 ): Promise<CheckResult[]> {
-  const rights = rightsFor(port.namespace, config, needs);
+  const permissions = permissionsFor(port.namespace, config, needs);
   try {
     const missing = await port.missingAccess([
-      ...new Set(rights.flatMap(({ access, fallback }) => [...access, ...(fallback?.access ?? [])])),
+      ...new Set(permissions.flatMap(({ access, fallback }) => [...access, ...(fallback?.access ?? [])])),
     ]);
     const [{ result, vm }, fences] = await Promise.all([checkNamespace(port, config), checkFences(hosts, config)]);
-    const judged = rights.map(async (right) => {
-      const { verdict, writes } = judgeRight(right, missing, port.namespace);
-      return writes && !right.later && !needs.askOnly ? tryWrites(port, verdict, writes, vm) : verdict;
+    const checks = permissions.map(async (permission) => {
+      const { rbac, writes } = checkRbac(permission, missing, port.namespace);
+      return writes && !permission.later && !needs.askOnly ? tryWrites(port, rbac, writes, vm) : rbac;
     });
     return [
       { status: "ok", subject: "connection", message: `Logged in at ${port.endpoint}.` },
-      ...(await Promise.all(judged)),
+      ...(await Promise.all(checks)),
       result,
       ...fences,
     ];
@@ -57,21 +53,14 @@ export async function check(
   }
 }
 
-function rightsFor(namespace: string, config: KubeVirtConfig, needs: Needs): Right[] {
-  const everywhere = (verbs: string[], group: string, path: string): Access[] => {
-    const [resource = "", subresource] = path.split("/");
-    return verbs.map((verb) => ({ verb, group, resource, subresource }));
-  };
-  const here: typeof everywhere = (...rule) => everywhere(...rule).map((access) => ({ ...access, namespace }));
-  const calls = (path: string): Access[] => here(["update"], "subresources.kubevirt.io", path);
-  const patch = here(["patch"], "kubevirt.io", "virtualmachines");
-
-  const read: Right = {
+function permissionsFor(namespace: string, config: KubeVirtConfig, needs: Needs): InfraPermission[] {
+  const here = (verbs: string[], group: string, path: string): Access[] => allow(verbs, group, path, { namespace });
+  const read: InfraPermission = {
     subject: "right to read VMs",
     without: "no VM can be proven dead",
     access: [
-      ...here(READ, "kubevirt.io", "virtualmachines"),
-      ...here(READ, "kubevirt.io", "virtualmachineinstances"),
+      ...here(READ, KUBEVIRT, "virtualmachines"),
+      ...here(READ, KUBEVIRT, "virtualmachineinstances"),
       ...here(READ, "", "pods"),
       ...here(["get"], "", "persistentvolumeclaims"),
       // Harvester's volumes are plain claims.
@@ -82,86 +71,83 @@ function rightsFor(namespace: string, config: KubeVirtConfig, needs: Needs): Rig
       ),
     ],
   };
-  const detach: Right[] = [
-    {
-      subject: "right to detach",
-      without: "a stopped VM keeps its disks",
-      access: patch,
-      writes: ["patch"],
-      fallback: {
-        without: "disks leave by removevolume, which takes no precondition, and a finished VM under Once keeps them",
-        access: calls("virtualmachines/removevolume"),
-        writes: ["removeVolume"],
-      },
-    },
-    {
-      subject: "right to delete instances",
-      without: "a disk stays in an instance that has finished under Manual, or that waits for a host",
-      access: here(["delete"], "kubevirt.io", "virtualmachineinstances"),
-      writes: ["deleteVmi"],
-      optional: true,
-    },
-    {
-      subject: "right to hot-unplug",
-      without: "an orphan can't be detached from a running VM under legacy hot-plug",
-      access: calls("virtualmachineinstances/removevolume"),
-      writes: ["unplug"],
-      optional: true,
-    },
-  ];
-  const power: Right = {
+  const power: InfraPermission = {
     subject: "right to power off",
     without: "no VM can be fenced or started again",
-    access: [...calls("virtualmachines/stop"), ...calls("virtualmachines/start"), ...(needs.detach ? [] : patch)],
+    access: [
+      ...here(["update"], SUBRESOURCES, "virtualmachines/stop"),
+      ...here(["update"], SUBRESOURCES, "virtualmachines/start"),
+      ...here(needs.detach ? [] : ["patch"], KUBEVIRT, "virtualmachines"),
+    ],
     writes: ["stop", "start"],
   };
-  const hosts: Right = {
+  const hosts: InfraPermission = {
     subject: "right to read hosts",
     without: config.trustAbsence
       ? "a host can't be declared fenced, and a VM that went unseen is taken for dead on trustAbsence alone"
       : "a VM counts as dead only if its launcher pod is seen to terminate: " +
         "one that was deleted unseen, or lost its host, needs --confirm-fenced",
-    access: [...everywhere(READ, "", "nodes"), ...everywhere(["list"], "storage.k8s.io", "volumeattachments")],
+    access: [...allow(READ, "", "nodes"), ...allow(["list"], "storage.k8s.io", "volumeattachments")],
     optional: !config.trustHostTaint,
   };
-  const wanted = (need: "detach" | "power", rights: Right[]): Right[] =>
-    needs[need] ? rights : needs.later?.[need] ? rights.map((right) => ({ ...right, later: true })) : [];
-  return [read, ...wanted("detach", detach), ...wanted("power", [power]), hosts];
+  const wanted = (need: "detach" | "power", all: InfraPermission[]): InfraPermission[] =>
+    needs[need] ? all : needs.later?.[need] ? all.map((each) => ({ ...each, later: true })) : [];
+  return [read, ...wanted("detach", detachPermissions(namespace)), ...wanted("power", [power]), hosts];
 }
 
+const detachPermissions = (namespace: string): InfraPermission[] => [
+  {
+    subject: "right to detach",
+    without: "a stopped VM keeps its disks",
+    access: allow(["patch"], KUBEVIRT, "virtualmachines", { namespace }),
+    writes: ["patch"],
+    fallback: {
+      without: "disks leave by removevolume, which takes no precondition, and a finished VM under Once keeps them",
+      access: allow(["update"], SUBRESOURCES, "virtualmachines/removevolume", { namespace }),
+      writes: ["removeVolume"],
+    },
+  },
+  {
+    subject: "right to delete instances",
+    without: "a disk stays in an instance that has finished under Manual, or that waits for a host",
+    access: allow(["delete"], KUBEVIRT, "virtualmachineinstances", { namespace }),
+    writes: ["deleteVmi"],
+    optional: true,
+  },
+  {
+    subject: "right to hot-unplug",
+    without: "an orphan can't be detached from a running VM under legacy hot-plug",
+    access: allow(["update"], SUBRESOURCES, "virtualmachineinstances/removevolume", { namespace }),
+    writes: ["unplug"],
+    optional: true,
+  },
+];
+
 /** `writes` are those that RBAC allows. */
-function judgeRight(right: Right, all: Access[], namespace: string): { verdict: CheckResult; writes?: WriteKind[] } {
-  const { subject, access, optional, later } = right;
-  const missing = access.filter((each) => all.includes(each));
-  if (missing.length === 0) {
-    return {
-      verdict: { status: "ok", subject, message: right.writes ? ONLY_ASKED : "Granted." },
-      writes: right.writes,
-    };
-  }
-  const fallback = right.fallback?.access.some((each) => all.includes(each)) ? undefined : right.fallback;
-  const without = `${later ? "with mode: recover, " : ""}${(fallback ?? right).without}`;
-  const clusterWide = access[0]?.namespace === undefined;
-  const nothing = !clusterWide && access.length > 3 && missing.length === access.length;
-  const role = clusterWide ? "a ClusterRole of the infra cluster" : `the account's Role in namespace ${namespace}`;
-  const verdict: CheckResult = {
-    status: optional || later || fallback ? "warning" : "failed",
-    subject,
-    message: nothing
-      ? `The account may read nothing in namespace ${namespace}. Is that the namespace of the VMs?`
-      : `Not granted in full, so ${without}.`,
-    remedy: [`${nothing ? 'Correct "namespace", or add' : "Add"} to ${role}:`, ...rulesFor(missing)].join("\n"),
-  };
-  return { verdict, writes: fallback?.writes };
+function checkRbac(
+  wanted: InfraPermission,
+  denied: Access[],
+  namespace: string,
+): { rbac: CheckResult; writes?: WriteKind[] } {
+  const { subject, access, later, writes } = wanted;
+  const missing = access.filter((each) => denied.includes(each));
+  const fallback = wanted.fallback?.access.some((each) => denied.includes(each)) ? undefined : wanted.fallback;
+  const without = `${later ? "with mode: recover, " : ""}${(fallback ?? wanted).without}`;
+  const optional = wanted.optional || later || fallback !== undefined;
+  const readsNothing = access[0]?.namespace !== undefined && access.length > 3 && missing.length === access.length;
+  const rbac = checkPermission({ subject, access, without, optional }, missing, (inside) =>
+    inside === undefined
+      ? "Add to a ClusterRole of the infra cluster:"
+      : `${readsNothing ? 'Correct "namespace", or add' : "Add"} to the account's Role in namespace ${inside}:`,
+  );
+  if (readsNothing)
+    rbac.message = `The account may read nothing in namespace ${namespace}. Is that the namespace of the VMs?`;
+  if (missing.length === 0 && !writes) rbac.message = "Granted.";
+  return { rbac, writes: missing.length === 0 ? writes : fallback?.writes };
 }
 
 /** RBAC is only the first of the things that can refuse a write. */
-async function tryWrites(
-  port: Port,
-  verdict: CheckResult,
-  writes: WriteKind[],
-  vm: Vm | undefined,
-): Promise<CheckResult> {
+async function tryWrites(port: Port, rbac: CheckResult, writes: WriteKind[], vm: Vm | undefined): Promise<CheckResult> {
   const admitted = writes.includes("patch") && vm !== undefined;
   try {
     for (const kind of writes) await port.tryWrite(kind, vm);
@@ -169,17 +155,13 @@ async function tryWrites(
     const remedy = admitted
       ? "Have the infra cluster's admission, and any gateway before it, let this account patch VMs."
       : "See that virt-api is available and hot-plug is enabled, and that no gateway alters or blocks the call.";
-    return {
-      ...verdict,
-      status: "failed",
-      message: `Granted by RBAC, but a trial failed: ${messageOf(error)}`,
-      remedy,
-    };
+    const message = `Granted by RBAC, but a trial failed: ${messageOf(error)}`;
+    return { ...rbac, status: "failed", message, remedy };
   }
   const tried = admitted
     ? `A dry run of an empty patch of VM ${vm.name} passed admission.`
     : "Tried on a VM that can't exist, which tests all but admission.";
-  return { ...verdict, message: `${verdict.status === "ok" ? "Granted." : verdict.message} ${tried}` };
+  return { ...rbac, message: `${rbac.status === "ok" ? "Granted." : rbac.message} ${tried}` };
 }
 
 async function checkFences(list: Port["listHosts"], { trustHostTaint }: KubeVirtConfig): Promise<CheckResult[]> {

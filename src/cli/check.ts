@@ -10,7 +10,7 @@ import { announcedProvider, callerOf, openBridge } from "./connect.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
 import { isSettling } from "./wait.ts";
-import { checkRights } from "./permissions.ts";
+import { checkPermissions } from "./permissions.ts";
 import { remedyFor } from "./show.ts";
 import { styled, type Terminal } from "./terminal.ts";
 
@@ -116,7 +116,7 @@ async function checkCluster(local: Setup, findings: Findings, { flags }: Call): 
   const rights = await findings.attempt(
     CLUSTER,
     "connection and rights",
-    () => checkRights(client, setup.config),
+    () => checkPermissions(client, setup.config),
     remedy,
   );
   if (!rights) return setup;

@@ -11,7 +11,7 @@ import { formatDuration } from "../support/duration.ts";
 import { messageOf } from "../support/errors.ts";
 import { retryOnConflict } from "../support/retry.ts";
 import type { Narrator } from "./progress.ts";
-import { leaseRights } from "./permissions.ts";
+import { leaseAccess } from "./permissions.ts";
 
 /** A standby gets the first chance at the Lease, since it looks after every node. */
 const STANDBY_FIRST_MS = 3000;
@@ -94,7 +94,7 @@ export class Follower {
   async #assertMayLead(): Promise<void> {
     const { context, election } = this.#bridge;
     const [namespace = "", name = ""] = context.owner.split("/");
-    const needed = leaseRights({ namespace, name }).filter(({ verb }) => verb !== "create" || !election.lease);
+    const needed = leaseAccess({ namespace, name }).filter(({ verb }) => verb !== "create" || !election.lease);
     // The election would try for ever, and say nothing.
     const missing = await missingAccess(this.#client, needed);
     if (missing.length > 0) {

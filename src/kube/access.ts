@@ -1,3 +1,5 @@
+/** RBAC: what an account needs, which of it is missing, and the rules that would grant it. */
+import type { CheckResult } from "../provider/interface.ts";
 import type { KubeClient } from "./client.ts";
 
 export interface Access {
@@ -9,24 +11,57 @@ export interface Access {
   name?: string;
 }
 
-export const ONLY_ASKED = "Granted by RBAC; not tried.";
+/** One line of `nodebridge check`. */
+export interface Permission {
+  subject: string;
+  access: Access[];
+  /** What is lost without it. */
+  without: string;
+  optional?: boolean;
+}
 
-const SELF_REVIEWS = { apiVersion: "authorization.k8s.io/v1", plural: "selfsubjectaccessreviews" };
+export const READ = ["get", "list", "watch"];
 
-/** Those of `wanted` that the client's own account lacks. A review stores nothing. */
+/** `path` is a resource, or `resource/subresource`. */
+export function allow(
+  verbs: string[],
+  group: string,
+  path: string,
+  where?: Pick<Access, "namespace" | "name">,
+): Access[] {
+  const [resource = "", subresource] = path.split("/");
+  return verbs.map((verb) => ({ verb, group, resource, subresource, ...where }));
+}
+
+/** The status of a TokenReview or an access review, which the server answers and does not store. */
+export async function review<Status = { allowed?: boolean }>(
+  client: Pick<KubeClient, "create">,
+  kind: "TokenReview" | "SubjectAccessReview" | "SelfSubjectAccessReview",
+  spec: object,
+): Promise<Status | undefined> {
+  const apiVersion = kind === "TokenReview" ? "authentication.k8s.io/v1" : "authorization.k8s.io/v1";
+  const resource = { apiVersion, plural: `${kind.toLowerCase()}s` };
+  return (await client.create<{ status?: Status }>(resource, {}, { apiVersion, kind, spec })).status;
+}
+
+/** Those of `wanted` that the client's own account lacks. */
 export async function missingAccess(client: KubeClient, wanted: readonly Access[]): Promise<Access[]> {
-  const allowed = await Promise.all(
-    wanted.map(async (resourceAttributes) => {
-      const body = {
-        apiVersion: SELF_REVIEWS.apiVersion,
-        kind: "SelfSubjectAccessReview",
-        spec: { resourceAttributes },
-      };
-      const review = await client.create<{ status?: { allowed?: boolean } }>(SELF_REVIEWS, {}, body);
-      return review.status?.allowed === true;
-    }),
-  );
-  return wanted.filter((_, index) => !allowed[index]);
+  const reviews = wanted.map((resourceAttributes) => review(client, "SelfSubjectAccessReview", { resourceAttributes }));
+  const statuses = await Promise.all(reviews);
+  return wanted.filter((_, index) => statuses[index]?.allowed !== true);
+}
+
+/** `addTo` gives the line above the rules that are missing in a namespace, or in the whole cluster. */
+export function checkPermission(
+  { subject, without, optional }: Permission,
+  missing: readonly Access[],
+  addTo: (namespace: string | undefined) => string,
+): CheckResult {
+  if (missing.length === 0) return { status: "ok", subject, message: "Granted by RBAC; not tried." };
+  const remedy = [...new Set(missing.map(({ namespace }) => namespace))]
+    .flatMap((namespace) => [addTo(namespace), ...rulesFor(missing.filter((each) => each.namespace === namespace))])
+    .join("\n");
+  return { status: optional ? "warning" : "failed", subject, message: `Not granted in full, so ${without}.`, remedy };
 }
 
 /** The RBAC rules that grant `missing`, one YAML list item a line, ready to paste under `rules:`. */

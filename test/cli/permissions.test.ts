@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import { checkRights } from "../../src/cli/permissions.ts";
+import { checkPermissions } from "../../src/cli/permissions.ts";
 import { DEFAULT_POLICY } from "../../src/policy/settings.ts";
 import { json, scripted } from "../kube/server.ts";
 
@@ -12,7 +12,7 @@ it.each([
     json(response, 201, { metadata: {}, status: { allowed: `${verb} ${resource}` !== "delete pods" } });
   });
   const config: any = { policy: { ...DEFAULT_POLICY, mode }, lease: { namespace: "ns", name: "lease" } };
-  expect((await checkRights(client, config)).filter((result) => result.status !== "ok")).toMatchObject([
+  expect((await checkPermissions(client, config)).filter((result) => result.status !== "ok")).toMatchObject([
     { status, subject: "right to recover", remedy: expect.stringContaining('["pods"], verbs: ["delete"]') },
   ]);
 });
