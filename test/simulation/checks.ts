@@ -392,7 +392,12 @@ export class Checks {
     const read = names.filter((each) =>
       ["leases", "nodes"].every((plural) => left.by.evidence.oldestFresh(`${plural}/${each}`, left.at)),
     );
-    const name = read.find((each) => universe.requests.behind(left, each)) ?? read[0] ?? names[0] ?? machine.node!;
+    const name =
+      read.find((each) => universe.requests.behind(left, each)) ??
+      read[0] ??
+      names[0] ??
+      machine.reportedAs ??
+      machine.node!;
     this.#writer(left, what, name, true);
     const window = this.#windowOf(left, name, what, machine);
     // A PV that names a boot disk is an ordinary volume on any other VM that the driver puts it on.
@@ -425,6 +430,9 @@ export class Checks {
         `it ran before the last read: ${what}`,
       );
       if (machine.guests.length > 0) universe.reach("window: a VM started between our read and our detach");
+      if (!machine.reportedAs) return { left, blindFrom };
+      this.#require(policy.detachOrphans, "R5", `nobody asked, and it is no node: ${what}`);
+      universe.count("event: a disk was detached from a VM with no Node");
     }
     return { left, blindFrom };
   }

@@ -33,6 +33,8 @@ export const REQUIRED = [
   "event: HA restarted a VM",
   "event: pod GC removed a pod",
   "event: the cloud controller deleted a Node",
+  "event: the sweep found a VM with no Node",
+  "event: a disk was detached from a VM with no Node",
   "event: a watch resumed after a break",
   "event: a watch expired, and its informer listed again",
   "event: a leader handed its Lease over",

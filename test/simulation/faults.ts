@@ -226,6 +226,11 @@ const OTHERS: Record<string, Effect> = {
   slowAdmission: onKubeVirt((infra, { ms }, universe) => (infra.heldUntil = until(universe, 60_000 + ms))),
   slowPull: onKubeVirt((infra, { ms }, universe) => (infra.kubelets.coldUntil = until(universe, 60_000 + ms))),
   decoyStops: ({ infra, decoy }) => decoy !== undefined && runs(decoy) && infra.stop(decoy),
+  nodelessVm(universe, { ms, pick }) {
+    const [off, step] = pick([[true], [true, "start"], [false], [false, "stop"], [false, "crash"]] as const);
+    const machine = universe.addNodelessMachine(off);
+    return step && universe.forAWhile(ms, () => universe.infra[step](machine));
+  },
   deleteRecord(universe, { node }) {
     if (universe.misled === node) return false;
     universe.outstanding.recordDeleted(node);

@@ -58,7 +58,18 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
       if (known && infra.holds(machine, volume.handle)) return left("its VM holds the disk of");
     }
   }
-  return undefined;
+  const unswept = universe.machines.map((each) => unmetSweepGoal(universe, each)).find(Boolean);
+  return unswept ? ["stuck", unswept] : undefined;
+}
+
+/** A VM with no Node loses its volume if it is dead and the policy allows that. Otherwise it is reported. */
+function unmetSweepGoal({ api, infra, policy, setup }: Universe, machine: Machine) {
+  const { name, reportedAs, guests } = machine;
+  if (!reportedAs || setup.lastingHold || !infra.holds(machine, `${name}-disk`)) return undefined;
+  if (policy.detachOrphans && policy.mode === "recover" && guests.length === 0 && infra.provable(machine)) {
+    return `VM ${name} is dead and has no Node, but holds a volume's disk`;
+  }
+  return api.nodevms.get(reportedAs) ? undefined : `VM ${name} has a volume's disk and no Node, and is not reported`;
 }
 
 /** A leader that never saw the VM itself, in a cluster with no other VM to find, can only say so. */

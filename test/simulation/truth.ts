@@ -20,6 +20,8 @@ export interface Machine {
   node: string | undefined;
   /** The host name that it has had since a reboot, which its kubelet registers in place of that. */
   alias?: string;
+  /** It has a volume's disk and never had a Node. The bridge reports it under this name. */
+  reportedAs?: string;
   /** Another tenant's. */
   outsider: boolean;
   exists: boolean;

@@ -105,7 +105,7 @@ export class Universe {
   volumeNamed = (name: string) => this.volumes.find((each) => each.name === name)!;
   volumeOfPod = (pod) => this.volumeNamed(pod.metadata.name);
   volumeSpelt = (spelt: string | undefined) => this.volumes.find((each) => each.spelt === spelt);
-  namesOf = ({ node = this.misled!, alias }: Machine) => (alias ? [node, alias] : [node]);
+  namesOf = ({ reportedAs, node = reportedAs ?? this.misled!, alias }: Machine) => (alias ? [node, alias] : [node]);
   machinesNamed = (name: string) => this.machines.filter((each) => each.node === name || each.alias === name);
 
   departureOf(by: Process, election = false): Departure {
@@ -178,12 +178,19 @@ export class Universe {
   }
 
   /** Each has a boot disk, and mostly a hot-plugged one that is no volume of this cluster. */
-  addMachine(name: string, node: string | undefined, outsider = false, off = false) {
+  addMachine(name: string, node: string | undefined, outsider = false, off = false, disks: string[] = []) {
     const uuid = `4200aa${String(this.machines.length).padStart(2, "0")}-1122-4334-8556-778899aabbcc`;
     const machine: Machine = { name, uuid, node, outsider, exists: true, boots: 0, guests: [] };
     this.machines.push(machine);
-    this.infra.create(machine, this.setup.noScratch && !outsider ? [] : [`${name}-scratch`], off);
+    this.infra.create(machine, this.setup.noScratch && !outsider ? disks : [`${name}-scratch`, ...disks], off);
     return machine;
+  }
+
+  /** As a scale-down leaves it: no Node, attachment or NodeVM leads to it, but it has the disk of a PV. */
+  addNodelessMachine(off: boolean) {
+    const name = `spare-${this.machines.length}`;
+    const { handle } = Object.assign(this.#addVolume(`${name}-disk`, "p"), { wanted: false });
+    return Object.assign(this.addMachine(name, undefined, false, off, [handle]), { reportedAs: `vm.${name}` });
   }
 
   boot(machine: Machine, host: Host, disks: string[]) {
