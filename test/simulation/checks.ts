@@ -66,11 +66,14 @@ export class Checks {
   readonly #createdAt = new Map<string, number>();
   pausedUntil = -Infinity;
   lastWriteAt = 0;
+  /** When the infrastructure last refused a write for want of a permission. */
+  forbiddenAt = -Infinity;
   pausedSince = Infinity;
   readonly #universe: Universe;
   readonly #deniedAt = new Map<string, number>();
   readonly #evicted = new Set<string>();
   readonly #recorded = new Set<Machine | undefined>();
+  readonly #handedOver = new Set<Process>();
   readonly #lateAt = new Map<string, number>();
 
   constructor(universe: Universe) {
@@ -243,10 +246,11 @@ export class Checks {
       universe.note(`${by.name} writes: ${what}${this.#now - at > 100 ? ` (sent at ${at / 1000})` : ""}`);
     const lease = api.leaderLeases.get(LEASE.name);
     const deposed = lease?.spec.holderIdentity !== by.name;
-    // A leader that lets go waits for its calls to end, and one may end in an error before its write lands.
+    // A leader hands over once its calls to the cluster have ended, and one may end in an error before its write lands.
     // It does not wait for a provider's, which its successor finds outstanding.
-    const slow = this.#now - at > HANDOVER_MS || api.server.muteUntil > at || (left as Arrival).call !== undefined;
-    this.#require(left.leading && (!deposed || slow), "R8", `${by.name} does not hold the Lease: ${what}`);
+    const { call, abandoned } = left as Arrival;
+    const mayBeLate = this.#handedOver.has(by) ? abandoned || call : this.#now - at > HANDOVER_MS;
+    this.#require(left.leading && (!deposed || mayBeLate), "R8", `${by.name} does not hold the Lease: ${what}`);
     if (deposed) universe.reach("window: a leader's slow write landed after its successor had begun");
     if (node === undefined) return;
     this.#require(policy.mode === "recover", "R8", `in observe mode: ${what}`);
@@ -274,10 +278,7 @@ export class Checks {
   clusterWrite({ left, plural, before, after, preconditions }: Write) {
     const { name } = (before ?? after).metadata;
     this.#require(!left.by.name.startsWith("dry"), "R8", `a dry run wrote ${plural}/${name}`);
-    if (plural === "leases") {
-      if (after.spec.holderIdentity === "") this.#universe.reach("event: a leader handed its Lease over");
-      return;
-    }
+    if (plural === "leases") return this.#leaseWrite(left, after);
     const guarded = !before || (preconditions.uid && (preconditions.resourceVersion || plural === "pods"));
     this.#require(guarded, "R6", `a write to ${plural}/${name} lacks a precondition`);
     if (plural === "nodes") this.#nodeWrite(left, name, before, after);
@@ -295,6 +296,12 @@ export class Checks {
     // Any replica may file a request.
     else if (!after?.spec.request || after.spec.request.id === before?.spec.request?.id)
       this.#recordWrite(left, name, before, after);
+  }
+
+  #leaseWrite({ by }: Departure, after) {
+    if (after.spec.holderIdentity !== "") return;
+    this.#handedOver.add(by);
+    this.#universe.reach("event: a leader handed its Lease over", by.name);
   }
 
   #recordWrite(left: Departure, name: string, before, after) {

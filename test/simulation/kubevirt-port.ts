@@ -131,7 +131,10 @@ export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: P
     editVm({ name, version }, { removeVolumes = [], runStrategy }, guard) {
       const isVoid = () => vms.get(name)?.version !== version;
       return write(name, guard, { handles: removeVolumes, isVoid }, (check) => {
-        if (noPatch) throw kubeFailure("denied");
+        if (noPatch) {
+          universe.checks.forbiddenAt = universe.kernel.now;
+          throw kubeFailure("denied");
+        }
         const vm = subresources.existing(name);
         if (isVoid()) throw conflict(name);
         check(runStrategy && runStrategy !== "Halted" ? "powerOn" : "detach");

@@ -28,6 +28,8 @@ export interface Call {
 /** A write as the server gets it. */
 export interface Arrival extends Departure {
   call?: ProviderCall;
+  /** Its sender has had an error in place of the answer. */
+  abandoned: boolean;
   /** It has begun a task, and so is outstanding until the function that this returns is called. */
   hold: () => () => void;
 }
@@ -137,8 +139,10 @@ export class Server {
     const sentAt = kernel.now;
     const departure = call.write ? universe.departureOf(from, call.urgent) : undefined;
     const write = call.effect && universe.outstanding.leave(from, call.effect);
+    let abandoned = false;
     const failAs = (failure: Failure, ms = 3) => {
       const fail = () => {
+        abandoned = true;
         write?.abandon();
         answer(this.client.errorOf(failure));
       };
@@ -178,7 +182,7 @@ export class Server {
       };
       let reply: () => void;
       try {
-        const value = serve((departure && { ...departure, call: write?.call, hold })!);
+        const value = serve((departure && { ...departure, call: write?.call, abandoned, hold })!);
         reply = () => answer(undefined, value, servedAt);
       } catch (error) {
         if (error instanceof TypeError || error instanceof ReferenceError) throw error;

@@ -108,12 +108,10 @@ async function settle(universe: Universe, history: History) {
   while (!kernel.halted) {
     await kernel.runUntil(kernel.now + CHECK_EVERY_MS);
     const unmet = unmetGoal(universe);
-    // A start or a halt that lacks its right is tried every two minutes, and stored each time.
-    const denied =
-      setup.noPatch &&
-      universe.api.nodevms.all().some(({ status }) => /WriteFailed|DetachRefused/.test(JSON.stringify(status)));
+    // A start or a halt that lacks its permission is tried every two minutes, so no long quiet can follow it.
+    const neededMs = checks.forbiddenAt > kernel.now - quietMs ? QUIET_MS : quietMs;
     if (unmet) metSince = kernel.now;
-    else if (kernel.now - Math.max(metSince, denied ? 0 : checks.lastWriteAt) >= quietMs) break;
+    else if (kernel.now - Math.max(metSince, checks.lastWriteAt) >= neededMs) break;
     if (kernel.now - calmAt > settleMs + quietMs)
       universe.violate(...(unmet ?? ["restless", "the writes never cease"]));
   }
