@@ -37,9 +37,9 @@ function decideStep(observation: Observation, policy: Policy): Decision {
   if (hasDetachTaint(node) && !decision.step.keepsDetachTaint && !outstanding && !isUnplugging(observation, policy))
     return { ...decision, step: whenDue(observation, { do: "unshield" }) };
 
-  const absentForMs = isAbsent(observation)
-    ? observation.wallMs - Date.parse(status.absentSince ?? "") || 0
-    : -Infinity;
+  // A VM that the sweep still finds would only be recorded again.
+  const expires = isAbsent(observation) && !observation.forgotten;
+  const absentForMs = expires ? observation.wallMs - Date.parse(status.absentSince ?? "") || 0 : -Infinity;
   if (absentForMs >= policy.retention && status.absentSince && !outstanding)
     return only(whenDue(observation, { do: "forget" }));
 
