@@ -1,28 +1,26 @@
-/** Looks beyond a VM's own objects, for when those are missing: the positive control and the absence rule. */
-import type { Inquiry, Volume } from "../../src/provider/interface.ts";
+/** Reads beyond a VM's own objects, for when those are missing: the positive control and the absence rule. */
 import { isKubeError } from "../../src/kube/errors.ts";
+import { AbsenceTimer, absenceUnconfirmed, SCAN_LIFE_MS } from "../../src/provider/absence-timer.ts";
+import { ExpiringMap } from "../../src/provider/expiring-map.ts";
+import type { Inquiry, Volume } from "../../src/provider/interface.ts";
 import type { Clock } from "../../src/support/clock.ts";
-import { objection, silentHost, type Scan } from "./absence.ts";
+import { objection, type Scan, silentHost } from "./absence.ts";
 import { batched } from "./batch.ts";
+import type { BootHistory } from "./boot-history.ts";
 import type { Trust } from "./config.ts";
 import { isName, type Subject } from "./identity.ts";
-import type { BootHistory } from "./boot-history.ts";
 import type { HostAttachment, Vm, Vmi } from "./model.ts";
 import { DENIED, type Denied, type Port } from "./port.ts";
-import { absenceUnconfirmed } from "./launcher-proof.ts";
-import { type Snapshot, type Surroundings, scanNeeded } from "./verdict.ts";
+import type { Snapshot, Surroundings } from "./types.ts";
+import { noControl, scanNeeded } from "./verdict.ts";
 
-interface Progress {
-  /** The last live result, which cached verdicts repeat. */
+interface LastScan {
+  /** Cached verdicts repeat this. */
   found: Surroundings;
-  /** When the first of an unbroken run of clean scans ended. */
-  cleanSince?: number;
-  served?: boolean;
-  /** The claims that the scan which ended the wait looked for. */
-  cleared?: readonly string[];
-  /** The boot history's, when the scan began. */
+  /** The claims that it looked for. */
+  claims: readonly string[];
+  /** The boot history's, when it began. */
   epoch: number;
-  touchedAt: number;
 }
 
 const CONTROLS_KEPT = 4;
@@ -39,12 +37,13 @@ export class AbsenceScanner {
   readonly #history: BootHistory;
   readonly #trust: Trust;
   readonly #clock: Clock;
-  readonly #progress = new Map<string, Progress>();
+  readonly #timer: AbsenceTimer;
+  readonly #lastScans: ExpiringMap<LastScan>;
   /** Volumes and VMs of this cluster's other nodes, for a node that has no volume left to serve as the control. */
   readonly #volumes = new Map<string, Volume>();
   readonly #siblings = new Map<string, string>();
-  /** Handles that are known to name a claim, and when each was last asked about. */
-  readonly #claims = new Map<string, number>();
+  /** Handles that are known to name a claim. */
+  readonly #claims: ExpiringMap<true>;
   #home: boolean | undefined;
 
   constructor(port: Port, history: BootHistory, trust: Trust, clock: Clock) {
@@ -52,6 +51,9 @@ export class AbsenceScanner {
     this.#history = history;
     this.#trust = trust;
     this.#clock = clock;
+    this.#timer = new AbsenceTimer(trust.absenceGrace, clock);
+    this.#lastScans = new ExpiringMap(trust.absenceGrace + SCAN_LIFE_MS, clock);
+    this.#claims = new ExpiringMap(SCAN_LIFE_MS, clock);
     this.machines = batched(() => Promise.all([port.listVms(), port.listVmis()]));
     this.#pods = batched(() => port.listPods());
     this.#attachments = batched(() => port.listAttachments());
@@ -72,86 +74,55 @@ export class AbsenceScanner {
     keepRecent(this.#volumes, volume.handle, volume);
   }
 
-  /** A failed read breaks the run of clean scans. */
   reset(id: string): void {
-    this.#progress.delete(id);
+    this.#timer.reset(id);
+    this.#lastScans.delete(id);
   }
 
-  served(id: string): boolean | undefined {
-    return this.#progress.get(id)?.served;
-  }
-
-  sweep(before: number): void {
-    for (const [handle, askedAt] of this.#claims) if (askedAt < before) this.#claims.delete(handle);
-    for (const [id, { touchedAt }] of this.#progress) {
-      if (touchedAt + this.#trust.absenceGrace < before) this.#progress.delete(id);
-    }
-  }
-
-  /** With no request: the last live result, or else the least that will make the controller read live. */
-  cached(id: string, snapshot: Snapshot, servedBefore: boolean): Surroundings {
-    const needed = scanNeeded(snapshot);
-    const progress = this.#progress.get(id);
-    if (snapshot.vmi || (snapshot.vm && !needed)) this.#progress.delete(id);
-    else if (progress) return progress.found;
-    const control = "The namespace is taken to be the right one until a fresh read tests it.";
-    if (needed !== "all") return { control };
-    const doubt = absenceUnconfirmed(NOTHING_SEEN, this.#trust.absenceGrace);
-    return { control, scan: servedBefore ? { evidence: [`${NOTHING_SEEN}.`] } : { doubt } };
-  }
-
-  async fresh(
-    id: string,
-    subject: Subject,
-    snapshot: Snapshot,
-    inquiry: Inquiry,
-    servedBefore: boolean,
-  ): Promise<Surroundings> {
+  async surroundings(id: string, subject: Subject, snapshot: Snapshot, inquiry: Inquiry): Promise<Surroundings> {
     const needed = scanNeeded(snapshot);
     if (snapshot.vmi || (snapshot.vm && !needed)) {
-      this.#progress.delete(id);
+      this.reset(id);
       return {};
     }
-    const [startedAt, { epoch }] = [this.#clock.now(), this.#history];
-    const claims = inquiry.volumes.map(({ handle }) => handle).filter(isName);
-    // A VM that still exists can't start without its VMI showing, so its absence need not be proven at every step.
-    const proven = snapshot.vm && needed === "all" ? this.#progress.get(id) : undefined;
-    if (proven?.cleared && proven.epoch === epoch && claims.every((claim) => proven.cleared?.includes(claim))) {
-      proven.touchedAt = startedAt;
-      return proven.found;
+    const last = this.#lastScans.get(id);
+    if (!inquiry.fresh) {
+      // With no request: the last live result, or else the least that will make the controller read live.
+      const control = "The namespace is taken to be the right one until a fresh read tests it.";
+      const doubt = absenceUnconfirmed(NOTHING_SEEN, this.#trust.absenceGrace);
+      return last?.found ?? { control, scan: needed === "all" ? { doubt } : undefined };
     }
+    const { epoch } = this.#history;
+    const claims = inquiry.volumes.map(({ handle }) => handle).filter(isName);
+    const covered = last?.epoch === epoch && claims.every((claim) => last.claims.includes(claim));
+    // A VM that still exists can't start without its VMI showing, so its absence need not be proven at every step.
+    if (snapshot.vm && needed === "all" && covered && this.#timer.renew(id)) return this.#lastScans.set(id, last).found;
+    return this.#read(id, subject, snapshot, inquiry, claims);
+  }
+
+  async #read(id: string, subject: Subject, snapshot: Snapshot, inquiry: Inquiry, claims: string[]) {
+    const [needed, startedAt, { epoch }] = [scanNeeded(snapshot), this.#clock.now(), this.#history];
     const [control, scan, hosts] = await Promise.all([
       snapshot.vm ? undefined : this.#control(subject, inquiry),
       needed === "all" ? this.#scan(claims) : undefined,
       needed === "hosts" ? this.hosts() : undefined,
     ]);
-
-    const now = this.#clock.now();
-    const last = this.#progress.get(id);
-    const earlier = last && last.epoch !== epoch ? { served: false, cleanSince: undefined } : last;
-    const progress: Progress = { found: { control }, epoch, touchedAt: now };
+    if (!scan || this.#lastScans.get(id)?.epoch !== epoch) this.#timer.reset(id);
     const sought = subject.seen ? { keys: [], uid: subject.uid } : { keys: subject.keys, uid: undefined };
     const doubt = scan
       ? objection({ ...sought, claims, unstarted: snapshot.unstarted?.uid }, scan, this.#trust)
       : silentHost(hosts === DENIED ? [] : (hosts ?? []), this.#trust);
 
+    const found: Surroundings = { control, scan: doubt && { doubt } };
     if (doubt || (!snapshot.vm && control === undefined)) {
-      progress.found.scan = doubt && { doubt };
-      progress.served = false;
+      this.#timer.object(id, inquiry, doubt ?? noControl(snapshot.label, false));
     } else if (scan) {
-      progress.cleanSince = earlier?.cleanSince ?? now;
-      const left = progress.cleanSince + this.#trust.absenceGrace - startedAt;
-      progress.served = (earlier?.served ?? servedBefore) || (earlier?.cleanSince !== undefined && left <= 0);
-      if (progress.served) progress.cleared = claims;
-      const hostEvidence = scan.hosts === DENIED ? "trustAbsence is set." : "No KubeVirt host is silent.";
-      progress.found.scan = progress.served
-        ? { evidence: [`${NOTHING_SEEN}, in two complete reads absenceGrace apart.`, hostEvidence] }
-        : {
-            doubt: absenceUnconfirmed(NOTHING_SEEN, Math.max(1, progress.cleanSince + this.#trust.absenceGrace - now)),
-          };
+      const pending = this.#timer.count(id, inquiry, startedAt, NOTHING_SEEN);
+      const ofHosts = scan.hosts === DENIED ? "trustAbsence is set." : "No KubeVirt host is silent.";
+      const evidence = [`${NOTHING_SEEN}, in two complete reads absenceGrace apart.`, ofHosts];
+      found.scan = pending ? { doubt: pending } : { evidence };
     }
-    this.#progress.set(id, progress);
-    return progress.found;
+    return this.#lastScans.set(id, { found, claims, epoch }).found;
   }
 
   /**
@@ -168,12 +139,11 @@ export class AbsenceScanner {
 
   /** Those of these handles that name no claim here, and so may name a disk in a way that we don't know. */
   async strangers(handles: readonly string[], fresh: boolean): Promise<string[]> {
-    const look = async (handle: string): Promise<void> => {
-      if (this.#claims.has(handle) || (fresh && (await this.#port.getClaim(handle))))
-        this.#claims.set(handle, this.#clock.now());
+    const check = async (handle: string): Promise<void> => {
+      if (this.#claims.get(handle) || (fresh && (await this.#port.getClaim(handle)))) this.#claims.set(handle, true);
     };
-    await Promise.all(handles.map(look));
-    return handles.filter((handle) => !this.#claims.has(handle));
+    await Promise.all(handles.map(check));
+    return handles.filter((handle) => !this.#claims.get(handle));
   }
 
   /** Whether a volume of the workload cluster is in this namespace, which a wrong namespace or cluster can't fake. */

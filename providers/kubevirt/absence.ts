@@ -5,7 +5,8 @@ import { type Key, keysOf, machineOf } from "./identity.ts";
 import type { ClaimUser, Host, HostAttachment, Launcher, Vm, Vmi } from "./model.ts";
 import { handlesOf, isFinal } from "./model.ts";
 import { DENIED, type Denied } from "./port.ts";
-import { type Doubt, HOST_RECHECK_MS, hostsUnreadable, hostUnreachable, isFenced } from "./launcher-proof.ts";
+import { HOST_RECHECK_MS, hostsUnreadable, hostUnreachable, isFenced } from "./launcher-proof.ts";
+import type { Doubt } from "./types.ts";
 
 export interface Scan {
   vms: readonly Vm[];

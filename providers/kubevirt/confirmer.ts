@@ -1,6 +1,8 @@
 /** R6 and R9 for one provider call: each of its writes follows a recent read, and one that gets no answer says so. */
 import { isKubeError, mayHaveLanded } from "../../src/kube/errors.ts";
 import type { VmRef, WritePreconditions } from "../../src/provider/interface.ts";
+import { BAD_RECORD } from "../../src/provider/unknown.ts";
+import { assertIdle, assertMayWrite, assertUnchanged } from "../../src/provider/write-checks.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import { messageOf, StaleError, UnansweredError } from "../../src/support/errors.ts";
 import { subjectOf } from "./identity.ts";
@@ -40,23 +42,23 @@ export class Confirmer {
   ): Promise<Confirmer> {
     const { proof } = preconditions;
     const subject = subjectOf(ref);
-    if (!subject) throw new StaleError("The recorded VM id is not one of this provider's");
+    if (!subject) throw new StaleError(BAD_RECORD.message);
     const inspected = await inspectOrThrow(parts, ref, subject, {
       fresh: true,
       memory: proof.memory,
       volumes: [],
+      nodeName: undefined,
       nodeExists: true,
       fencedIncarnation: proof.fenceable ? proof.incarnation : undefined,
       fenceRequest: readMemory(proof.memory, ref.id)?.confirmation?.request,
     });
     const confirmer = new Confirmer(port, clock, preconditions, inspected);
-    const { state, incarnation, fenceable, reason, message } = inspected.inspection;
+    const { inspection, snapshot } = inspected;
     // With nothing left to write to, there is nothing to confirm.
-    if (!inspected.snapshot.vm && !instanceOf(inspected.snapshot) && proof.state === "gone") return confirmer;
-    const sameDoubt =
-      state !== "unknown" || (reason !== "OutsideSelector" && Boolean(fenceable) === Boolean(proof.fenceable));
-    if (state !== proof.state || incarnation !== proof.incarnation || !sameDoubt) throw new StaleError(message);
-    confirmer.confirmed(inspected.snapshot.readAt);
+    if (!snapshot.vm && !instanceOf(snapshot) && proof.state === "gone") return confirmer;
+    if (inspection.reason === "OutsideSelector") throw new StaleError(inspection.message);
+    assertUnchanged(inspection, proof);
+    confirmer.confirmed(snapshot.readAt);
     return confirmer;
   }
 
@@ -68,9 +70,10 @@ export class Confirmer {
 
   /** `latest` is the instance, if it was read again for this write. */
   async send<T>(write: (guard: () => void, latest: Vmi | undefined) => Promise<T>): Promise<T> {
+    assertIdle(this.inspected.inspection);
     const latest = this.#isRecent() ? undefined : await this.#readAgain();
     try {
-      return await write(this.#preconditions.guard, latest);
+      return await write(() => assertMayWrite(this.#preconditions), latest);
     } catch (error) {
       throw mayHaveLanded(error) ? new UnansweredError(messageOf(error)) : error;
     }
@@ -85,7 +88,7 @@ export class Confirmer {
     const before = instanceOf(snapshot);
     const name = snapshot.vm?.name ?? before?.name;
     const now = name === undefined ? undefined : await this.#port.getVmi(name);
-    const same = now && before && now.uid === before.uid && now.host === before.host && now.paused === before.paused;
+    const same = (["uid", "host", "paused", "migrating"] as const).every((key) => now?.[key] === before?.[key]);
     const ended = inspection.state === "running" && (!now || isFinal(now));
     if (ended || (now && !same)) throw new InstanceChanged(`VM ${snapshot.label} has changed since it was read`);
     this.confirmed();

@@ -3,7 +3,7 @@ import type { Cause, Disk, Volume } from "../../src/provider/interface.ts";
 import { handlesOf, isFinal, type Plug, type RunStrategy, type Vmi } from "./model.ts";
 import { instanceOf, lagsBehind, SEE_TO_CONTROLLER, startDue } from "./next-start.ts";
 import { taintCommand } from "./launcher-proof.ts";
-import type { Snapshot, Verdict } from "./verdict.ts";
+import type { Snapshot, Verdict } from "./types.ts";
 
 /** Under the others KubeVirt deletes a final VMI itself, and a RerunOnFailure VM restarts only if it does. */
 const KEEPS_FINAL_INSTANCE: readonly RunStrategy[] = ["Manual", "Once", "WaitAsReceiver"];

@@ -3,7 +3,7 @@ import type { Cause } from "../../src/provider/interface.ts";
 import type { Process } from "./boots.ts";
 import type { Confirmation, Mark } from "./memory.ts";
 import { FENCED_ANNOTATION, type FenceKind, type Host, OUT_OF_SERVICE_TAINT } from "./model.ts";
-import type { Judged } from "./verdict.ts";
+import type { Judged } from "./types.ts";
 
 /**
  * A dead host's Node stays Ready for up to 55 s, and longer if the controller manager's leader died with it. One that

@@ -1,16 +1,9 @@
 /** Puts one inspection together: load the memory, read, judge, store the memory. */
-import {
-  type Cause,
-  type Disk,
-  type Inquiry,
-  type Inspection,
-  NO_POSITIVE_CONTROL,
-  PROVIDER_ERROR,
-  type VmRef,
-} from "../../src/provider/interface.ts";
-import { isKubeError } from "../../src/kube/errors.ts";
-import { messageOf } from "../../src/support/errors.ts";
+import { type Inquiry, type Inspection, NO_POSITIVE_CONTROL, type VmRef } from "../../src/provider/interface.ts";
+import { BAD_RECORD, failedInspection, NO_BOOT_SEEN, providerError } from "../../src/provider/unknown.ts";
 import { clip } from "../../src/support/text.ts";
+import type { AbsenceScanner } from "./absence-scan.ts";
+import type { BootHistory } from "./boot-history.ts";
 import { toRemember } from "./boots.ts";
 import type { Trust } from "./config.ts";
 import { disksOf } from "./disks.ts";
@@ -18,23 +11,14 @@ import { fenceMistakes, followRequest, type HostOf, keepProof } from "./fences.t
 import { requestLapsed, restsOnFence, reviewEnd, vouch } from "./fences.ts";
 import { isName, type Subject, subjectOf } from "./identity.ts";
 import { isHome, unmapped } from "./keys.ts";
-import type { BootHistory } from "./boot-history.ts";
-import { type Memory, readMemory, writeMemory } from "./memory.ts";
-import type { RunStrategy } from "./model.ts";
-import {
-  instanceOf,
-  isSynced,
-  isToBeReplaced,
-  mayBuildFromOldSpec,
-  nextStartOf,
-  startDue,
-  stopUnderWay,
-} from "./next-start.ts";
-import { DENIED } from "./port.ts";
 import { CONFIRM_FENCED } from "./launcher-proof.ts";
+import { type Memory, readMemory } from "./memory.ts";
+import type { RunStrategy } from "./model.ts";
+import { carriedDisks, instanceOf, isSynced, isToBeReplaced, nextStartOf, stopUnderWay } from "./next-start.ts";
+import { DENIED, INFRA_CLUSTER } from "./port.ts";
 import type { SnapshotReader } from "./snapshot.ts";
-import type { AbsenceScanner } from "./absence-scan.ts";
-import { judge, type Judged, judgeProcesses, type Snapshot, type Verdict } from "./verdict.ts";
+import type { Judged, Snapshot, Verdict } from "./types.ts";
+import { judge, judgeProcesses } from "./verdict.ts";
 import type { Watcher } from "./watcher.ts";
 
 export interface Parts {
@@ -52,172 +36,153 @@ export interface Inspected {
   runStrategy: RunStrategy | undefined;
 }
 
-const NEVER_SEEN = "none";
+/** What the steps of one inspection share. */
+interface Reading {
+  subject: Subject;
+  inquiry: Inquiry;
+  stored: Memory | undefined;
+  snapshot: Snapshot;
+  judged: Judged[];
+  /** Those that may still run a qemu of the VM, or whose fence is all that says they don't. */
+  hosts: string[];
+  hostOf: HostOf;
+}
 
 export async function inspect(parts: Parts, ref: VmRef, inquiry: Inquiry): Promise<Inspection> {
   const subject = subjectOf(ref);
-  const unknown = (cause: Cause): Inspection => ({
-    state: "unknown",
-    ...cause,
-    evidence: [],
-    incarnation: readMemory(inquiry.memory, ref.id)?.boots.at(-1)?.uid ?? NEVER_SEEN,
-    memory: inquiry.memory,
-  });
-  if (!subject) {
-    const message = "The recorded VM id is not one of this provider's.";
-    return unknown({ reason: "BadRecord", message, remedy: "Delete the NodeVM, so that the node is matched anew." });
-  }
-  const { outage } = parts.watcher;
-  if (!inquiry.fresh && outage !== undefined) return unknown(providerError(outage));
+  const lastBoot = (): string | undefined => readMemory(inquiry.memory, ref.id)?.boots.at(-1)?.uid;
+  if (!subject) return failedInspection(BAD_RECORD, inquiry.memory, lastBoot());
   try {
+    if (!inquiry.fresh) parts.watcher.assertUsable();
     return (await inspectOrThrow(parts, ref, subject, inquiry)).inspection;
   } catch (error) {
-    // A server that only asks us to wait has hidden nothing, and under steady throttling no run would ever end.
-    if (!isKubeError(error, "throttled")) parts.scanner.reset(ref.id);
-    return unknown(providerError(messageOf(error)));
+    parts.scanner.reset(ref.id);
+    return failedInspection(providerError(INFRA_CLUSTER, error), inquiry.memory, lastBoot());
   }
 }
 
-export function providerError(problem: string): Cause {
-  return {
-    reason: PROVIDER_ERROR,
-    message: clip(`Cannot read the infra cluster. ${problem}`),
-    remedy: 'Run "nodebridge check", which tests the connection and names any missing right.',
-  };
-}
-
-/** As `inspect`, but it throws, and hands over the objects that a write needs. */
+/** Also hands over the objects that a write needs. */
 export async function inspectOrThrow(parts: Parts, ref: VmRef, subject: Subject, inquiry: Inquiry): Promise<Inspected> {
   const { history, watcher, reader, scanner, trust } = parts;
   const stored = readMemory(inquiry.memory, ref.id);
   if (subject.seen) history.recall(subject.name, subject.uid, stored);
   const name = clip(ref.name, 253);
   const snapshot = inquiry.fresh ? await reader.fresh(subject, name) : reader.cached(subject, name);
-
-  const hostOf: HostOf = (hostName) => {
-    const host = snapshot.host(hostName);
-    return host && host !== DENIED ? history.hosts.newest(hostName) : undefined;
-  };
-  history.hosts.recall(stored?.fences ?? []);
-  for (const process of snapshot.boots.flatMap(({ processes }) => processes)) reviewEnd(process, hostOf(process.host));
-  const judged = judgeProcesses(snapshot, trust);
-  if (inquiry.fresh || watcher.current) keepProof(judged, hostOf);
-  const open = judged.filter(({ process }) => !process.ended || restsOnFence(process));
-  const hosts = [...new Set(open.map(({ process }) => process.host))];
-  const served = stored?.absent === true;
+  const reading = { subject, inquiry, stored, snapshot, ...reviewProcesses(parts, snapshot, stored, inquiry) };
   const onRecord = stored?.namespace === snapshot.namespace;
   const [found, home] = await Promise.all([
-    inquiry.fresh
-      ? scanner.fresh(ref.id, subject, snapshot, inquiry, served)
-      : scanner.cached(ref.id, snapshot, served),
+    scanner.surroundings(ref.id, subject, snapshot, inquiry),
     onRecord || isHome(scanner, snapshot, inquiry),
   ]);
-  let verdict = judge(snapshot, { ...found, onRecord, namesake: home === false }, trust);
-  const incarnation = snapshot.last?.uid ?? NEVER_SEEN;
-  const request = inquiry.fencedIncarnation === incarnation ? inquiry.fenceRequest : undefined;
-  const unproven = judged.flatMap(({ process, standing }) => (standing.ended ? [] : [process.host]));
-  const inDoubt = [...unproven, ...(verdict.awaits ?? [])];
-  const confirmation =
-    request === undefined ? undefined : followRequest(request, stored?.confirmation, inDoubt, hostOf);
+  const { awaits, ...verdict } = judge(snapshot, { ...found, onRecord, namesake: home === false }, trust);
+  const confirmation = followConfirmFenced(reading, awaits);
   if (confirmation?.heard && verdict.fenceable)
-    verdict = { ...verdict, ...requestLapsed(confirmation.heard), fenceable: undefined };
-  const down = verdict.state === "stopped" || verdict.state === "gone";
-  if (inquiry.fresh && down && !snapshot.vmi && snapshot.last?.processes.length) snapshot.last.vetted = true;
-  const { awaits, ...shown } = verdict;
+    Object.assign(verdict, requestLapsed(confirmation.heard), { fenceable: undefined });
   // The name comes from a record that a tenant can edit, and a remedy gets pasted into a shell.
-  if (isName(name)) shown.remedy = shown.remedy.replace(CONFIRM_FENCED, CONFIRM_FENCED.replace("VM`", `${name}\``));
+  if (isName(name)) verdict.remedy = verdict.remedy.replace(CONFIRM_FENCED, CONFIRM_FENCED.replace("VM`", `${name}\``));
   watcher.awaitHeartbeat(ref.id, awaits);
   if (snapshot.vm?.selected && inquiry.volumes[0]) scanner.noteVolume(inquiry.volumes[0]);
 
   const known = subject.seen ? history.vm(subject.name) : undefined;
   const runStrategy =
     (subject.seen && known?.uid === subject.uid ? known.runStrategy : undefined) ?? stored?.runStrategy;
-  const confirmed = verdict.fenceable === true && inquiry.fencedIncarnation === incarnation;
-  const inspection: Inspection = { ...shown, incarnation, memory: inquiry.memory };
   // Nothing of another tenant's VM goes into this cluster's records.
   if (verdict.reason === "OutsideSelector")
-    return { inspection: { ...inspection, incarnation: NEVER_SEEN }, snapshot, runStrategy };
+    return { inspection: { ...verdict, incarnation: NO_BOOT_SEEN, memory: inquiry.memory }, snapshot, runStrategy };
 
-  if (confirmed && inquiry.fenceActedOn && inquiry.fresh) vouch(judged, hostOf);
-  noteFences(inspection, parts, snapshot, hosts);
-  if (verdict.state === "running") inspection.busy = stopUnderWay(snapshot);
-  const dead = confirmed || down;
-  // R9: noted ahead of the deletion, whose answer, or whose leader, may be lost.
-  if (dead && snapshot.newest && isToBeReplaced(snapshot)) snapshot.newest.cancelled ??= true;
-  if (dead) inspection.nextStart = nextStartOf(snapshot);
-  const absent = !snapshot.vmi && (scanner.served(ref.id) ?? served);
-  const boots = subject.seen ? toRemember(snapshot.boots) : [];
-  const fences = history.hosts.toRemember(hosts, stored?.fences ?? []);
-  const memory: Memory = {
+  const inspection = inspectionOf(parts, reading, verdict);
+  const fences = history.hosts.toRemember(reading.hosts, stored?.fences ?? []);
+  inspection.memory = JSON.stringify({
     vm: ref.id,
-    boots,
+    boots: subject.seen ? toRemember(snapshot.boots) : [],
     runStrategy,
-    absent: absent || undefined,
     namespace: home ? snapshot.namespace : stored?.namespace,
     fences: fences.length > 0 ? fences : undefined,
     confirmation,
-  };
-  inspection.memory = writeMemory(memory);
-  if (verdict.reason !== NO_POSITIVE_CONTROL || confirmed) {
-    const disks = disksOf(snapshot, shown, dead, inquiry.volumes);
-    inspection.disks = disks;
-    const carried =
-      verdict.state !== "unknown" || confirmed ? carriedDisks(history, snapshot, inquiry, disks, dead) : undefined;
-    if (carried) {
-      disks.push(...carried);
-      inspection.partial = true;
-    }
-    if (!confirmed && mayHoldMore(snapshot, verdict, judged)) {
-      const listed = new Set(disks.flatMap(({ handles }) => handles));
-      inspection.partial = true;
-      inspection.unidentified = inquiry.volumes.map(({ handle }) => handle).filter((handle) => !listed.has(handle));
-    } else if (!subject.seen || snapshot.vm || instanceOf(snapshot)) {
-      const handles = await unmapped(scanner, disks, inquiry);
-      if (handles.length > 0) inspection.unidentified = handles;
-    }
-    const strayed = inquiry.volumes
-      .map(({ handle }) => handle)
-      .filter((handle) => snapshot.unwatched?.includes(handle));
-    if (strayed.length > 0) inspection.unidentified = [...new Set([...(inspection.unidentified ?? []), ...strayed])];
-  }
+  } satisfies Memory);
+  if (verdict.reason !== NO_POSITIVE_CONTROL || isConfirmed(reading, verdict))
+    await addDisks(inspection, parts, reading);
   return { inspection, snapshot, runStrategy };
 }
 
-/** The asked-for volumes that no object lists, but that the next instance may have. Undefined if it can have none. */
-function carriedDisks(
-  history: BootHistory,
-  snapshot: Snapshot,
-  { volumes }: Inquiry,
-  listed: Disk[],
-  dead: boolean,
-): Disk[] | undefined {
-  const { vm } = snapshot;
-  if (vm && isSynced(vm, instanceOf(snapshot))) history.noteSynced(vm);
-  if (!vm || !mayBuildFromOldSpec(snapshot, dead)) return undefined;
-  const unlisted = (claim: string): boolean => !listed.some(({ handles }) => handles.includes(claim));
-  const known = history.carried(vm)?.claims.filter(unlisted);
-  if (known?.length === 0) return undefined;
-  const claims = known ?? [...new Set(volumes.map(({ handle }) => handle))].filter(unlisted);
-  return claims.map((claim) => ({ id: claim, handles: [claim], removable: true, blocked: startDue(snapshot) }));
+/** Judges each qemu, once the proofs that rest on a lapsed fence have been dropped. */
+function reviewProcesses(parts: Parts, snapshot: Snapshot, stored: Memory | undefined, { fresh }: Inquiry) {
+  const { history, watcher, trust } = parts;
+  const hostOf: HostOf = (name) => {
+    const host = snapshot.host(name);
+    return host && host !== DENIED ? history.hosts.newest(name) : undefined;
+  };
+  history.hosts.recall(stored?.fences ?? []);
+  for (const process of snapshot.boots.flatMap(({ processes }) => processes)) reviewEnd(process, hostOf(process.host));
+  const judged = judgeProcesses(snapshot, trust);
+  if (fresh || watcher.current) keepProof(judged, hostOf);
+  const open = judged.filter(({ process }) => !process.ended || restsOnFence(process));
+  return { judged, hostOf, hosts: [...new Set(open.map(({ process }) => process.host))] };
 }
 
-function noteFences(
-  inspection: Inspection,
-  { history, trust }: Parts,
-  snapshot: Snapshot,
-  hosts: readonly string[],
-): void {
-  for (const name of hosts) {
+function followConfirmFenced({ inquiry, stored, snapshot, judged, hostOf }: Reading, awaits: readonly string[] = []) {
+  if (inquiry.fenceRequest === undefined || inquiry.fencedIncarnation !== incarnationOf(snapshot)) return undefined;
+  const unproven = judged.flatMap(({ process, standing }) => (standing.ended ? [] : [process.host]));
+  return followRequest(inquiry.fenceRequest, stored?.confirmation, [...unproven, ...awaits], hostOf);
+}
+
+const incarnationOf = ({ last }: Snapshot): string => last?.uid ?? NO_BOOT_SEEN;
+const isDown = ({ state }: Verdict): boolean => state === "stopped" || state === "gone";
+/** `confirmFenced` stands in for the proof. */
+const isConfirmed = ({ inquiry, snapshot }: Reading, { fenceable }: Verdict): boolean =>
+  fenceable === true && inquiry.fencedIncarnation === incarnationOf(snapshot);
+
+/** Also notes in the boot history what follows from the verdict. */
+function inspectionOf({ history, trust }: Parts, reading: Reading, verdict: Verdict): Inspection {
+  const { inquiry, snapshot } = reading;
+  const { vmi, last, newest } = snapshot;
+  const inspection: Inspection = { ...verdict, incarnation: incarnationOf(snapshot), memory: inquiry.memory };
+  const confirmed = isConfirmed(reading, verdict);
+  if (inquiry.fresh && isDown(verdict) && !vmi && last?.processes.length) last.vetted = true;
+  if (confirmed && inquiry.fenceActedOn && inquiry.fresh) vouch(reading.judged, reading.hostOf);
+  for (const name of reading.hosts) {
     const host = snapshot.host(name);
     const mistakes = host && host !== DENIED ? fenceMistakes(host, trust.trustHostTaint) : [];
     if (mistakes.length > 0) inspection.warnings = [...(inspection.warnings ?? []), ...mistakes];
     const left = history.hosts.lapsesInMs(name);
     if (left !== undefined) inspection.recheckInMs = Math.min(left, inspection.recheckInMs ?? Infinity);
   }
+  if (inspection.state === "running") inspection.busy = stopUnderWay(snapshot);
+  else if (confirmed || isDown(verdict)) {
+    // R9: noted ahead of the deletion, whose answer, or whose leader, may be lost.
+    if (newest && isToBeReplaced(snapshot)) newest.cancelled ??= true;
+    inspection.nextStart = nextStartOf(snapshot);
+  }
+  return inspection;
+}
+
+async function addDisks(inspection: Inspection, { history, scanner }: Parts, reading: Reading): Promise<void> {
+  const { subject, inquiry, snapshot } = reading;
+  const { vm, unwatched = [] } = snapshot;
+  const asked = inquiry.volumes.map(({ handle }) => handle);
+  const confirmed = isConfirmed(reading, inspection);
+  const dead = confirmed || isDown(inspection);
+  const disks = (inspection.disks = disksOf(snapshot, inspection, dead, inquiry.volumes));
+  if (vm && (dead || inspection.state === "running")) {
+    if (isSynced(vm, instanceOf(snapshot))) history.noteSynced(vm);
+    const carried = carriedDisks(snapshot, history.carried(vm), asked, disks, dead);
+    if (carried) inspection.partial = true;
+    disks.push(...(carried ?? []));
+  }
+  if (!confirmed && mayHoldMore(inspection, reading)) {
+    inspection.partial = true;
+    inspection.unidentified = asked.filter((handle) => !disks.some(({ handles }) => handles.includes(handle)));
+  } else if (!subject.seen || vm || instanceOf(snapshot)) {
+    const handles = await unmapped(scanner, disks, inquiry);
+    if (handles.length > 0) inspection.unidentified = handles;
+  }
+  if (unwatched.length > 0) inspection.partial = true;
+  const strayed = asked.filter((handle) => unwatched.includes(handle));
+  if (strayed.length > 0) inspection.unidentified = [...new Set([...(inspection.unidentified ?? []), ...strayed])];
 }
 
 /** A qemu that the API no longer shows keeps its disks, whatever the objects list. */
-function mayHoldMore(snapshot: Snapshot, verdict: Verdict, judged: readonly Judged[]): boolean {
-  if (verdict.state !== "running") return verdict.state === "unknown";
+function mayHoldMore({ state }: Verdict, { snapshot, judged }: Reading): boolean {
+  if (state !== "running") return state === "unknown";
   return judged.some(({ boot, standing }) => boot !== snapshot.last && !standing.ended);
 }

@@ -4,7 +4,7 @@ import { DEFAULT_DRIVERS } from "./config.ts";
 import { fits, plugsIn } from "./disks.ts";
 import { isName, isUnique } from "./identity.ts";
 import type { AbsenceScanner } from "./absence-scan.ts";
-import type { Snapshot } from "./verdict.ts";
+import type { Snapshot } from "./types.ts";
 
 /**
  * Whether the VM that we found is in this cluster's namespace. Another namespace may have a VM of its name, and that

@@ -1,24 +1,12 @@
 /** Whether one qemu process is proven to have ended. Pure. */
-import type { Cause } from "../../src/provider/interface.ts";
+import { absenceUnconfirmed } from "../../src/provider/absence-timer.ts";
 import type { Trust } from "./config.ts";
 import type { Process } from "./boots.ts";
 import { fenceAnewCommand } from "./fences.ts";
 import type { EndProof } from "./memory.ts";
 import { FENCED_ANNOTATION, type Host, type Launcher, OUT_OF_SERVICE_TAINT } from "./model.ts";
 import { DENIED, type Denied } from "./port.ts";
-
-/** Undefined when the host's Node does not exist. */
-export type ObservedHost = (Host & { heartbeatAt: number | undefined; steadySince?: number }) | undefined | Denied;
-
-export interface Doubt extends Cause {
-  fenceable?: boolean;
-  settling?: boolean;
-  recheckInMs?: number;
-  /** The hosts whose next heartbeat may end the doubt. */
-  awaits?: readonly string[];
-}
-
-export type Standing = { ended: EndProof; evidence: string } | { ended?: undefined; doubt: Doubt };
+import type { Doubt, ObservedHost, Standing } from "./types.ts";
 
 /** A Node stays Ready for up to this long after its kubelet has died, and virt-handler may outlive the kubelet. */
 const READY_LAG_MS = 60_000;
@@ -137,15 +125,5 @@ export function hostsUnreadable(seen: string): Doubt {
       "Grant get, list and watch on nodes in the infra cluster. Or set trustAbsence, if pods there are " +
       `force-deleted only after fencing. Or make sure that the VM is off, then run ${CONFIRM_FENCED}.`,
     fenceable: true,
-  };
-}
-
-export function absenceUnconfirmed(seen: string, recheckInMs: number): Doubt {
-  return {
-    reason: "AbsenceUnconfirmed",
-    message: `${seen}. That counts once a second read, absenceGrace later, shows the same.`,
-    remedy: "Nothing: this ends with absenceGrace.",
-    settling: true,
-    recheckInMs,
   };
 }

@@ -2,8 +2,8 @@
 import type { Cause } from "../../src/provider/interface.ts";
 import type { Launcher, Vmi } from "./model.ts";
 import { DENIED } from "./port.ts";
-import { CONFIRM_FENCED, type Doubt, hostUnreachable, NOT_YET } from "./launcher-proof.ts";
-import type { Judged, Snapshot, Verdict } from "./verdict.ts";
+import { CONFIRM_FENCED, hostUnreachable, NOT_YET } from "./launcher-proof.ts";
+import type { Doubt, Judged, Snapshot, Verdict } from "./types.ts";
 
 const BOOT_MS = 300_000;
 /** For KubeVirt to notice that a launcher has ended. */

@@ -1,20 +1,11 @@
 /** Chooses what to read in order to match a node's identifiers. */
 import type { Identification, NodeIdentifiers } from "../../src/provider/interface.ts";
-import { messageOf } from "../../src/support/errors.ts";
-import {
-  type Identifiers,
-  isUnique,
-  type Key,
-  keysOf,
-  type Machine,
-  machineOf,
-  match,
-  namesIn,
-  parseIdentifiers,
-  subjectOf,
-} from "./identity.ts";
-import { type Parts, providerError } from "./inspector.ts";
+import { failedIdentification, providerError } from "../../src/provider/unknown.ts";
+import { type Identifiers, isUnique, type Key, keysOf, type Machine, machineOf } from "./identity.ts";
+import { match, namesIn, parseIdentifiers, subjectOf } from "./identity.ts";
+import type { Parts } from "./inspector.ts";
 import type { Vm, Vmi } from "./model.ts";
+import { INFRA_CLUSTER } from "./port.ts";
 
 type Finder = (key: Key) => readonly Machine[];
 
@@ -29,19 +20,16 @@ export async function identify(
 ): Promise<Identification> {
   const ids = parseIdentifiers(node);
   if (ids.firm.length + ids.loose.length === 0) return { kind: "foreign" };
-  // Our outage must not hold up a node that names another cloud.
-  const failure = (problem: string): Identification =>
-    !ids.ours && node.providerId ? { kind: "foreign" } : { kind: "unknown", ...providerError(problem) };
   const { watcher, scanner } = parts;
-  if (!fresh && watcher.outage !== undefined) return failure(watcher.outage);
   try {
+    if (!fresh) watcher.assertUsable();
     const cached = match(ids, (key) => watcher.find(key), namespace);
     const result = fresh ? await confirm(parts, namespace, ids, cached) : cached;
     const subject = result.kind === "matched" ? subjectOf(result.vm) : undefined;
     if (subject?.seen && ids.firm.some(isUnique)) scanner.noteSibling(subject.name, subject.uid);
     return result;
   } catch (error) {
-    return failure(messageOf(error));
+    return failedIdentification(providerError(INFRA_CLUSTER, error), !ids.ours && Boolean(node.providerId));
   }
 }
 

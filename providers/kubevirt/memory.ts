@@ -1,5 +1,6 @@
 /** What must outlive this process, the pods and the VM itself. It is stored where a tenant can edit it. */
 import * as z from "zod";
+import { parseMemory } from "../../src/provider/memory.ts";
 import { isName, UID } from "./identity.ts";
 import { FENCE_KINDS, RUN_STRATEGIES } from "./model.ts";
 
@@ -63,8 +64,6 @@ const memory = z.object({
   boots: z.array(boot),
   /** The last one other than Halted. */
   runStrategy: z.enum(RUN_STRATEGIES).optional(),
-  /** The absence rule's wait has been served. Its other conditions are read anew each time. */
-  absent: z.literal(true).optional(),
   /** Where the VM was seen, once that is known to be this cluster's namespace. */
   namespace: z.string().optional(),
   /** On the hosts that may still run a qemu of the VM. */
@@ -79,17 +78,7 @@ export type StoredFence = z.output<typeof fence>;
 export type Confirmation = z.output<typeof confirmation>;
 export type EndProof = NonNullable<z.output<typeof process>["ended"]>;
 
-/** Memory that is damaged, or about another VM, counts as none. */
 export function readMemory(text: string | undefined, vmId: string): Memory | undefined {
-  if (text === undefined || text.length > LONGEST_MEMORY_CHARS) return undefined;
-  try {
-    const parsed = memory.parse(JSON.parse(text));
-    return parsed.vm === vmId ? parsed : undefined;
-  } catch {
-    return undefined;
-  }
-}
-
-export function writeMemory(value: Memory): string {
-  return JSON.stringify(value);
+  const parsed = parseMemory(memory, text, LONGEST_MEMORY_CHARS);
+  return parsed?.vm === vmId ? parsed : undefined;
 }

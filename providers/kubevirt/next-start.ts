@@ -5,10 +5,10 @@
  * The controller takes each VM through one sync at a time, and writes the VM's status last. What that status says it has acted on
  * therefore rules out any creation from an older state.
  */
-import type { Cause, Inspection } from "../../src/provider/interface.ts";
+import type { Cause, Disk, Inspection } from "../../src/provider/interface.ts";
 import { isFinal, type RunStrategy, type Vm, type Vmi } from "./model.ts";
 import { NOT_YET } from "./launcher-proof.ts";
-import type { Snapshot } from "./verdict.ts";
+import type { Snapshot } from "./types.ts";
 
 /** The claims of every spec from which an instance may yet be built, up to this generation. */
 export interface Carried {
@@ -52,13 +52,29 @@ export function isSynced(vm: Vm, vmi: Vmi | undefined): boolean {
 }
 
 /** Whether an instance may yet be built from an older spec than the one that we read. `dead`: its qemu is off. */
-export function mayBuildFromOldSpec(snapshot: Snapshot, dead: boolean): boolean {
+function mayBuildFromOldSpec(snapshot: Snapshot, dead: boolean): boolean {
   const { vm, vmi } = snapshot;
   const instance = instanceOf(snapshot);
   if (!vm || !instance || isEnding(instance)) return isStartDue(snapshot);
   // An instance that is only listed as running is not the next one, so there only the controller's status can tell.
   const unheard = dead && vmi !== undefined && vm.syncedGeneration === undefined;
   return startsUnasked(vm) && (lagsBehind(vm) || unheard);
+}
+
+/** The asked-for volumes that no object lists, but that the next instance may have. Undefined if it can have none. */
+export function carriedDisks(
+  snapshot: Snapshot,
+  carried: Carried | undefined,
+  asked: string[],
+  listed: Disk[],
+  dead: boolean,
+): Disk[] | undefined {
+  if (!mayBuildFromOldSpec(snapshot, dead)) return undefined;
+  const unlisted = (claim: string): boolean => !listed.some(({ handles }) => handles.includes(claim));
+  const known = carried?.claims.filter(unlisted);
+  if (known?.length === 0) return undefined;
+  const claims = known ?? [...new Set(asked)].filter(unlisted);
+  return claims.map((claim) => ({ id: claim, handles: [claim], removable: true, blocked: startDue(snapshot) }));
 }
 
 /** An instance waits for a host with a disk that has left the spec, or holds up an add request, so a detach deletes it. */

@@ -2,6 +2,9 @@ import type { Access } from "../../src/kube/access.ts";
 import type { Store } from "../../src/kube/store.ts";
 import type { ClaimUser, Host, HostAttachment, Launcher, RunStrategy, Vm, Vmi } from "./model.ts";
 
+/** What messages call the API behind the port. */
+export const INFRA_CLUSTER = "the infra cluster";
+
 /** The answer to a cluster-wide read that the account may not make. */
 export const DENIED = "denied";
 export type Denied = typeof DENIED;

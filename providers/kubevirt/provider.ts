@@ -50,7 +50,6 @@ export class KubeVirtProvider implements Provider {
     const history = new BootHistory(clock, config.trustHostTaint);
     const watcher = new Watcher(port, history, clock, log);
     const scanner = new AbsenceScanner(port, history, config, clock);
-    watcher.onSweep((before) => scanner.sweep(before));
     this.#parts = {
       history,
       watcher,

@@ -8,7 +8,7 @@ import type { BootHistory } from "./boot-history.ts";
 import { handlesOf, type Host, isFinal, type Launcher, type Vm, type Vmi } from "./model.ts";
 import { isEnding } from "./next-start.ts";
 import { DENIED, type Denied, type Port } from "./port.ts";
-import type { Snapshot } from "./verdict.ts";
+import type { Snapshot } from "./types.ts";
 import type { Watcher } from "./watcher.ts";
 
 type HostRead = Host | undefined | Denied;

@@ -1,68 +1,11 @@
 /** The decision table: from a snapshot of a VM to its state. Pure, and the first match wins. */
-import { type Cause, NO_POSITIVE_CONTROL, type Verdict as BaseVerdict } from "../../src/provider/interface.ts";
+import { type Cause, NO_POSITIVE_CONTROL } from "../../src/provider/interface.ts";
 import type { Trust } from "./config.ts";
 import { outsideSelector } from "./identity.ts";
-import type { Boot, Process } from "./boots.ts";
+import { CONFIRM_FENCED, isFenced, standingOf, taintCommand } from "./launcher-proof.ts";
 import { judgeLive } from "./live.ts";
-import { isFinal, type Launcher, type Vm, type Vmi } from "./model.ts";
-import {
-  CONFIRM_FENCED,
-  type Doubt,
-  type ObservedHost,
-  isFenced,
-  type Standing,
-  standingOf,
-  taintCommand,
-} from "./launcher-proof.ts";
-
-export interface Snapshot {
-  namespace: string;
-  /** `namespace/name`, for messages. */
-  label: string;
-  /** `-n namespace name`, for commands. */
-  target: string;
-  /** Only if they are the very VM that was asked about, and not a later one of its name. */
-  vm: Vm | undefined;
-  vmi: Vmi | undefined;
-  /** In place of `vmi`: an instance that is stalled or ending before any host has taken it, and so has no qemu. */
-  unstarted: Vmi | undefined;
-  /** When we last saw the VM change. */
-  changedAt: number | undefined;
-  launchers: readonly Launcher[];
-  host(name: string): ObservedHost;
-  /** Oldest first. */
-  boots: readonly Boot[];
-  /** The VMI's boot, or with no VMI the last one that we know this VM to have had, and that may have run. */
-  last: Boot | undefined;
-  /** The last one, whether it ran or not. */
-  newest: Boot | undefined;
-  now: number;
-  /** When the read of the VMI was answered. A cached snapshot has none. */
-  readAt?: number;
-  /** What a later VM of the name holds, as far as the watch has yet to show it. */
-  unwatched?: readonly string[];
-}
-
-/** What the reads beyond the VM's own objects showed. */
-export interface Surroundings {
-  /** Why we know that this is the right place to miss the VM in. */
-  control?: string;
-  /** The memory has the VM in this very namespace. That is no control, but lets `confirmFenced` be one. */
-  onRecord?: boolean;
-  /** Only its name ties the VM to the node, and nothing shows that this is the cluster's namespace. */
-  namesake?: boolean;
-  /** Given when `scanNeeded` asks for it. */
-  scan?: { evidence: readonly string[]; doubt?: undefined } | { doubt: Doubt };
-}
-
-export type Verdict = BaseVerdict & Pick<Doubt, "awaits">;
-
-export interface Judged {
-  boot: Boot;
-  process: Process;
-  pod: Launcher | undefined;
-  standing: Standing;
-}
+import { isFinal, type Launcher, type Vmi } from "./model.ts";
+import type { Doubt, Judged, Snapshot, Surroundings, Verdict } from "./types.ts";
 
 export function judgeProcesses(snapshot: Snapshot, trust: Trust): Judged[] {
   const boots = snapshot.boots.filter(({ uid }) => uid !== snapshot.unstarted?.uid);
@@ -146,7 +89,7 @@ function describe({ label, vm, unstarted, vmi = unstarted }: Snapshot): string[]
 
 const CHECK_NAMESPACE = 'Check the provider\'s namespace and kubeconfig with "nodebridge check".';
 
-function noControl(label: string, fenceable: boolean): Doubt {
+export function noControl(label: string, fenceable: boolean): Doubt {
   const orConfirm = ` If they are right, and the VM was deleted and is off, run ${CONFIRM_FENCED}.`;
   return {
     reason: NO_POSITIVE_CONTROL,

@@ -1,45 +1,37 @@
 /** Turns changes in the caches into boot history, and into notifications for the controller. */
 import { isDeepStrictEqual } from "node:util";
 import type { Versioned } from "../../src/kube/store.ts";
+import { WatchMonitor } from "../../src/provider/watch-health.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import type { Log } from "../../src/support/log.ts";
 import { NamedTimers } from "../../src/support/timers.ts";
 import { idOf, type Key, keysOf, type Machine, machineOf } from "./identity.ts";
 import type { BootHistory } from "./boot-history.ts";
 import type { Host, Launcher, Vm, Vmi } from "./model.ts";
-import type { Port, WatchHealth } from "./port.ts";
+import { INFRA_CLUSTER, type Port, type WatchHealth } from "./port.ts";
 
-/** Rides out an API server's restart without rewriting every NodeVM twice. */
-const BROKEN_GRACE_MS = 10_000;
-/** A server that throttles us, or asks for a new list, is there. Getting back in may take several slow calls. */
-const SLOW_GRACE_MS = 120_000;
-/** Reconciling every node is costly, so a burst of new VMs shares one notification. */
-const WAKE_ALL_DELAY_MS = 250;
 const FORGET_AFTER_MS = 600_000;
 
 export class Watcher {
+  readonly monitor: WatchMonitor;
   /** Cached launcher pods by their VMI's name. */
   readonly launchers: (name: string) => readonly Launcher[];
   readonly #port: Port;
   readonly #history: BootHistory;
   readonly #clock: Clock;
-  readonly #log: Log;
   readonly #vmsByKey: (key: string) => readonly Vm[];
   readonly #vmisByKey: (key: string) => readonly Vmi[];
   /** The hosts whose heartbeat each VM's verdict waits for. */
   readonly #waiting = new Map<string, readonly string[]>();
   readonly #timers: NamedTimers;
-  readonly #sweepers: ((before: number) => void)[] = [];
-  #onChange: (vmId?: string) => void = () => {};
   #health: WatchHealth | undefined;
-  #outage: string | undefined = "Its watch has not started";
 
   constructor(port: Port, history: BootHistory, clock: Clock, log: Log) {
     this.#port = port;
     this.#history = history;
     this.#clock = clock;
     this.#timers = new NamedTimers(clock);
-    this.#log = log;
+    this.monitor = new WatchMonitor(INFRA_CLUSTER, this.#timers, log);
     const { vms, vmis, launchers, hosts } = port.caches;
     const keys = (object: Vm | Vmi): Key[] => keysOf(machineOf(object)).filter((key) => !key.startsWith("name:"));
     this.#vmsByKey = vms.index(keys);
@@ -50,11 +42,6 @@ export class Watcher {
     launchers.onChange((now, before) => this.#launcherChanged(now, before));
     hosts.onChange((now, before) => this.#hostChanged(now, before));
     for (const store of [vms, vmis, launchers, hosts]) store.onRelisting(() => store.relisting && history.rewind());
-  }
-
-  /** Why the caches can't be used, once that has lasted. */
-  get outage(): string | undefined {
-    return this.#outage;
   }
 
   /** The caches are being kept up to date at this moment. */
@@ -69,7 +56,7 @@ export class Watcher {
   }
 
   start(onChange: (vmId?: string) => void): Promise<void> {
-    this.#onChange = onChange;
+    this.monitor.notify = onChange;
     this.#sweepLater();
     return this.#port.watch((health) => this.#healthChanged(health));
   }
@@ -99,9 +86,9 @@ export class Watcher {
     else this.#waiting.delete(vmId);
   }
 
-  /** `forget` is called now and then, to drop what has not been used since `before`. */
-  onSweep(forget: (before: number) => void): void {
-    this.#sweepers.push(forget);
+  /** Throws while the caches can't be used. */
+  assertUsable(): void {
+    if (this.monitor.outage !== undefined) throw new Error(this.monitor.outage);
   }
 
   #machineChanged(now: Vm | Vmi | undefined, before: Vm | Vmi | undefined): void {
@@ -109,14 +96,14 @@ export class Watcher {
     else if (now) this.#history.noteVm(now);
     if (!this.#health || same(now, before)) return;
     const [is, was] = [now && machineOf(now), before && machineOf(before)];
-    for (const id of new Set([is, was].flatMap((machine) => (machine ? [idOf(machine)] : [])))) this.#onChange(id);
+    for (const id of new Set([is, was].flatMap((machine) => (machine ? [idOf(machine)] : [])))) this.monitor.notify(id);
     if (isDeepStrictEqual(is, was)) return;
 
     const object = now ?? before;
     const vm = object && "owner" in object ? this.#port.caches.vms.get(object.name) : undefined;
     const newcomer = is && !(vm?.uid === is.uid && vm.firmwareUuid === is.firmwareUuid);
     const twinLeft = was && keysOf(was).some((key) => this.find(key).some(({ uid }) => uid !== was.uid));
-    if (newcomer || twinLeft) this.#timers.start("wake", WAKE_ALL_DELAY_MS, () => this.#onChange());
+    if (newcomer || twinLeft) this.monitor.notifyAllSoon();
   }
 
   #launcherChanged(now: Launcher | undefined, before: Launcher | undefined): void {
@@ -126,7 +113,7 @@ export class Watcher {
     if (!pod || !this.#health || same(now, before)) return;
     const name = pod.vmiName;
     const uid = this.#history.boots(name).find((boot) => boot.uid === pod.vmiUid)?.owner ?? this.#history.vm(name)?.uid;
-    if (uid !== undefined) this.#onChange(idOf({ name, uid }));
+    if (uid !== undefined) this.monitor.notify(idOf({ name, uid }));
   }
 
   #hostChanged(now: Host | undefined, before: Host | undefined): void {
@@ -141,32 +128,14 @@ export class Watcher {
     if (doubted || !same(now && { ...now, heartbeat: "" }, before && { ...before, heartbeat: "" })) {
       for (const machine of this.#history.unprovenOn(name)) ids.add(idOf(machine));
     }
-    for (const id of ids) this.#onChange(id);
+    for (const id of ids) this.monitor.notify(id);
   }
 
   #healthChanged(health: WatchHealth): void {
-    const before = this.#health;
+    const hostsChanged = this.#health?.hosts !== health.hosts;
     this.#health = health;
-    if (health.error === undefined) {
-      this.#timers.cancel("outage");
-      this.#timers.cancel("slow");
-      const changed = this.#outage !== undefined || before?.hosts !== health.hosts;
-      if (before && this.#outage !== undefined) this.#log.info({}, "The watch of the infra cluster works again");
-      this.#outage = undefined;
-      if (changed) this.#onChange();
-      return;
-    }
-    const giveUp = (): void => {
-      this.#timers.cancel("outage");
-      this.#timers.cancel("slow");
-      this.#outage = this.#health?.error;
-      this.#log.warn({ error: this.#outage }, "Cannot watch the infra cluster");
-      this.#onChange();
-    };
-    if (!before) giveUp();
-    else if (this.#outage !== undefined) return;
-    else if (health.slow) this.#timers.start("slow", SLOW_GRACE_MS, giveUp);
-    else this.#timers.start("outage", BROKEN_GRACE_MS, giveUp);
+    if (health.error === undefined) this.monitor.synced(hostsChanged);
+    else this.monitor.failed(health.error, health.slow);
   }
 
   #sweepLater(): void {
@@ -174,7 +143,6 @@ export class Watcher {
       const before = this.#clock.now() - FORGET_AFTER_MS;
       const { vms, vmis } = this.#port.caches;
       this.#history.sweep(before, (name) => Boolean(vms.get(name) ?? vmis.get(name) ?? this.launchers(name)[0]));
-      for (const forget of this.#sweepers) forget(before);
       this.#sweepLater();
     });
   }

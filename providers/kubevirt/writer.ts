@@ -8,6 +8,7 @@ import type {
   WritePreconditions,
   WriteResult,
 } from "../../src/provider/interface.ts";
+import { refusalOf } from "../../src/provider/write-checks.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import { StaleError } from "../../src/support/errors.ts";
 import { retryOnConflict } from "../../src/support/retry.ts";
@@ -50,9 +51,7 @@ export class Writer {
       if (disk.handles.some((handle) => !asked.handles.includes(handle))) {
         throw new StaleError(`Disk ${disk.id} of VM ${label} is now another volume`);
       }
-      // Only the caller's own inspection knows whether an operator has vouched for a lost host.
-      const blocked = disk.blocked ?? preconditions.proof.disks?.find(({ id }) => id === disk.id)?.blocked;
-      const refusal = disk.removable ? blocked : NOT_REMOVABLE;
+      const refusal = refusalOf(disk, preconditions.proof);
       if (refusal) result.failed.push({ diskId: disk.id, ...refusal });
       else ids.push(disk.id);
     }
@@ -71,11 +70,8 @@ export class Writer {
 
   async powerOff(ref: VmRef, preconditions: WritePreconditions): Promise<WriteResult> {
     const confirmer = await this.#confirm(ref, preconditions);
-    const { inspection, snapshot } = confirmer.inspected;
-    const { vm, vmi, label } = snapshot;
+    const { vm, vmi, label } = confirmer.inspected.snapshot;
     if (!vmi || isFinal(vmi)) return { tasks: [] };
-    // A pause, a resumption or a migration explains a silence in its own way, so the loop must decide again.
-    if (inspection.reason !== preconditions.proof.reason) throw new StaleError(inspection.message);
     if (!vm || vm.runStrategy === "WaitAsReceiver") {
       throw new Error(`KubeVirt cannot stop ${label}: it has no VirtualMachine, or is the target of a migration.`);
     }
@@ -269,12 +265,6 @@ export class Writer {
     return after ? after.uid !== before?.uid : !dead;
   }
 }
-
-const NOT_REMOVABLE: Cause = {
-  reason: "NotRemovable",
-  message: "It is a boot disk, or was not hot-plugged.",
-  remedy: "If it must move, remove it from the VirtualMachine in the infra cluster.",
-};
 
 function isRbac(error: KubeError): boolean {
   return (

@@ -1,4 +1,5 @@
 /** The absence rule, for a VM that we never saw. */
+import { AbsenceTimer } from "../../src/provider/absence-timer.ts";
 import type { Inquiry, Verdict } from "../../src/provider/interface.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import { findDisk } from "./disks.ts";
@@ -21,32 +22,28 @@ export interface Sought {
   names: readonly string[];
 }
 
-const FORGET_AFTER_MS = 3_600_000;
-
-export class Absences {
+export class AbsenceScanner {
+  readonly timer: AbsenceTimer;
   readonly #inventories: readonly Inventory[];
   readonly #workload: Workload;
   readonly #settings: AbsenceSettings;
   readonly #clock: Clock;
-  readonly #seen = new Map<string, { first: number; last: number }>();
 
   constructor(inventories: readonly Inventory[], workload: Workload, settings: AbsenceSettings, clock: Clock) {
     this.#inventories = inventories;
     this.#workload = workload;
     this.#settings = settings;
     this.#clock = clock;
-  }
-
-  /** Any read that fails, or finds something, starts the grace period again. */
-  reset(id: string): void {
-    this.#seen.delete(id);
+    this.timer = new AbsenceTimer(settings.absenceGrace, clock);
   }
 
   async judge(sought: Sought, inquiry: Inquiry): Promise<Verdict> {
     const startedAt = this.#clock.now();
     const vCenters = this.#inventories.map((inventory) => inventory.vCenter);
     // A working watch has every VM's disks already.
-    const unwatched = this.#inventories.map(({ outage }) => outage !== undefined && inquiry.volumes.length > 0);
+    const unwatched = this.#inventories.map(
+      ({ monitor }) => monitor.outage !== undefined && inquiry.volumes.length > 0,
+    );
     const [scans, anywhere, nodeIds] = await Promise.all([
       Promise.all(vCenters.map((vCenter, index) => vCenter.listAll(unwatched[index]))),
       Promise.all(vCenters.flatMap((vCenter) => sought.uuids.map((uuid) => vCenter.findByUuid(uuid, true)))),
@@ -65,18 +62,11 @@ export class Absences {
       holder(sought, [...vms, ...watched], others, inquiry) ??
       objectionToAbsence(sought.name, scan, inquiry.nodeExists, this.#settings.trustAbsence);
     if (objection) {
-      this.reset(sought.id);
+      this.timer.object(sought.id, inquiry, objection);
       return objection;
     }
-
-    const now = this.#clock.now();
-    for (const [id, { last }] of this.#seen) if (now - last > FORGET_AFTER_MS) this.#seen.delete(id);
-    const first = this.#seen.get(sought.id)?.first ?? now;
-    const left = this.#seen.has(sought.id)
-      ? first + this.#settings.absenceGrace - startedAt
-      : Math.max(1, this.#settings.absenceGrace);
-    this.#seen.set(sought.id, { first, last: now });
-    return judgeAbsent(sought.name, control ?? "", this.#settings.absenceGrace, left);
+    const pending = this.timer.count(sought.id, inquiry, startedAt, `No VM fits ${sought.name}`);
+    return judgeAbsent(sought.name, control ?? "", this.#settings.absenceGrace, pending);
   }
 
   /** Another node's VM shows both the right place and the right permissions. CNS serves only where there is none. */

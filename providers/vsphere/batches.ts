@@ -1,7 +1,4 @@
 /** Which of a VM's disks go in one task. What a refusal has taught is kept for the next detach. */
-import type { Clock } from "../../src/support/clock.ts";
-
-const FORGET_AFTER_MS = 3_600_000;
 const UNTRIED = { batch: 0, refuses: false };
 
 export class Batches {
@@ -29,22 +26,5 @@ export class Batches {
 
   keepOnly(ids: readonly string[]): void {
     for (const id of this.#disks.keys()) if (!ids.includes(id)) this.#disks.delete(id);
-  }
-}
-
-export class BatchBook {
-  readonly #clock: Clock;
-  readonly #vms = new Map<string, { batches: Batches; usedAt: number }>();
-
-  constructor(clock: Clock) {
-    this.#clock = clock;
-  }
-
-  of(vm: string): Batches {
-    const now = this.#clock.now();
-    const batches = this.#vms.get(vm)?.batches ?? new Batches();
-    this.#vms.set(vm, { batches, usedAt: now });
-    for (const [id, { usedAt }] of this.#vms) if (now - usedAt > FORGET_AFTER_MS) this.#vms.delete(id);
-    return batches;
   }
 }

@@ -1,17 +1,8 @@
 /** Puts one inspection together: find the VM, judge it, list its disks, remember where it was. */
-import {
-  type Cause,
-  type Inquiry,
-  type Inspection,
-  NO_POSITIVE_CONTROL,
-  PROVIDER_ERROR,
-  type Verdict,
-  type VmRef,
-} from "../../src/provider/interface.ts";
+import type { Cause, Inquiry, Inspection, Verdict, VmRef } from "../../src/provider/interface.ts";
+import { BAD_RECORD, failedInspection, NO_BOOT_SEEN, providerError } from "../../src/provider/unknown.ts";
 import type { Clock } from "../../src/support/clock.ts";
-import { messageOf } from "../../src/support/errors.ts";
-import { clip } from "../../src/support/text.ts";
-import { Absences, type AbsenceSettings } from "./absence.ts";
+import { AbsenceScanner, type AbsenceSettings } from "./absence.ts";
 import { AliasBook } from "./aliases.ts";
 import { disksOf } from "./disks.ts";
 import { isForeign } from "./handles.ts";
@@ -42,59 +33,49 @@ interface Lookup {
   left?: { elsewhere: boolean; host: HostFacts | undefined };
 }
 
-const NO_BOOT_SEEN = "none";
-
-export function providerError(error: unknown): Cause {
-  return {
-    reason: PROVIDER_ERROR,
-    message: clip(`Cannot read vCenter. ${messageOf(error)}`),
-    remedy: 'Run "nodebridge check", which tests the connection and names any missing privilege.',
-  };
-}
+export type Confirmed = Found & { inspection: Inspection };
 
 export class Inspector {
   readonly #inventories: readonly Inventory[];
   readonly #timing: Timing;
   readonly #clock: Clock;
-  readonly #absences: Absences;
+  readonly #scanner: AbsenceScanner;
   readonly aliases: AliasBook;
 
   constructor(inventories: readonly Inventory[], workload: Workload, timing: Timing, clock: Clock) {
     this.#inventories = inventories;
     this.#timing = timing;
     this.#clock = clock;
-    this.#absences = new Absences(inventories, workload, timing, clock);
+    this.#scanner = new AbsenceScanner(inventories, workload, timing, clock);
     this.aliases = new AliasBook(workload, clock);
   }
 
   async inspect(ref: VmRef, inquiry: Inquiry): Promise<Inspection> {
+    const subject = subjectOf(ref);
+    const lastBoot = (): string | undefined => readMemory(inquiry.memory, ref.id)?.boot;
+    if (!subject) return failedInspection(BAD_RECORD, inquiry.memory, lastBoot());
     try {
-      return await this.#inspectOrThrow(ref, inquiry);
+      return await this.#inspectOrThrow(ref, subject, inquiry);
     } catch (error) {
-      this.#absences.reset(ref.id);
-      return bare(unknown(providerError(error), { evidence: [] }), ref, inquiry);
+      this.#scanner.timer.reset(ref.id);
+      return failedInspection(providerError("vCenter", error), inquiry.memory, lastBoot());
     }
   }
 
   /** One request, for the object that an inspection has just judged. Undefined if that is no longer this VM. */
-  async reread(ref: VmRef, stored: string | undefined): Promise<(Found & { inspection: Inspection }) | undefined> {
+  async reread(ref: VmRef, stored: string | undefined): Promise<Confirmed | undefined> {
     const memory = readMemory(stored, ref.id);
     const place = await this.#lastPlace(ref.id, memory, true);
     const askedAt = this.#clock.now();
     const reading = await place?.inventory.vCenter.readVm(place.vmId);
     if (!place || !reading || idOf(reading.vm) !== ref.id || reading.vm.template) return undefined;
     const found = { inventory: place.inventory, reading };
-    const inquiry = { fresh: true, memory: stored, volumes: [], nodeExists: true };
+    const inquiry = { fresh: true, memory: stored, volumes: [], nodeName: undefined, nodeExists: true };
     return { ...found, inspection: await this.#present(ref, found, memory, inquiry, askedAt) };
   }
 
-  async #inspectOrThrow(ref: VmRef, inquiry: Inquiry): Promise<Inspection> {
+  async #inspectOrThrow(ref: VmRef, subject: Subject, inquiry: Inquiry): Promise<Inspection> {
     const doubt = (cause: Cause): Inspection => bare(unknown(cause), ref, inquiry);
-    const subject = subjectOf(ref);
-    if (!subject) {
-      const message = "The recorded VM id is not one of this provider's.";
-      return doubt({ reason: "BadRecord", message, remedy: "Delete the NodeVM, so that the node is matched anew." });
-    }
     if (!subject.seen) return this.#absent(ref, subject, inquiry);
 
     const memory = readMemory(inquiry.memory, ref.id);
@@ -102,7 +83,7 @@ export class Inspector {
     const askedAt = this.#clock.now();
     const { all, atPlace, left } = await this.#lookUp(ref, subject.uuid, place, inquiry.fresh);
     const found = all[0] ?? atPlace;
-    if (found) this.#absences.reset(ref.id);
+    if (found) this.#scanner.timer.reset(ref.id);
 
     if (all.length > 1) return doubt(ambiguous(all.map(({ reading }) => reading.vm)));
     if (!found) {
@@ -226,8 +207,8 @@ export class Inspector {
       const remedy = 'Check the vCenter, datacenters and permissions with "nodebridge check".';
       return bare(unknown({ reason: "VmNotFound", message: `No VM fits ${ref.name}.`, remedy }), ref, inquiry);
     }
-    const verdict = await this.#absences.judge({ id: ref.id, name: ref.name, uuids, names }, inquiry);
-    const holdsNothing = verdict.reason !== NO_POSITIVE_CONTROL && (verdict.state === "gone" || verdict.fenceable);
+    const verdict = await this.#scanner.judge({ id: ref.id, name: ref.name, uuids, names }, inquiry);
+    const holdsNothing = verdict.state === "gone" || verdict.fenceable;
     return { ...bare(verdict, ref, inquiry), ...(holdsNothing ? holdingNothing(inquiry) : {}) };
   }
 

@@ -1,5 +1,6 @@
 /** What the watch has shown of one vCenter, and for how long each VM has looked off. */
 import { setMaxListeners } from "node:events";
+import { WatchMonitor } from "../../src/provider/watch-health.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import type { Log } from "../../src/support/log.ts";
 import { NamedTimers } from "../../src/support/timers.ts";
@@ -8,10 +9,6 @@ import type { HostFacts, VmFacts, VmReading } from "./model.ts";
 import type { VCenter, WatchListener } from "./port.ts";
 import { looksOff } from "./verdict.ts";
 
-/** Rides out a lost login or a short restart without rewriting every NodeVM twice. */
-const BROKEN_GRACE_MS = 10_000;
-/** Reconciling every node is costly, so a burst of new VMs shares one notification. */
-const WAKE_ALL_DELAY_MS = 250;
 const FORGET_AFTER_MS = 600_000;
 
 /** What we know of a VM over time, from the watch and from reads alike. */
@@ -29,31 +26,24 @@ export interface Trace {
 
 export class Inventory {
   readonly vCenter: VCenter;
-  /** Why the cache can't be used, once that has lasted. */
-  outage: string | undefined;
-  /** The watch has been tried, and is in that outage. */
-  silent = false;
+  readonly monitor: WatchMonitor;
   /** Our own tasks that remove disks. */
   readonly removals = new Set<string>();
   readonly #closing = new AbortController();
   readonly #clock: Clock;
-  readonly #log: Log;
   readonly #vms = new Map<string, VmFacts>();
   readonly #hosts = new Map<string, HostFacts>();
   readonly #byKey = new Map<string, VmFacts[]>();
   readonly #traces = new Map<string, Trace>();
   readonly #timers: NamedTimers;
-  #onChange: (vmId?: string) => void = () => {};
   /** During a listing: what it has yet to mention. */
   #unlisted: Set<string> | undefined;
-  #everSynced = false;
 
   constructor(vCenter: VCenter, clock: Clock, log: Log) {
     this.vCenter = vCenter;
     this.#clock = clock;
     this.#timers = new NamedTimers(clock);
-    this.#log = log;
-    this.outage = `The watch of ${vCenter.endpoint} has not started`;
+    this.monitor = new WatchMonitor(`vCenter ${vCenter.endpoint}`, this.#timers, log);
     // Each task that is being followed listens.
     setMaxListeners(0, this.closing);
   }
@@ -63,13 +53,13 @@ export class Inventory {
   }
 
   watch(onChange: (vmId?: string) => void): Promise<void> {
-    this.#onChange = onChange;
+    this.monitor.notify = onChange;
     const listener: WatchListener = {
       vm: (id, change) => this.#vmChanged(id, change),
       host: (id, change) => this.#hostChanged(id, change),
       listing: () => (this.#unlisted = new Set([...this.#vms.keys(), ...this.#hosts.keys()])),
       synced: () => this.#synced(),
-      broken: (problem) => this.#broken(problem),
+      broken: (problem) => this.monitor.failed(problem),
     };
     return this.vCenter.watch(listener);
   }
@@ -165,10 +155,10 @@ export class Inventory {
     if (oldId && oldTrace?.vmId === vmId) this.noteGone(oldId, oldTrace);
     if (newId && now) this.note(newId, this.reading(now));
     if (this.#unlisted) return;
-    for (const id of new Set([oldId, newId])) if (id) this.#onChange(id);
+    for (const id of new Set([oldId, newId])) if (id) this.monitor.notify(id);
     const twinLeft = !now && this.find(before?.uuid ?? "").length > 0;
     const newcomer = now && (oldId !== newId || before?.template !== now.template);
-    if (newcomer || twinLeft) this.#timers.start("wake", WAKE_ALL_DELAY_MS, () => this.#onChange());
+    if (newcomer || twinLeft) this.monitor.notifyAllSoon();
   }
 
   #hostChanged(id: string, change: Partial<HostFacts> | undefined): void {
@@ -189,25 +179,7 @@ export class Inventory {
     this.#unlisted = undefined;
     // A VM may have been listed before its host.
     for (const vm of this.#vms.values()) if (vm.uuid) this.note(idOf(vm) ?? "", this.reading(vm));
-    this.#timers.cancel("outage");
-    if (this.#everSynced && this.outage)
-      this.#log.info({ vCenter: this.vCenter.endpoint }, "The watch of vCenter works again");
-    this.outage = undefined;
-    this.silent = false;
-    this.#everSynced = true;
-    this.#onChange();
-  }
-
-  #broken(problem: string): void {
-    const giveUp = (): void => {
-      if (this.outage === problem) return;
-      this.outage = problem;
-      this.silent = true;
-      this.#log.warn({ vCenter: this.vCenter.endpoint, error: problem }, "Cannot watch vCenter");
-      this.#onChange();
-    };
-    if (this.outage === undefined) this.#timers.start("outage", BROKEN_GRACE_MS, giveUp);
-    else if (!this.#everSynced) giveUp();
+    this.monitor.synced(true);
   }
 }
 

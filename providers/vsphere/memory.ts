@@ -1,5 +1,6 @@
 import { hash } from "node:crypto";
 import * as z from "zod";
+import { parseMemory } from "../../src/provider/memory.ts";
 
 /** Older releases read no more than this, and a VM's 60 disks fit. */
 const LONGEST = 1000;
@@ -23,13 +24,8 @@ const shape = z.object({
 export type Memory = z.infer<typeof shape>;
 
 export function readMemory(text: string | undefined, vm: string): Memory | undefined {
-  if (text === undefined || text.length > LONGEST) return undefined;
-  try {
-    const memory = shape.safeParse(JSON.parse(text)).data;
-    return memory?.of === vm ? memory : undefined;
-  } catch {
-    return undefined;
-  }
+  const memory = parseMemory(shape, text, LONGEST);
+  return memory?.of === vm ? memory : undefined;
 }
 
 export function writeMemory({ of, vCenter, vmId, host, boot, seen }: Memory): string {

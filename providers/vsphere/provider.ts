@@ -15,12 +15,13 @@ import type {
   WritePreconditions,
   WriteResult,
 } from "../../src/provider/interface.ts";
+import { failedIdentification, providerError } from "../../src/provider/unknown.ts";
 import { check, checkHandles } from "./check.ts";
 import { disksOf } from "./disks.ts";
 import { isDiskId, isFileShare, normalId } from "./handles.ts";
 import { type Identifiers, idOf, match, parseIdentifiers, uuidsOf } from "./identity.ts";
 import type { VSphereConfig } from "./config/schema.ts";
-import { Inspector, providerError } from "./inspector.ts";
+import { Inspector } from "./inspector.ts";
 import { Inventory } from "./inventory.ts";
 import type { VmFacts } from "./model.ts";
 import type { VCenter, Workload } from "./port.ts";
@@ -73,7 +74,7 @@ export class VSphereProvider implements Provider {
       if (!fresh || (otherCloud && cached().kind === "foreign")) return cached();
       return match(ids, await this.#candidates(ids));
     } catch (error) {
-      return otherCloud ? { kind: "foreign" } : { kind: "unknown", ...providerError(error) };
+      return failedIdentification(providerError("vCenter", error), otherCloud);
     }
   }
 

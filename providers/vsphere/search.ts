@@ -16,9 +16,9 @@ export interface Found {
 /** A VM that is connected in a working vCenter is found, whichever other is silent. */
 export function findCached(inventories: readonly Inventory[], keys: readonly string[]): Found[] {
   const found = inventories.flatMap((inventory) => lastKnown(inventory, keys));
-  const outage = inventories.find((inventory) => inventory.outage !== undefined)?.outage;
+  const outage = inventories.find(({ monitor }) => monitor.outage !== undefined)?.monitor.outage;
   const speaksForItself = ({ inventory, reading }: Found): boolean =>
-    inventory.outage === undefined && isConnected(reading);
+    inventory.monitor.outage === undefined && isConnected(reading);
   if (outage !== undefined && !found.some(speaksForItself)) throw new VSphereError(outage);
   return found;
 }
@@ -36,7 +36,7 @@ function lastKnown(inventory: Inventory, keys: readonly string[]): Found[] {
 export function lookForCopies(others: readonly Inventory[], uuid: string, clock: Clock): () => Promise<Found[]> {
   const searches = others.map((inventory) => ({
     inventory,
-    search: inventory.silent ? undefined : findFresh([inventory], [uuid]).catch(() => undefined),
+    search: inventory.monitor.failing ? undefined : findFresh([inventory], [uuid]).catch(() => undefined),
   }));
   return async () => {
     const each = searches.map(

@@ -1,5 +1,6 @@
 /** Sends one write and follows its task to the end, however long that takes (R9). */
 import type { ProviderContext, WritePreconditions } from "../../src/provider/interface.ts";
+import { assertMayWrite, WITHDRAWN } from "../../src/provider/write-checks.ts";
 import { sleep } from "../../src/support/clock.ts";
 import { messageOf, StaleError, UnansweredError } from "../../src/support/errors.ts";
 import type { TaskError, TaskFacts, VmReading } from "./model.ts";
@@ -27,8 +28,7 @@ export async function startTask(
   let left = false;
   try {
     return await send(() => {
-      preconditions.guard();
-      if (preconditions.withdrawn?.aborted) throw new StaleError("its preconditions no longer hold");
+      assertMayWrite(preconditions);
       left = true;
     });
   } catch (error) {
@@ -48,7 +48,7 @@ export async function followTask(
   const { vCenter, closing } = inventory;
   const { clock } = context;
   const cancel = new Cancellation(() => vCenter.cancelTask(task, () => preconditions.cancelGuard?.()), task, context);
-  const withdraw = (): void => cancel.want("its preconditions no longer hold");
+  const withdraw = (): void => cancel.want(WITHDRAWN);
   const lookForStart = async (): Promise<void> => {
     const now = await vCenter.readVm(reading.vm.id).catch(() => undefined);
     if (now && isStarting(now)) cancel.want(`VM ${now.vm.name} is starting`);

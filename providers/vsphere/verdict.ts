@@ -167,12 +167,11 @@ export function objectionToAbsence(
   return doubt("HostsUnreadable", message, "Grant Read-only on the hosts, or set trustAbsence.", true);
 }
 
-export function judgeAbsent(name: string, control: string, graceMs: number, leftMs: number): Verdict {
+/** `pending` is from the absence timer. */
+export function judgeAbsent(name: string, control: string, graceMs: number, pending: Cause | undefined): Verdict {
   const evidence = [`No VM fits ${name}, and no VM is unreadable and no host silent.`, control];
-  if (leftMs <= 0) return gone(name, [...evidence, `Two reads ${formatDuration(graceMs)} apart agree.`]);
-  const message = `No VM fits ${name}. That counts once a second read, absenceGrace later, shows the same.`;
-  const cause = { reason: "AbsenceUnconfirmed", message, remedy: "Wait for absenceGrace to pass." };
-  return unknown(cause, { evidence, settling: true, recheckInMs: leftMs });
+  if (pending) return unknown(pending, { evidence });
+  return gone(name, [...evidence, `Two reads ${formatDuration(graceMs)} apart agree.`]);
 }
 
 export function outsideDatacenters(name: string): Cause {

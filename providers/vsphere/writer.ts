@@ -1,21 +1,21 @@
 /** Every write to vCenter. Each begins with a fresh read, which must agree with the caller's proof. */
+import { ExpiringMap } from "../../src/provider/expiring-map.ts";
 import type {
   Cause,
   DetachResult,
   Disk,
-  Inspection,
   VmRef,
   WritePreconditions,
   WriteResult,
 } from "../../src/provider/interface.ts";
+import { assertIdle, assertUnchanged, refusalOf } from "../../src/provider/write-checks.ts";
 import { sleep } from "../../src/support/clock.ts";
 import { StaleError } from "../../src/support/errors.ts";
-import { BatchBook, type Batches } from "./batches.ts";
+import { Batches } from "./batches.ts";
 import { diskIdOf, inSnapshot } from "./disks.ts";
-import type { Inspector } from "./inspector.ts";
+import type { Confirmed, Inspector } from "./inspector.ts";
 import type { DiskFacts, TaskError, VmFacts } from "./model.ts";
 import { isFault, VSphereError } from "./port.ts";
-import type { Found } from "./search.ts";
 import { followTask, startTask, type TaskContext, type TaskOutcome } from "./task.ts";
 import { TASK_RECHECK_MS } from "./verdict.ts";
 
@@ -26,40 +26,34 @@ const RACES = ["ConcurrentAccess", "TaskInProgress", "InvalidPowerState", "Manag
 const WHOLESALE = ["NoPermission", "HostNotConnected", "InvalidState", "RequestCanceled"];
 /** Between two of our tasks, another's is waited for this long. After that the loop does the waiting. */
 const LONGEST_WAIT_MS = 30_000;
-const NOT_REMOVABLE: Cause = {
-  reason: "NotRemovable",
-  message: "It is a boot disk, or another of the VM's own.",
-  remedy: "If it must move, remove it from the VM in vCenter.",
-};
-
-type Confirmed = Found & { inspection: Inspection };
+const BATCHES_KEPT_MS = 3_600_000;
 
 export class Writer {
   readonly #inspector: Inspector;
   readonly #context: TaskContext;
-  readonly #book: BatchBook;
+  readonly #batches: ExpiringMap<Batches>;
 
   constructor(inspector: Inspector, context: TaskContext) {
     this.#inspector = inspector;
     this.#context = context;
-    this.#book = new BatchBook(context.clock);
+    this.#batches = new ExpiringMap(BATCHES_KEPT_MS, context.clock);
   }
 
   /** One reconfigure, or as few as it takes to single out a disk that refuses. */
   async detach(ref: VmRef, disks: readonly Disk[], preconditions: WritePreconditions): Promise<DetachResult> {
     const result: DetachResult = { tasks: [], failed: [], changed: false };
-    let now = idle(await this.#confirm(ref, preconditions));
-    const batches = this.#book.of(ref.id);
+    let now = await this.#confirm(ref, preconditions);
+    assertIdle(now.inspection);
+    const batches = this.#batches.set(ref.id, this.#batches.get(ref.id) ?? new Batches());
     batches.keepOnly(now.reading.vm.disks?.map(diskIdOf) ?? []);
-    const asked = new Set<string>();
+    const unsent = new Set(disks.map(({ id }) => id));
+    const wanted = (id: string): boolean => unsent.has(id) && !result.failed.some(({ diskId }) => diskId === id);
     const left = (): DiskFacts[] => {
-      const wanted = (id: string): boolean => !asked.has(id) && !result.failed.some(({ diskId }) => diskId === id);
-      for (const { id, removable, blocked } of now.inspection.disks ?? []) {
-        const refusal = removable ? blocked : NOT_REMOVABLE;
-        if (refusal && wanted(id) && disks.some((disk) => disk.id === id))
-          result.failed.push({ diskId: id, ...refusal });
+      for (const disk of now.inspection.disks ?? []) {
+        const refusal = refusalOf(disk, preconditions.proof);
+        if (refusal && wanted(disk.id)) result.failed.push({ diskId: disk.id, ...refusal });
       }
-      return now.reading.vm.disks?.filter((disk) => disks.some(({ id }) => id === diskIdOf(disk) && wanted(id))) ?? [];
+      return now.reading.vm.disks?.filter((disk) => wanted(diskIdOf(disk))) ?? [];
     };
 
     try {
@@ -71,7 +65,7 @@ export class Writer {
         if (error) {
           const refusing = WHOLESALE.includes(error.fault) ? rest.map(diskIdOf) : singleOut(ids, error, batches);
           result.failed.push(...refusing.map((diskId) => ({ diskId, ...refused(now.reading.vm, error) })));
-        } else for (const id of ids) asked.add(id);
+        } else for (const id of ids) unsent.delete(id);
         now = await this.#confirm(ref, preconditions);
         if (left().length > 0) now = await this.#awaitIdle(now, ref, preconditions);
       }
@@ -90,7 +84,8 @@ export class Writer {
     const now = await this.#confirm(ref, preconditions);
     const { vm } = now.reading;
     if (vm.power === (on ? "poweredOn" : "poweredOff")) return { tasks: [] };
-    const { vCenter } = idle(now).inventory;
+    assertIdle(now.inspection);
+    const { vCenter } = now.inventory;
     const { task, error } = await outcomeOf(async () => {
       const id = await startTask((guard) => vCenter.setPower(vm.id, on, guard), preconditions);
       return followTask(id, now, preconditions, false, this.#context);
@@ -120,9 +115,7 @@ export class Writer {
   async #confirm(ref: VmRef, { proof, confirmed }: WritePreconditions): Promise<Confirmed> {
     const now = await this.#inspector.reread(ref, proof.memory);
     if (!now) throw new StaleError(`VM ${ref.name} is no longer where it was`);
-    const { state, incarnation, reason, message } = now.inspection;
-    const same = state === proof.state && incarnation === proof.incarnation && reason === proof.reason;
-    if (!same) throw new StaleError(message);
+    assertUnchanged(now.inspection, proof);
     confirmed?.();
     return now;
   }
@@ -135,14 +128,9 @@ export class Writer {
       await sleep(clock, TASK_RECHECK_MS, now.inventory.closing);
       now = await this.#confirm(ref, preconditions);
     }
-    return idle(now);
+    assertIdle(now.inspection);
+    return now;
   }
-}
-
-/** A task behind another would wait without bound, and run on preconditions that nobody has checked. */
-function idle(now: Confirmed): Confirmed {
-  if (now.inspection.busy) throw new StaleError(now.inspection.busy.message);
-  return now;
 }
 
 /** A refusal may come from the call or from its task. */

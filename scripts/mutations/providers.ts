@@ -1,6 +1,7 @@
 /** The guards in the providers. */
 import { editOf, type Mutation } from "./mutation.ts";
 
+const shared = (file: string) => editOf(`src/provider/${file}.ts`);
 const kubevirt = (file: string) => editOf(`providers/kubevirt/${file}.ts`);
 const vsphere = (file: string) => editOf(`providers/vsphere/${file}.ts`);
 const KUBEVIRT_VERDICTS = "test/providers/kubevirt/verdicts.test.ts";
@@ -9,7 +10,10 @@ const KUBEVIRT_WRITES = "test/providers/kubevirt/writes.test.ts";
 
 // prettier-ignore
 export const PROVIDERS: Mutation[] = [
-  { name: "R2 KubeVirt: take an error for absence", edits: [kubevirt("inspector")('    state: "unknown",\n    ...cause,', '    state: "gone",\n    ...cause,')] },
+  { name: "R2 both: take an error for absence", edits: [shared("unknown")('state: "unknown", ...cause', 'state: "gone", ...cause')] },
+  { name: "R2 both: take one clean scan for two", edits: [shared("absence-timer")("startedAt - wait.since >= this.#graceMs", "true")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 both: keep the absence timer of a node that has lost its control", edits: [shared("absence-timer")("?.nodes.has(nodeName)", "?.nodes.has(\"\")")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: keep the absence timer over a failed read", edits: [kubevirt("inspector")("parts.scanner.reset(ref.id);", "")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: believe a final instance", edits: [kubevirt("verdict")("if (doubt) return unknown(doubt);", "")] },
   { name: "R2 KubeVirt: do not wait for a returned host", edits: [kubevirt("launcher-proof")("Math.max(missedAt, host.steadySince ?? now)", "missedAt")] },
   { name: "R2 KubeVirt: need no positive control", edits: [kubevirt("verdict")("if (surroundings.control === undefined) return unknown(noControl(label, answerable));", "")], test: "test/providers/kubevirt/verdicts.test.ts" },
@@ -24,7 +28,7 @@ export const PROVIDERS: Mutation[] = [
   { name: "R2 KubeVirt: keep confirmFenced that nothing was done on", edits: [kubevirt("inspector")(" && inquiry.fenceActedOn", "")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: keep confirmFenced on a host that is heard from", edits: [kubevirt("fences")("if (vouched) process.vouched = false;", "")], test: "test/providers/kubevirt/verdicts.test.ts" },
   { name: "R2 KubeVirt: let confirmFenced outlast its request", edits: [kubevirt("launcher-proof")(" && superseded &&", " &&")], test: KUBEVIRT_VERDICTS },
-  { name: "R2 vSphere: take an error for absence", edits: [vsphere("inspector")("unknown(providerError(error), { evidence: [] })", 'unknown(providerError(error), { evidence: [], state: "gone" })')] },
+  { name: "R2 vSphere: take an error for absence", edits: [vsphere("inspector")('failedInspection(providerError("vCenter", error), inquiry.memory, lastBoot())', '{ ...failedInspection(providerError("vCenter", error), inquiry.memory, lastBoot()), state: "gone" }')] },
   { name: "R2 vSphere: take suspended for off", edits: [vsphere("verdict")('if (vm.power === "suspended") return running(', 'if (vm.power === "suspended") return { ...gone(vm.name, evidence), state: "stopped" };\n  if (false) running(')] },
   { name: "R2 vSphere: ignore a power-on that is under way", edits: [vsphere("verdict")("  if (moving) {", "  if (false) {")] },
   { name: "R2 KubeVirt: seek a disk by its claim alone", edits: [kubevirt("disks")("!claims.includes(volume.handle) &&", "false &&")], test: "test/providers/kubevirt/keys.test.ts" },
@@ -41,7 +45,8 @@ export const PROVIDERS: Mutation[] = [
   { name: "R3 vSphere: leave a detach queued for a VM that starts", edits: [vsphere("task")("if (now && isStarting(now))", "if (false)")], test: "test/providers/vsphere/writes.test.ts" },
 
   { name: "R4 KubeVirt: free a disk that a new VM of the name holds", edits: [kubevirt("inspector")("if (strayed.length > 0)", "if (false)")], test: "test/providers/kubevirt/keys.test.ts" },
-  { name: "R4 KubeVirt: free a disk while a start is due", edits: [kubevirt("inspector")("disks.push(...carried);", "")], test: KUBEVIRT_STARTS },
+  { name: "R4 KubeVirt: free a disk while a start is due", edits: [kubevirt("inspector")("disks.push(...(carried ?? []));", "")], test: KUBEVIRT_STARTS },
+  { name: "R4 KubeVirt: free a lost handle that a new VM of the name may hold", edits: [kubevirt("inspector")("if (unwatched.length > 0)", "if (false)")], test: "test/providers/kubevirt/keys.test.ts" },
   { name: "R4 KubeVirt: believe a halt that KubeVirt has not acted on", edits: [kubevirt("next-start")(" || starts(syncedStrategy)", "")], test: KUBEVIRT_STARTS },
   { name: "R4 KubeVirt: overlook a start request", edits: [kubevirt("next-start")('requests.includes("Start") || starts', "starts")], test: KUBEVIRT_STARTS },
   { name: "R4 KubeVirt: believe an instance while the controller lags", edits: [kubevirt("next-start")("(lagsBehind(vm) || unheard)", "unheard")], test: KUBEVIRT_STARTS },
@@ -54,13 +59,13 @@ export const PROVIDERS: Mutation[] = [
   { name: "R5 vSphere: detach a boot disk", edits: [vsphere("disks")("const removable = !own.includes(disk);", "const removable = true;")] },
   { name: "R5 KubeVirt: ignore vmSelector", edits: [kubevirt("identity")("if (!first.machine.selected)", "if (false)"), kubevirt("verdict")("if ((vm ?? vmi ?? unstarted)?.selected === false)", "if (false)")] },
 
-  { name: "R6 KubeVirt: detach though the VM has changed", edits: [kubevirt("confirmer")("if (state !== proof.state || incarnation !== proof.incarnation || !sameDoubt)", "if (false)")], test: "test/providers/kubevirt/writes.test.ts" },
   { name: "R6 KubeVirt: delete an instance that a host has taken", edits: [kubevirt("writer")("first.uid || !(isFinal(vmi) || vmi.unassigned)", "first.uid")], test: KUBEVIRT_WRITES },
+  { name: "R6 KubeVirt: detach though the VM has changed", edits: [kubevirt("confirmer")("assertUnchanged(inspection, proof);", "")], test: KUBEVIRT_WRITES },
   { name: "R6 KubeVirt: make up for a start that an operator has stopped", edits: [kubevirt("boot-history")("newest && isToldToStop(vm)", "false")], test: KUBEVIRT_WRITES },
   { name: "R6 KubeVirt: make up for a start that took place", edits: [kubevirt("boots")("boot.cancelled = false;", ";")], test: KUBEVIRT_WRITES },
   { name: "R6 KubeVirt: call removevolume on a VM that has started", edits: [kubevirt("writer")(" || started)", ")")], test: KUBEVIRT_WRITES },
-  { name: "R6 vSphere: detach though the VM has changed", edits: [vsphere("writer")("if (!same) throw new StaleError(message);", "")] },
-  { name: "R6 KubeVirt: confirm on an old read of the instance", edits: [kubevirt("confirmer")("confirmer.confirmed(inspected.snapshot.readAt);", "confirmer.confirmed();")], test: "test/providers/kubevirt/slow.test.ts" },
+  { name: "R6 vSphere: detach though the VM has changed", edits: [vsphere("writer")("assertUnchanged(now.inspection, proof);", "")] },
+  { name: "R6 KubeVirt: confirm on an old read of the instance", edits: [kubevirt("confirmer")("confirmer.confirmed(snapshot.readAt);", "confirmer.confirmed();")], test: "test/providers/kubevirt/slow.test.ts" },
   { name: "R6 vSphere: let a slow read undo a start", edits: [vsphere("inventory")("> askedAt) return before;", "> Infinity) return before;")], test: "test/providers/vsphere/writes.test.ts" },
 
   { name: "R8 vSphere: cancel a task when deposed", edits: [vsphere("task")("preconditions.cancelGuard?.()", "undefined")], test: "test/providers/vsphere/writes.test.ts" },
@@ -69,7 +74,7 @@ export const PROVIDERS: Mutation[] = [
   { name: "R9 vSphere: take a lost answer for a refusal", edits: [vsphere("task")("? new UnansweredError(error.message) : error", "? error : error")], test: "test/providers/vsphere/writes.test.ts" },
   { name: "R9 vSphere: end the wait at a failed poll", edits: [vsphere("task")("if (!isFault(error, \"NoPermission\")) return undefined;", ";")], test: "test/providers/vsphere/writes.test.ts" },
   { name: "R9 vSphere: take a host's silence for a refusal", edits: [vsphere("task")("if (error && HOST_UNHEARD.includes(error.fault))", "if (false)")], test: "test/providers/vsphere/writes.test.ts" },
-  { name: "R9 vSphere: queue a task behind another", edits: [vsphere("writer")("if (now.inspection.busy) throw", "if (false) throw")], test: "test/providers/vsphere/writes.test.ts" },
+  { name: "R9 both: queue a write behind another", edits: [shared("write-checks")("if (busy) throw", "if (false) throw")], test: "test/providers/vsphere/writes.test.ts" },
 
   { name: "R10 KubeVirt: keep a fence after a heartbeat", edits: [kubevirt("host-history")(" || heartbeat !== fence.heartbeat", "")], test: "test/providers/kubevirt/fences.test.ts" },
   { name: "R10 KubeVirt: keep a fence on a host that came back", edits: [kubevirt("host-history")(" || cameBack;", ";")], test: "test/providers/kubevirt/fences.test.ts" },

@@ -150,6 +150,8 @@ export interface Inquiry {
   memory: string | undefined;
   /** This node's volumes of this provider's drivers. */
   volumes: readonly Volume[];
+  /** The node that asks, if one does. */
+  nodeName: string | undefined;
   nodeExists: boolean;
   /** An operator has said that this incarnation is off. The verdict stays the provider's own; `blocked` may change. */
   fencedIncarnation?: string;

@@ -159,7 +159,13 @@ async function withPositiveControl(
     missing.map(async (identity) => {
       const provider = providers.find((each) => each.name === identity.provider);
       const volumes = subject.volumes.filter((volume) => provider?.drivers.includes(volume.driver));
-      const inquiry = { fresh: true, memory: undefined, volumes, nodeExists: subject.node !== undefined };
+      const inquiry = {
+        fresh: true,
+        memory: undefined,
+        volumes,
+        nodeName: subject.name,
+        nodeExists: subject.node !== undefined,
+      };
       return (await provider?.inspect(identity, inquiry))?.reason !== NO_POSITIVE_CONTROL;
     }),
   );

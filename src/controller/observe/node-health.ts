@@ -17,7 +17,7 @@ export async function censusOf(context: Context, own?: Identity, goneForMs?: num
   // Kubelets are missed one by one, over a whole interval. Their VMs show at once how many will be.
   const hasVanished = async (vm: Identity | undefined): Promise<boolean> => {
     if (!vm || vm.missing || listed.has(keyOf(vm.provider, vm.id))) return false;
-    const inquiry = { fresh: false, memory: vm.memory, volumes: [], nodeExists: true };
+    const inquiry = { fresh: false, memory: vm.memory, volumes: [], nodeName: undefined, nodeExists: true };
     const inspection = await providers.find((each) => each.name === vm.provider)?.inspect(vm, inquiry);
     return inspection !== undefined && inspection.state !== "running";
   };

@@ -100,7 +100,12 @@ export async function observe(context: Context, name: string, session: NodeState
   const fenced = stands && request.confirmFenced !== undefined ? request : undefined;
   const begun = openRecovery(session.status);
   const fenceActedOn = fenced !== undefined && begun?.request === fenced.id && begun.outcome !== "Observed";
-  const inquiry = { fresh, nodeExists: before.node !== undefined, fencedIncarnation: fenced?.incarnation };
+  const inquiry = {
+    fresh,
+    nodeName: name,
+    nodeExists: before.node !== undefined,
+    fencedIncarnation: fenced?.incarnation,
+  };
   const inspections = Promise.all([
     identities.current && !identities.doubt
       ? inspect(providers, identities.current, volumes, { ...inquiry, fenceActedOn, fenceRequest: fenced?.id })

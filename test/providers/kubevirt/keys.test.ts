@@ -147,4 +147,6 @@ it.each([
   rig.set([host(), vm({ uid: "vm-2", disks })]);
   const inspection = await rig.inspect();
   expect([inspection.state, inspection.unidentified]).toEqual(["gone", unidentified]);
+  // An attachment that has outlived its PV has no handle to ask about.
+  expect((await rig.inspect({ volumes: [] })).partial).toBe(watch === "is behind" || undefined);
 });

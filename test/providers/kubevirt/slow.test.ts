@@ -71,8 +71,10 @@ describe.each([5000, 12_000])("F3 with calls of %i ms", (ms) => {
     const rig = new Rig().set([host(), vm()]);
     rig.latencyMs = () => ms;
     let [seed, state] = [7, "unknown"];
+    const isThrottled = () => (seed = (seed * 48_271) % 2_147_483_647) % 5 === 0;
+    // The client below the port tries five times.
     rig.before = () => {
-      if ((seed = (seed * 48_271) % 2_147_483_647) % 5 === 0) throw throttled();
+      if ([1, 2, 3, 4, 5].every(isThrottled)) throw throttled();
     };
     while (state !== "stopped" && rig.now < 600_000) ({ state } = await rig.finish(rig.inspect()));
     expect(state).toBe("stopped");
@@ -87,6 +89,16 @@ describe("R6 the read that confirms a write", () => {
     rig.before = (call) => call === "get launchers" && rig.set([host(), vm(), vmi({ uid: "boot-2" })]);
     const detach = rig.provider.detach(W0, proof.disks!.slice(1), preconditionsOf(rig, proof));
     await expect(rig.finish(detach)).rejects.toThrow(/has changed/);
+    expect(rig.writes).toEqual([]);
+  });
+
+  it("stops a power-off if a migration begins while a slower read is awaited", async () => {
+    const rig = new Rig().set(healthy());
+    const proof = await rig.inspect();
+    rig.latencyMs = (call) => (call === "get launchers" ? 5000 : 0);
+    const migrating = [host(), vm(), vmi({ status: { migrationState: {} } }), pod()];
+    rig.before = (call) => call === "get launchers" && rig.set(migrating);
+    await expect(rig.finish(rig.provider.powerOff(W0, preconditionsOf(rig, proof)))).rejects.toThrow(StaleError);
     expect(rig.writes).toEqual([]);
   });
 

@@ -199,11 +199,15 @@ describe("a VM that was deleted before we saw it", () => {
     expect(await play(rig, [[host()], 120_000], missing)).toMatchObject({ reason: "DiskStillHeld" });
   });
 
-  it("starts the wait again after a failed read", async () => {
+  it.each([
+    { kind: "server", afterMs: 60_000 },
+    { kind: "throttled", afterMs: 60_000 },
+    { kind: "server", afterMs: 120_000 },
+  ] as const)("starts the wait again after a read that fails as $kind at $afterMs ms", async ({ kind, afterMs }) => {
     const rig = new Rig();
-    await play(rig, [[host()], 60_000], missing);
+    await play(rig, [[host()], afterMs], missing);
     rig.before = () => {
-      throw new KubeError("server", "500");
+      throw new KubeError(kind, "no");
     };
     await rig.inspect({}, missing);
     rig.before = () => {};
@@ -214,11 +218,47 @@ describe("a VM that was deleted before we saw it", () => {
     });
   });
 
-  it("spares the next leader the wait, but none of the conditions", async () => {
+  it("starts the wait again when a cached read meets an outage of the watch", async () => {
+    const rig = await new Rig().watch();
+    await play(rig, [[host()]], missing);
+    rig.setHealth({ error: "connection refused", hosts: true });
+    await rig.pass(60_000).inspect({ fresh: false }, missing);
+    expect((await play(rig, [60_000], missing)).reason).toBe("AbsenceUnconfirmed");
+  });
+
+  it("has the next leader wait again, whatever the memory says, and test every condition", async () => {
     const rig = new Rig();
     await play(rig, [[host()], 120_000], missing);
-    expect((await rig.restart().inspect({}, missing)).state).toBe("gone");
+    const memory = JSON.stringify({ ...JSON.parse(rig.memory!), absent: true });
+    expect((await rig.restart().inspect({ memory }, missing)).reason).toBe("AbsenceUnconfirmed");
+    expect((await play(rig, [120_000], missing)).state).toBe("gone");
     expect((await rig.restart().set([lost]).inspect({}, missing)).reason).toBe("SilentHost");
+  });
+
+  describe("that two Nodes share", () => {
+    const reasonFor = async (rig: Rig, nodeName: string, volumes = [DISK]) =>
+      (await rig.inspect({ nodeName, volumes }, missing)).reason;
+
+    it("is gone for one, though the other has no positive control", async () => {
+      const rig = new Rig().set([host()]);
+      await reasonFor(rig, "old");
+      expect(await reasonFor(rig.pass(60_000), "new", [])).toBe("NoPositiveControl");
+      expect(await reasonFor(rig.pass(60_000), "old")).toBe("VmGone");
+    });
+
+    it("waits again if a node loses its own positive control", async () => {
+      const rig = new Rig().set([host()]);
+      await reasonFor(rig, "old");
+      await reasonFor(rig.pass(60_000), "old", []);
+      expect(await reasonFor(rig.pass(60_000), "old")).toBe("AbsenceUnconfirmed");
+    });
+
+    it("tells one that the other's disk is still held", async () => {
+      const rig = new Rig().set([host(), attachmentPod()]);
+      rig.dataVolumes.set("pvc-2", DISK.serial);
+      await reasonFor(rig, "new");
+      expect(await reasonFor(rig, "old", [{ ...DISK, handle: "pvc-2" }])).toBe("DiskStillHeld");
+    });
   });
 
   it.each([

@@ -64,6 +64,34 @@ describe("detach", () => {
     expect(rig.writes).toEqual(["patch -pvc-1"]);
   });
 
+  it("sends nothing if the VM is in doubt for another reason than the one confirmed", async () => {
+    const rig = new Rig().set([host({ ready: false }), vm(), vmi(), pod()]);
+    await rig.inspect();
+    await rig.set([host(), vm()]).inspect();
+    const proof = await rig.pass(360_000).inspect({ fencedIncarnation: "boot-1" });
+    expect(proof).toMatchObject({ reason: "AwaitingHost", fenceable: true });
+    rig.set([host({ ready: false }), vm()]);
+    await expect(rig.provider.detach(W0, proof.disks!.slice(1), { proof, guard })).rejects.toThrow(StaleError);
+    expect(rig.writes).toEqual([]);
+  });
+
+  it("sends nothing while a stop is under way", async () => {
+    const rig = new Rig().set(healthy());
+    const proof = await rig.inspect();
+    const stopping = vmi();
+    stopping.spec.terminationGracePeriodSeconds = 0;
+    rig.set([host(), vm({ runStrategy: "Halted" }), stopping, pod()]);
+    await expect(rig.provider.detach(W0, proof.disks!.slice(1), { proof, guard })).rejects.toThrow(/told to stop/);
+    expect(rig.writes).toEqual([]);
+  });
+
+  it("sends nothing once it is withdrawn", async () => {
+    const rig = new Rig().set(crashed());
+    const preconditions = { proof: await rig.inspect(), guard, withdrawn: AbortSignal.abort() };
+    await expect(rig.provider.detach(W0, preconditions.proof.disks!, preconditions)).rejects.toThrow(StaleError);
+    expect(rig.writes).toEqual([]);
+  });
+
   it("asks a declarative VM's instance only once", async () => {
     const rig = new Rig().set(healthy());
     rig.declarative = true;

@@ -108,6 +108,41 @@ describe("a VM that we never saw", () => {
     expect(await absent(diskId(7), [diskId(1)], ({ vCenter }) => vCenter.vms[1]!.addVolumes(1))).toBe("VmGone");
   });
 
+  function reasons(nodeIds = [OTHER]) {
+    const bench = slowVCenters({ nodeIds });
+    bench.vCenter.addVm("w2", OTHER);
+    const ref = { id: `?${diskId(7)}`, name: "w9" };
+    const after = async (ms: number, nodeName: string, { nodeExists = false, handles = [diskId(1)] } = {}) => {
+      await pass(ms);
+      return (await bench.inspect(handles, { ref, nodeName, nodeExists })).reason;
+    };
+    return { after, vCenter: bench.vCenter };
+  }
+
+  it("is not gone by two reads half an hour apart", async () => {
+    const { after } = reasons();
+    await after(0, "old");
+    expect(await after(1_800_000, "old")).toBe("AbsenceUnconfirmed");
+  });
+
+  it("is gone for one of two Nodes that share it, though the other has no positive control", async () => {
+    const { after, vCenter } = reasons([]);
+    const known = `<returnval><volumes><volumeId><id>${diskId(1)}</id></volumeId></volumes></returnval>`;
+    vCenter.intercept = (operation) => (operation === "CnsQueryVolume" ? response(operation, known) : undefined);
+    await after(0, "old");
+    expect(await after(61_000, "new", { handles: [] })).toBe("NoPositiveControl");
+    expect(await after(61_000, "old")).toBe("VmGone");
+  });
+
+  it("says that it waits for its other Node to be deleted, and is gone after that", async () => {
+    const { after } = reasons();
+    await after(0, "old");
+    await after(61_000, "new", { nodeExists: true });
+    expect(await after(61_000, "old")).toBe("VmNotFound");
+    expect(await after(0, "new")).toBe("AbsenceUnconfirmed");
+    expect(await after(121_000, "old")).toBe("VmGone");
+  });
+
   it("is not if a VM has its name without the domain", async () => {
     expect(await absent("w1.example.com", [])).toBe("VmAppeared");
   });

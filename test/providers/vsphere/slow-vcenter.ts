@@ -83,10 +83,11 @@ export function slowVCenters({ count = 1, deadlineMs = 30_000, nodeIds = [] as s
     async inspect(
       this: void,
       handles: string[] = [],
-      { fresh = true, ref = REF, nodeExists = true, driver = VSPHERE_DRIVER } = {},
+      { fresh = true, ref = REF, nodeName = "w1", nodeExists = true, driver = VSPHERE_DRIVER } = {},
     ) {
       const volumes = handles.map((handle) => ({ driver, handle }));
-      const seen = await through(bench.provider.inspect(ref, { fresh, memory: bench.memory, volumes, nodeExists }));
+      const inquiry = { fresh, memory: bench.memory, volumes, nodeName, nodeExists };
+      const seen = await through(bench.provider.inspect(ref, inquiry));
       bench.memory = seen.memory;
       return seen;
     },

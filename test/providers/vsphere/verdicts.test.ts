@@ -3,6 +3,7 @@ import { disksOf } from "../../../providers/vsphere/disks.ts";
 import { match, parseIdentifiers } from "../../../providers/vsphere/identity.ts";
 import { swapByteOrder } from "../../../providers/vsphere/uuid.ts";
 import { judgeAbsent, judgeDeleted, judgeVm, objectionToAbsence } from "../../../providers/vsphere/verdict.ts";
+import { absenceUnconfirmed } from "../../../src/provider/absence-timer.ts";
 
 const UUID = "421a2b3c-4d5e-6f70-8192-a3b4c5d6e7f8";
 const OTHER = "42ffffff-4d5e-6f70-8192-a3b4c5d6e7f8";
@@ -112,7 +113,8 @@ describe("a VM that vCenter does not list", () => {
   });
 
   it("is gone only once the grace has passed", () => {
-    expect([judgeAbsent("w9", "c", 5000, 1).state, judgeAbsent("w9", "c", 5000, 0).state]).toEqual(["unknown", "gone"]);
+    const states = [absenceUnconfirmed("", 1), undefined].map((pending) => judgeAbsent("w9", "c", 5000, pending).state);
+    expect(states).toEqual(["unknown", "gone"]);
   });
 });
 

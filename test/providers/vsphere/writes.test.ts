@@ -142,6 +142,15 @@ describe("R9 a task", () => {
   });
 });
 
+it("leaves a disk that was blocked when the detach was decided", async () => {
+  const { vCenter, provider, settled } = withVolumes();
+  const seen = await settled();
+  const blocked = { reason: "DiskInSnapshot", message: "", remedy: "" };
+  const proof = { ...seen, disks: seen.disks!.map((disk) => ({ ...disk, blocked })) };
+  const { failed } = await through(provider.detach(REF, seen.disks!.slice(1), preconditionsOf(proof)));
+  expect([failed, vCenter.batches]).toMatchObject([[blocked], []]);
+});
+
 describe("F2 a queued detach", () => {
   async function queued(more = {}) {
     const bench = withVolumes();

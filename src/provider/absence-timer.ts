@@ -1,0 +1,79 @@
+/**
+ * A VM that we have no record of is down only after two clean scans `absenceGrace` apart, with no failed read and no
+ * objection between them. The timer is not stored: a new leader can't know what happened while nobody was watching.
+ */
+import type { Clock } from "../support/clock.ts";
+import { ExpiringMap } from "./expiring-map.ts";
+import { type Cause, type Inquiry, NO_POSITIVE_CONTROL } from "./interface.ts";
+
+/** A scan counts for this long beyond `absenceGrace`. It is twice the controller's longest pause between two reads. */
+export const SCAN_LIFE_MS = 1_200_000;
+
+type Pending = Cause & { settling?: boolean; recheckInMs: number };
+
+interface Wait {
+  /** When the first clean scan ended. */
+  since?: number;
+  elapsed?: boolean;
+  /** The nodes whose scans were clean. A VM has several if it has booted under another host name. */
+  nodes: Set<Inquiry["nodeName"]>;
+  /** What last restarted the wait. */
+  objection?: Cause & { nodeName: string };
+}
+
+export class AbsenceTimer {
+  readonly #waits: ExpiringMap<Wait>;
+  readonly #graceMs: number;
+  readonly #clock: Clock;
+
+  constructor(graceMs: number, clock: Clock) {
+    this.#waits = new ExpiringMap(graceMs + SCAN_LIFE_MS, clock);
+    this.#graceMs = graceMs;
+    this.#clock = clock;
+  }
+
+  /** A read has failed, or has found the VM. */
+  reset(vmId: string): void {
+    this.#waits.delete(vmId);
+  }
+
+  /** A scan has found something that speaks against the absence. */
+  object(vmId: string, { nodeName }: Inquiry, { reason, message, remedy }: Cause): void {
+    // That one node has no positive control says nothing against the scans of another, which has one.
+    if (reason === NO_POSITIVE_CONTROL)
+      return this.#waits.get(vmId)?.nodes.has(nodeName) ? this.reset(vmId) : undefined;
+    const objection = nodeName === undefined ? undefined : { nodeName, reason, message, remedy };
+    this.#waits.set(vmId, { nodes: new Set(), objection });
+  }
+
+  /** Counts a clean scan that began at `startedAt` and showed `seen`. Returns why that is not yet enough. */
+  count(vmId: string, { nodeName }: Inquiry, startedAt: number, seen: string): Pending | undefined {
+    const wait = this.#waits.set(vmId, this.#waits.get(vmId) ?? { nodes: new Set() });
+    wait.elapsed ||= wait.since !== undefined && startedAt - wait.since >= this.#graceMs;
+    wait.since ??= this.#clock.now();
+    wait.nodes.add(nodeName);
+    if (wait.elapsed) return undefined;
+    const recheckInMs = Math.max(1, wait.since + this.#graceMs - this.#clock.now());
+    if (!wait.objection || wait.nodes.has(wait.objection.nodeName)) return absenceUnconfirmed(seen, recheckInMs);
+    // R11: time alone will not end a wait that another node's objection keeps restarting.
+    const { nodeName: other, reason, message, remedy } = wait.objection;
+    return { reason, message: `Node ${other} has the same VM. ${message}`, remedy, recheckInMs };
+  }
+
+  /** Whether the wait is over, which it then stays for as long as if a scan had just been counted. */
+  renew(vmId: string): boolean {
+    const wait = this.#waits.get(vmId);
+    if (wait?.elapsed) this.#waits.set(vmId, wait);
+    return wait?.elapsed === true;
+  }
+}
+
+export function absenceUnconfirmed(seen: string, recheckInMs: number): Pending {
+  return {
+    reason: "AbsenceUnconfirmed",
+    message: `${seen}. That counts once a second read, absenceGrace later, shows the same.`,
+    remedy: "Nothing: this ends with absenceGrace.",
+    settling: true,
+    recheckInMs,
+  };
+}

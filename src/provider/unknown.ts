@@ -1,0 +1,32 @@
+/** R2: an error is never a death. */
+import { messageOf } from "../support/errors.ts";
+import { clip } from "../support/text.ts";
+import { type Cause, type Identification, type Inspection, PROVIDER_ERROR } from "./interface.ts";
+
+/** The incarnation of a VM that we never saw running. */
+export const NO_BOOT_SEEN = "none";
+
+export const BAD_RECORD: Cause = {
+  reason: "BadRecord",
+  message: "The recorded VM id is not one of this provider's.",
+  remedy: "Delete the NodeVM, so that the node is matched anew.",
+};
+
+/** `api` is what we failed to read, such as "vCenter". */
+export function providerError(api: string, error: unknown): Cause {
+  return {
+    reason: PROVIDER_ERROR,
+    message: clip(`Cannot read ${api}. ${messageOf(error)}`),
+    remedy: 'Run "nodebridge check", which tests the connection and names any missing permission.',
+  };
+}
+
+/** It lists no disks, and hands back the memory that was given. `boot` is the last one in that memory. */
+export function failedInspection(cause: Cause, memory: string | undefined, boot: string | undefined): Inspection {
+  return { state: "unknown", ...cause, evidence: [], incarnation: boot ?? NO_BOOT_SEEN, memory };
+}
+
+/** Our outage must not hold up a node whose providerID names another cloud. */
+export function failedIdentification(cause: Cause, otherCloud: boolean): Identification {
+  return otherCloud ? { kind: "foreign" } : { kind: "unknown", ...cause };
+}
