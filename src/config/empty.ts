@@ -1,6 +1,6 @@
 /** A template leaves a key with no value. Where the default reaches further than what was meant, that is an error. */
 import { providerTypes } from "../../providers/index.ts";
-import { type Blank, pathText, type Problem } from "./tidy.ts";
+import { type Blank, pathText, type Problem } from "./normalize.ts";
 
 const SOURCES = Object.values(providerTypes).flatMap(({ sourceKeys }) => sourceKeys);
 

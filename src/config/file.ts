@@ -3,7 +3,7 @@ import { ConfigError } from "../support/errors.ts";
 import { assertConfigSize, readYaml } from "../support/yaml.ts";
 import { problemsOfBlanks } from "./empty.ts";
 import { API_VERSION, type Config, configOf, fileSchema } from "./schema.ts";
-import { pathText, type Problem, type Shape, Tidier } from "./tidy.ts";
+import { pathText, type Problem, type Shape, Tidier } from "./normalize.ts";
 
 const MOST_PROBLEMS = 10;
 const START = `Start it with "apiVersion: ${API_VERSION}" and "kind: Config"`;
