@@ -5,7 +5,7 @@ const kubevirt = (file: string) => editOf(`providers/kubevirt/${file}.ts`);
 
 // prettier-ignore
 export const CONFIG: Mutation[] = [
-  { name: "R5 a vmSelector with no value takes every VM", edits: [editOf("src/config/file.ts")(", ...problemsOfBlanks(tidier.blanks)", "")], test: "test/config/file.test.ts" },
+  { name: "R5 a vmSelector with no value takes every VM", edits: [editOf("src/config/file.ts")(", ...file.emptyKeys.flatMap(wideDefault)", "")], test: "test/config/file.test.ts" },
 
   { name: "R12 a found kubeconfig may run a program", edits: [editOf("src/kube/connection.ts")("if (origin.untrusted) assertSelfContained(kubeconfig);", "")], test: "test/config/untrusted.test.ts" },
   { name: "R12 a found config may name a file", edits: [editOf("src/config/untrusted.ts")("if (mayReadFiles) return", "return")], test: "test/config/untrusted.test.ts" },

@@ -1,26 +1,34 @@
+/** Reads the config file. No error quotes a value, as the wrong file may have been given, with a password in it. */
 import * as z from "zod";
+import { providerTypes } from "../../providers/index.ts";
 import { ConfigError } from "../support/errors.ts";
+import { closest } from "../support/suggest.ts";
 import { assertConfigSize, readYaml } from "../support/yaml.ts";
-import { problemsOfBlanks } from "./empty.ts";
+import { Normalizer, type Path, type Problem, type Shape, spelling } from "./normalize.ts";
 import { API_VERSION, type Config, configOf, fileSchema } from "./schema.ts";
-import { pathText, type Problem, type Shape, Tidier } from "./normalize.ts";
 
 const MOST_PROBLEMS = 10;
 const START = `Start it with "apiVersion: ${API_VERSION}" and "kind: Config"`;
+const SOURCE_KEYS = Object.values(providerTypes).flatMap(({ sourceKeys }) => sourceKeys);
+
+/** A template may leave a key with no value. For these the default reaches further than what was meant. */
+const WIDE_DEFAULTS: Record<string, string> = {
+  "providers[].vmSelector": "take every VM in the namespace",
+  "providers[].namespace": "take the namespace of the kubeconfig or cloud-config",
+  "providers[].drivers": "take the usual CSI drivers",
+  "policy.nodeSelector": "take every node",
+};
+
+const FORMS: Record<string, string> = {
+  object: 'write indented "key: value" lines under it',
+  array: 'write a list, each item starting with "- "',
+  string: "write one value, not a list or keys",
+  boolean: "write true or false",
+  number: "write a number in digits, such as 20",
+};
 
 /** Every error names the file, the line, the key and the remedy. */
 export function parseConfig(text: string, origin: string): Config {
-  function fail(problems: Problem[]): never {
-    const lines = problems
-      .toSorted((a, b) => a.line - b.line)
-      .slice(0, MOST_PROBLEMS)
-      .map(({ path, line, message }) => {
-        const place = [`${origin}, line ${line}`, pathText(path)].filter(Boolean);
-        return `${place.join(": ")}: ${message.replace(/(?<![.?])$/, ".")}`;
-      });
-    throw new ConfigError(lines.join("\n"));
-  }
-
   assertConfigSize(text, origin);
   // It holds no password, so a no-break space is a mistake wherever it stands.
   const root = readYaml(text.replaceAll("\u00a0", " "), origin);
@@ -28,14 +36,64 @@ export function parseConfig(text: string, origin: string): Config {
   if (root.entries.some(({ key }) => key === "clusters")) {
     throw new ConfigError(`${origin} is a kubeconfig. Pass it with --kubeconfig.`);
   }
+  const file = new Normalizer(root, z.toJSONSchema(fileSchema, { io: "input", unrepresentable: "any" }) as Shape);
+  const problems = [...file.problems, ...file.emptyKeys.flatMap(wideDefault)];
+  if (problems.length > 0) throw errorOf(problems, file, origin);
+  const { data, error } = fileSchema.safeParse(file.value, { error: remedyFor, reportInput: true });
+  if (!error) return configOf(data);
+  const unknown = error.issues.flatMap((issue) =>
+    issue.code === "unrecognized_keys" ? issue.keys.map((key) => unknownKey(key, issue.path, file)) : [],
+  );
+  // A misspelt key is not also a missing one.
+  const others = error.issues.filter(
+    ({ code, input }) => code !== "unrecognized_keys" && (input !== undefined || unknown.length === 0),
+  );
+  throw errorOf([...unknown, ...others], file, origin);
+}
 
-  const shape = z.toJSONSchema(fileSchema, { io: "input", unrepresentable: "any" }) as Shape;
-  const tidier = new Tidier(root, shape);
-  const problems = [...tidier.problems, ...problemsOfBlanks(tidier.blanks)];
-  if (problems.length > 0) fail(problems);
-  const result = fileSchema.safeParse(tidier.value, {
-    error: ({ code, input }) => (code === "too_small" && input === "" ? "it is empty. Give a value" : undefined),
-  });
-  if (result.success) return configOf(result.data);
-  return fail(result.error.issues.map(({ path, message }) => ({ path, message, line: tidier.lineOf(path) })));
+function errorOf(problems: Problem[], file: Normalizer, origin: string): ConfigError {
+  const lines = problems
+    .map((problem) => ({ line: file.placeOf(problem.path).line, ...problem }))
+    .toSorted((a, b) => a.line - b.line)
+    .slice(0, MOST_PROBLEMS)
+    .map(({ line, path, message }) =>
+      [`${origin}, line ${line}`, z.core.toDotPath(path), message].filter(Boolean).join(": "),
+    );
+  return new ConfigError(lines.map((line) => line.replace(/(?<![.?])$/, ".")).join("\n"));
+}
+
+function wideDefault({ path, map }: { path: Path; map: object }): Problem[] {
+  const noSource = SOURCE_KEYS.includes(String(path.at(-1))) && !SOURCE_KEYS.some((key) => key in map);
+  const meaning = noSource ? "do without it" : WIDE_DEFAULTS[z.core.toDotPath(path).replace(/\[\d+\]/, "[]")];
+  return meaning ? [{ path, message: `it is empty. Give a value, or remove the key to ${meaning}` }] : [];
+}
+
+function remedyFor(issue: z.core.$ZodRawIssue): string | undefined {
+  // A bad `type` of a provider has `options`, and any other bad choice `values`.
+  const choices = (issue["options"] ?? issue["values"]) as string[] | undefined;
+  if (issue.input === undefined)
+    return `it is missing. Add "${String(issue.path?.at(-1))}: ${choices?.[0] ?? "VALUE"}"`;
+  if (issue.input === null) return `it is empty. ${choices ? `Write ${choices.join(" or ")}` : "Remove it"}`;
+  if (choices) return `write ${choices.join(" or ")}`;
+  return issue.code === "invalid_type" ? FORMS[issue.expected] : undefined;
+}
+
+function unknownKey(key: string, path: Path, file: Normalizer): Problem {
+  if (!/^[\w.-]{1,40}$/.test(key)) {
+    return { path, line: file.placeOf([...path, key]).line, message: 'this line is no known key. Write "key: value"' };
+  }
+  const known = Object.keys(file.placeOf(path).shape.properties ?? {});
+  const guess = closest(key, known);
+  const section = sectionOf(key, file.placeOf([]).shape, []);
+  const where = section?.length ? `under "${section.join(".")}"` : "at the top level";
+  const hint = section ? `It belongs ${where}; check the indentation` : `The keys here are: ${known.join(", ")}`;
+  return { path: [...path, key], message: `unknown key. ${guess ? `Did you mean "${guess}"?` : hint}` };
+}
+
+/** The section that does have this key. A provider's keys are left out, as they depend on its type. */
+function sectionOf(key: string, { properties = {} }: Shape, path: string[]): string[] | undefined {
+  if (spelling(key, Object.keys(properties))) return path;
+  return Object.entries(properties)
+    .map(([name, shape]) => sectionOf(key, shape, [...path, name]))
+    .find(Boolean);
 }

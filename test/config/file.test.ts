@@ -143,6 +143,12 @@ describe("an error names the file, the line, the key and the remedy", () => {
     expect(errorOf(`${HEAD}mod: observe\npolicy: {retension: 1h}`).split("\n")).toHaveLength(2);
   });
 
+  test("a misspelt key is not also a missing one", () => {
+    expect(errorOf(`${HEAD}providers: [{nme: a, type: kubevirt}]`)).toBe(
+      'c.yaml, line 3: providers[0].nme: unknown key. Did you mean "name"?',
+    );
+  });
+
   test.each(["", "# nothing", "[Global]"])("%j is no config", (text) => {
     expect(errorOf(text)).toContain('Start it with "apiVersion: nodebridge.io/v1alpha1"');
   });
