@@ -1,4 +1,5 @@
 /** Finds the installed bridge, so that a command uses its policy, its providers and above all its Lease. */
+import { isDeepStrictEqual } from "node:util";
 import { NODE_VMS, type RawRecord, slimRecord } from "../cluster/nodevm.ts";
 import type { KubeClient, KubeObject } from "../kube/client.ts";
 import { isKubeError } from "../kube/errors.ts";
@@ -20,11 +21,9 @@ export interface Installed {
 export async function findInstalled(client: KubeClient, node: string | undefined): Promise<Installed> {
   const lease = (await ownerOfRecords(client, node)) ?? DEFAULT_LEASE;
   const installed = (await readConfigMap(client, lease)) ?? (await readConfigMap(client, DEFAULT_LEASE));
-  if (installed && (lease === DEFAULT_LEASE || sameRef(installed.config.lease, lease))) return installed;
+  if (installed && (lease === DEFAULT_LEASE || isDeepStrictEqual(installed.config.lease, lease))) return installed;
   return { config: { ...defaultConfig(), lease }, origin: undefined };
 }
-
-const sameRef = (a: ObjectRef, b: ObjectRef): boolean => a.namespace === b.namespace && a.name === b.name;
 
 async function readConfigMap(client: KubeClient, where: ObjectRef): Promise<Installed | undefined> {
   const object = await client.get<KubeObject & { data?: Record<string, string> }>(CONFIG_MAPS, where).catch(ifAbsent);

@@ -1,8 +1,10 @@
 import { existsSync } from "node:fs";
 import { homedir } from "node:os";
 import { delimiter, dirname, join, resolve } from "node:path";
+import { isDeepStrictEqual } from "node:util";
 import { type Connection, inClusterConnection, kubeconfigConnection, runsInPod } from "../kube/connection.ts";
 import { vetReplacement } from "../kube/rotation.ts";
+import type { Document } from "../provider/config.ts";
 import { ConfigError } from "../support/errors.ts";
 import { readTextFile } from "./sources.ts";
 
@@ -41,22 +43,17 @@ export async function workloadConnection(
   throw new ConfigError(`No cluster to connect to: ${usual} does not exist. Pass --kubeconfig FILE or set KUBECONFIG.`);
 }
 
-async function fromFiles(
-  paths: string[],
-  context: string | undefined,
-  pluginDeadlineMs: number | undefined,
-): Promise<WorkloadConnection> {
-  const read = (): Promise<string[]> => Promise.all(paths.map(readTextFile));
-  const connect = (texts: string[]): Connection => {
-    const origins = paths.map((path) => ({ name: path, directory: dirname(resolve(path)) }));
-    return kubeconfigConnection(
-      origins.map((origin, index) => ({ origin, text: texts[index] ?? "" })),
-      context,
-      pluginDeadlineMs,
+async function fromFiles(paths: string[], context?: string, pluginDeadlineMs?: number): Promise<WorkloadConnection> {
+  const read = (): Promise<Document[]> =>
+    Promise.all(
+      paths.map(async (name) => ({
+        text: await readTextFile(name),
+        origin: { name, directory: dirname(resolve(name)) },
+      })),
     );
-  };
-  let texts = await read();
-  let current = connect(texts);
+  const connect = (files: Document[]): Connection => kubeconfigConnection(files, context, pluginDeadlineMs);
+  let files = await read();
+  let current = connect(files);
   return {
     server: current.server,
     namespace: current.namespace,
@@ -64,13 +61,13 @@ async function fromFiles(
     credentials: () => current.credentials(),
     async reload() {
       const now = await read();
-      if (now.every((text, index) => text === texts[index])) return;
+      if (isDeepStrictEqual(now, files)) return;
       const next = connect(now);
       if (next.server !== current.server) {
         throw new ConfigError(`${paths.join(", ")} now names another server, ${next.server}. Restart to move there.`);
       }
       await vetReplacement(current, next);
-      [texts, current] = [now, next];
+      [files, current] = [now, next];
     },
   };
 }

@@ -2,7 +2,7 @@
 import { dirname, resolve } from "node:path";
 import { providerTypes } from "../../providers/index.ts";
 import { KubeClient } from "../kube/client.ts";
-import { inClusterConnection, runsInPod } from "../kube/connection.ts";
+import { type Connection, inClusterConnection, runsInPod } from "../kube/connection.ts";
 import type { Provider, ProviderContext, ProviderEntry, Sources } from "../provider/interface.ts";
 import { systemClock } from "../support/clock.ts";
 import { ConfigError } from "../support/errors.ts";
@@ -14,8 +14,7 @@ import { findInstalled } from "./installed.ts";
 import { type ClusterFlags, workloadConnection, type WorkloadConnection } from "./kubeconfig.ts";
 import { FLAGS_HINT, providersOfFlags } from "./provider-flags.ts";
 import { type Config, defaultConfig, entryOf, typeOf } from "./schema.ts";
-import { createSources, readTextFile } from "./sources.ts";
-import { untrustedSources } from "./untrusted.ts";
+import { createSources, discoveredSources, readTextFile } from "./sources.ts";
 
 /** The providers' own flags arrive in the same object. */
 export interface ConfigFlags extends ClusterFlags {
@@ -41,6 +40,9 @@ export interface ProviderPlan {
 
 export type CallListener = (provider: string, ...call: Parameters<ProviderContext["onCall"]>) => void;
 
+const clientOf = (connection: Connection, { limits, deadlines }: Config): KubeClient =>
+  new KubeClient(connection, limits.workload, deadlines.workload);
+
 /** Reads local files only. */
 export async function loadSetup(flags: ConfigFlags): Promise<Setup> {
   const origin = flags.config;
@@ -49,19 +51,14 @@ export async function loadSetup(flags: ConfigFlags): Promise<Setup> {
     throw new ConfigError(`${origin} lists providers, and a flag names another. Keep one of the two.`);
   }
   const connection = await workloadConnection(flags, config.deadlines.workload);
-  return {
-    config,
-    origin,
-    connection,
-    client: new KubeClient(connection, config.limits.workload, config.deadlines.workload),
-  };
+  return { config, origin, connection, client: clientOf(connection, config) };
 }
 
 /** For an operator's commands: with no `--config`, the installed bridge's own applies. */
 export async function withInstalled(setup: Setup, flags: ConfigFlags, node?: string): Promise<Setup> {
   if (flags.config !== undefined) return setup;
   const { config, origin } = await findInstalled(setup.client, node);
-  const client = new KubeClient(setup.connection, setup.config.limits.workload, config.deadlines.workload);
+  const client = clientOf(setup.connection, { ...config, limits: setup.config.limits });
   // Observe mode binds the installed controller, not a person who runs `recover` in its absence.
   return { ...setup, origin, client, config: { ...config, policy: { ...config.policy, mode: "recover" } } };
 }
@@ -71,11 +68,9 @@ export async function planProviders(
   { config, origin, client, connection }: Setup,
   flags: ConfigFlags,
 ): Promise<ProviderPlan[]> {
-  const home = runsInPod()
-    ? new KubeClient(inClusterConnection(), config.limits.workload, config.deadlines.workload)
-    : client;
+  const home = runsInPod() ? clientOf(inClusterConnection(), config) : client;
   const given = createSources(home, flags.config === undefined ? process.cwd() : dirname(resolve(flags.config)));
-  const found = untrustedSources(createSources(client, process.cwd()), connection.ownAccount);
+  const found = discoveredSources(client, connection.ownAccount);
   const ofConfig = flags.config === undefined ? { sources: found, foundIn: origin } : { sources: given };
 
   const flagged = providersOfFlags(flags, config.providers);

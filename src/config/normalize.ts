@@ -1,6 +1,6 @@
 /** Brings YAML as people type it into the spelling and types of a schema. What does not fit is left for the schema. */
 import { core } from "zod";
-import { fold, isNull, type Yaml, type YamlMap } from "../support/yaml.ts";
+import { fold, isNull, type Yaml, type YamlEntry } from "../support/yaml.ts";
 
 /** The part of JSON Schema that zod gives for our config. */
 export interface Shape {
@@ -45,9 +45,9 @@ export class Normalizer {
   }
 
   #convert(node: Yaml, wanted: Shape, path: Path, line: number): unknown {
-    const shape = wanted.oneOf && node.kind === "map" ? variantOf(node, wanted.oneOf) : wanted;
+    const shape = wanted.oneOf && node.kind === "map" ? variantOf(node.entries, wanted.oneOf) : wanted;
     this.#places.set(core.toDotPath(path), { line, shape });
-    if (node.kind === "map") return this.#convertMap(node, shape, path);
+    if (node.kind === "map") return this.#convertMap(node.entries, shape, path);
     if (node.kind === "list") {
       const { items } = shape;
       return items ? node.items.map((item, index) => this.#convert(item, items, [...path, index], item.line)) : [];
@@ -58,7 +58,7 @@ export class Normalizer {
     return isNull(node) ? null : scalarOf(node.text.trim(), shape);
   }
 
-  #convertMap({ entries }: YamlMap, { properties = {} }: Shape, path: Path): object {
+  #convertMap(entries: YamlEntry[], { properties = {} }: Shape, path: Path): object {
     const map = Object.create(null) as Record<string, unknown>;
     const seen = new Set<string>();
     for (const { key, line, value } of entries) {
@@ -82,8 +82,8 @@ function scalarOf(text: string, shape: Shape): unknown {
   return spelling(text, shape.enum ?? (shape.const ? [shape.const] : [])) ?? text;
 }
 
-/** If `type` names no variant, that key alone is kept in view, for the schema to refuse. */
-function variantOf({ entries }: YamlMap, variants: Shape[]): Shape {
+/** If `type` names no variant, only that key is respelt, and the schema refuses it. */
+function variantOf(entries: YamlEntry[], variants: Shape[]): Shape {
   const type = entries.find(({ key }) => fold(key) === "type")?.value;
   const written = type?.kind === "scalar" ? fold(type.text) : "";
   return (

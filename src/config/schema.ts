@@ -1,7 +1,7 @@
 import * as z from "zod";
 import { providerTypes } from "../../providers/index.ts";
-import { parseSelector } from "../kube/selector.ts";
 import { DEFAULT_LIMITS, REQUEST_DEADLINE_MS } from "../kube/client.ts";
+import { parseSelector } from "../kube/selector.ts";
 import type { Discovered, ObjectRef, ProviderEntry, ProviderType } from "../provider/interface.ts";
 import { DEFAULT_POLICY, type Policy } from "../policy/settings.ts";
 import { duration, durationOrNever } from "../support/duration.ts";

@@ -54,3 +54,16 @@ export function createSources(home: KubeClient, directory: string): Sources {
     configMap: (ref) => data("ConfigMap", ref),
   };
 }
+
+/**
+ * R12: whoever can write to a cluster can write the config that is found there, so it must not reach into the operator's
+ * machine. Nothing is judged by its text: files are refused here, and a kubeconfig where its connection is made.
+ */
+export function discoveredSources(cluster: KubeClient, mayReadFiles: boolean): Sources {
+  const sources = createSources(cluster, process.cwd());
+  const file: Sources["file"] = async (path) => {
+    if (mayReadFiles) return sources.file(path);
+    throw new ConfigError(`${path} is not read, since it is the cluster that names this file, not you.`);
+  };
+  return { ...sources, file, discovered: { mayReadFiles } };
+}

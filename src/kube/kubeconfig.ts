@@ -109,6 +109,6 @@ function checked<Schema extends z.ZodType>(schema: Schema, value: unknown, where
 function plain(node: Yaml, origin: string): unknown {
   if (node.kind === "scalar") return node.text;
   if (node.kind === "list") return node.items.map((item) => plain(item, origin));
-  const entries = uniqueEntries(node, origin).filter(({ value }) => !isNull(value));
+  const entries = uniqueEntries(node.entries, origin).filter(({ value }) => !isNull(value));
   return Object.fromEntries(entries.map(({ key, value }) => [key, plain(value, origin)]));
 }

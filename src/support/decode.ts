@@ -1,5 +1,5 @@
 import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
-import { ConfigError } from "./errors.ts";
+import { ConfigError, failAt } from "./errors.ts";
 
 /** The Encoding Standard's "decode": UTF-8, or the UTF-16 that a byte order mark names. */
 export const decodeText = (bytes: Uint8Array, origin: string): string => cleanText(legacyHookDecode(bytes), origin);
@@ -13,6 +13,9 @@ export function cleanText(saved: string, origin: string): string {
   // A decoder puts this character in the place of bytes that it can't read.
   const damaged = text.indexOf("\ufffd");
   if (damaged < 0) return text;
-  const line = text.slice(0, damaged).split("\n").length;
-  throw new ConfigError(`${origin}, line ${line}: a character is not valid Unicode. Save it as UTF-8.`);
+  return failAt(
+    origin,
+    text.slice(0, damaged).split("\n").length,
+    "a character is not valid Unicode. Save it as UTF-8",
+  );
 }

@@ -3,6 +3,10 @@ export class ConfigError extends Error {
   override readonly name = "ConfigError";
 }
 
+export function failAt(origin: string, line: number | undefined, problem: string): never {
+  throw new ConfigError(`${origin}${line === undefined ? "" : `, line ${line}`}: ${problem}.`);
+}
+
 /** A write that was not sent, or was refused, because its grounds no longer hold. Observe again. */
 export class StaleError extends Error {
   override readonly name = "StaleError";

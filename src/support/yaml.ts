@@ -1,30 +1,12 @@
 /** The one reader of YAML: within stated limits, with aliases and merges written out. No error quotes the text. */
 import { Composer, type CST, isAlias, isMap, isScalar, Lexer, LineCounter, type ParsedNode, Parser } from "yaml";
-import { ConfigError } from "./errors.ts";
+import { ConfigError, failAt } from "./errors.ts";
 
-export type Yaml = YamlScalar | YamlList | YamlMap;
-
-export interface YamlScalar {
-  kind: "scalar";
-  line: number;
-  /** As typed, so that 007, 1e3 and yes stay what they are. */
-  text: string;
-  /** No value, `~` or `null`. */
-  isNull: boolean;
-}
-
-export interface YamlList {
-  kind: "list";
-  line: number;
-  items: Yaml[];
-}
-
-export interface YamlMap {
-  kind: "map";
-  line: number;
-  /** A key that is written twice is here twice. */
-  entries: YamlEntry[];
-}
+/** A scalar's text is as typed, so 007, 1e3 and yes stay what they are. A key that is written twice has two entries. */
+export type Yaml =
+  | { kind: "scalar"; line: number; text: string; isNull: boolean }
+  | { kind: "list"; line: number; items: Yaml[] }
+  | { kind: "map"; line: number; entries: YamlEntry[] };
 
 export interface YamlEntry {
   key: string;
@@ -50,6 +32,7 @@ const REMEDIES: Record<string, string> = {
 /** People spell a key in any letter case, with or without `-` and `_`. */
 export const fold = (key: string): string => key.toLowerCase().replaceAll(/[\s_-]/g, "");
 
+/** No value, `~` or `null`. */
 export const isNull = (node: Yaml): boolean => node.kind === "scalar" && node.isNull;
 
 export function assertConfigSize(text: string, origin: string): void {
@@ -62,9 +45,7 @@ export function readYaml(saved: string, origin: string): Yaml | undefined {
   const text = saved.replaceAll(INDENT_AND_KEY, (start) => start.replaceAll("\u00a0", " "));
   const lines = new LineCounter();
   const lineOf = (offset: number): number => lines.linePos(offset).line;
-  const fail: Fail = (offset, problem) => {
-    throw new ConfigError(`${origin}, line ${lineOf(offset)}: ${problem}.`);
-  };
+  const fail: Fail = (offset, problem) => failAt(origin, lineOf(offset), problem);
 
   // The library's own test for unique keys takes quadratic time.
   const composer = new Composer({ schema: "core", resolveKnownTags: false, uniqueKeys: false });
@@ -82,11 +63,11 @@ export function readYaml(saved: string, origin: string): Yaml | undefined {
   return written[0] && expand(written[0], lineOf, fail);
 }
 
-/** For a reader that has no message of its own for a key that is set twice. */
-export function uniqueEntries({ entries }: YamlMap, origin: string): YamlEntry[] {
+/** Refuses a key that is set twice. */
+export function uniqueEntries(entries: YamlEntry[], origin: string): YamlEntry[] {
   const seen = new Set<string>();
   for (const { key, line } of entries) {
-    if (seen.has(key)) throw new ConfigError(`${origin}, line ${line}: this key is set twice. Keep one.`);
+    if (seen.has(key)) failAt(origin, line, "this key is set twice. Keep one");
     seen.add(key);
   }
   return entries;

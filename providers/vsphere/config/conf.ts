@@ -1,6 +1,7 @@
 /** What vsphere.conf and csi-vsphere.conf mean, in either syntax. Pure. */
 import { isIPv6 } from "node:net";
-import { ConfigError } from "../../../src/support/errors.ts";
+import * as z from "zod";
+import { ConfigError, failAt } from "../../../src/support/errors.ts";
 import { assertConfigSize } from "../../../src/support/yaml.ts";
 import { parseIni } from "./ini.ts";
 import type { Described, Keys } from "./settings.ts";
@@ -32,47 +33,44 @@ export function parseConf(text: string, origin: string): Described[] {
 }
 
 function describe(written: string, own: Keys, global: Keys, origin: string): Described {
-  const entry = (key: string): { value: string; line: number } | undefined =>
-    own.get(key)?.value ? own.get(key) : global.get(key);
-  const text = (key: string): string | undefined => entry(key)?.value.trim() || undefined;
-  const fail = (key: string, problem: string): never => {
-    const line = entry(key)?.line;
-    throw new ConfigError(`${origin}${line === undefined ? "" : `, line ${line}`}: ${problem}`);
-  };
-  const flag = (keys: Keys): boolean => {
-    const { value = "", line = 0 } = keys.get("insecureflag") ?? {};
-    if ([...TRUE, ...FALSE].includes(value.trim().toLowerCase())) return TRUE.includes(value.trim().toLowerCase());
-    throw new ConfigError(`${origin}, line ${line}: the insecure flag is neither true nor false. Write one of those.`);
-  };
+  const keysWith = (key: string): Keys => (own.get(key)?.value ? own : global);
+  const text = (key: string): string | undefined => keysWith(key).get(key)?.value.trim() || undefined;
+  const fail = (key: string, problem: string): never => failAt(origin, keysWith(key).get(key)?.line, problem);
 
   const server = written.trim();
   const host = server.replace(/^\[(.*)\]$/, "$1");
   if (!isIPv6(host) && !/^[A-Za-z0-9][\w.-]*$/.test(host)) {
-    fail("server", "a vCenter's server is not a host name or address. Write it with no scheme, port or path.");
+    fail("server", "a vCenter's server is not a host name or address. Write it with no scheme, port or path");
   }
   const port = text("port") ?? "443";
   if (!/^\d{1,5}$/.test(port) || Number(port) < 1 || Number(port) > 65_535)
-    fail("port", "the port is not a number from 1 to 65535. Correct it, or leave it out for 443.");
+    fail("port", "the port is not a number from 1 to 65535. Correct it, or leave it out for 443");
   const thumbprint = text("thumbprint")?.replaceAll(/[:\s]/g, "").toUpperCase();
   if (thumbprint !== undefined && !/^([0-9A-F]{40}|[0-9A-F]{64})$/.test(thumbprint)) {
-    fail("thumbprint", "the thumbprint is neither SHA-1 nor SHA-256. Write it as hex pairs, such as 2C:11:ED:….");
+    fail("thumbprint", "the thumbprint is neither SHA-1 nor SHA-256. Write it as hex pairs, such as 2C:11:ED:…");
   }
   const [name, namespace] = [text("secretname"), text("secretnamespace")];
   if (name !== undefined && namespace === undefined)
-    fail("secretname", "the Secret has no namespace. Add secret-namespace (secretNamespace in YAML).");
+    fail("secretname", "the Secret has no namespace. Add secret-namespace (secretNamespace in YAML)");
   return {
     server,
     endpoint: `${isIPv6(host) ? `[${host}]` : host.toLowerCase()}:${Number(port)}`,
     datacenters: (text("datacenters") ?? "").split(",").flatMap((each) => each.trim() || []),
     user: text("user"),
-    password: entry("password")?.value || undefined,
+    password: keysWith("password").get("password")?.value || undefined,
     // As upstream, a global true beats a vCenter's own false.
-    insecure: [flag(global), flag(own)].includes(true),
+    insecure: [global, own].map((keys) => isInsecure(keys, origin)).includes(true),
     caFile: text("cafile"),
     thumbprint,
     secret: name !== undefined && namespace !== undefined ? { namespace, name } : undefined,
     secretsDirectory: text("secretsdirectory"),
   };
+}
+
+function isInsecure(keys: Keys, origin: string): boolean {
+  const { value = "", line } = keys.get("insecureflag") ?? {};
+  const flag = z.stringbool({ truthy: TRUE, falsy: FALSE }).safeParse(value.trim()).data;
+  return flag ?? failAt(origin, line, "the insecure flag is neither true nor false. Write one of those");
 }
 
 /** Two sections for one vCenter would make each VM that both can see its own twin. */

@@ -29,7 +29,7 @@ export interface Described extends Omit<Settings, "user" | "password" | "fallbac
   secretsDirectory: string | undefined;
 }
 
-/** A key's value and where it stands. Keys are in lower case, without `-` and `_`. */
+/** A key's value and where it stands. Keys have been through `fold`. */
 export type Keys = Map<string, { value: string; line: number }>;
 
 export interface Sections {
@@ -37,7 +37,7 @@ export interface Sections {
   vCenters: Map<string, Keys>;
 }
 
-export const plainKey = (key: string): string => key.toLowerCase().replaceAll(/[-_]/g, "");
+export const CREDENTIAL_KEYS = ["user", "password"];
 
 /** The logins to try, in the cloud controller manager's order. The next is tried only after `InvalidLogin`. */
 export function loginsOf(settings: Settings): Settings[] {
