@@ -188,7 +188,7 @@ export class Bridge {
   #followLease(): void {
     let pausedUntil: string | undefined;
     this.#leases.onChange((now) => {
-      if (now) this.election.hear(now.lease);
+      if (now) this.election.observe(now.lease);
       if (pausedUntil === this.context.pause()?.until) return;
       pausedUntil = this.context.pause()?.until;
       this.#controller?.enqueueAll();

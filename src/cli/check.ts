@@ -15,7 +15,6 @@ import { remedyFor } from "./show.ts";
 import { styled, type Terminal } from "./terminal.ts";
 
 type Call = Invocation<{ powerOff?: boolean }>;
-type Finding = CheckResult & { area: string };
 
 const MARKS = {
   ok: styled("green", "  ok"),
@@ -25,12 +24,12 @@ const MARKS = {
 const MOST_NODES_SHOWN = 20;
 const CLUSTER = "workload cluster";
 
-class Findings {
-  readonly all: Finding[] = [];
+class Checklist {
+  readonly all: (CheckResult & { area: string })[] = [];
   badConfig = false;
   readonly #terminal: Terminal | undefined;
 
-  /** With a terminal, each finding is shown as it comes. */
+  /** With a terminal, each result is shown as it comes. */
   constructor(terminal: Terminal | undefined) {
     this.#terminal = terminal;
   }
@@ -54,15 +53,9 @@ class Findings {
     try {
       return await work();
     } catch (error) {
-      this.badConfig ||= error instanceof ConfigError;
-      this.add(area, [
-        {
-          status: "failed",
-          subject,
-          message: messageOf(error),
-          remedy: error instanceof ConfigError ? undefined : remedy,
-        },
-      ]);
+      const inConfig = error instanceof ConfigError;
+      this.badConfig ||= inConfig;
+      this.add(area, [{ status: "failed", subject, message: messageOf(error), remedy: inConfig ? undefined : remedy }]);
       return undefined;
     }
   }
@@ -74,91 +67,75 @@ class Findings {
 
 export async function check(call: Call): Promise<ExitStatus> {
   const { flags, terminal } = call;
-  const findings = new Findings(flags.output === "json" ? undefined : terminal);
-  const setup = await checkCluster(await loadSetup(flags), findings, call);
+  const checklist = new Checklist(flags.output === "json" ? undefined : terminal);
+  const setup = await checkCluster(await loadSetup(flags), checklist, call);
   // One instance serves the whole command, so a password that was refused is not tried again.
-  const providers = await checkProviders(setup, findings, call);
+  const providers = await checkProviders(setup, checklist, call);
   if (providers.length === 0) {
-    findings.add("nodes", [
-      { status: "failed", subject: "matches", message: "Could not be checked without a provider." },
-    ]);
+    const message = "Could not be checked without a provider.";
+    checklist.add("nodes", [{ status: "failed", subject: "matches", message }]);
   } else {
     terminal.progress(process.stderr.isTTY ? "Matching nodes to VMs..." : undefined);
     const remedy = "The nodes could not be checked. Mend the failures above.";
-    await findings.attempt(
-      "nodes",
-      "matches",
-      async () => checkNodes(await openBridge(setup, providers), findings),
-      remedy,
-    );
+    const matchNodes = async (): Promise<void> => checkNodes(await openBridge(setup, providers), checklist);
+    await checklist.attempt("nodes", "matches", matchNodes, remedy);
     terminal.progress(undefined);
     await Promise.allSettled(providers.map((provider) => provider.close()));
   }
 
-  const [failed, warnings] = [findings.count("failed"), findings.count("warning")];
-  if (flags.output === "json") terminal.json({ ok: failed === 0, checks: findings.all });
+  const [failed, warnings] = [checklist.count("failed"), checklist.count("warning")];
+  if (flags.output === "json") terminal.json({ ok: failed === 0, checks: checklist.all });
   else {
+    const others = `${checklist.count("ok")} passed, ${plural(warnings, "warning")}, `;
     terminal.line();
-    terminal.line(
-      `${findings.count("ok")} passed, ${plural(warnings, "warning")}, `,
-      styled(failed > 0 ? "red" : undefined, `${failed} failed`),
-      ".",
-    );
+    terminal.line(others, styled(failed > 0 ? "red" : undefined, `${failed} failed`), ".");
   }
-  return findings.badConfig ? EXIT.usage : failed > 0 ? EXIT.failed : EXIT.done;
+  return checklist.badConfig ? EXIT.usage : failed > 0 ? EXIT.failed : EXIT.done;
 }
 
-async function checkCluster(local: Setup, findings: Findings, { flags }: Call): Promise<Setup> {
+async function checkCluster(local: Setup, checklist: Checklist, { flags }: Call): Promise<Setup> {
   const remedy = "Check --kubeconfig and --context, its credentials, and that the server can be reached from here.";
   const setup =
-    (await findings.attempt(CLUSTER, "installed config", () => withInstalled(local, flags), remedy)) ?? local;
-  const { client, connection } = setup;
-  const rights = await findings.attempt(
-    CLUSTER,
-    "connection and rights",
-    () => checkPermissions(client, setup.config),
-    remedy,
-  );
-  if (!rights) return setup;
-  const { origin, config } = setup;
-  findings.add(CLUSTER, [
+    (await checklist.attempt(CLUSTER, "installed config", () => withInstalled(local, flags), remedy)) ?? local;
+  const { client, connection, origin, config } = setup;
+  const ask = (): Promise<CheckResult[]> => checkPermissions(client, config);
+  const permissions = await checklist.attempt(CLUSTER, "connection and rights", ask, remedy);
+  if (!permissions) return setup;
+  const lease = `${config.lease.namespace}/${config.lease.name}`;
+  checklist.add(CLUSTER, [
     { status: "ok", subject: "connection", message: `Logged in at ${connection.server} as ${await callerOf(client)}.` },
-    {
-      status: "ok",
-      subject: "config",
-      message: `${origin ?? "The defaults"}, with Lease ${config.lease.namespace}/${config.lease.name}.`,
-    },
-    ...rights,
+    { status: "ok", subject: "config", message: `${origin ?? "The defaults"}, with Lease ${lease}.` },
+    ...permissions,
   ]);
   return setup;
 }
 
-async function checkProviders(setup: Setup, findings: Findings, { flags, terminal }: Call): Promise<Provider[]> {
+async function checkProviders(setup: Setup, checklist: Checklist, { flags, terminal }: Call): Promise<Provider[]> {
   const { mode, powerOffAfter } = setup.config.policy;
   const detach = mode === "recover";
   const later = { detach: true, power: flags.powerOff === true || powerOffAfter < Infinity };
   const needs = detach ? later : { detach, power: flags.powerOff === true, later, askOnly: true };
   const providers: Provider[] = [];
-  for (const plan of (await findings.attempt("providers", "config", () => planProviders(setup, flags))) ?? []) {
+  for (const plan of (await checklist.attempt("providers", "config", () => planProviders(setup, flags))) ?? []) {
     const area = `provider ${plan.entry.name}`;
-    const provider = await findings.attempt(area, "config", () => announcedProvider(plan, setup, terminal));
+    const provider = await checklist.attempt(area, "config", () => announcedProvider(plan, setup, terminal));
     if (!provider) continue;
     providers.push(provider);
-    findings.add(area, [{ status: "ok", subject: "config", message: `It names ${provider.endpoints.join(", ")}.` }]);
+    checklist.add(area, [{ status: "ok", subject: "config", message: `It names ${provider.endpoints.join(", ")}.` }]);
     terminal.progress(process.stderr.isTTY ? `Testing ${provider.name}...` : undefined);
-    findings.add(area, await provider.check(needs));
+    checklist.add(area, await provider.check(needs));
     terminal.progress(undefined);
   }
   return providers;
 }
 
-async function checkNodes({ reporter, context }: Bridge, findings: Findings): Promise<void> {
+async function checkNodes({ reporter, context }: Bridge, checklist: Checklist): Promise<void> {
   const reports = await reportsOf(reporter, reporter.names());
   const handled = reports.filter(({ phase, nodeExists }) => phase !== "Excluded" && nodeExists);
-  // A cache can't say why a VM is missing. The first few speak for the rest.
-  const doubtful = handled.filter(({ vm }) => vm.state === "unknown").slice(0, MOST_NODES_SHOWN);
-  const deep = await Promise.all(doubtful.map(({ node }) => reporter.report(node, true)));
-  const matches = handled.map((report) => judgeMatch(deep.find(({ node }) => node === report.node) ?? report));
+  // A cache can't say why a VM is missing. A live read of the first few is enough to show the cause.
+  const unknown = handled.filter(({ vm }) => vm.state === "unknown").slice(0, MOST_NODES_SHOWN);
+  const live = await Promise.all(unknown.map(({ node }) => reporter.report(node, true)));
+  const matches = handled.map((report) => checkMatch(live.find(({ node }) => node === report.node) ?? report));
 
   const general: CheckResult[] = [];
   if (!context.cluster.storesRecords) {
@@ -171,20 +148,13 @@ async function checkNodes({ reporter, context }: Bridge, findings: Findings): Pr
   general.push({ status: remedy ? "failed" : "ok", subject: "scope", message, remedy });
 
   const worstFirst = ["failed", "warning", "ok"].flatMap((status) => matches.filter((each) => each.status === status));
-  const unshown = worstFirst.slice(MOST_NODES_SHOWN);
-  const rest = unshown[0] && {
-    status: unshown[0].status,
-    subject: `${unshown.length} more`,
-    message: "-o json lists them.",
-  };
-  findings.add(
-    "nodes",
-    [...general, ...matches],
-    [...general, ...worstFirst.slice(0, MOST_NODES_SHOWN), ...(rest ? [rest] : [])],
-  );
+  const shown = worstFirst.slice(0, MOST_NODES_SHOWN);
+  const status = worstFirst[MOST_NODES_SHOWN]?.status;
+  if (status) shown.push({ status, subject: `${matches.length - shown.length} more`, message: "-o json lists them." });
+  checklist.add("nodes", [...general, ...matches], [...general, ...shown]);
 }
 
-function judgeMatch(report: NodeReport): CheckResult {
+function checkMatch(report: NodeReport): CheckResult {
   const { node: subject, ready, vm } = report;
   if (vm.state === "unknown") {
     // A Ready node whose VM can't be found is a wrong scope, not a VM on its way down.

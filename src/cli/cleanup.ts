@@ -11,75 +11,13 @@ import { plural } from "../support/text.ts";
 import { findSetup } from "./connect.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
-import { type Inventory, Leftovers } from "./owned-objects.ts";
+import { type Inventory, OwnedObjects } from "./owned-objects.ts";
 import { Interrupted, unlessStopped } from "./stop.ts";
 import { styled, type Terminal } from "./terminal.ts";
 
-export interface CleanupFlags {
-  yes?: boolean;
-  timeout: number;
-}
+type Call = Invocation<{ yes?: boolean; timeout: number }>;
 
-type Call = Invocation<CleanupFlags>;
-
-export async function cleanup(call: Call): Promise<ExitStatus> {
-  const { flags, terminal, stop } = call;
-  const setup = await unlessStopped(findSetup(call), stop);
-  const leftovers = new Leftovers(setup.client, setup.config.lease);
-  const found = await unlessStopped(leftovers.find(), stop);
-  const finish = (outcome: string, inventory: Inventory, failures: string[] = []): void => {
-    if (flags.output === "json") terminal.json({ outcome, ...inventory, failures });
-    else terminal.line(SUMMARIES[outcome] ?? outcome);
-  };
-
-  if (flags.output !== "json") show(terminal, found);
-  const empty = found.nodes.length + found.nodeVms.length === 0 && found.lease === undefined;
-  if (empty || flags.dryRun) {
-    finish(empty ? "NothingFound" : "DryRun", found);
-    return EXIT.done;
-  }
-  if (!flags.yes && !(await terminal.confirm("Remove these?", stop))) {
-    terminal.note("Nothing was done.");
-    return EXIT.failed;
-  }
-
-  const campaign = new AbortController();
-  let trouble: unknown;
-  const election = new Election(setup.client, {
-    ...setup.config.lease,
-    identity: `${hostname()}_cleanup_${randomUUID()}`,
-    clock: systemClock,
-    log: { ...silentLog, warn: ({ cause }) => (trouble = cause) },
-    onChange: () => {},
-  });
-  const running = election.run(campaign.signal);
-  try {
-    if (!(await won(election, setup, call))) {
-      if (typeof trouble === "string") throw new Error(`Cannot take Lease ${leftovers.owner}: ${trouble}`);
-      finish("Refused", found);
-      return EXIT.refused;
-    }
-    // The controller may have written more before it stopped.
-    const inventory = await leftovers.find();
-    const failures = await leftovers.remove(inventory, () => {
-      if (stop.aborted) throw new Interrupted();
-      election.assertLeading();
-    });
-    campaign.abort();
-    await running;
-    if (failures.length === 0) await leftovers.removeLease().catch((error: unknown) => failures.push(messageOf(error)));
-    for (const failure of failures.slice(0, 10)) terminal.error(failure);
-    finish(failures.length === 0 ? "Done" : "Failed", inventory, failures);
-    return failures.length === 0 ? EXIT.done : EXIT.failed;
-  } finally {
-    campaign.abort();
-    await running;
-    // If that fails, the Lease runs out by itself.
-    await election.release().catch(() => {});
-  }
-}
-
-const SUMMARIES: Record<string, string> = {
+const SUMMARIES = {
   NothingFound: "Nothing of ours is left in the cluster.",
   DryRun: "Dry run: nothing was removed.",
   Refused:
@@ -88,13 +26,73 @@ const SUMMARIES: Record<string, string> = {
   Done: "Removed. The CRD stays; to remove it too: kubectl delete crd nodevms.nodebridge.io",
 };
 
+export async function cleanup(call: Call): Promise<ExitStatus> {
+  const { flags, terminal, stop } = call;
+  const setup = await unlessStopped(findSetup(call), stop);
+  const owned = new OwnedObjects(setup.client, setup.config.lease);
+  const found = await unlessStopped(owned.find(), stop);
+  if (flags.output !== "json") show(terminal, found);
+  if (found.nodes.length + found.nodeVms.length === 0 && !found.lease) return finish(call, "NothingFound", found);
+  if (flags.dryRun) return finish(call, "DryRun", found);
+  if (!flags.yes && !(await terminal.confirm("Remove these?", stop))) {
+    terminal.note("Nothing was done.");
+    return EXIT.failed;
+  }
+  return removeAsLeader(call, setup, owned, found);
+}
+
 /** R8: holding the Lease shows that no controller writes while we do. */
-async function won(election: Election, { config }: Setup, { flags, terminal, stop }: Call): Promise<boolean> {
+async function removeAsLeader(call: Call, setup: Setup, owned: OwnedObjects, found: Inventory): Promise<ExitStatus> {
+  const campaign = new AbortController();
+  let lastError: unknown;
+  const election = new Election(setup.client, {
+    ...setup.config.lease,
+    identity: `${hostname()}_cleanup_${randomUUID()}`,
+    clock: systemClock,
+    log: { ...silentLog, warn: ({ cause }) => (lastError = cause) },
+    onChange: () => {},
+  });
+  const running = election.run(campaign.signal);
+  try {
+    if (!(await waitToLead(election, owned.owner, call))) {
+      if (typeof lastError === "string") throw new Error(`Cannot take Lease ${owned.owner}: ${lastError}`);
+      return finish(call, "Refused", found);
+    }
+    // The controller may have written more before it stopped.
+    const inventory = await owned.find();
+    const failures = await owned.remove(inventory, () => {
+      if (call.stop.aborted) throw new Interrupted();
+      election.assertLeading();
+    });
+    campaign.abort();
+    await running;
+    if (failures.length === 0) await owned.removeLease().catch((error: unknown) => failures.push(messageOf(error)));
+    for (const failure of failures.slice(0, 10)) call.terminal.error(failure);
+    return finish(call, failures.length === 0 ? "Done" : "Failed", inventory, failures);
+  } finally {
+    campaign.abort();
+    await running;
+    // If that fails, the Lease runs out by itself.
+    await election.release().catch(() => {});
+  }
+}
+
+function finish(
+  call: Call,
+  outcome: keyof typeof SUMMARIES,
+  inventory: Inventory,
+  failures: string[] = [],
+): ExitStatus {
+  if (call.flags.output === "json") call.terminal.json({ outcome, ...inventory, failures });
+  else call.terminal.line(SUMMARIES[outcome]);
+  return outcome === "Refused" ? EXIT.refused : outcome === "Failed" ? EXIT.failed : EXIT.done;
+}
+
+async function waitToLead(election: Election, lease: string, { flags, terminal, stop }: Call): Promise<boolean> {
   const start = systemClock.now();
   while (!election.leading && systemClock.now() - start < flags.timeout) {
     if (stop.aborted) throw new Interrupted();
     const holder = election.lease?.spec?.holderIdentity;
-    const lease = `${config.lease.namespace}/${config.lease.name}`;
     if (holder)
       terminal.progress(`Waiting up to ${formatDuration(flags.timeout)} for ${holder} to let go of Lease ${lease}...`);
     await sleep(systemClock, 100, stop);

@@ -1,7 +1,7 @@
 import { assertKnown, withBridge } from "./connect.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
-import { isSettling, lookAgain } from "./wait.ts";
+import { isSettling, settledReports } from "./wait.ts";
 import { showEvidence, showNext } from "./show.ts";
 import { styled } from "./terminal.ts";
 
@@ -11,7 +11,7 @@ export function explain(call: Invocation<{ wait: boolean }>, node: string): Prom
     assertKnown(bridge, node);
     let report = await bridge.reporter.report(node, true);
     if (flags.wait && (report.kubelet === "undecided" || isSettling(report)) && report.phase !== "Excluded") {
-      report = (await lookAgain(bridge, [node], call))[0] ?? report;
+      report = (await settledReports(bridge, [node], call))[0] ?? report;
     }
     if (flags.output === "json") {
       terminal.json(report);

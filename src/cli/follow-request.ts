@@ -1,4 +1,4 @@
-/** Sees a request through: the leader serves it if there is one, and otherwise this process leads for the one node. */
+/** Files a request and waits for its outcome: the leader serves it if there is one, and otherwise this process leads for the one node. */
 import type { Bridge } from "../bridge.ts";
 import type { NodeRecord, Request } from "../cluster/nodevm.ts";
 import { missingAccess, rulesFor } from "../kube/access.ts";
@@ -10,79 +10,77 @@ import { sleep } from "../support/clock.ts";
 import { formatDuration } from "../support/duration.ts";
 import { messageOf } from "../support/errors.ts";
 import { retryOnConflict } from "../support/retry.ts";
-import type { Narrator } from "./progress.ts";
+import type { Invocation } from "./flags.ts";
+import type { StepPrinter } from "./progress.ts";
 import { leaseAccess } from "./permissions.ts";
 
 /** A standby gets the first chance at the Lease, since it looks after every node. */
 const STANDBY_FIRST_MS = 3000;
 
-export interface Ending extends Cause {
+export interface RequestResult extends Cause {
   outcome: "Done" | "Refused" | "Expired" | "Stopped";
   request: Request;
   ledBy: "controller" | "command";
 }
 
-type Verdict = Omit<Ending, "request" | "ledBy">;
+type Outcome = Omit<RequestResult, "request" | "ledBy">;
+type Call = Invocation<{ timeout: number }>;
 
-const stopped = (reason: string, message: string, remedy: string): Verdict => ({
-  outcome: "Stopped",
-  reason,
-  message,
-  remedy,
-});
+const stopped = ({ reason, message, remedy }: Cause): Outcome => ({ outcome: "Stopped", reason, message, remedy });
 
 export class Follower {
   readonly #bridge: Bridge;
   readonly #node: string;
-  readonly #narrator: Narrator;
+  readonly #printer: StepPrinter;
   readonly #client: KubeClient;
+  readonly #call: Call;
   #leads = false;
   #firstRenewal: string | undefined;
   #lease = { state: "", since: 0 };
 
-  constructor(bridge: Bridge, client: KubeClient, node: string, narrator: Narrator) {
+  constructor(bridge: Bridge, client: KubeClient, node: string, printer: StepPrinter, call: Call) {
     this.#bridge = bridge;
     this.#client = client;
     this.#node = node;
-    this.#narrator = narrator;
+    this.#printer = printer;
+    this.#call = call;
   }
 
-  async see(wanted: Request, timeoutMs: number, stop: AbortSignal): Promise<Ending> {
+  async follow(wanted: Request): Promise<RequestResult> {
+    const { flags, terminal, stop } = this.#call;
     const { reporter, context, election } = this.#bridge;
     const { cluster, clock, owner } = context;
-    const endings = new Map<string, Verdict>();
+    const outcomes = new Map<string, Outcome>();
     cluster.cache.records.onChange((record) => {
       if (record?.name !== this.#node || !record.status.lastRequest) return;
       const { id, outcome, reason, message, remedy } = record.status.lastRequest;
-      endings.set(id, { outcome, reason, message, remedy });
+      outcomes.set(id, { outcome, reason, message, remedy });
     });
-    this.#narrator.skip(this.#record?.status);
+    this.#printer.skip(this.#record?.status);
     const holder = election.lease?.spec?.holderIdentity;
     if (!holder) await this.#assertMayLead();
     // Filed first, or the loop could begin the recovery in nobody's name.
     const request = await reporter.file(this.#node, wanted);
-    if (request !== wanted) this.#narrator.say(`${request.caller} has asked for the same. Following that request.`);
+    if (request !== wanted) terminal.note(`${request.caller} has asked for the same. Following that request.`);
     if (!holder) this.#lead(`No controller holds Lease ${owner}, so this command does the work.`);
-    else if (cluster.storesRecords) this.#narrator.say(`Filed with the holder of Lease ${owner}, ${holder}.`);
+    else if (cluster.storesRecords) terminal.note(`Filed with the holder of Lease ${owner}, ${holder}.`);
 
-    const deadline = clock.now() + timeoutMs;
+    const deadline = clock.now() + flags.timeout;
     for (;;) {
-      if (!this.#leads) this.#narrator.read(this.#record?.status);
-      const verdict =
-        endings.get(request.id) ??
+      if (!this.#leads) this.#printer.read(this.#record?.status);
+      const ended =
+        outcomes.get(request.id) ??
         this.#unreachable() ??
-        this.#lost(request) ??
-        (stop.aborted || clock.now() > deadline
-          ? await this.#giveUp(request, request === wanted, stop, timeoutMs)
-          : undefined);
-      if (verdict) return { ...this.#explained(verdict), request, ledBy: this.#leads ? "command" : "controller" };
+        this.#replaced(request) ??
+        (stop.aborted || clock.now() > deadline ? await this.#giveUp(request, request === wanted) : undefined);
+      if (ended) return { ...withRemedy(ended), request, ledBy: this.#leads ? "command" : "controller" };
       if (!this.#leads && this.#isAbandoned()) {
         await this.#assertMayLead();
         this.#lead(`Nobody renews Lease ${owner}, so this command takes over.`);
       }
       const { phase, wait } = this.#record?.status ?? {};
-      if (phase === "Recovering" && wait) this.#narrator.advise(this.#node, wait);
-      this.#narrator.waiting(this.#waitingFor());
+      if (phase === "Recovering" && wait) this.#printer.advise(this.#node, wait);
+      terminal.progress(this.#waitingFor());
       await sleep(clock, 100, stop);
     }
   }
@@ -95,7 +93,7 @@ export class Follower {
     const { context, election } = this.#bridge;
     const [namespace = "", name = ""] = context.owner.split("/");
     const needed = leaseAccess({ namespace, name }).filter(({ verb }) => verb !== "create" || !election.lease);
-    // The election would try for ever, and say nothing.
+    // Without this check the election would retry for ever, and print nothing.
     const missing = await missingAccess(this.#client, needed);
     if (missing.length > 0) {
       const problem = `No controller is running, and this account may not take its Lease. Add to a Role in ${namespace}:`;
@@ -104,7 +102,7 @@ export class Follower {
   }
 
   #lead(why: string): void {
-    this.#narrator.say(why);
+    this.#call.terminal.note(why);
     this.#leads = true;
     this.#bridge.lead(this.#node);
   }
@@ -130,39 +128,34 @@ export class Follower {
   }
 
   /** Without the CRD, a request reaches only the process that it was filed in. */
-  #unreachable(): Verdict | undefined {
+  #unreachable(): Outcome | undefined {
     const { election, context } = this.#bridge;
     const { holderIdentity, renewTime } = election.lease?.spec ?? {};
     this.#firstRenewal ??= renewTime;
     const live = holderIdentity && renewTime !== this.#firstRenewal && !isHeldByCommand(election.lease);
-    if (context.cluster.storesRecords || this.#leads || !live) return undefined;
-    const { reason, message, remedy } = because.noCrd;
-    return stopped(reason, message, remedy);
+    return context.cluster.storesRecords || this.#leads || !live ? undefined : stopped(because.noCrd);
   }
 
-  #lost({ id }: Request): Verdict | undefined {
+  #replaced({ id }: Request): Outcome | undefined {
     const pending = this.#record?.request;
     if (pending?.id === id) return undefined;
     const how = pending ? `replaced by one from ${pending.caller}` : "removed from the NodeVM";
-    return stopped(
-      "RequestReplaced",
-      `The request was ${how}.`,
-      "Run `nodebridge explain NODE`, and ask again if need be.",
-    );
+    const remedy = "Run `nodebridge explain NODE`, and ask again if need be.";
+    return stopped({ reason: "RequestReplaced", message: `The request was ${how}.`, remedy });
   }
 
   /** Ctrl-C takes the request back, and so does leaving when nobody else is there to serve it soon. */
-  async #giveUp(request: Request, ours: boolean, stop: AbortSignal, timeoutMs: number): Promise<Verdict> {
+  async #giveUp(request: Request, ours: boolean): Promise<Outcome> {
+    const { flags, stop } = this.#call;
     const { wait } = this.#record?.status ?? {};
-    const [reason, what] = stop.aborted
-      ? ["Interrupted", "Interrupted."]
-      : [
-          "TimedOut",
-          `Not finished after ${formatDuration(timeoutMs)}. ${wait ? `${wait.message} ${wait.remedy}` : this.#waitingFor()}`,
-        ];
+    const state = wait ? `${wait.message} ${wait.remedy}` : this.#waitingFor();
+    const cause = stop.aborted
+      ? { reason: "Interrupted", message: "Interrupted." }
+      : { reason: "TimedOut", message: `Not finished after ${formatDuration(flags.timeout)}. ${state}` };
     const unserved = this.#leads || !this.#bridge.context.cluster.storesRecords;
     if (!ours || !(unserved || stop.reason === "SIGINT")) {
-      return stopped(reason, what, "The request stands for 15 minutes. `nodebridge explain NODE` shows how it goes.");
+      const remedy = "The request stands for 15 minutes. `nodebridge explain NODE` shows how it goes.";
+      return stopped({ ...cause, remedy });
     }
     // Our own loop must not be in the middle of a step when its request goes.
     if (this.#leads) await this.#bridge.controller?.stop();
@@ -170,7 +163,7 @@ export class Follower {
       () => "The request is withdrawn, and the steps already taken stay. Run the command again to carry on.",
       (error: unknown) => `The request stands for 15 minutes, as it could not be withdrawn: ${messageOf(error)}`,
     );
-    return stopped(reason, what, remedy);
+    return stopped({ ...cause, remedy });
   }
 
   async #withdraw({ id }: Request): Promise<void> {
@@ -179,12 +172,12 @@ export class Follower {
     const content = { request: undefined, status: record.status };
     await this.#bridge.context.cluster.writeRecord(this.#node, record, content, () => {});
   }
+}
 
-  #explained(verdict: Verdict): Verdict {
-    if (verdict.reason !== "ObserveOnly") return verdict;
-    const remedy =
-      "The controller is in observe mode and holds the Lease. Set `mode: recover` and restart it; " +
-      "or scale it to 0 and run this again, with provider credentials that may detach.";
-    return { ...verdict, remedy };
-  }
+function withRemedy(ended: Outcome): Outcome {
+  if (ended.reason !== "ObserveOnly") return ended;
+  const remedy =
+    "The controller is in observe mode and holds the Lease. Set `mode: recover` and restart it; " +
+    "or scale it to 0 and run this again, with provider credentials that may detach.";
+  return { ...ended, remedy };
 }

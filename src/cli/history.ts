@@ -8,8 +8,8 @@ import type { Invocation } from "./flags.ts";
 
 type Entry = Recovery & { node: string };
 
-/** Reads the NodeVMs alone, so it works while a provider is down. */
-export async function history({ flags, terminal }: Invocation, node: string | undefined): Promise<ExitStatus> {
+/** Reads the NodeVMs alone, so it works while a provider is down. An empty `node` stands for all. */
+export async function history({ flags, terminal }: Invocation, node: string): Promise<ExitStatus> {
   const { client } = await loadSetup(flags);
   const recoveries: Entry[] = [];
   const onPage = (records: RawRecord[]): void => {
@@ -17,7 +17,7 @@ export async function history({ flags, terminal }: Invocation, node: string | un
       for (const recovery of status.recoveries ?? []) recoveries.push({ node: name, ...recovery });
     }
   };
-  let nothing = `No recovery is on record${node === undefined ? "" : ` for ${node}`}.`;
+  let nothing = `No recovery is on record${node && ` for ${node}`}.`;
   try {
     await client.listPages(NODE_VMS, { fieldSelector: node && fieldEquals("metadata.name", node) }, onPage);
   } catch (error) {

@@ -21,7 +21,7 @@ export interface Inventory {
   warnings: string[];
 }
 
-export class Leftovers {
+export class OwnedObjects {
   readonly owner: string;
   readonly #client: KubeClient;
   readonly #lease: ObjectRef;

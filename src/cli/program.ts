@@ -6,25 +6,31 @@ import { isKubeError } from "../kube/errors.ts";
 import { parseDuration } from "../support/duration.ts";
 import { ConfigError, messageOf } from "../support/errors.ts";
 import { anyOf } from "../support/text.ts";
-import type { CleanupFlags } from "./cleanup.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
-import type { CommonFlags, Invocation } from "./flags.ts";
-import type { RecoverFlags } from "./recover.ts";
-import type { RunFlags } from "./run.ts";
+import type { Invocation } from "./flags.ts";
 import { Interrupted, stopSignal, unlessStopped } from "./stop.ts";
 import { Terminal } from "./terminal.ts";
 
 const SEE_HELP = 'See "nodebridge --help", or "nodebridge COMMAND --help".';
 const YEAR_MS = 365 * 86_400_000;
+/** These write nothing, so a signal may end them anywhere. */
+const READ_ONLY = ["status", "explain", "check", "history"];
 
-function span(text: string): number {
+type Handler<Flags> = (call: Invocation<Flags>, node: string) => Promise<ExitStatus>;
+type AddCommand = <Flags extends object>(
+  usage: string,
+  load: () => Promise<Handler<Flags>>,
+  ...examples: string[]
+) => Command;
+
+function durationMs(text: string): number {
   const ms = parseDuration(text);
   if (ms !== undefined && ms >= 1000 && ms <= YEAR_MS) return ms;
   throw new InvalidArgumentError("Write a duration from 1s to 365d with its unit, such as 90s, 30m or 2h.");
 }
 
-const spanOption = (flags: string, description: string, usual: string): Option =>
-  new Option(flags, description).argParser(span).default(span(usual), usual);
+const durationOption = (flags: string, description: string, usual: string): Option =>
+  new Option(flags, description).argParser(durationMs).default(durationMs(usual), usual);
 
 const examples = (...lines: string[]): string =>
   `\nExamples:\n${lines.map((line) => `  nodebridge ${line}`).join("\n")}`;
@@ -36,109 +42,68 @@ const nodeName = (text: string): string =>
     .toLowerCase()
     .replace(/^(nodes?|nodevms?[\w.]*)\//, "");
 
-function define(program: Command, terminal: Terminal, finish: (status: ExitStatus) => void): void {
-  /** `reads`: the command writes nothing, so a signal may end it anywhere. */
-  function action<Flags extends object>(
-    kind: "reads" | "writes",
-    work: (call: Invocation<Flags>, node: string) => Promise<ExitStatus>,
-  ) {
-    return async function (this: Command): Promise<void> {
-      const stop = stopSignal();
-      const result = work(
-        { flags: this.optsWithGlobals<CommonFlags & Flags>(), terminal, stop },
-        nodeName(this.args[0] ?? ""),
-      );
-      finish(await (kind === "reads" ? unlessStopped(result, stop) : result));
-    };
-  }
-  const command = (usage: string, description: string, ...shown: string[]): Command =>
-    program
-      .command(usage)
-      .description(description)
-      .addHelpText("after", examples(...shown));
+function addNodeCommands(add: AddCommand): void {
+  add("status", async () => (await import("./status.ts")).status, "", "--vsphere-config csi-vsphere.conf -o json")
+    .description("List nodes with their VMs, stuck volumes and orphans")
+    .option("--no-wait", "answer at once, even if a kubelet may turn out to be silent");
 
-  command(
-    "status",
-    "List nodes with their VMs, stuck volumes and orphans",
-    "status",
-    "status --vsphere-config csi-vsphere.conf -o json",
-  )
-    .option("--no-wait", "answer at once, even if a kubelet may turn out to be silent")
-    .action(action<{ wait: boolean }>("reads", async (call) => (await import("./status.ts")).status(call)));
+  add("explain <node>", async () => (await import("./explain.ts")).explain, "worker-3", "worker-3 -o json")
+    .description("Show the evidence, the verdict, and what would happen next")
+    .option("--no-wait", "answer at once, without listening for the kubelet");
 
-  command(
-    "explain <node>",
-    "Show the evidence, the verdict, and what would happen next",
-    "explain worker-3",
-    "explain worker-3 -o json",
-  )
-    .option("--no-wait", "answer at once, without listening for the kubelet")
-    .action(
-      action<{ wait: boolean }>("reads", async (call, node) => (await import("./explain.ts")).explain(call, node)),
-    );
-
-  command(
+  add(
     "recover <node>",
-    "Free a dead node's volumes and pods now, or lift our taint from one that is back",
-    "recover worker-3 --dry-run",
-    'recover worker-3 --power-off --reason "kernel hang"',
-    "recover worker-3 --confirm-fenced worker-3-vm --yes",
+    async () => (await import("./recover.ts")).recover,
+    "worker-3 --dry-run",
+    'worker-3 --power-off --reason "kernel hang"',
+    "worker-3 --confirm-fenced worker-3-vm --yes",
   )
+    .description("Free a dead node's volumes and pods now, or lift our taint from one that is back")
     .option("--power-off", "power the VM off first, if it runs and its kubelet is silent")
     .option("--detach-orphans", "detach unused disks from the running VM")
     .option("--confirm-fenced <vm>", "your word that this VM, whose host is unreachable, is off")
     .option("--reason <text>", "why, for the record")
     .option("-y, --yes", "do not ask first")
-    .addOption(spanOption("--timeout <duration>", "how long to wait for the end", "5m"))
-    .action(action<RecoverFlags>("writes", async (call, node) => (await import("./recover.ts")).recover(call, node)));
+    .addOption(durationOption("--timeout <duration>", "how long to wait for the end", "5m"));
+}
 
-  command(
-    "check",
-    "Test the config, connections, rights and each node's match to a VM",
-    "check --config config.yaml",
-    "check --power-off",
-  )
-    .option("--power-off", "also test the rights that a power-off needs")
-    .action(action<{ powerOff?: boolean }>("reads", async (call) => (await import("./check.ts")).check(call)));
+function addInstallationCommands(add: AddCommand): void {
+  add("check", async () => (await import("./check.ts")).check, "--config config.yaml", "--power-off")
+    .description("Test the config, connections, rights and each node's match to a VM")
+    .option("--power-off", "also test the rights that a power-off needs");
 
-  command("history [node]", "List past recoveries", "history", "history worker-3 -o json").action(
-    action("reads", async (call, node) => (await import("./history.ts")).history(call, node || undefined)),
+  add("history [node]", async () => (await import("./history.ts")).history, "", "worker-3 -o json").description(
+    "List past recoveries",
   );
 
-  command("pause", "Hold automatic recoveries for a while", "pause --for 2h")
-    .addOption(spanOption("--for <duration>", "how long", "1h"))
-    .action(action<{ for: number }>("writes", async (call) => (await import("./pause.ts")).pause(call)));
+  add("pause", async () => (await import("./pause.ts")).pause, "--for 2h")
+    .description("Hold automatic recoveries for a while")
+    .addOption(durationOption("--for <duration>", "how long", "1h"));
 
-  command("resume", "End a pause", "resume").action(
-    action("writes", async (call) => (await import("./pause.ts")).resume(call)),
-  );
+  add("resume", async () => (await import("./pause.ts")).resume, "").description("End a pause");
 
-  command("cleanup", "Remove our taints, NodeVMs and Lease, for an uninstall", "cleanup --dry-run", "cleanup --yes")
+  add("cleanup", async () => (await import("./cleanup.ts")).cleanup, "--dry-run", "--yes")
+    .description("Remove our taints, NodeVMs and Lease, for an uninstall")
     .option("-y, --yes", "do not ask first")
-    .addOption(spanOption("--timeout <duration>", "how long to wait for a running controller to stop", "1m"))
-    .action(action<CleanupFlags>("writes", async (call) => (await import("./cleanup.ts")).cleanup(call)));
+    .addOption(durationOption("--timeout <duration>", "how long to wait for a running controller to stop", "1m"));
 
-  command(
+  const logLevel = new Option("--log-level <level>", "audit records are written at any level");
+  add(
     "run",
-    "Run the controller",
-    "run --config config.yaml --metrics-listen :8080",
-    "run --kubevirt-kubeconfig infra.kubeconfig --kubevirt-namespace tenant-a --dry-run",
+    async () => (await import("./run.ts")).run,
+    "--config config.yaml --metrics-listen :8080",
+    "--kubevirt-kubeconfig infra.kubeconfig --kubevirt-namespace tenant-a --dry-run",
   )
+    .description("Run the controller")
     .option("--metrics-listen <host:port>", "serve /metrics, /healthz and /readyz")
     .option("--cluster-name <name>", "label every metric with cluster=NAME")
     .option("--listen <host:port>", "serve the /v1 API")
     .option("--tls-cert-file <file>", "the API's certificate; needed unless it listens on loopback")
     .option("--tls-key-file <file>", "that certificate's key")
-    .addOption(
-      new Option("--log-level <level>", "audit records are written at any level")
-        .choices(["debug", "info", "warn", "error"])
-        .default("info"),
-    )
-    .action(action<RunFlags>("writes", async (call) => (await import("./run.ts")).run(call)));
+    .addOption(logLevel.choices(["debug", "info", "warn", "error"]).default("info"));
 }
 
-export async function main(args: string[], terminal = new Terminal()): Promise<ExitStatus> {
-  let status: ExitStatus = EXIT.done;
+function createProgram(terminal: Terminal): Command {
   const types = Object.values(providerTypes);
   const program = new Command("nodebridge")
     .description(`Proves a node's VM dead on ${anyOf(types.map(({ names }) => names[0]))}, and frees its volumes.`)
@@ -147,7 +112,7 @@ export async function main(args: string[], terminal = new Terminal()): Promise<E
     .option("--kubeconfig <file>", "the workload cluster (default: KUBECONFIG, the pod's account, ~/.kube/config)")
     .option("--context <name>", "the kubeconfig's context");
   for (const { flags } of types) for (const flag of Object.values(flags)) program.addOption(flag);
-  program
+  return program
     .option("--dry-run", "write nothing at all")
     .addOption(new Option("-o, --output <format>", "how to print results").choices(["table", "json"]).default("table"))
     .configureHelp({ showGlobalOptions: true })
@@ -155,7 +120,23 @@ export async function main(args: string[], terminal = new Terminal()): Promise<E
     .addHelpText("after", examples("status", "explain worker-3", "recover worker-3"))
     .addHelpText("after", "\nExit status: 0 done, 1 failed, 2 bad usage or config, 3 refused as unsafe.")
     .exitOverride();
-  define(program, terminal, (result) => (status = result));
+}
+
+export async function main(args: string[], terminal = new Terminal()): Promise<ExitStatus> {
+  let status: ExitStatus = EXIT.done;
+  const program = createProgram(terminal);
+  const add: AddCommand = (usage, load, ...shown) => {
+    const command = program.command(usage);
+    command.addHelpText("after", examples(...shown.map((each) => `${command.name()} ${each}`.trim())));
+    return command.action(async () => {
+      const stop = stopSignal();
+      const node = nodeName(command.args[0] ?? "");
+      const result = load().then((handle) => handle({ flags: command.optsWithGlobals(), terminal, stop }, node));
+      status = await (READ_ONLY.includes(command.name()) ? unlessStopped(result, stop) : result);
+    });
+  };
+  addNodeCommands(add);
+  addInstallationCommands(add);
   try {
     await program.parseAsync(args, { from: "user" });
     return status;

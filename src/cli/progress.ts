@@ -1,4 +1,4 @@
-/** Tells a recovery's progress: from the journal when this process leads, and from the record when another does. */
+/** Prints a recovery's steps: as they are taken when this process leads, and from the NodeVM when another does. */
 import type { NodeStatus, StepName } from "../cluster/nodevm.ts";
 import type { Cause } from "../provider/interface.ts";
 import type { ActionRecord, Listener } from "../controller/listener.ts";
@@ -17,9 +17,9 @@ const STEPS: [StepName, string][] = [
   ["lifted", "lifted the out-of-service taint"],
 ];
 
-export class Narrator implements Listener {
+export class StepPrinter implements Listener {
   readonly #terminal: Terminal;
-  readonly #told = new Set<string>();
+  readonly #printed = new Set<string>();
 
   constructor(terminal: Terminal) {
     this.#terminal = terminal;
@@ -33,9 +33,9 @@ export class Narrator implements Listener {
       this.#step(styled("red", "failed"), `${description}: ${failure.message}`);
   }
 
-  /** What the record shows now is old news. */
+  /** The steps of earlier recoveries are not printed. */
   skip(status: NodeStatus | undefined): void {
-    for (const { key } of stepsOf(status)) this.#told.add(key);
+    for (const { key } of stepsOf(status)) this.#printed.add(key);
   }
 
   read(status: NodeStatus | undefined): void {
@@ -48,16 +48,8 @@ export class Narrator implements Listener {
       this.#step(styled("yellow", "held  "), `${wait.message} ${remedyFor(node, wait)}`);
   }
 
-  say(text: string): void {
-    this.#terminal.note(text);
-  }
-
-  waiting(text: string): void {
-    this.#terminal.progress(text);
-  }
-
   #isNew(key: string): boolean {
-    return this.#told.size < this.#told.add(key).size;
+    return this.#printed.size < this.#printed.add(key).size;
   }
 
   #step(mark: Span, text: string): void {

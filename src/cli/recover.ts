@@ -1,4 +1,4 @@
-/** `nodebridge recover`: look, ask, file the request, and see it through. */
+/** `nodebridge recover`: assess the node, ask for confirmation, file the request and wait for its outcome. */
 import type { Bridge } from "../bridge.ts";
 import { ownTaint, returningTaint } from "../cluster/taints.ts";
 import { LONGEST_REASON } from "../http/body.ts";
@@ -14,14 +14,14 @@ import { silentLog } from "../support/log.ts";
 import { assertKnown, callerOf, connect, findSetup } from "./connect.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
-import { type Ending, Follower } from "./follow-request.ts";
-import { Narrator } from "./progress.ts";
-import { listenFor } from "./wait.ts";
+import { Follower, type RequestResult } from "./follow-request.ts";
+import { StepPrinter } from "./progress.ts";
+import { waitForKubelets } from "./wait.ts";
 import { showCause, showEvidence, showFindings, showNext } from "./show.ts";
 import { unlessStopped } from "./stop.ts";
 import { styled } from "./terminal.ts";
 
-export interface RecoverFlags {
+interface RecoverFlags {
   powerOff?: boolean;
   detachOrphans?: boolean;
   confirmFenced?: string;
@@ -41,11 +41,11 @@ export async function recover(call: Call, node: string): Promise<ExitStatus> {
     throw new ConfigError(`Keep --reason to ${LONGEST_REASON} characters.`);
 
   const setup = await unlessStopped(findSetup(call, node), stop);
-  const narrator = new Narrator(terminal);
+  const printer = new StepPrinter(terminal);
   const actions: AuditRecord[] = [];
   const events = eventsOf(() => bridge, setup.connection, silentLog);
-  const keeper: Listener = { acted: (record) => void actions.push(auditRecord(record, "recover")) };
-  const bridge: Bridge = await unlessStopped(connect(call, setup, joinListeners(narrator, keeper, events)), stop);
+  const collector: Listener = { acted: (record) => void actions.push(auditRecord(record, "recover")) };
+  const bridge: Bridge = await unlessStopped(connect(call, setup, joinListeners(printer, collector, events)), stop);
   try {
     assertKnown(bridge, node);
     const assessment = await unlessStopped(assess(bridge, node, await callerOf(setup.client), call), stop);
@@ -54,12 +54,11 @@ export async function recover(call: Call, node: string): Promise<ExitStatus> {
 
     // The question may have waited a long time for its answer.
     const request = { ...assessment.request, at: kubeTime(Date.now()) };
-    const follower = new Follower(bridge, setup.client, node, narrator);
-    const ending = await follower.see(request, flags.timeout, stop);
+    const result = await new Follower(bridge, setup.client, node, printer, call).follow(request);
     terminal.progress(undefined);
     await events.flush(EVENT_FLUSH_MS);
-    conclude(bridge, node, ending, actions, call);
-    return ending.outcome === "Done" ? EXIT.done : ending.outcome === "Refused" ? EXIT.refused : EXIT.failed;
+    showResult(bridge, node, result, actions, call);
+    return result.outcome === "Done" ? EXIT.done : result.outcome === "Refused" ? EXIT.refused : EXIT.failed;
   } finally {
     await bridge.close();
   }
@@ -67,13 +66,13 @@ export async function recover(call: Call, node: string): Promise<ExitStatus> {
 
 async function assess(bridge: Bridge, node: string, caller: string, call: Call): Promise<Assessment> {
   const { powerOff, detachOrphans, confirmFenced, reason, dryRun } = call.flags;
-  const wish = { caller, powerOff, detachOrphans, confirmFenced: confirmFenced?.trim(), reason };
-  let assessment = await bridge.reporter.assess(node, wish);
+  const options = { caller, powerOff, detachOrphans, confirmFenced: confirmFenced?.trim(), reason };
+  let assessment = await bridge.reporter.assess(node, options);
   const { kubelet, taint } = assessment.report;
   // Whatever the provider says, our taint comes off a node that turns out to be back.
   if (kubelet === "undecided" && (!assessment.refusal || taint === "ours")) {
-    await listenFor(bridge, [node], call);
-    assessment = await bridge.reporter.assess(node, wish);
+    await waitForKubelets(bridge, [node], call);
+    assessment = await bridge.reporter.assess(node, options);
   }
   const observing = bridge.context.policy.mode === "observe" && !dryRun;
   return {
@@ -110,11 +109,7 @@ async function preview(
   return EXIT.failed;
 }
 
-function planOf(
-  { vm, kubelet, taint, next }: NodeReport,
-  { powerOff, detachOrphans }: RecoverFlags,
-  policy: Policy,
-): string {
+function planOf({ vm, kubelet, taint, next }: NodeReport, flags: RecoverFlags, policy: Policy): string {
   const admit = "Let new pods onto it once its CSI node plugin has had time to clean up.";
   if (taint === "ours" && kubelet === "beating") return `The node is back: lift our out-of-service taint. ${admit}`;
   if (next.step === "wait" ? next.reason === because.nodeReturning.reason : next.step === "admitPods") {
@@ -126,35 +121,27 @@ function planOf(
     return `Take your word that VM ${vm.name} is off. If it still runs, its volumes may be corrupted. ${recovery}`;
   }
   if (vm.state !== "running") return recovery;
-  if (powerOff) {
+  if (flags.powerOff) {
     const after = policy.afterPowerOff === "restart" ? "Then start the VM again." : "Leave the VM off.";
     return `Power off VM ${vm.name}, as if its plug were pulled, and prove it stopped. ${recovery} ${after}`;
   }
-  return `Release the stuck attachments${detachOrphans ? `, and detach unused disks from the running VM ${vm.name}` : ""}.`;
+  return `Release the stuck attachments${flags.detachOrphans ? `, and detach unused disks from the running VM ${vm.name}` : ""}.`;
 }
 
-function conclude(
-  bridge: Bridge,
-  node: string,
-  ending: Ending,
-  actions: AuditRecord[],
-  { flags, terminal }: Call,
-): void {
+function showResult(bridge: Bridge, node: string, result: RequestResult, actions: AuditRecord[], call: Call): void {
+  const { flags, terminal } = call;
   const { nodes, records } = bridge.context.cluster.cache;
   const { findings = [], recoveries } = records.get(node)?.status ?? {};
   const tainted = ownTaint(nodes.get(node)) !== undefined;
-  const { outcome, ledBy } = ending;
+  const { outcome, ledBy } = result;
   if (flags.output === "json") {
-    return terminal.json({ node, ...ending, tainted, recovery: recoveries?.[0], findings, actions });
+    return terminal.json({ node, ...result, tainted, recovery: recoveries?.[0], findings, actions });
   }
   terminal.line();
   showFindings(terminal, node, findings);
-  if (outcome !== "Done") showCause(terminal, node, styled("red", `${outcome}:`), ending);
-  else
-    terminal.field(
-      styled("green", "Done:"),
-      ending.reason === "VmRunning" ? `${node} is alive, and nothing more is due.` : ending.message,
-    );
+  const message = result.reason === "VmRunning" ? `${node} is alive, and nothing more is due.` : result.message;
+  if (outcome === "Done") terminal.field(styled("green", "Done:"), message);
+  else showCause(terminal, node, styled("red", `${outcome}:`), result);
   if (ledBy === "command" && returningTaint(nodes.get(node))) {
     terminal.field(styled("bold", "Taint:"), `New pods stay off ${node} until you run: nodebridge recover ${node}`);
   }

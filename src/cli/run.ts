@@ -3,7 +3,7 @@ import { once, setMaxListeners } from "node:events";
 import { Bridge } from "../bridge.ts";
 import { type CallListener, createProvider, loadSetup, planProviders, type Setup } from "../config/load.ts";
 import { keepReloading } from "../config/reload.ts";
-import { createHealthServer, probes } from "../http/health.ts";
+import { createHealthServer, type Pages, probes } from "../http/health.ts";
 import { listen, parseAddress } from "../http/listen.ts";
 import type { ApiServer } from "../http/server.ts";
 import { KubeClient } from "../kube/client.ts";
@@ -25,7 +25,7 @@ import { Interrupted, unlessStopped } from "./stop.ts";
 
 const EVENT_FLUSH_MS = 1000;
 
-export interface RunFlags {
+interface RunFlags {
   metricsListen?: string;
   clusterName?: string;
   listen?: string;
@@ -50,11 +50,7 @@ export async function run({ flags, stop }: Invocation<RunFlags>): Promise<ExitSt
   let bridge: Bridge;
   client.onCall((report) => activity.kubeCall(report));
 
-  if (flags.metricsListen !== undefined) {
-    const server = createHealthServer({ ...probes(() => ready), "/metrics": () => metrics.page() });
-    const address = await listen(server, parseAddress(flags.metricsListen, "--metrics-listen"), "--metrics-listen");
-    log.info({ address }, "serving health");
-  }
+  await startHealth(flags, { ...probes(() => ready), "/metrics": () => metrics.page() }, log);
   const api = await startApi(flags, setup, () => (ready ? bridge.reporter : undefined), log, audit);
   log.info({ mode, server: connection.server }, "starting");
   void keepReloading("kubeconfig", () => connection.reload(), log, stop);
@@ -94,6 +90,12 @@ async function createProviders(setup: Setup, flags: Flags, log: Log, onCall?: Ca
     return provider;
   });
   return Promise.all(created);
+}
+
+async function startHealth({ metricsListen }: Flags, pages: Pages, log: Log): Promise<void> {
+  if (metricsListen === undefined) return;
+  const address = parseAddress(metricsListen, "--metrics-listen");
+  log.info({ address: await listen(createHealthServer(pages), address, "--metrics-listen") }, "serving health");
 }
 
 async function startApi(

@@ -21,11 +21,11 @@ export const stateOf = ({ vm }: NodeReport): Span => styled(STATE_STYLES[vm.stat
 export const readiness = ({ nodeExists, ready }: NodeReport): Span =>
   ready ? "Ready" : styled("red", nodeExists ? "NotReady" : "Deleted");
 
-/** Remedies are stored with a stand-in for the name, and are shown ready to paste. */
+/** Remedies are stored with NODE in place of the name, and are shown ready to paste. */
 export const remedyFor = (node: string, { remedy }: Pick<Cause, "remedy">): string =>
   remedy.replaceAll(/\bNODE\b/g, () => node);
 
-/** The two witnesses, and what is at stake. */
+/** The kubelet's and the VM's state, and the volumes and pods that a recovery would touch. */
 export function showEvidence(terminal: Terminal, report: NodeReport): void {
   const { node, vm, volumes, pods } = report;
   const list = (label: string, lines: readonly string[]): void =>
@@ -66,11 +66,9 @@ const PLACES: Record<NodeReport["volumes"][number]["place"], string> = {
 
 export function showFindings(terminal: Terminal, node: string, findings: NodeReport["findings"]): void {
   for (const finding of findings) {
-    const text = `${finding.claim ?? finding.subject}: ${finding.message} (${finding.reason}) ${remedyFor(node, finding)}`;
-    terminal.field(
-      styled("yellow", finding.kind === "orphan" ? "Orphan:" : finding.kind === "vm" ? "Warning:" : "Stuck:"),
-      text,
-    );
+    const { kind, claim, subject, message, reason } = finding;
+    const label = styled("yellow", kind === "orphan" ? "Orphan:" : kind === "vm" ? "Warning:" : "Stuck:");
+    terminal.field(label, `${claim ?? subject}: ${message} (${reason}) ${remedyFor(node, finding)}`);
   }
 }
 

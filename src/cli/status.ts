@@ -4,7 +4,7 @@ import { reportsOf } from "../report/reports.ts";
 import { withBridge } from "./connect.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
-import { isSettling, lookAgain } from "./wait.ts";
+import { isSettling, settledReports } from "./wait.ts";
 import { readiness, remedyFor, showFindings, stateOf } from "./show.ts";
 import { type Span, styled, type Terminal } from "./terminal.ts";
 
@@ -13,9 +13,9 @@ export function status(call: Invocation<{ wait: boolean }>): Promise<ExitStatus>
   return withBridge(call, undefined, async (bridge) => {
     let nodes = await reportsOf(bridge.reporter, bridge.reporter.names());
     const doubtful = flags.wait
-      ? nodes.filter((each) => hangsOnKubelet(each) || isSettling(each)).map(({ node }) => node)
+      ? nodes.filter((each) => dependsOnKubelet(each) || isSettling(each)).map(({ node }) => node)
       : [];
-    const again = new Map((await lookAgain(bridge, doubtful, call)).map((report) => [report.node, report]));
+    const again = new Map((await settledReports(bridge, doubtful, call)).map((report) => [report.node, report]));
     nodes = nodes.map((report) => again.get(report.node) ?? report);
 
     const pause = bridge.context.pause();
@@ -27,7 +27,7 @@ export function status(call: Invocation<{ wait: boolean }>): Promise<ExitStatus>
 }
 
 /** A Ready node whose VM is not known to be down costs no wait. */
-function hangsOnKubelet({ kubelet, phase, ready, taint, vm }: NodeReport): boolean {
+function dependsOnKubelet({ kubelet, phase, ready, taint, vm }: NodeReport): boolean {
   const suspect = !ready || taint === "ours" || vm.state === "stopped" || vm.state === "gone";
   return kubelet === "undecided" && phase !== "Excluded" && suspect;
 }

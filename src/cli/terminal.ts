@@ -83,9 +83,9 @@ export class Terminal {
     if (!this.#progress) return;
     if (!this.#isLive(this.#err)) return this.note(this.#progress.text);
     const [since, shown] = [performance.now(), escaped(this.#progress.text)];
-    let turn = 0;
+    let frame = 0;
     this.#progress.timer = setInterval(() => {
-      const line = `${SPINNER[turn++ % SPINNER.length]} ${Math.floor((performance.now() - since) / 1000)}s ${shown}`;
+      const line = `${SPINNER[frame++ % SPINNER.length]} ${Math.floor((performance.now() - since) / 1000)}s ${shown}`;
       this.#err.write(CLEAR_LINE + this.#paint(this.#err, line.slice(0, (this.#err.columns || 80) - 1), "dim"));
     }, 125).unref();
   }

@@ -11,32 +11,35 @@ const MOST_INTERVALS = 3;
 /** A longer wait, such as `absenceGrace`, is reported instead. */
 const LONGEST_SETTLE_SECONDS = 5;
 
-/** The provider has seen the VM go down, and wants to see that last. */
+/** The provider has seen the VM go down, and waits to see that it stays down. */
 export function isSettling({ vm, next }: NodeReport): boolean {
   return vm.state === "unknown" && next.step === "wait" && next.stance !== "refused";
 }
 
 /** Returns once each kubelet has sent a heartbeat or is overdue with one. */
-export async function listenFor(
-  bridge: Bridge,
-  names: readonly string[],
-  { terminal, stop }: Invocation,
-): Promise<void> {
+export async function waitForKubelets(bridge: Bridge, names: readonly string[], call: Invocation): Promise<void> {
+  const { terminal, stop } = call;
   const { heartbeats } = bridge.context.cluster.cache;
-  const unheard = (name: string): boolean => heartbeats.of(name).state === "undecided" && !heartbeats.isOverdue(name);
-  const pending = names.filter(unheard);
+  const isUndecided = (name: string): boolean =>
+    heartbeats.of(name).state === "undecided" && !heartbeats.isOverdue(name);
+  const pending = names.filter(isUndecided);
   if (pending.length === 0) return;
   const limitMs = pending.reduce((most, name) => Math.max(most, heartbeats.of(name).limitMs), 0);
   const whose = pending.length === 1 ? pending[0] : plural(pending.length, "node");
   terminal.progress(`Listening up to ${Math.ceil(limitMs / 1000)} s for a heartbeat from ${whose}...`);
   const deadline = systemClock.now() + MOST_INTERVALS * limitMs;
-  while (pending.some(unheard) && systemClock.now() < deadline && !stop.aborted) await sleep(systemClock, 100, stop);
+  while (pending.some(isUndecided) && systemClock.now() < deadline && !stop.aborted)
+    await sleep(systemClock, 100, stop);
   terminal.progress(undefined);
 }
 
-/** These nodes' reports once their kubelets have been listened for, and a short settle time has passed. */
-export async function lookAgain(bridge: Bridge, names: readonly string[], call: Invocation): Promise<NodeReport[]> {
-  await listenFor(bridge, names, call);
+/** These nodes' reports once each kubelet's state is known, and a short settle time has passed. */
+export async function settledReports(
+  bridge: Bridge,
+  names: readonly string[],
+  call: Invocation,
+): Promise<NodeReport[]> {
+  await waitForKubelets(bridge, names, call);
   const reports = await reportsOf(bridge.reporter, names, true);
   const waits = reports.filter(isSettling).map(({ next }) => (next.step === "wait" && next.recheckInSeconds) || 0);
   const seconds = Math.max(0, ...waits.filter((each) => each <= LONGEST_SETTLE_SECONDS));

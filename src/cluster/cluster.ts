@@ -80,7 +80,7 @@ export class Cluster {
     try {
       const raw = await this.#calls.get(source.resource, { namespace: source.namespace, name });
       if (raw) read.put(source.slim(raw));
-      else if (before) source.store.bury(before);
+      else if (before) source.store.tombstone(before);
     } catch (error) {
       if (kind !== "records" || !isMissingApi(error)) throw error;
       this.keepRecordsInMemory();
@@ -193,7 +193,7 @@ export class Cluster {
   async deleteRecord(record: NodeRecord, guard: Guard): Promise<void> {
     if (!this.storesRecords) return this.cache.records.remove(record);
     await this.#delete("records", record, guard);
-    this.cache.records.bury(record);
+    this.cache.records.tombstone(record);
   }
 
   async #patchNode(node: NodeInfo, subresource: string | undefined, patch: unknown, guard: Guard): Promise<void> {
@@ -213,7 +213,7 @@ export class Cluster {
   #keepAttachment(attachment: Attachment, reply: RawAttachment | undefined): Attachment | undefined {
     const now = reply && slimAttachment(reply);
     if (now) this.cache.attachments.put(now);
-    else this.cache.attachments.bury(attachment);
+    else this.cache.attachments.tombstone(attachment);
     return now;
   }
 

@@ -5,7 +5,7 @@ import { closest } from "../support/suggest.ts";
 import { clip } from "../support/text.ts";
 import { Problem } from "./problem.ts";
 
-export const LARGEST_BODY_BYTES = 16 * 1024;
+const LARGEST_BODY_BYTES = 16 * 1024;
 export const LONGEST_REASON = 500;
 
 const flag = z.boolean("must be true or false").optional();
@@ -21,18 +21,15 @@ const schema = z.strictObject(
 );
 const FIELDS = Object.keys(schema.shape);
 
-export type RecoverBody = z.output<typeof schema>;
+type RecoverBody = z.output<typeof schema>;
 
 const bad = (message: string, remedy = `Send a JSON object with any of: ${FIELDS.join(", ")}.`): Problem =>
   new Problem(400, { reason: "BadRequest", message, remedy });
 
 export function assertSmall(bytes: number): void {
   if (bytes <= LARGEST_BODY_BYTES) return;
-  throw new Problem(413, {
-    reason: "BodyTooLarge",
-    message: "The body is over 16 KiB.",
-    remedy: "Send a smaller one.",
-  });
+  const message = "The body is over 16 KiB.";
+  throw new Problem(413, { reason: "BodyTooLarge", message, remedy: "Send a smaller one." });
 }
 
 export async function readBody(request: IncomingMessage): Promise<RecoverBody> {

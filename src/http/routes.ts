@@ -57,7 +57,7 @@ export class Routes {
   async #list(caller: Caller): Promise<Reply> {
     await this.#options.authorizer.authorize(caller, { verb: "list" });
     const reporter = this.#reporter();
-    // Callers that come together share one survey.
+    // Concurrent callers share one listing.
     this.#listing ??= reportsOf(reporter, reporter.names()).finally(() => (this.#listing = undefined));
     return { status: 200, body: { nodes: await this.#listing } };
   }
@@ -65,13 +65,13 @@ export class Routes {
   async #recover(caller: Caller, name: string, incoming: IncomingMessage): Promise<Reply> {
     const { authorizer, observeOnly, audit } = this.#options;
     await authorizer.authorize(caller, { verb: "create", subresource: "recover", name });
-    const { dryRun, ...wish } = await readBody(incoming);
-    if (wish.powerOff || wish.detachOrphans || wish.confirmFenced !== undefined) {
+    const { dryRun, ...asked } = await readBody(incoming);
+    if (asked.powerOff || asked.detachOrphans || asked.confirmFenced !== undefined) {
       await authorizer.authorize(caller, { verb: "create", subresource: "fence", name });
     }
     const reporter = this.#reporter(name);
     if (!reporter.takesRequests && !dryRun && !observeOnly) throw new Problem(503, because.noCrd);
-    const { report, request, refusal: unsafe } = await reporter.assess(name, { ...wish, caller: caller.username });
+    const { report, request, refusal: unsafe } = await reporter.assess(name, { ...asked, caller: caller.username });
     const refusal = unsafe ?? (observeOnly && !dryRun ? because.observeOnly("file the request") : undefined);
     if (refusal) {
       if (!dryRun) auditRequest(audit, name, request, refusal.reason);

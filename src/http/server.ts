@@ -1,5 +1,5 @@
 /** The trigger endpoint's transport: TLS, limits, and JSON for every answer. */
-import http, { type IncomingMessage, type ServerResponse, STATUS_CODES } from "node:http";
+import http, { type IncomingMessage, STATUS_CODES } from "node:http";
 import https from "node:https";
 import type { Duplex } from "node:stream";
 import { KubeError } from "../kube/errors.ts";
@@ -21,6 +21,7 @@ const LIMITS = {
   requestTimeout: 10_000,
   connectionsCheckingInterval: 1000,
 };
+const HEADERS = { "content-type": "application/json", "cache-control": "no-store" };
 const TLS = { minVersion: "TLSv1.2", handshakeTimeout: 5000 } as const;
 
 export interface ApiOptions {
@@ -37,12 +38,7 @@ export interface ApiServer {
   close(): void;
 }
 
-export async function serveApi({ address, tls, handle, log }: ApiOptions): Promise<ApiServer> {
-  if (!tls && !isLoopback(address)) {
-    throw new ConfigError(
-      "--listen takes bearer tokens, so it needs TLS. Pass --tls-cert-file and --tls-key-file, or listen on 127.0.0.1.",
-    );
-  }
+function requestListener({ handle, log }: ApiOptions): http.RequestListener {
   const throttle = new Throttle(systemClock);
   let inFlight = 0;
 
@@ -61,20 +57,23 @@ export async function serveApi({ address, tls, handle, log }: ApiOptions): Promi
     }
   }
 
-  function onRequest(request: IncomingMessage, response: ServerResponse): void {
+  return (request, response) => {
     void replyTo(request).then(({ status, body, headers }) => {
       // Otherwise the rest of a refused body would have to be read before the next request.
       const closing = request.complete ? {} : { connection: "close" };
-      response.writeHead(status, {
-        "content-type": "application/json",
-        "cache-control": "no-store",
-        ...closing,
-        ...headers,
-      });
-      response.end(`${safeJson(body)}\n`);
+      response.writeHead(status, { ...HEADERS, ...closing, ...headers }).end(`${safeJson(body)}\n`);
     });
-  }
+  };
+}
 
+export async function serveApi(options: ApiOptions): Promise<ApiServer> {
+  const { address, tls, log } = options;
+  if (!tls && !isLoopback(address)) {
+    throw new ConfigError(
+      "--listen takes bearer tokens, so it needs TLS. Pass --tls-cert-file and --tls-key-file, or listen on 127.0.0.1.",
+    );
+  }
+  const onRequest = requestListener(options);
   let pair = tls && (await readKeyPair(tls));
   const secure = pair && https.createServer({ ...LIMITS, ...TLS, ...pair }, onRequest);
   const server = secure ?? http.createServer(LIMITS, onRequest);
@@ -101,7 +100,7 @@ function tooMany(): Problem {
   return new Problem(429, { reason: "TooManyRequests", message, remedy: "Slow down." }, { "retry-after": "1" });
 }
 
-/** The caller may be nobody, so the detail goes to the log alone. */
+/** The caller may be unauthenticated, so the detail goes to the log alone. */
 function failure(error: unknown): Problem {
   const remedy = "Try again. The bridge's log has the cause, and `nodebridge check` tests its rights.";
   if (!(error instanceof KubeError || error instanceof StaleError)) {

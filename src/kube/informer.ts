@@ -53,7 +53,7 @@ export class Informer<Raw extends KubeObject, T extends Versioned> {
     };
     const version = await this.#client.listPages(resource, selection, onPage, { signal });
     read.at(version);
-    // Part of this list was weighed against versions that are now void.
+    // Part of this list was compared with versions from before the restore.
     if (rewound.aborted) return this.sync(signal);
     this.#version = version;
     this.#listedIn = rewound;
@@ -119,7 +119,7 @@ export class Informer<Raw extends KubeObject, T extends Versioned> {
       onOpen: () => onHealth?.(undefined),
       onEvent: ({ type, object }) => {
         if (signal.aborted) return;
-        // A deletion carries the object's last state, which may be the only sight of it.
+        // A deletion carries the object's last state, which may be the only event that shows it.
         const item = type === "BOOKMARK" ? undefined : slim(object);
         if (item) store.put(item);
         if (item && type === "DELETED") store.remove(item);

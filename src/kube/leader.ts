@@ -60,15 +60,15 @@ export class Election {
   #identity: string;
   #lease: LeaderLease | undefined;
   /** etcd was restored since `#lease` was seen. */
-  #undone = false;
+  #restored = false;
   #notBefore = -Infinity;
   #timeouts = 0;
-  #cancelLapse: (() => void) | undefined;
+  #cancelExpiry: (() => void) | undefined;
   /** When we first saw the Lease's present holder and renewal. */
   #seenAt: number;
   #renewed: (Instant & { termMs: number }) | undefined;
   #leading = false;
-  #nudge = new AbortController();
+  #interrupt = new AbortController();
 
   constructor(client: Pick<KubeClient, "get" | "create" | "put">, options: ElectionOptions) {
     this.#client = client;
@@ -95,10 +95,10 @@ export class Election {
   }
 
   /** Feeds in the Lease from a watch, so that a standby takes over the moment it is released. */
-  hear(lease: LeaderLease): void {
-    this.#see(lease);
-    this.#announce();
-    if (!this.#lease?.spec?.holderIdentity) this.#nudge.abort();
+  observe(lease: LeaderLease): void {
+    this.#store(lease);
+    this.#notify();
+    if (!this.#lease?.spec?.holderIdentity) this.#interrupt.abort();
   }
 
   /** etcd was restored, so the Lease may name any earlier holder, while the one that we last saw may still write. */
@@ -107,7 +107,7 @@ export class Election {
     if (holderIdentity && holderIdentity !== this.#identity) {
       this.#notBefore = Math.max(this.#notBefore, this.#options.clock.now() + leaseDurationSeconds * 1000);
     }
-    this.#undone = true;
+    this.#restored = true;
     this.resign();
   }
 
@@ -115,63 +115,63 @@ export class Election {
   async run(signal: AbortSignal, as: "controller" | "command" = "controller"): Promise<void> {
     const { clock, log, identity } = this.#options;
     this.#identity = as === "command" ? identity + COMMAND_SUFFIX : identity;
-    const onAbort = (): void => this.#nudge.abort();
+    const onAbort = (): void => this.#interrupt.abort();
     signal.addEventListener("abort", onAbort);
     while (!signal.aborted) {
       const startedAt = clock.now();
-      this.#nudge = new AbortController();
+      this.#interrupt = new AbortController();
       // A term that lapsed is over even if the next renewal succeeds: nothing decided in it carries on.
-      this.#announce();
+      this.#notify();
       try {
         await this.#campaign(signal);
       } catch (error) {
         const expected = signal.aborted || isConflict(error);
         if (!expected) log.warn({ cause: messageOf(error) }, "cannot read or renew the Lease");
       }
-      this.#announce();
+      this.#notify();
       const [dueInMs, expiresInMs] = [Math.max(0, startedAt + RETRY_MS - clock.now()), this.#expiresInMs()];
-      await sleep(clock, expiresInMs > 0 ? Math.min(dueInMs, expiresInMs) : dueInMs, this.#nudge.signal);
+      await sleep(clock, expiresInMs > 0 ? Math.min(dueInMs, expiresInMs) : dueInMs, this.#interrupt.signal);
     }
     signal.removeEventListener("abort", onAbort);
-    this.#cancelLapse?.();
+    this.#cancelExpiry?.();
   }
 
   /** Ends our term at once. */
   resign(): void {
     this.#renewed = undefined;
-    this.#announce();
+    this.#notify();
   }
 
   /** Lets a successor start now. Call it after `run` has returned, when no write of ours is still under way. */
   async release(signal?: AbortSignal): Promise<void> {
     this.resign();
     const { namespace, name } = this.#options;
-    const letGo = async (): Promise<void> => {
+    const clearHolder = async (): Promise<void> => {
       const lease = await this.#get(signal);
       if (lease?.spec?.holderIdentity !== this.#identity) return;
       const body = { ...lease, spec: { ...lease.spec, holderIdentity: "", leaseDurationSeconds: 1 } };
       await this.#call(signal, (options) => this.#client.put(LEADER_LEASES, { namespace, name }, body, options));
     };
     // Our last renewal may land between the read and the write.
-    await retryOnConflict(letGo, isConflict, 2);
+    await retryOnConflict(clearHolder, isConflict, 2);
   }
 
   async #campaign(signal: AbortSignal): Promise<void> {
-    const holding = !this.#undone && this.#lease?.spec?.holderIdentity === this.#identity;
+    const holding = !this.#restored && this.#lease?.spec?.holderIdentity === this.#identity;
     try {
       if (holding && this.#options.clock.now() >= this.#notBefore) return await this.#claim(this.#lease, signal);
     } catch (error) {
       if (!isKubeError(error, "conflict", "notFound")) throw error;
     }
-    const known = this.#undone ? undefined : this.#lease;
+    const known = this.#restored ? undefined : this.#lease;
     const lease = await this.#get(signal);
     const wentBack = known && lease && isNewer(known.metadata.resourceVersion, lease.metadata.resourceVersion);
-    if (wentBack && known === this.#lease && !this.#undone) {
+    if (wentBack && known === this.#lease && !this.#restored) {
       this.startAfresh();
       this.#options.onRestore?.();
     }
     // A deleted Lease frees nobody: its holder may go on writing until its term ends.
-    if (lease) this.#see(lease);
+    if (lease) this.#store(lease);
     if (this.#options.clock.now() < this.#notBefore) return;
     const holder = this.#lease?.spec?.holderIdentity;
     if (!holder || holder === this.#identity || this.#expiresInMs() <= 0) await this.#claim(lease, signal);
@@ -199,12 +199,12 @@ export class Election {
         ? this.#client.put<LeaderLease>(LEADER_LEASES, { namespace, name }, body, options)
         : this.#client.create<LeaderLease>(LEADER_LEASES, { namespace }, body, options),
     );
-    this.#see(reply);
+    this.#store(reply);
     if (this.#lease?.spec?.holderIdentity !== this.#identity) return;
     this.#renewed = { ...sent, termMs };
-    this.#cancelLapse?.();
+    this.#cancelExpiry?.();
     // The next call may outlast the term. A timer can fire a little early.
-    this.#cancelLapse = clock.after(Math.max(0, sent.at + termMs + 10 - clock.now()), () => this.#announce());
+    this.#cancelExpiry = clock.after(Math.max(0, sent.at + termMs + 10 - clock.now()), () => this.#notify());
   }
 
   async #get(signal: AbortSignal | undefined): Promise<LeaderLease | undefined> {
@@ -227,9 +227,9 @@ export class Election {
       this.#roundTrips.note(Math.min(clock.now() - sent.at, LONGEST_CALL_MS), clock.now());
     };
     // Only a longer wait can tell a server that has become slow from one that is not there.
-    const patienceMs = Math.max(SHORTEST_CALL_MS, 3 * this.#roundTrips.worstMs) * (1 + this.#timeouts);
+    const waitMs = Math.max(SHORTEST_CALL_MS, 3 * this.#roundTrips.worstMs) * (1 + this.#timeouts);
     try {
-      const reply = await send({ urgent: true, deadlineMs: Math.min(patienceMs, LONGEST_CALL_MS), guard, signal });
+      const reply = await send({ urgent: true, deadlineMs: Math.min(waitMs, LONGEST_CALL_MS), guard, signal });
       answered();
       return { reply, sent };
     } catch (error) {
@@ -239,15 +239,15 @@ export class Election {
     }
   }
 
-  #see(lease: LeaderLease): void {
-    const known = this.#undone ? undefined : this.#lease?.metadata;
+  #store(lease: LeaderLease): void {
+    const known = this.#restored ? undefined : this.#lease?.metadata;
     if (known?.uid === lease.metadata.uid && isNewer(known.resourceVersion, lease.metadata.resourceVersion)) return;
     const [before, now] = [this.#lease?.spec, lease.spec];
     if (before?.holderIdentity !== now?.holderIdentity || before?.renewTime !== now?.renewTime) {
       this.#seenAt = this.#options.clock.now();
     }
     this.#lease = lease;
-    this.#undone = false;
+    this.#restored = false;
     if (now?.holderIdentity !== this.#identity) this.#renewed = undefined;
   }
 
@@ -256,7 +256,7 @@ export class Election {
     return this.#seenAt + durationMs - this.#options.clock.now();
   }
 
-  #announce(): void {
+  #notify(): void {
     if (this.#leading === this.leading) return;
     this.#leading = !this.#leading;
     this.#options.onChange(this.#leading);

@@ -20,7 +20,7 @@ const issuedSchema = z
   })
   .refine((issued) => issued.token || (issued.clientCertificateData && issued.clientKeyData));
 
-export type Issued = z.output<typeof issuedSchema>;
+type Issued = z.output<typeof issuedSchema>;
 
 interface Recipe extends Program {
   /** Where each field stands in the program's JSON, as a path with dots. */
@@ -47,7 +47,7 @@ export function pluginOf(user: User, cluster: Cluster): Plugin | undefined {
   return plugins.get(key);
 }
 
-export class Plugin {
+class Plugin {
   readonly #recipe: Recipe;
   #issued: Issued | undefined;
   #running: Promise<Issued> | undefined;

@@ -6,7 +6,7 @@ import { isKubeError } from "./errors.ts";
 const MOST_THROTTLED_TRIES = 5;
 const LONGEST_WAIT_MS = 5000;
 
-/** A time-out has used up the caller's patience, and a 429 has retries of its own. */
+/** A time-out has used up the caller's deadline, and a 429 has retries of its own. */
 export function isWorthRereading(error: unknown): boolean {
   return isKubeError(error, "unreachable", "malformed", "server");
 }

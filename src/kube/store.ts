@@ -5,16 +5,16 @@ export interface Versioned {
   version: string;
 }
 
-export type StoreListener<T> = (now: T | undefined, before: T | undefined) => void;
+type StoreListener<T> = (now: T | undefined, before: T | undefined) => void;
 
 /** The side of a store that whatever fills it needs. */
 export type StoreInput<T extends Versioned> = Pick<
   Store<T>,
-  "get" | "put" | "remove" | "bury" | "keepOnly" | "beginRead" | "rewind" | "rewound"
+  "get" | "put" | "remove" | "tombstone" | "keepOnly" | "beginRead" | "rewind" | "rewound"
 >;
 
 /** Takes the answer to one read or list. An answer older than what was held when it was sent rewinds the store. */
-export interface FreshRead<T> {
+interface FreshRead<T> {
   put(item: T): void;
   /** The resourceVersion of the collection. */
   at(version: string): void;
@@ -32,18 +32,18 @@ export function isNewer(version: string, than: string): boolean {
 export class Store<T extends Versioned> {
   readonly #items = new Map<string, T>();
   /** UIDs that we know to be gone, until the watch says so too. */
-  readonly #buried = new Set<string>();
+  readonly #tombstones = new Set<string>();
   readonly #listeners: StoreListener<T>[] = [];
   readonly #relistingListeners: (() => void)[] = [];
   /** The highest version that the server has shown us. */
   #newest = "";
   /** From a rewind to the next complete list: the names whose versions mean nothing. */
-  #void: Set<string> | undefined;
+  #unversioned: Set<string> | undefined;
   #epoch = new AbortController();
 
   /** From a rewind until a complete list is in. The objects are then those of a history that was undone. */
   get relisting(): boolean {
-    return this.#void !== undefined;
+    return this.#unversioned !== undefined;
   }
 
   /** Aborts at the next rewind. */
@@ -92,9 +92,9 @@ export class Store<T extends Versioned> {
 
   put(item: T): void {
     const before = this.#items.get(item.name);
-    const outdated = before && !this.#void?.delete(item.name) && !isNewer(item.version, before.version);
-    if (outdated || this.#buried.has(item.uid)) return;
-    this.#saw(item.version);
+    const outdated = before && !this.#unversioned?.delete(item.name) && !isNewer(item.version, before.version);
+    if (outdated || this.#tombstones.has(item.uid)) return;
+    this.#noteVersion(item.version);
     this.#items.set(item.name, item);
     for (const listener of this.#listeners) listener(item, before);
   }
@@ -110,53 +110,54 @@ export class Store<T extends Versioned> {
       at: (version) => check(version, newest),
       put: (item) => {
         const held = this.#items.get(item.name);
-        if (held && !this.#void?.has(item.name)) check(item.version, held.version);
+        if (held && !this.#unversioned?.has(item.name)) check(item.version, held.version);
         this.put(item);
       },
     };
   }
 
-  /** Voids every version. The objects stay until they are read again, since none was seen to be deleted. */
+  /** Forgets every version. The objects stay until they are read again, since none was seen to be deleted. */
   rewind(): void {
     const ended = this.#epoch;
     this.#epoch = new AbortController();
-    this.#void = new Set(this.#items.keys());
+    this.#unversioned = new Set(this.#items.keys());
     this.#newest = "";
-    this.#buried.clear();
+    this.#tombstones.clear();
     ended.abort();
     for (const listener of this.#relistingListeners) listener();
   }
 
   /** The watch reported this object deleted. */
   remove(gone: Pick<T, "name" | "uid">): void {
-    this.#buried.delete(gone.uid);
+    this.#tombstones.delete(gone.uid);
     const before = this.#items.get(gone.name);
     if (before?.uid !== gone.uid) return;
     this.#items.delete(gone.name);
-    this.#void?.delete(gone.name);
+    this.#unversioned?.delete(gone.name);
     for (const listener of this.#listeners) listener(undefined, before);
   }
 
-  /** We learnt that this object is gone ahead of the watch. */
-  bury(gone: Pick<T, "name" | "uid">): void {
+  /** We learnt ahead of the watch that this object is gone, so its late events must not bring it back. */
+  tombstone(gone: Pick<T, "name" | "uid">): void {
     if (this.#items.get(gone.name)?.uid !== gone.uid) return;
     this.remove(gone);
-    this.#buried.add(gone.uid);
+    this.#tombstones.add(gone.uid);
   }
 
   /** A complete list at `version` held these UIDs, so anything older that it lacks is gone. */
   keepOnly(uids: ReadonlySet<string>, version: string): void {
     for (const item of this.#items.values()) {
-      if (!uids.has(item.uid) && (this.#void?.has(item.name) || !isNewer(item.version, version))) this.remove(item);
+      if (!uids.has(item.uid) && (this.#unversioned?.has(item.name) || !isNewer(item.version, version)))
+        this.remove(item);
     }
-    for (const uid of this.#buried) if (!uids.has(uid)) this.#buried.delete(uid);
-    this.#saw(version);
-    if (!this.#void) return;
-    this.#void = undefined;
+    for (const uid of this.#tombstones) if (!uids.has(uid)) this.#tombstones.delete(uid);
+    this.#noteVersion(version);
+    if (!this.#unversioned) return;
+    this.#unversioned = undefined;
     for (const listener of this.#relistingListeners) listener();
   }
 
-  #saw(version: string): void {
+  #noteVersion(version: string): void {
     if (isNewer(version, this.#newest)) this.#newest = version;
   }
 }

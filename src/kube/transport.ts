@@ -22,7 +22,7 @@ const CREDENTIALS_LIFE_MS = 10_000;
 /** Lets a plugin with the same deadline fail first, since its own error says more. */
 const PLUGIN_SLACK_MS = 100;
 const LARGEST_MESSAGE_CHARS = 128 * 1024 * 1024;
-// Below the idle limit of common load balancers, which drop a connection without a word.
+// Below the idle limit of common load balancers, which drop a connection silently.
 const AGENT_OPTIONS = { keepAlive: true, timeout: 45_000, maxFreeSockets: 32, noDelay: true };
 
 /** HTTP to one API server over kept-alive connections, with a deadline on everything. */

@@ -1,4 +1,4 @@
-/** A provider that can read but not detach looks well until a node dies. Only its `check` shows that beforehand. */
+/** A provider that can read but not detach seems healthy until a node dies. Only its `check` shows that beforehand. */
 import type { CheckResult, Needs, Provider } from "../provider/interface.ts";
 import type { Clock } from "../support/clock.ts";
 import type { Log } from "../support/log.ts";

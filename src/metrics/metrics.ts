@@ -22,10 +22,11 @@ export class Metrics {
     this.#nodes = new NodeGauges(this.#registry);
     this.#checks = new ProviderChecks(systemClock, log);
 
-    this.#gauge("nodebridge_leader", "1 on the replica that runs the loop.", () => this.#leader !== undefined);
+    // Not the election's answer, as a dry run takes no Lease and runs the loop all the same.
+    this.#gauge("nodebridge_leader", "1 on the replica that runs the loop.", () => Boolean(this.#bridge?.controller));
     this.#gauge("nodebridge_paused", "1 during a pause.", () => this.#bridge?.context.pause() !== undefined);
     this.#gauge("nodebridge_observe_only", "1 in observe mode.", () => this.#bridge?.context.policy.mode === "observe");
-    // The library's own process metrics would wake an idle process a hundred times a second.
+    // The library's own process metrics would run a timer in an idle process a hundred times a second.
     this.#gauge("process_resident_memory_bytes", "Resident memory.", () => process.memoryUsage.rss());
     this.#gauge("process_start_time_seconds", "Start time since the epoch.", () => performance.timeOrigin / 1000);
     const cpu: Counter = new Counter({
@@ -51,13 +52,8 @@ export class Metrics {
     return { status: 200, body: await this.#registry.metrics(), contentType: this.#registry.contentType };
   }
 
-  /** A dry run takes no Lease, and runs the loop all the same. */
-  get #leader(): Bridge["controller"] {
-    return this.#bridge?.controller;
-  }
-
   #snapshot(): Snapshot | undefined {
-    const [context, controller] = [this.#bridge?.context, this.#leader];
+    const { context, controller } = this.#bridge ?? {};
     if (!context || !controller) return undefined;
     const { providers, policy, cluster, clock } = context;
     const detach = policy.mode === "recover";
@@ -72,11 +68,7 @@ export class Metrics {
   }
 
   #gauge(name: string, help: string, read: () => number | boolean): void {
-    const gauge: Gauge = new Gauge({
-      name,
-      help,
-      registers: [this.#registry],
-      collect: () => gauge.set(Number(read())),
-    });
+    const collect = (): void => gauge.set(Number(read()));
+    const gauge: Gauge = new Gauge({ name, help, registers: [this.#registry], collect });
   }
 }

@@ -1,4 +1,4 @@
-/** Events on Nodes and claims. They are a courtesy: queued, bounded, sent once, and never waited for by the loop. */
+/** Events on Nodes and claims. They are best effort: queued, bounded, sent once, and never waited for by the loop. */
 import { randomBytes } from "node:crypto";
 import { hostname } from "node:os";
 import type { KubeClient } from "../kube/client.ts";
@@ -18,7 +18,7 @@ const REPEAT_AFTER_MS = 10 * 60_000;
 const MOST_REMEMBERED = 2000;
 /** A claim's Event waits this long, by when the steps that move its volume are usually over. */
 const CLAIM_DELAY_MS = 3000;
-const COMPLAIN_EVERY_MS = 60_000;
+const WARN_EVERY_MS = 60_000;
 
 export interface EventOptions {
   client: Pick<KubeClient, "create">;
@@ -41,12 +41,12 @@ export class EventRecorder implements Listener {
   readonly #options: EventOptions;
   readonly #ofNodes: Queued[] = [];
   readonly #ofClaims: Queued[] = [];
-  readonly #toldAt = new Map<string, number>();
+  readonly #queuedAt = new Map<string, number>();
   #sending: Promise<void> | undefined;
-  #nudge = new AbortController();
-  #hurried = false;
+  #interrupt = new AbortController();
+  #flushing = false;
   #lost = 0;
-  #complainedAt = -Infinity;
+  #warnedAt = -Infinity;
 
   constructor(options: EventOptions) {
     this.#options = options;
@@ -61,12 +61,12 @@ export class EventRecorder implements Listener {
     for (const news of newsOf(now, before)) this.#add(node, news, now.lastRequest?.id);
   };
 
-  /** Sends what is queued, for at most `patienceMs`, before the process ends. */
-  async flush(patienceMs: number): Promise<void> {
-    this.#hurried = true;
-    this.#nudge.abort();
+  /** Sends what is queued, for at most `withinMs`, before the process ends. */
+  async flush(withinMs: number): Promise<void> {
+    this.#flushing = true;
+    this.#interrupt.abort();
     const done = new AbortController();
-    await Promise.race([this.#sending, sleep(this.#options.clock, patienceMs, done.signal)]);
+    await Promise.race([this.#sending, sleep(this.#options.clock, withinMs, done.signal)]);
     done.abort();
   }
 
@@ -75,25 +75,25 @@ export class EventRecorder implements Listener {
     const { clock, claimUid } = this.#options;
     if (this.#isRepeat([node.name, news.claim, news.reason, news.message, occasion].join("\n"))) return;
     const queue = news.claim === undefined ? this.#ofNodes : this.#ofClaims;
-    if (queue.length >= MOST_QUEUED) return this.#lose("too many are waiting to be sent");
+    if (queue.length >= MOST_QUEUED) return this.#drop("too many are waiting to be sent");
     const [namespace, name = ""] = news.claim?.split("/") ?? [];
     const target = namespace
       ? { kind: "PersistentVolumeClaim", namespace, name, uid: claimUid(news.via ?? "") }
       : { kind: "Node", ...node };
     const dueAt = clock.now() + (namespace ? CLAIM_DELAY_MS : 0);
     queue.push({ involvedObject: { apiVersion: "v1", ...target }, news, wallMs: clock.wall(), dueAt });
-    if (!namespace) this.#nudge.abort();
+    if (!namespace) this.#interrupt.abort();
     this.#sending ??= this.#drain();
   }
 
   #isRepeat(key: string): boolean {
     const now = this.#options.clock.now();
-    if (now - (this.#toldAt.get(key) ?? -Infinity) < REPEAT_AFTER_MS) return true;
-    this.#toldAt.delete(key);
-    this.#toldAt.set(key, now);
-    for (const [oldest, at] of this.#toldAt) {
-      if (this.#toldAt.size <= MOST_REMEMBERED && now - at < REPEAT_AFTER_MS) break;
-      this.#toldAt.delete(oldest);
+    if (now - (this.#queuedAt.get(key) ?? -Infinity) < REPEAT_AFTER_MS) return true;
+    this.#queuedAt.delete(key);
+    this.#queuedAt.set(key, now);
+    for (const [oldest, at] of this.#queuedAt) {
+      if (this.#queuedAt.size <= MOST_REMEMBERED && now - at < REPEAT_AFTER_MS) break;
+      this.#queuedAt.delete(oldest);
     }
     return false;
   }
@@ -104,14 +104,14 @@ export class EventRecorder implements Listener {
       const queue = this.#ofNodes.length > 0 ? this.#ofNodes : this.#ofClaims;
       const next = queue[0];
       if (!next) break;
-      if (next.dueAt > clock.now() && !this.#hurried) {
-        this.#nudge = new AbortController();
-        await sleep(clock, next.dueAt - clock.now(), this.#nudge.signal);
+      if (next.dueAt > clock.now() && !this.#flushing) {
+        this.#interrupt = new AbortController();
+        await sleep(clock, next.dueAt - clock.now(), this.#interrupt.signal);
         continue;
       }
       queue.shift();
       await this.#send(next).catch((error: unknown) => {
-        if (!(error instanceof StaleError)) this.#lose(messageOf(error));
+        if (!(error instanceof StaleError)) this.#drop(messageOf(error));
       });
     }
     this.#sending = undefined;
@@ -136,11 +136,11 @@ export class EventRecorder implements Listener {
     await client.create(EVENTS, { namespace: involvedObject.namespace ?? "default" }, event, { guard });
   }
 
-  #lose(cause: string): void {
+  #drop(cause: string): void {
     const { clock, log } = this.#options;
     this.#lost++;
-    if (clock.now() - this.#complainedAt < COMPLAIN_EVERY_MS) return;
-    this.#complainedAt = clock.now();
+    if (clock.now() - this.#warnedAt < WARN_EVERY_MS) return;
+    this.#warnedAt = clock.now();
     log.warn({ cause, lostSoFar: this.#lost }, "an Event was not recorded");
   }
 }

@@ -5,7 +5,7 @@ import { systemClock } from "../support/clock.ts";
 import type { Log } from "../support/log.ts";
 import { EVENT_LIMITS, EventRecorder } from "./events.ts";
 
-/** The Events of a bridge, which is made after its journal and so is asked for late. */
+/** `bridge` is a function because a Bridge is built after its listeners. */
 export function eventsOf(bridge: () => Bridge, connection: Connection, log: Log): EventRecorder {
   return new EventRecorder({
     client: new KubeClient(connection, EVENT_LIMITS),

@@ -7,7 +7,7 @@ export function failAt(origin: string, line: number | undefined, problem: string
   throw new ConfigError(`${origin}${line === undefined ? "" : `, line ${line}`}: ${problem}.`);
 }
 
-/** A write that was not sent, or was refused, because its grounds no longer hold. Observe again. */
+/** A write that was not sent, or was refused, because its preconditions no longer hold. Observe again. */
 export class StaleError extends Error {
   override readonly name = "StaleError";
 }

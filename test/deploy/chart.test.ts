@@ -77,7 +77,7 @@ test("no shipped role has a wildcard, and a Secret is read only by name", async 
   ]);
 });
 
-test("a right is granted only with the value that needs it", async () => {
+test("a permission is granted only with the value that needs it", async () => {
   const base = await ofBridge("kubevirt");
   const added = async (values: object) => (await ofBridge("kubevirt", values)).filter((each) => !base.includes(each));
   expect(await added({ config: { policy: { deleteNodeAfter: "never" } } })).toEqual([]);

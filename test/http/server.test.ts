@@ -36,7 +36,7 @@ async function raw(url: string, sent: string): Promise<string> {
 const reading: ApiOptions["handle"] = (request) => readBody(request).then(() => EMPTY);
 
 describe("the body", () => {
-  const wish = schemaOf(openapi.components.schemas.Wish);
+  const documented = schemaOf(openapi.components.schemas.Wish);
 
   test.each([
     {},
@@ -45,7 +45,7 @@ describe("the body", () => {
     { confirmFenced: "vm", detachOrphans: false },
   ])("%j is accepted, by the document too", (body) => {
     expect(parseBody(JSON.stringify(body))).toEqual(body);
-    expect(wish.safeParse(body).success).toBe(true);
+    expect(documented.safeParse(body).success).toBe(true);
   });
 
   test.each([
@@ -59,7 +59,7 @@ describe("the body", () => {
     [null, "must be a JSON object"],
   ])("case %# is refused, by the document too", (body, message) => {
     expect(() => parseBody(JSON.stringify(body))).toThrow(message);
-    expect(wish.safeParse(body).success).toBe(false);
+    expect(documented.safeParse(body).success).toBe(false);
   });
 
   test("a field given twice is refused, as the second would win", () => {

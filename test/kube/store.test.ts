@@ -12,7 +12,7 @@ it("never goes back in time, even with versions too long for a double", () => {
 it("keeps a lagging watch from bringing back what we know is gone", () => {
   const store = new Store();
   store.put(item("1"));
-  store.bury(item("1"));
+  store.tombstone(item("1"));
   store.put(item("2"));
   expect(store.get("a")).toBeUndefined();
   store.put(item("3", "second"));
