@@ -4,17 +4,8 @@
  */
 import { isNewer } from "../../src/kube/store.ts";
 import type { Clock } from "../../src/support/clock.ts";
-import {
-  belongsTo,
-  type Boot,
-  ENDED_KEPT,
-  isOver,
-  lastThatRan,
-  markUnused,
-  noteUse,
-  type Process,
-  processOf,
-} from "./boots.ts";
+import type { Boot, Process } from "./boots.ts";
+import { belongsTo, ENDED_KEPT, isOver, lastThatRan, markUnused, noteUse, processOf } from "./boots.ts";
 import { restsOnFence } from "./fences.ts";
 import { HostHistory } from "./host-history.ts";
 import { UID } from "./identity.ts";

@@ -3,14 +3,12 @@ import { isKubeError, mayHaveLanded } from "../../src/kube/errors.ts";
 import type { VmRef, WritePreconditions } from "../../src/provider/interface.ts";
 import { BAD_RECORD } from "../../src/provider/unknown.ts";
 import { assertIdle, assertMayWrite, assertUnchanged } from "../../src/provider/write-checks.ts";
-import type { Clock } from "../../src/support/clock.ts";
 import { messageOf, StaleError, UnansweredError } from "../../src/support/errors.ts";
 import { subjectOf } from "./identity.ts";
 import { inspectOrThrow, type Inspected, type Parts } from "./inspector.ts";
 import { readMemory } from "./memory.ts";
 import { isFinal, type Vmi } from "./model.ts";
 import { instanceOf } from "./next-start.ts";
-import type { Port } from "./port.ts";
 
 /** After this long a write gets a new read of the instance. A fast API never needs one. */
 const READ_AGAIN_AFTER_MS = 2000;
@@ -20,26 +18,18 @@ export class InstanceChanged extends StaleError {}
 
 export class Confirmer {
   readonly inspected: Inspected;
-  readonly #port: Port;
-  readonly #clock: Clock;
+  readonly #parts: Parts;
   readonly #preconditions: WritePreconditions;
   #readAt = -Infinity;
 
-  private constructor(port: Port, clock: Clock, preconditions: WritePreconditions, inspected: Inspected) {
-    this.#port = port;
-    this.#clock = clock;
+  private constructor(parts: Parts, preconditions: WritePreconditions, inspected: Inspected) {
+    this.#parts = parts;
     this.#preconditions = preconditions;
     this.inspected = inspected;
   }
 
   /** `vmSelector` is enforced here: a VM outside it is `unknown`, and `confirmFenced` can't stand in for that. */
-  static async begin(
-    port: Port,
-    parts: Parts,
-    clock: Clock,
-    ref: VmRef,
-    preconditions: WritePreconditions,
-  ): Promise<Confirmer> {
+  static async begin(parts: Parts, ref: VmRef, preconditions: WritePreconditions): Promise<Confirmer> {
     const { proof } = preconditions;
     const subject = subjectOf(ref);
     if (!subject) throw new StaleError(BAD_RECORD.message);
@@ -52,7 +42,7 @@ export class Confirmer {
       fencedIncarnation: proof.fenceable ? proof.incarnation : undefined,
       fenceRequest: readMemory(proof.memory, ref.id)?.confirmation?.request,
     });
-    const confirmer = new Confirmer(port, clock, preconditions, inspected);
+    const confirmer = new Confirmer(parts, preconditions, inspected);
     const { inspection, snapshot } = inspected;
     // With nothing left to write to, there is nothing to confirm.
     if (!snapshot.vm && !instanceOf(snapshot) && proof.state === "gone") return confirmer;
@@ -63,7 +53,7 @@ export class Confirmer {
   }
 
   /** A read of the instance, answered at `readAt`, agrees with the proof. Slower reads beside it may have aged it. */
-  confirmed(readAt = this.#clock.now()): void {
+  confirmed(readAt = this.#parts.clock.now()): void {
     this.#readAt = readAt;
     if (this.#isRecent()) this.#preconditions.confirmed?.();
   }
@@ -80,14 +70,14 @@ export class Confirmer {
   }
 
   #isRecent(): boolean {
-    return this.#clock.now() - this.#readAt < READ_AGAIN_AFTER_MS;
+    return this.#parts.clock.now() - this.#readAt < READ_AGAIN_AFTER_MS;
   }
 
   async #readAgain(): Promise<Vmi | undefined> {
     const { snapshot, inspection } = this.inspected;
     const before = instanceOf(snapshot);
     const name = snapshot.vm?.name ?? before?.name;
-    const now = name === undefined ? undefined : await this.#port.getVmi(name);
+    const now = name === undefined ? undefined : await this.#parts.port.getVmi(name);
     const same = (["uid", "host", "paused", "migrating"] as const).every((key) => now?.[key] === before?.[key]);
     const ended = inspection.state === "running" && (!now || isFinal(now));
     if (ended || (now && !same)) throw new InstanceChanged(`VM ${snapshot.label} has changed since it was read`);

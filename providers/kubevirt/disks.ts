@@ -45,7 +45,7 @@ export function disksOf(snapshot: Snapshot, verdict: Verdict, dead: boolean, vol
 
 export function plugsIn(snapshot: Snapshot): Plug[] {
   const [vm, vmi] = [snapshot.vm, instanceOf(snapshot)];
-  return [vm?.plugs, vm?.adding, vmi?.plugs, vmi?.unplugging].flatMap(orNone);
+  return [vm?.plugs, vm?.adding, vmi?.plugs, vmi?.unplugging].flatMap((plugs) => plugs ?? []);
 }
 
 export function fits({ name, claim, serial }: Plug, volume: Volume): boolean {
@@ -138,10 +138,6 @@ function inInstance(vmi: Vmi | undefined, id: string): boolean {
 
 function has(plugs: readonly Plug[] | undefined, id: string): boolean {
   return plugs?.some(({ name }) => name === id) ?? false;
-}
-
-function orNone(plugs: readonly Plug[] | undefined): readonly Plug[] {
-  return plugs ?? [];
 }
 
 function cause(reason: string, message: string, remedy: string): Cause {

@@ -1,5 +1,5 @@
 /** From a node's identifiers to one VM. Pure. */
-import type { Identification, NodeIdentifiers, VmRef } from "../../src/provider/interface.ts";
+import type { Cause, Identification, NodeIdentifiers, VmRef } from "../../src/provider/interface.ts";
 import { clip } from "../../src/support/text.ts";
 import type { Vm, Vmi } from "./model.ts";
 
@@ -85,30 +85,15 @@ export function parseIdentifiers({
   return { ...ids, ours: own.length + ids.loose.length > 0 };
 }
 
-/** `find` gives every VM that a key fits, VMs before VMIs. */
-export function match(ids: Identifiers, find: (key: Key) => readonly Machine[], namespace: string): Identification {
-  const keys = [...new Set([...ids.firm, ...ids.loose])].sort();
-  const fits = new Map<string, { machine: Machine; keys: Key[] }>();
-  for (const key of keys) {
-    // Harvester's node id is a bare name, which may look like a UUID.
-    const named = ids.loose.includes(key) && key.startsWith("uuid:") ? find(`name:${valueOf(key)}`) : [];
-    for (const machine of [...find(key), ...named]) {
-      const fit = fits.get(machine.uid) ?? { machine, keys: [] };
-      fits.set(machine.uid, { machine: fit.machine, keys: [...fit.keys, key] });
-    }
-  }
-  const all = [...fits.values()];
-  // Another tenant's VM must not be able to hold up our recoveries by copying a UUID.
-  const inside = all.filter((fit) => fit.machine.selected || fit.keys.some((key) => !key.startsWith("uuid:")));
-  const found = inside.length > 0 ? inside : all;
-  const names = clip(
-    found
-      .map(({ machine }) => `${namespace}/${machine.name}`)
-      .sort()
-      .join(" and "),
-  );
-  const [first] = found;
+/** Gives every VM that a key fits, VMs before VMIs. */
+export type Finder = (key: Key) => readonly Machine[];
 
+export function match(ids: Identifiers, find: Finder, namespace: string): Identification {
+  const keys = [...new Set([...ids.firm, ...ids.loose])].sort();
+  const found = machinesFitting(keys, ids, find);
+  const labels = found.map(({ machine }) => `${namespace}/${machine.name}`);
+  const names = clip(labels.sort().join(" and "));
+  const [first] = found;
   if (!first) {
     if (!ids.ours) return { kind: "foreign" };
     const name = namesIn(keys)[0] ?? valueOf(keys[0] ?? "name:");
@@ -135,7 +120,24 @@ export function match(ids: Identifiers, find: (key: Key) => readonly Machine[], 
   return { kind: "matched", vm: { id: idOf(first.machine), name: first.machine.name } };
 }
 
-export function outsideSelector(name: string): { reason: string; message: string; remedy: string } {
+/** Each with the keys that it has. */
+function machinesFitting(keys: readonly Key[], { loose }: Identifiers, find: Finder) {
+  const fits = new Map<string, { machine: Machine; keys: Key[] }>();
+  for (const key of keys) {
+    // Harvester's node id is a bare name, which may look like a UUID.
+    const named = loose.includes(key) && key.startsWith("uuid:") ? find(`name:${valueOf(key)}`) : [];
+    for (const machine of [...find(key), ...named]) {
+      const fit = fits.get(machine.uid) ?? { machine, keys: [] };
+      fits.set(machine.uid, { machine: fit.machine, keys: [...fit.keys, key] });
+    }
+  }
+  const all = [...fits.values()];
+  // Another tenant's VM must not be able to hold up our recoveries by copying a UUID.
+  const inside = all.filter((fit) => fit.machine.selected || fit.keys.some((key) => !key.startsWith("uuid:")));
+  return inside.length > 0 ? inside : all;
+}
+
+export function outsideSelector(name: string): Cause {
   return {
     reason: "OutsideSelector",
     message: `VM ${name} is outside vmSelector, so it is neither judged nor touched.`,

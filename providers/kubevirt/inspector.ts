@@ -1,6 +1,7 @@
 /** Puts one inspection together: load the memory, read, judge, store the memory. */
 import { type Inquiry, type Inspection, NO_POSITIVE_CONTROL, type VmRef } from "../../src/provider/interface.ts";
 import { BAD_RECORD, failedInspection, NO_BOOT_SEEN, providerError } from "../../src/provider/unknown.ts";
+import type { Clock } from "../../src/support/clock.ts";
 import { clip } from "../../src/support/text.ts";
 import type { AbsenceScanner } from "./absence-scan.ts";
 import type { BootHistory } from "./boot-history.ts";
@@ -15,13 +16,15 @@ import { CONFIRM_FENCED } from "./launcher-proof.ts";
 import { type Memory, readMemory } from "./memory.ts";
 import type { RunStrategy } from "./model.ts";
 import { carriedDisks, instanceOf, isSynced, isToBeReplaced, nextStartOf, stopUnderWay } from "./next-start.ts";
-import { DENIED, INFRA_CLUSTER } from "./port.ts";
+import { DENIED, INFRA_CLUSTER, type Port } from "./port.ts";
 import type { SnapshotReader } from "./snapshot.ts";
 import type { Judged, Snapshot, Verdict } from "./types.ts";
 import { judge, judgeProcesses } from "./verdict.ts";
 import type { Watcher } from "./watcher.ts";
 
 export interface Parts {
+  port: Port;
+  clock: Clock;
   history: BootHistory;
   watcher: Watcher;
   reader: SnapshotReader;

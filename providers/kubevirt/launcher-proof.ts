@@ -20,7 +20,8 @@ export const NOT_YET = "Nothing yet: this usually passes by itself.";
 /** The inspector puts the VM's name in. */
 export const CONFIRM_FENCED = "`nodebridge recover NODE --confirm-fenced VM`";
 
-interface When {
+interface Context {
+  trust: Trust;
   now: number;
   /** When its VMI began to end. */
   endingAt: number | undefined;
@@ -39,9 +40,9 @@ export function standingOf(
   process: Process,
   pod: Launcher | undefined,
   host: ObservedHost,
-  trust: Trust,
-  { now, endingAt, superseded }: When,
+  context: Context,
 ): Standing {
+  const { trust, now, endingAt, superseded } = context;
   const name = process.host;
   const ended = (how: EndProof): Standing => ({ ended: how, evidence: EVIDENCE[how](name) });
   // What the pod shows now outweighs anything remembered.
@@ -62,19 +63,29 @@ export function standingOf(
     return { doubt: left > 0 ? { ...doubt, remedy: NOT_YET, settling: true, recheckInMs: left } : doubt };
   }
 
-  const missedAt = process.missedAt ?? now;
   if (host === DENIED) {
     const seen = `The launcher pod on host ${name} went without showing that qemu ended`;
     if (!trust.trustAbsence) return { doubt: hostsUnreadable(seen) };
-    const left = missedAt + trust.absenceGrace - now;
+    const left = (process.missedAt ?? now) + trust.absenceGrace - now;
     return left > 0 ? { doubt: absenceUnconfirmed(seen, left) } : ended("trusted");
   }
+  const doubt = awaitingHost(process, host, now);
+  return doubt ? { doubt } : ended("reaped");
+}
+
+/** Undefined once a Ready host must have ended the qemu of a pod that has gone. */
+function awaitingHost(
+  process: Process,
+  host: Exclude<ObservedHost, Denied | undefined>,
+  now: number,
+): Doubt | undefined {
+  const name = process.host;
   // A host that has just come back has yet to learn that the pod is gone, so the wait starts again.
-  const since = Math.max(missedAt, host.steadySince ?? now);
+  const since = Math.max(process.missedAt ?? now, host.steadySince ?? now);
   const waitedAt = since + Math.max(process.graceSeconds * 1000, READY_LAG_MS);
   const left = waitedAt - now;
   // An earlier heartbeat may have come from a moment of contact, with Ready lagging behind the next cut.
-  if (host.heartbeatAt !== undefined && host.heartbeatAt >= waitedAt) return ended("reaped");
+  if (host.heartbeatAt !== undefined && host.heartbeatAt >= waitedAt) return undefined;
   const doubt = {
     reason: "AwaitingHost",
     message: `The launcher pod on host ${name} went without showing that qemu ended.`,
@@ -83,10 +94,10 @@ export function standingOf(
   };
   if (now - waitedAt < UNRESPONSIVE_MS) {
     const remedy = `Nothing yet: the pod's grace period and the next KubeVirt heartbeat of host ${name} take about three minutes.`;
-    return { doubt: { ...doubt, remedy, settling: true } };
+    return { ...doubt, remedy, settling: true };
   }
   const remedy = `Get virt-handler to run on host ${name}. Or make sure that this qemu is off, then run ${CONFIRM_FENCED}.`;
-  return { doubt: { ...doubt, remedy, fenceable: true } };
+  return { ...doubt, remedy, fenceable: true };
 }
 
 /** A host that is Ready contradicts whoever says that it is off. */

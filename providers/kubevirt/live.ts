@@ -9,53 +9,31 @@ const BOOT_MS = 300_000;
 /** For KubeVirt to notice that a launcher has ended. */
 const NOTICE_MS = 60_000;
 
-export function judgeLive(
-  snapshot: Snapshot,
-  vmi: Vmi,
-  judged: readonly Judged[],
-  evidence: readonly string[],
-): Verdict {
+export function judgeLive(snapshot: Snapshot, vmi: Vmi, judged: readonly Judged[], evidence: string[]): Verdict {
   const { label, vm, last, now } = snapshot;
   const host = vmi.host === undefined ? DENIED : snapshot.host(vmi.host);
   const open = judged.flatMap((each) => (each.standing.ended ? [] : [{ ...each, doubt: each.standing.doubt }]));
   const own = open.filter(({ boot }) => boot === last);
   // Half-way through a migration the guest may be on either host.
   const elsewhere = own.some(({ process, pod, doubt }) => process.host !== vmi.host && pod && !doubt.fenceable);
-  const unknown = (doubt: Doubt): Verdict => ({
-    state: "unknown",
-    evidence,
-    ...doubt,
-    fenceable: doubt.fenceable && !elsewhere,
-  });
+  const unknown = (doubt: Doubt): Verdict => ({ state: "unknown", evidence, ...doubt });
 
   if (vmi.host !== undefined && host !== DENIED && !host?.ready)
     return unknown(hostUnreachable(vmi.host, host, !elsewhere));
   const pod = own.find(({ process, pod }) => process.host === vmi.host && pod?.compute === "notTerminated")?.pod;
   // The host's loss also makes an instance not Ready, so it takes a sign that the host is there.
   const activity = activityOf(vmi, pod !== undefined && (host !== DENIED || pod.failsProbe === true) ? pod : undefined);
-  const bootLeft = (last?.startingAt ?? -Infinity) + BOOT_MS - now;
-  const stopLeft = Math.max(
-    ...own.map(
-      ({ process }) => (process.deletingAt ?? last?.endingAt ?? -Infinity) + process.graceSeconds * 1000 - now,
-    ),
-    (last?.endingAt ?? -Infinity) + NOTICE_MS - now,
-  );
-  if (activity === undefined) {
-    const endedAt = Math.max(
-      ...(last?.processes ?? []).map(({ endedAt, missedAt }) => endedAt ?? missedAt ?? -Infinity),
-    );
-    return unknown(
-      notReady(snapshot, host === DENIED, Math.max(bootLeft, stopLeft, pod ? 0 : endedAt + NOTICE_MS - now)),
-    );
-  }
+  const { bootLeft, stopLeft, noticeLeft } = allowances(snapshot, own);
+  const blind = host === DENIED;
+  if (!activity)
+    return unknown(notReady(snapshot, blind, elsewhere, Math.max(bootLeft, stopLeft, pod ? 0 : noticeLeft)));
 
   // Without access to the host, a shutdown that outlasts its grace period is the only sign of losing it.
   const deadlines = own.flatMap(({ process: { deletingAt, graceSeconds } }) =>
-    host === DENIED && deletingAt !== undefined ? [deletingAt + graceSeconds * 1000 - now] : [],
+    blind && deletingAt !== undefined ? [deletingAt + graceSeconds * 1000 - now] : [],
   );
-  if (deadlines.length > 0 && deadlines.length === own.length && deadlines.every((left) => left <= 0)) {
-    return unknown(notReady(snapshot, true, 0));
-  }
+  const overdue = deadlines.length > 0 && deadlines.length === own.length && deadlines.every((left) => left <= 0);
+  if (overdue) return unknown(notReady(snapshot, true, elsewhere, 0));
 
   // Finishing the proof for a pod that has gone saves that wait at the next death.
   const pending = open.filter(({ process, doubt }) => process.missedAt !== undefined && !doubt.fenceable);
@@ -74,6 +52,18 @@ export function judgeLive(
   };
 }
 
+/** How much longer an ordinary boot, an ordinary stop, or KubeVirt's noticing of an ended launcher may take. */
+function allowances({ last, now }: Snapshot, own: readonly Judged[]) {
+  const { startingAt = -Infinity, endingAt = -Infinity, processes = [] } = last ?? {};
+  const graceEnds = own.map(({ process }) => (process.deletingAt ?? endingAt) + process.graceSeconds * 1000);
+  const ends = processes.map(({ endedAt, missedAt }) => endedAt ?? missedAt ?? -Infinity);
+  return {
+    bootLeft: startingAt + BOOT_MS - now,
+    stopLeft: Math.max(...graceEnds, endingAt + NOTICE_MS) - now,
+    noticeLeft: Math.max(...ends) + NOTICE_MS - now,
+  };
+}
+
 /** `pod` is its launcher, if that is known to be up. */
 function activityOf(vmi: Vmi, pod: Launcher | undefined): { reason: string; words: string } | undefined {
   if (vmi.deleting || pod?.deleting)
@@ -86,11 +76,11 @@ function activityOf(vmi: Vmi, pod: Launcher | undefined): { reason: string; word
 }
 
 /** For `usualForMs` more, an ordinary boot or stop would explain it. */
-function notReady({ label, target }: Snapshot, blind: boolean, usualForMs: number): Doubt {
+function notReady({ label, target }: Snapshot, blind: boolean, elsewhere: boolean, usualForMs: number): Doubt {
   const doubt = {
     reason: "InstanceNotReady",
     message: `VM ${label} is listed as running but is not Ready${blind ? ", and this account may not read its host" : ""}.`,
-    fenceable: blind,
+    fenceable: blind && !elsewhere,
   };
   if (usualForMs > 0) return { ...doubt, remedy: NOT_YET, recheckInMs: usualForMs };
   const remedy = blind

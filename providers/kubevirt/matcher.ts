@@ -1,30 +1,23 @@
 /** Chooses what to read in order to match a node's identifiers. */
 import type { Identification, NodeIdentifiers } from "../../src/provider/interface.ts";
 import { failedIdentification, providerError } from "../../src/provider/unknown.ts";
-import { type Identifiers, isUnique, type Key, keysOf, type Machine, machineOf } from "./identity.ts";
+import { type Finder, type Identifiers, isUnique, type Key, keysOf, type Machine, machineOf } from "./identity.ts";
 import { match, namesIn, parseIdentifiers, subjectOf } from "./identity.ts";
 import type { Parts } from "./inspector.ts";
 import type { Vm, Vmi } from "./model.ts";
 import { INFRA_CLUSTER } from "./port.ts";
 
-type Finder = (key: Key) => readonly Machine[];
-
 /** Nodes that are asked about together share one list, and so one index of it. */
 const finders = new WeakMap<object, Finder>();
 
-export async function identify(
-  parts: Parts,
-  namespace: string,
-  node: NodeIdentifiers,
-  fresh: boolean,
-): Promise<Identification> {
+export async function identify(parts: Parts, node: NodeIdentifiers, fresh: boolean): Promise<Identification> {
   const ids = parseIdentifiers(node);
   if (ids.firm.length + ids.loose.length === 0) return { kind: "foreign" };
-  const { watcher, scanner } = parts;
+  const { port, watcher, scanner } = parts;
   try {
     if (!fresh) watcher.assertUsable();
-    const cached = match(ids, (key) => watcher.find(key), namespace);
-    const result = fresh ? await confirm(parts, namespace, ids, cached) : cached;
+    const cached = match(ids, (key) => watcher.find(key), port.namespace);
+    const result = fresh ? await confirm(parts, ids, cached) : cached;
     const subject = result.kind === "matched" ? subjectOf(result.vm) : undefined;
     if (subject?.seen && ids.firm.some(isUnique)) scanner.noteSibling(subject.name, subject.uid);
     return result;
@@ -37,12 +30,8 @@ export async function identify(
  * Listing the namespace for every node would make a first start quadratic. So while the watch works, a single match is
  * read again by name, and the watch vouches that it has no twin. A VM's absence is only a guess here: `inspect` tests it.
  */
-async function confirm(
-  parts: Parts,
-  namespace: string,
-  ids: Identifiers,
-  cached: Identification,
-): Promise<Identification> {
+async function confirm(parts: Parts, ids: Identifiers, cached: Identification): Promise<Identification> {
+  const { namespace } = parts.port;
   if (parts.watcher.current && cached.kind === "foreign") return cached;
   if (parts.watcher.current && cached.kind === "matched") {
     const { vm, vmi } = await parts.reader.pair(cached.vm.name);

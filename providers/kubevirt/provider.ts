@@ -1,20 +1,4 @@
-import type {
-  CheckResult,
-  DetachResult,
-  Disk,
-  Identification,
-  Inquiry,
-  Inspection,
-  Needs,
-  NodeIdentifiers,
-} from "../../src/provider/interface.ts";
-import type {
-  Provider,
-  ProviderContext,
-  VmRef,
-  WritePreconditions,
-  WriteResult,
-} from "../../src/provider/interface.ts";
+import type { Provider, ProviderContext } from "../../src/provider/interface.ts";
 import { check } from "./check.ts";
 import type { KubeVirtConfig } from "./config.ts";
 import { idOf, machineOf } from "./identity.ts";
@@ -50,23 +34,19 @@ export class KubeVirtProvider implements Provider {
     const history = new BootHistory(clock, config.trustHostTaint);
     const watcher = new Watcher(port, history, clock, log);
     const scanner = new AbsenceScanner(port, history, config, clock);
-    this.#parts = {
-      history,
-      watcher,
-      scanner,
-      reader: new SnapshotReader(port, history, watcher, clock),
-      trust: config,
-    };
-    this.#writer = new Writer(port, this.#parts, clock);
+    const reader = new SnapshotReader(port, history, watcher, clock);
+    this.#parts = { port, clock, history, watcher, scanner, reader, trust: config };
+    this.#writer = new Writer(this.#parts);
   }
 
-  watch(onChange: (vmId?: string) => void): Promise<void> {
-    return this.#parts.watcher.start(onChange);
-  }
-
-  identify(ids: NodeIdentifiers, fresh: boolean): Promise<Identification> {
-    return identify(this.#parts, this.#port.namespace, ids, fresh);
-  }
+  watch: Provider["watch"] = (onChange) => this.#parts.watcher.start(onChange);
+  identify: Provider["identify"] = (node, fresh) => identify(this.#parts, node, fresh);
+  inspect: Provider["inspect"] = (vm, inquiry) => inspect(this.#parts, vm, inquiry);
+  detach: Provider["detach"] = (vm, disks, preconditions) => this.#writer.detach(vm, disks, preconditions);
+  powerOff: Provider["powerOff"] = (vm, preconditions) => this.#writer.powerOff(vm, preconditions);
+  powerOn: Provider["powerOn"] = (vm, preconditions) => this.#writer.powerOn(vm, preconditions);
+  check: Provider["check"] = (needs) => check(this.#port, this.#config, needs, this.#parts.scanner.hosts);
+  reload: Provider["reload"] = () => this.#port.reload();
 
   *holders(): ReturnType<Provider["holders"]> {
     const { vms, vmis } = this.#port.caches;
@@ -84,30 +64,6 @@ export class KubeVirtProvider implements Provider {
       };
       if (selected) yield { vm: { id: idOf({ name, uid }), name }, handles };
     }
-  }
-
-  inspect(vm: VmRef, inquiry: Inquiry): Promise<Inspection> {
-    return inspect(this.#parts, vm, inquiry);
-  }
-
-  detach(vm: VmRef, disks: readonly Disk[], preconditions: WritePreconditions): Promise<DetachResult> {
-    return this.#writer.detach(vm, disks, preconditions);
-  }
-
-  powerOff(vm: VmRef, preconditions: WritePreconditions): Promise<WriteResult> {
-    return this.#writer.powerOff(vm, preconditions);
-  }
-
-  powerOn(vm: VmRef, preconditions: WritePreconditions): Promise<WriteResult> {
-    return this.#writer.powerOn(vm, preconditions);
-  }
-
-  check(needs: Needs): Promise<CheckResult[]> {
-    return check(this.#port, this.#config, needs, this.#parts.scanner.hosts);
-  }
-
-  reload(): Promise<void> {
-    return this.#port.reload();
   }
 
   close(): Promise<void> {

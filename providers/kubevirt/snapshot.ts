@@ -1,7 +1,7 @@
 /** One read of a VM's own objects, from the caches or from the API. */
 import { isNewer } from "../../src/kube/store.ts";
 import type { Clock } from "../../src/support/clock.ts";
-import { belongsTo, type Boot, hasStarted } from "./boots.ts";
+import { belongsTo, type Boot, hasStarted, type Process } from "./boots.ts";
 import { restsOnFence } from "./fences.ts";
 import { namesIn, type Subject } from "./identity.ts";
 import type { BootHistory } from "./boot-history.ts";
@@ -68,14 +68,11 @@ export class SnapshotReader {
     const readRest = async (vmi?: Vmi): Promise<boolean> => {
       const boots = this.#boots(subject);
       const uids = boots.map(({ uid }) => uid).filter((uid) => !asked.has(uid));
-      const open = boots.flatMap(({ processes }) =>
-        processes.filter(
-          (process) =>
-            !process.ended ||
-            restsOnFence(process) ||
-            launchers.some((pod) => pod.uid === process.uid && pod.compute === "notTerminated"),
-        ),
-      );
+      const stillListed = ({ uid }: Process): boolean =>
+        launchers.some((pod) => pod.uid === uid && pod.compute === "notTerminated");
+      const open = boots
+        .flatMap(({ processes }) => processes)
+        .filter((each) => !each.ended || restsOnFence(each) || stillListed(each));
       const wanted = [...open.map(({ host }) => host), ...(vmi?.host !== undefined && !isFinal(vmi) ? [vmi.host] : [])];
       const names = [...new Set(wanted)].filter((host) => !hosts.has(host));
       for (const uid of uids) asked.add(uid);
@@ -85,16 +82,7 @@ export class SnapshotReader {
           launchers.push(pod);
         }
       };
-      const readHost = async (hostName: string): Promise<void> => {
-        const [known, { epoch }] = [this.#history.hosts.newest(hostName)?.version, this.#history];
-        const host = await this.#port.getHost(hostName);
-        hosts.set(hostName, host);
-        if (!host || host === DENIED) return;
-        if (wentBack(known, host)) this.#rewindOnce(epoch);
-        this.#history.hosts.note(host);
-        if (host.ready) this.#noteReady(host);
-      };
-      await Promise.all([readPods(), ...names.map(readHost)]);
+      await Promise.all([readPods(), ...names.map(async (host) => hosts.set(host, await this.#readHost(host)))]);
       return uids.length + names.length > 0;
     };
 
@@ -105,6 +93,16 @@ export class SnapshotReader {
     const snapshot = this.#snapshot(subject, name, { vm: pair?.vm, vmi, readAt: pair?.readAt, launchers, host });
     this.#noteMissing(snapshot);
     return { ...snapshot, unwatched: subject.seen && pair ? this.#unwatched(subject.name, pair, snapshot) : undefined };
+  }
+
+  async #readHost(name: string): Promise<HostRead> {
+    const [known, { epoch }] = [this.#history.hosts.newest(name)?.version, this.#history];
+    const host = await this.#port.getHost(name);
+    if (!host || host === DENIED) return host;
+    if (wentBack(known, host)) this.#rewindOnce(epoch);
+    this.#history.hosts.note(host);
+    if (host.ready) this.#noteReady(host);
+    return host;
   }
 
   /** The CSI driver attaches by name, and only the watch would lead the loop to a later VM of that name. */

@@ -1,5 +1,5 @@
 /** What an inspection reads, and what it makes of that. */
-import type { Cause, Verdict as BaseVerdict } from "../../src/provider/interface.ts";
+import type { Doubt as BaseDoubt, Verdict as BaseVerdict } from "../../src/provider/interface.ts";
 import type { Boot, Process } from "./boots.ts";
 import type { EndProof } from "./memory.ts";
 import type { Host, Launcher, Vm, Vmi } from "./model.ts";
@@ -8,10 +8,7 @@ import type { Denied } from "./port.ts";
 /** Undefined when the host's Node does not exist. */
 export type ObservedHost = (Host & { heartbeatAt: number | undefined; steadySince?: number }) | undefined | Denied;
 
-export interface Doubt extends Cause {
-  fenceable?: boolean;
-  settling?: boolean;
-  recheckInMs?: number;
+export interface Doubt extends BaseDoubt {
   /** The hosts whose next heartbeat may end the doubt. */
   awaits?: readonly string[];
 }

@@ -14,8 +14,8 @@ export function judgeProcesses(snapshot: Snapshot, trust: Trust): Judged[] {
       .filter(({ unused }) => !unused)
       .map((process) => {
         const pod = snapshot.launchers.find(({ uid }) => uid === process.uid);
-        const when = { now: snapshot.now, endingAt: boot.endingAt, superseded: boot !== snapshot.last };
-        return { boot, process, pod, standing: standingOf(process, pod, snapshot.host(process.host), trust, when) };
+        const context = { trust, now: snapshot.now, endingAt: boot.endingAt, superseded: boot !== snapshot.last };
+        return { boot, process, pod, standing: standingOf(process, pod, snapshot.host(process.host), context) };
       }),
   );
 }

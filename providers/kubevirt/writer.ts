@@ -1,15 +1,8 @@
 /** Every write to the infra cluster. Each begins with a fresh read, which must agree with the caller's proof. */
 import { isKubeError, isOutage, KubeError } from "../../src/kube/errors.ts";
-import type {
-  Cause,
-  DetachResult,
-  Disk,
-  VmRef,
-  WritePreconditions,
-  WriteResult,
-} from "../../src/provider/interface.ts";
+import type { Cause, DetachResult, Disk, VmRef } from "../../src/provider/interface.ts";
+import type { WritePreconditions, WriteResult } from "../../src/provider/interface.ts";
 import { refusalOf } from "../../src/provider/write-checks.ts";
-import type { Clock } from "../../src/support/clock.ts";
 import { StaleError } from "../../src/support/errors.ts";
 import { retryOnConflict } from "../../src/support/retry.ts";
 import { Confirmer, InstanceChanged, staleOnConflict } from "./confirmer.ts";
@@ -24,21 +17,21 @@ const MIRRORED_FOR_MS = 60_000;
 /** How long RBAC's refusal of a patch spares us another. */
 const UNPATCHABLE_FOR_MS = 300_000;
 
+type Detach = { confirmer: Confirmer; result: DetachResult };
+
 export class Writer {
   readonly #port: Port;
   readonly #parts: Parts;
-  readonly #clock: Clock;
   #mirroredUntil = -Infinity;
   #unpatchable: { refusal: KubeError; until: number } | undefined;
 
-  constructor(port: Port, parts: Parts, clock: Clock) {
-    this.#port = port;
+  constructor(parts: Parts) {
+    this.#port = parts.port;
     this.#parts = parts;
-    this.#clock = clock;
   }
 
   async detach(ref: VmRef, disks: readonly Disk[], preconditions: WritePreconditions): Promise<DetachResult> {
-    const confirmer = await this.#confirm(ref, preconditions);
+    const confirmer = await Confirmer.begin(this.#parts, ref, preconditions);
     const { inspection, snapshot } = confirmer.inspected;
     const { vm, label } = snapshot;
     const vmi = instanceOf(snapshot);
@@ -57,7 +50,7 @@ export class Writer {
     }
 
     try {
-      await this.#carryOut(ids, confirmer, result);
+      await this.#carryOut(ids, { confirmer, result });
     } catch (error) {
       // What has landed stands. The next inspection shows what is left, and a failure that lasts will then come first.
       const changed = error instanceof InstanceChanged;
@@ -69,7 +62,7 @@ export class Writer {
   }
 
   async powerOff(ref: VmRef, preconditions: WritePreconditions): Promise<WriteResult> {
-    const confirmer = await this.#confirm(ref, preconditions);
+    const confirmer = await Confirmer.begin(this.#parts, ref, preconditions);
     const { vm, vmi, label } = confirmer.inspected.snapshot;
     if (!vmi || isFinal(vmi)) return { tasks: [] };
     if (!vm || vm.runStrategy === "WaitAsReceiver") {
@@ -84,7 +77,7 @@ export class Writer {
   }
 
   async powerOn(ref: VmRef, preconditions: WritePreconditions): Promise<WriteResult> {
-    const confirmer = await this.#confirm(ref, preconditions);
+    const confirmer = await Confirmer.begin(this.#parts, ref, preconditions);
     const { snapshot, runStrategy } = confirmer.inspected;
     const { vm, label } = snapshot;
     const vmi = instanceOf(snapshot);
@@ -117,43 +110,35 @@ export class Writer {
     return { tasks };
   }
 
-  #confirm(ref: VmRef, preconditions: WritePreconditions): Promise<Confirmer> {
-    return Confirmer.begin(this.#port, this.#parts, this.#clock, ref, preconditions);
-  }
-
-  async #carryOut(ids: string[], confirmer: Confirmer, result: DetachResult): Promise<void> {
+  async #carryOut(ids: string[], detach: Detach): Promise<void> {
+    const { confirmer, result } = detach;
     const { inspection, snapshot } = confirmer.inspected;
     const { vm, unstarted, newest } = snapshot;
     const vmi = instanceOf(snapshot);
     const plan = planDetach(snapshot, ids, inspection.state !== "running");
     const halt = plan.instance === "halt";
     if (vm && (plan.clear.length > 0 || halt)) {
-      const denial = await this.#clear(vm, plan.clear, halt, confirmer, result);
+      const denial = await this.#clear(vm, plan.clear, halt, detach);
       if (denial) {
         // Nothing but a patch can halt a VM whose instance has finished.
         if (halt) result.failed.push(...ids.map((diskId) => ({ diskId, ...refused(denial) })));
-        else await this.#removeVolumes(vm, vmi, plan.clear, denial, confirmer, result);
+        else await this.#removeVolumes(vm, plan.clear, denial, detach);
         plan.unplug = plan.unplug.filter((id) => !plan.clear.includes(id));
       }
     }
     const remaining = (list: readonly string[]): string[] =>
       list.filter((id) => !result.failed.some(({ diskId }) => diskId === id));
     if (vmi && plan.instance === "delete" && remaining(ids).length > 0) {
-      const deleted = await this.#deleteInstance(vmi, remaining(ids), confirmer, result);
+      const deleted = await this.#deleteInstance(vmi, remaining(ids), detach);
       if (deleted && unstarted && newest) newest.unused = true;
     }
-    if (vmi) await this.#unplug(vmi, remaining(plan.unplug), confirmer, result);
+    if (vmi) await this.#unplug(vmi, remaining(plan.unplug), detach);
   }
 
   /** One patch. If admission refuses it, one for each disk, so that the rest still move. Returns RBAC's refusal. */
-  async #clear(
-    vm: Vm,
-    ids: string[],
-    halt: boolean,
-    confirmer: Confirmer,
-    result: DetachResult,
-  ): Promise<KubeError | undefined> {
-    if (this.#unpatchable && this.#clock.now() < this.#unpatchable.until && !halt) return this.#unpatchable.refusal;
+  async #clear(vm: Vm, ids: string[], halt: boolean, { confirmer, result }: Detach): Promise<KubeError | undefined> {
+    if (this.#unpatchable && this.#parts.clock.now() < this.#unpatchable.until && !halt)
+      return this.#unpatchable.refusal;
     let current = vm;
     const patch = async (removeVolumes: string[]): Promise<KubeError | undefined> => {
       const runStrategy = halt && current.runStrategy !== "Halted" ? "Halted" : undefined;
@@ -180,16 +165,10 @@ export class Writer {
   }
 
   /** For an account that may not patch VMs. This call takes no precondition, so each has a read of its own before it. */
-  async #removeVolumes(
-    vm: Vm,
-    vmi: Vmi | undefined,
-    ids: string[],
-    denial: KubeError,
-    confirmer: Confirmer,
-    result: DetachResult,
-  ): Promise<void> {
+  async #removeVolumes(vm: Vm, ids: string[], denial: KubeError, { confirmer, result }: Detach): Promise<void> {
+    const vmi = instanceOf(confirmer.inspected.snapshot);
     if (this.#unpatchable?.refusal !== denial)
-      this.#unpatchable = { refusal: denial, until: this.#clock.now() + UNPATCHABLE_FOR_MS };
+      this.#unpatchable = { refusal: denial, until: this.#parts.clock.now() + UNPATCHABLE_FOR_MS };
     for (const diskId of ids.filter((id) => !vm.removing.includes(id))) {
       const now = await this.#parts.reader.pair(vm.name);
       const started = now.vmi !== undefined && (now.vmi.uid !== vmi?.uid || now.vmi.host !== vmi.host);
@@ -214,7 +193,7 @@ export class Writer {
    * The version in the request ensures that no host has taken the VMI since it was read. KubeVirt is often still
    * writing to it, so a conflict is common and worth another read.
    */
-  #deleteInstance(first: Vmi, ids: string[], confirmer: Confirmer, result: DetachResult): Promise<boolean> {
+  #deleteInstance(first: Vmi, ids: string[], { confirmer, result }: Detach): Promise<boolean> {
     const deleteOnce = async (attempt: number): Promise<boolean> => {
       const vmi = attempt === 1 ? first : await this.#port.getVmi(first.name);
       if (vmi?.uid !== first.uid || !(isFinal(vmi) || vmi.unassigned)) {
@@ -238,16 +217,16 @@ export class Writer {
   }
 
   /** Under legacy hot-plug a running VMI ignores its VM's spec. This call takes no precondition. */
-  async #unplug(vmi: Vmi, ids: string[], confirmer: Confirmer, result: DetachResult): Promise<void> {
+  async #unplug(vmi: Vmi, ids: string[], { confirmer, result }: Detach): Promise<void> {
     for (const diskId of ids) {
-      if (this.#clock.now() < this.#mirroredUntil) return;
+      if (this.#parts.clock.now() < this.#mirroredUntil) return;
       const now = await this.#port.getVmi(vmi.name);
       if (now?.uid !== vmi.uid) return void (result.changed = true);
       if (!now.plugs.some(({ name }) => name === diskId)) continue;
       confirmer.confirmed();
       try {
         const answer = await confirmer.send((guard) => this.#port.unplug(vmi.name, diskId, guard));
-        if (answer === "mirrored") this.#mirroredUntil = this.#clock.now() + MIRRORED_FOR_MS;
+        if (answer === "mirrored") this.#mirroredUntil = this.#parts.clock.now() + MIRRORED_FOR_MS;
         else result.tasks.push(`removevolume virtualmachineinstances/${vmi.name} ${diskId}`);
       } catch (error) {
         if (!(error instanceof KubeError) || isOutage(error)) throw error;
@@ -267,11 +246,7 @@ export class Writer {
 }
 
 function isRbac(error: KubeError): boolean {
-  return (
-    error.kind === "denied" &&
-    !error.message.includes("denied the request") &&
-    !error.message.includes("denied request")
-  );
+  return error.kind === "denied" && !/denied (the )?request/.test(error.message);
 }
 
 function refused(error: KubeError): Cause {

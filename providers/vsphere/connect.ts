@@ -34,9 +34,6 @@ export async function connect(config: VSphereConfig, context: ProviderContext): 
     }
     await Promise.all(next.map(async (settings, index) => sessions[index]?.use(settings)));
   }
-  return new VSphereProvider(
-    config,
-    { vCenters, workload: workloadOf(context.workload, config.drivers), reload },
-    context,
-  );
+  const workload = workloadOf(context.workload, config.drivers);
+  return new VSphereProvider(config, { vCenters, workload, reload }, context);
 }

@@ -97,16 +97,22 @@ export function disksOf(reading: VmReading, asked: readonly string[], aliases: A
   const changing = tasks.some((task) => mayChangeDevices(task) && !hints.removals?.has(task.id));
   const unidentified = unmatched.filter((handle) => changing || inDoubt(handle));
 
-  // A disk that the CSI driver made has an id and lives in `fcd/`. Any other may be known by a path we can't foresee.
-  const inexact = (disk: DiskFacts): boolean =>
-    disk.fcdId === undefined || !/\bfcd\//.test(disk.file) || unmatched.some(isForeign);
-  const disks = facts.map((disk): Disk => {
-    const handles = new Set([...(disk.fcdId ? [disk.fcdId] : []), disk.file, ...(named.get(disk) ?? [])]);
-    const removable = !own.includes(disk);
-    const blocked = removable ? blockOn(disk, reading) : undefined;
-    return { id: diskIdOf(disk), handles: [...handles], removable, inexact: removable && inexact(disk), blocked };
-  });
+  const foreignMissed = unmatched.some(isForeign);
+  const disks = facts.map((disk) => diskOf(disk, reading, !own.includes(disk), named.get(disk) ?? [], foreignMissed));
   return { disks, unidentified, deviceKeys };
+}
+
+function diskOf(
+  disk: DiskFacts,
+  reading: VmReading,
+  removable: boolean,
+  names: string[],
+  foreignMissed: boolean,
+): Disk {
+  const handles = [...new Set([...(disk.fcdId ? [disk.fcdId] : []), disk.file, ...names])];
+  // A disk that the CSI driver made has an id and lives in `fcd/`. Any other may be known by a path we can't foresee.
+  const inexact = removable && (disk.fcdId === undefined || !/\bfcd\//.test(disk.file) || foreignMissed);
+  return { id: diskIdOf(disk), handles, removable, inexact, blocked: removable ? blockOn(disk, reading) : undefined };
 }
 
 const sameFileName = (a: string, b: string): boolean => baseOf(a).toLowerCase() === baseOf(b).toLowerCase();

@@ -1,8 +1,8 @@
 /** Puts one inspection together: find the VM, judge it, list its disks, remember where it was. */
+import { AbsenceTimer } from "../../src/provider/absence-timer.ts";
 import type { Cause, Inquiry, Inspection, Verdict, VmRef } from "../../src/provider/interface.ts";
-import { BAD_RECORD, failedInspection, NO_BOOT_SEEN, providerError } from "../../src/provider/unknown.ts";
-import type { Clock } from "../../src/support/clock.ts";
-import { AbsenceScanner, type AbsenceSettings } from "./absence.ts";
+import { BAD_RECORD, failedInspection, NO_BOOT_SEEN, providerError, unknown } from "../../src/provider/unknown.ts";
+import { type Parts, scanFor, type Sought } from "./absence.ts";
 import { AliasBook } from "./aliases.ts";
 import { disksOf } from "./disks.ts";
 import { isForeign } from "./handles.ts";
@@ -11,14 +11,9 @@ import { VSPHERE_DRIVER } from "./config/schema.ts";
 import type { Inventory, Trace } from "./inventory.ts";
 import { type Memory, readMemory, seenAt, writeMemory, encodeDeviceKeys } from "./memory.ts";
 import type { HostFacts } from "./model.ts";
-import type { Workload } from "./port.ts";
-import { findCached, findFresh, type Found, isConnected, lookForCopies } from "./search.ts";
+import { findCached, findFresh, type Found, isConnected, lookForCopies, vmsOf } from "./search.ts";
 import { bothOrders } from "./uuid.ts";
-import { busyWith, judgeDeleted, judgeVm, outsideDatacenters, TASK_RECHECK_MS, unknown } from "./verdict.ts";
-
-export interface Timing extends AbsenceSettings {
-  settleTime: number;
-}
+import { busyWith, CHECK_SCOPE, judgeDeleted, judgeVm, outsideDatacenters, TASK_RECHECK_MS } from "./verdict.ts";
 
 interface Place extends Pick<Trace, "vmId" | "host" | "boot"> {
   inventory: Inventory;
@@ -36,18 +31,14 @@ interface Lookup {
 export type Confirmed = Found & { inspection: Inspection };
 
 export class Inspector {
-  readonly #inventories: readonly Inventory[];
-  readonly #timing: Timing;
-  readonly #clock: Clock;
-  readonly #scanner: AbsenceScanner;
   readonly aliases: AliasBook;
+  readonly #parts: Parts;
+  readonly #timer: AbsenceTimer;
 
-  constructor(inventories: readonly Inventory[], workload: Workload, timing: Timing, clock: Clock) {
-    this.#inventories = inventories;
-    this.#timing = timing;
-    this.#clock = clock;
-    this.#scanner = new AbsenceScanner(inventories, workload, timing, clock);
-    this.aliases = new AliasBook(workload, clock);
+  constructor(parts: Parts) {
+    this.#parts = parts;
+    this.#timer = new AbsenceTimer(parts.config.absenceGrace, parts.clock);
+    this.aliases = new AliasBook(parts.workload, parts.clock);
   }
 
   async inspect(ref: VmRef, inquiry: Inquiry): Promise<Inspection> {
@@ -57,7 +48,7 @@ export class Inspector {
     try {
       return await this.#inspectOrThrow(ref, subject, inquiry);
     } catch (error) {
-      this.#scanner.timer.reset(ref.id);
+      this.#timer.reset(ref.id);
       return failedInspection(providerError("vCenter", error), inquiry.memory, lastBoot());
     }
   }
@@ -66,7 +57,7 @@ export class Inspector {
   async reread(ref: VmRef, stored: string | undefined): Promise<Confirmed | undefined> {
     const memory = readMemory(stored, ref.id);
     const place = await this.#lastPlace(ref.id, memory, true);
-    const askedAt = this.#clock.now();
+    const askedAt = this.#parts.clock.now();
     const reading = await place?.inventory.vCenter.readVm(place.vmId);
     if (!place || !reading || idOf(reading.vm) !== ref.id || reading.vm.template) return undefined;
     const found = { inventory: place.inventory, reading };
@@ -80,16 +71,16 @@ export class Inspector {
 
     const memory = readMemory(inquiry.memory, ref.id);
     const place = await this.#lastPlace(ref.id, memory, inquiry.fresh);
-    const askedAt = this.#clock.now();
+    const askedAt = this.#parts.clock.now();
     const { all, atPlace, left } = await this.#lookUp(ref, subject.uuid, place, inquiry.fresh);
     const found = all[0] ?? atPlace;
-    if (found) this.#scanner.timer.reset(ref.id);
+    if (found) this.#timer.reset(ref.id);
 
-    if (all.length > 1) return doubt(ambiguous(all.map(({ reading }) => reading.vm)));
+    if (all.length > 1) return doubt(ambiguous(vmsOf(all)));
     if (!found) {
       if (left?.elsewhere) return doubt(outsideDatacenters(ref.name));
       if (place?.host !== undefined) return this.#deleted(ref, place, left, inquiry);
-      return this.#absent(ref, { seen: false, uuids: bothOrders(subject.uuid), names: [] }, inquiry);
+      return this.#absent(ref, { uuids: bothOrders(subject.uuid), names: [] }, inquiry);
     }
     const { vm } = found.reading;
     if (vm.uuid !== undefined && idOf(vm) !== ref.id) {
@@ -104,12 +95,12 @@ export class Inspector {
 
   /** One round of requests for a VM that is where it was, and two for one that is not. */
   async #lookUp(ref: VmRef, uuid: string, place: Place | undefined, fresh: boolean): Promise<Lookup> {
-    const inventories = this.#inventories;
+    const { inventories } = this.#parts;
     if (!fresh) return { all: findCached(inventories, [uuid]) };
     if (!place) return { all: await findFresh(inventories, bothOrders(uuid)) };
     const { inventory, vmId } = place;
     const others = inventories.filter((each) => each !== inventory);
-    const copies = lookForCopies(others, uuid, this.#clock);
+    const copies = lookForCopies(others, uuid, this.#parts.clock);
     const read = inventory.vCenter.readVm(vmId);
     const [reading, near] = await Promise.all([read, findFresh([inventory], [uuid], { inventory, vmId, read })]);
     if (reading) {
@@ -127,7 +118,7 @@ export class Inspector {
   }
 
   async #lastPlace(id: string, memory: Memory | undefined, fresh: boolean): Promise<Place | undefined> {
-    const traced = this.#inventories.flatMap((inventory) => {
+    const traced = this.#parts.inventories.flatMap((inventory) => {
       const trace = inventory.trace(id);
       return trace ? { ...trace, inventory } : [];
     });
@@ -140,7 +131,7 @@ export class Inspector {
   /** The first to answer to that name. Only "none of them" needs every answer. */
   #inventoryOf(instance: string): Promise<Inventory | undefined> {
     return new Promise((resolve, reject) => {
-      const asked = this.#inventories.map(async (inventory) => {
+      const asked = this.#parts.inventories.map(async (inventory) => {
         if ((await inventory.vCenter.instance()) === instance) resolve(inventory);
       });
       void Promise.allSettled(asked)
@@ -197,24 +188,23 @@ export class Inspector {
     return { ...verdict, ...holdingNothing(inquiry), incarnation: place.boot ?? NO_BOOT_SEEN, memory };
   }
 
-  async #absent(
-    ref: VmRef,
-    { uuids, names }: Extract<Subject, { seen: false }>,
-    inquiry: Inquiry,
-  ): Promise<Inspection> {
+  async #absent(ref: VmRef, keys: Pick<Sought, "uuids" | "names">, inquiry: Inquiry): Promise<Inspection> {
     if (!inquiry.fresh) {
-      findCached(this.#inventories, []);
-      const remedy = 'Check the vCenter, datacenters and permissions with "nodebridge check".';
-      return bare(unknown({ reason: "VmNotFound", message: `No VM fits ${ref.name}.`, remedy }), ref, inquiry);
+      findCached(this.#parts.inventories, []);
+      return bare(
+        unknown({ reason: "VmNotFound", message: `No VM fits ${ref.name}.`, remedy: CHECK_SCOPE }),
+        ref,
+        inquiry,
+      );
     }
-    const verdict = await this.#scanner.judge({ id: ref.id, name: ref.name, uuids, names }, inquiry);
+    const verdict = await scanFor({ ...ref, ...keys }, inquiry, this.#parts, this.#timer);
     const holdsNothing = verdict.state === "gone" || verdict.fenceable;
     return { ...bare(verdict, ref, inquiry), ...(holdsNothing ? holdingNothing(inquiry) : {}) };
   }
 
   #settleInMs(since: number | undefined): number {
-    const { settleTime } = this.#timing;
-    return since === undefined ? Math.max(1, settleTime) : since + settleTime - this.#clock.now();
+    const { settleTime } = this.#parts.config;
+    return since === undefined ? Math.max(1, settleTime) : since + settleTime - this.#parts.clock.now();
   }
 }
 

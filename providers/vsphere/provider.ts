@@ -1,20 +1,5 @@
-import type {
-  Cause,
-  CheckResult,
-  DetachResult,
-  Disk,
-  Identification,
-  Inquiry,
-  Inspection,
-  Needs,
-  NodeIdentifiers,
-  Provider,
-  ProviderContext,
-  VmRef,
-  Volume,
-  WritePreconditions,
-  WriteResult,
-} from "../../src/provider/interface.ts";
+import type { Cause, CheckResult, Identification, Needs, NodeIdentifiers } from "../../src/provider/interface.ts";
+import type { Provider, ProviderContext, Volume } from "../../src/provider/interface.ts";
 import { failedIdentification, providerError } from "../../src/provider/unknown.ts";
 import { check, checkHandles } from "./check.ts";
 import { disksOf } from "./disks.ts";
@@ -25,7 +10,7 @@ import { Inspector } from "./inspector.ts";
 import { Inventory } from "./inventory.ts";
 import type { VmFacts } from "./model.ts";
 import type { VCenter, Workload } from "./port.ts";
-import { findCached, findFresh } from "./search.ts";
+import { findCached, findFresh, vmsOf } from "./search.ts";
 import { Writer } from "./writer.ts";
 
 export interface Ports {
@@ -51,9 +36,15 @@ export class VSphereProvider implements Provider {
     this.endpoints = ports.vCenters.map(({ endpoint }) => `https://${endpoint}/sdk`);
     this.#ports = ports;
     this.#inventories = ports.vCenters.map((vCenter) => new Inventory(vCenter, clock, log));
-    this.#inspector = new Inspector(this.#inventories, ports.workload, config, clock);
+    this.#inspector = new Inspector({ inventories: this.#inventories, workload: ports.workload, config, clock });
     this.#writer = new Writer(this.#inspector, { clock, log });
   }
+
+  inspect: Provider["inspect"] = (vm, inquiry) => this.#inspector.inspect(vm, inquiry);
+  detach: Provider["detach"] = (vm, disks, preconditions) => this.#writer.detach(vm, disks, preconditions);
+  powerOff: Provider["powerOff"] = (vm, preconditions) => this.#writer.setPower(vm, false, preconditions);
+  powerOn: Provider["powerOn"] = (vm, preconditions) => this.#writer.setPower(vm, true, preconditions);
+  reload: Provider["reload"] = () => this.#ports.reload();
 
   async watch(onChange: (vmId?: string) => void): Promise<void> {
     await Promise.all(this.#inventories.map((inventory) => inventory.watch(onChange)));
@@ -66,11 +57,7 @@ export class VSphereProvider implements Provider {
     // A node that names another cloud is matched only from the cache, so that our outage can't hold it up.
     const otherCloud = !ids.ours && Boolean(node.providerId);
     try {
-      const cached = (): Identification =>
-        match(
-          ids,
-          findCached(this.#inventories, keys).map(({ reading }) => reading.vm),
-        );
+      const cached = (): Identification => match(ids, vmsOf(findCached(this.#inventories, keys)));
       if (!fresh || (otherCloud && cached().kind === "foreign")) return cached();
       return match(ids, await this.#candidates(ids));
     } catch (error) {
@@ -89,22 +76,6 @@ export class VSphereProvider implements Provider {
         if (id !== undefined && !vm.template) yield { vm: { id, name: vm.name }, handles };
       }
     }
-  }
-
-  inspect(vm: VmRef, inquiry: Inquiry): Promise<Inspection> {
-    return this.#inspector.inspect(vm, inquiry);
-  }
-
-  detach(vm: VmRef, disks: readonly Disk[], preconditions: WritePreconditions): Promise<DetachResult> {
-    return this.#writer.detach(vm, disks, preconditions);
-  }
-
-  powerOff(vm: VmRef, preconditions: WritePreconditions): Promise<WriteResult> {
-    return this.#writer.setPower(vm, false, preconditions);
-  }
-
-  powerOn(vm: VmRef, preconditions: WritePreconditions): Promise<WriteResult> {
-    return this.#writer.setPower(vm, true, preconditions);
   }
 
   async volumeHealth(volumes: readonly Volume[]): Promise<({ handle: string } & Cause)[]> {
@@ -132,18 +103,13 @@ export class VSphereProvider implements Provider {
     return (await Promise.all([...checks, checkHandles(workload)])).flat();
   }
 
-  reload(): Promise<void> {
-    return this.#ports.reload();
-  }
-
   async close(): Promise<void> {
     for (const inventory of this.#inventories) inventory.close();
     await Promise.all(this.#ports.vCenters.map((vCenter) => vCenter.close()));
   }
 
   async #candidates(ids: Identifiers): Promise<VmFacts[]> {
-    if (ids.names.length === 0)
-      return (await findFresh(this.#inventories, uuidsOf(ids))).map(({ reading }) => reading.vm);
+    if (ids.names.length === 0) return vmsOf(await findFresh(this.#inventories, uuidsOf(ids)));
     return (await Promise.all(this.#ports.vCenters.map((vCenter) => vCenter.listAll()))).flatMap(({ vms }) => vms);
   }
 }

@@ -13,6 +13,8 @@ export interface Found {
   reading: VmReading;
 }
 
+export const vmsOf = (found: readonly Found[]): VmFacts[] => found.map(({ reading }) => reading.vm);
+
 /** A VM that is connected in a working vCenter is found, whichever other is silent. */
 export function findCached(inventories: readonly Inventory[], keys: readonly string[]): Found[] {
   const found = inventories.flatMap((inventory) => lastKnown(inventory, keys));

@@ -4,7 +4,7 @@ import { assertMayWrite, WITHDRAWN } from "../../src/provider/write-checks.ts";
 import { sleep } from "../../src/support/clock.ts";
 import { messageOf, StaleError, UnansweredError } from "../../src/support/errors.ts";
 import type { TaskError, TaskFacts, VmReading } from "./model.ts";
-import { isFault, VSphereError } from "./port.ts";
+import { isFault, type VCenter, VSphereError } from "./port.ts";
 import type { Found } from "./search.ts";
 import { mayStartVm } from "./task-kinds.ts";
 
@@ -53,26 +53,18 @@ export async function followTask(
     const now = await vCenter.readVm(reading.vm.id).catch(() => undefined);
     if (now && isStarting(now)) cancel.want(`VM ${now.vm.name} is starting`);
   };
-  const unseen = (why: string): Error => new UnansweredError(`The end of task ${task} was not seen: ${why}`);
-  /** Undefined for a poll that failed, which says nothing of the task. */
-  const poll = async (): Promise<TaskFacts | undefined> => {
-    try {
-      const facts = await vCenter.readTask(task);
-      if (facts) return facts;
-    } catch (error) {
-      if (!isFault(error, "NoPermission")) return undefined;
-    }
-    throw unseen(`${vCenter.endpoint} no longer shows it`);
-  };
 
   if (preconditions.withdrawn?.aborted) withdraw();
   preconditions.withdrawn?.addEventListener("abort", withdraw);
   try {
     for (const startedAt = clock.now(); !closing.aborted;) {
-      const [facts] = await Promise.all([poll(), whileOff && cancel.undecided ? lookForStart() : undefined]);
+      const [facts] = await Promise.all([
+        poll(vCenter, task),
+        whileOff && cancel.undecided ? lookForStart() : undefined,
+      ]);
       if (facts?.state === "success" || facts?.state === "error") {
         const { error } = facts;
-        if (error && HOST_UNHEARD.includes(error.fault)) throw unseen(error.message);
+        if (error && HOST_UNHEARD.includes(error.fault)) throw unseen(task, error.message);
         if (error?.fault === "RequestCanceled" && cancel.why !== undefined)
           throw new StaleError(`Task ${task} was cancelled, as ${cancel.why}`);
         return { task, error };
@@ -80,11 +72,24 @@ export async function followTask(
       cancel.polled(facts?.cancelable);
       await sleep(clock, pauseAfter(clock.now() - startedAt), closing);
     }
-    throw unseen("nodebridge is stopping");
+    throw unseen(task, "nodebridge is stopping");
   } finally {
     preconditions.withdrawn?.removeEventListener("abort", withdraw);
   }
 }
+
+/** Undefined for a poll that failed, which says nothing of the task. */
+async function poll(vCenter: VCenter, task: string): Promise<TaskFacts | undefined> {
+  try {
+    const facts = await vCenter.readTask(task);
+    if (facts) return facts;
+  } catch (error) {
+    if (!isFault(error, "NoPermission")) return undefined;
+  }
+  throw unseen(task, `${vCenter.endpoint} no longer shows it`);
+}
+
+const unseen = (task: string, why: string) => new UnansweredError(`The end of task ${task} was not seen: ${why}`);
 
 /** Doubles up to half a second, and slows to two seconds for a task of a minute or more. */
 function pauseAfter(elapsedMs: number): number {

@@ -1,27 +1,20 @@
 /** The decision table: from one read of a VM to its state. Pure, and the first match wins. */
-import { type Cause, NO_POSITIVE_CONTROL, type Verdict } from "../../src/provider/interface.ts";
+import { type Cause, type Doubt, NO_POSITIVE_CONTROL, type Verdict } from "../../src/provider/interface.ts";
+import { unknown } from "../../src/provider/unknown.ts";
 import { formatDuration } from "../../src/support/duration.ts";
 import { clip } from "../../src/support/text.ts";
 import { unreadable } from "./identity.ts";
 import type { HostFacts, VmFacts, VmReading } from "./model.ts";
 import { mayStartVm } from "./task-kinds.ts";
 
-type Extras = Partial<Extract<Verdict, { state: "unknown" }>>;
-
 /** The watch does not report the end of a task, nor what lies outside a VM. */
 export const TASK_RECHECK_MS = 500;
 const SCAN_RECHECK_MS = 15_000;
+export const CHECK_SCOPE = 'Check the vCenter, datacenters and permissions with "nodebridge check".';
 /** `fdmUnreachable` is not among them: on a connected host it means only that the HA agent is broken. */
 const HA_DOUBTS = ["hostDown", "networkIsolated", "networkPartitionedFromMaster"];
 /** vSphere HA hears the host, over the network or through a datastore. */
 const HA_HEARS = ["master", "connectedToMaster", "networkIsolated", "networkPartitionedFromMaster"];
-
-export const unknown = (cause: Cause, more: Extras = {}): Verdict => ({
-  state: "unknown",
-  evidence: [cause.message],
-  ...cause,
-  ...more,
-});
 
 /** Off, with nothing that could make that a stale or passing reading. It is a stop once it has lasted. */
 export function looksOff(reading: VmReading): boolean {
@@ -29,73 +22,69 @@ export function looksOff(reading: VmReading): boolean {
 }
 
 /** `settleInMs` is how much longer the VM must look off. */
-export function judgeVm({ vm, host, tasks }: VmReading, settleInMs: number): Verdict {
+export function judgeVm(reading: VmReading, settleInMs: number): Verdict {
+  const { vm, host } = reading;
   const evidence = [
     `VM ${vm.name} is ${vm.power ?? "in no power state"} and ${vm.connection ?? "in no connection state"}.`,
     host ? `Its host ${host.name} is ${host.connection ?? "in no connection state"}.` : "Its host can't be read.",
   ];
-  const doubt = (reason: string, message: string, remedy: string, more?: Extras): Verdict =>
-    unknown({ reason, message, remedy }, { evidence, ...more });
+  const doubt = doubtOfPowerState(reading);
+  if (doubt) return unknown(doubt, evidence);
 
-  if (vm.faultTolerance !== undefined && vm.faultTolerance !== "notConfigured") {
-    return doubt(
-      "FaultTolerant",
-      `VM ${vm.name} has Fault Tolerance, so a secondary can take over.`,
-      "Turn Fault Tolerance off for node VMs.",
-    );
-  }
-  if (vm.failingOver) {
-    const message = `vSphere HA is restarting VM ${vm.name}, which will come back with its disks.`;
-    return doubt("HaRestarting", message, "Wait for vSphere HA.", { settling: true });
-  }
-  const moving = tasks.some(mayStartVm);
-  const underWay = (words: string): Verdict =>
-    doubt("TaskUnderWay", `VM ${vm.name} ${words}, but a power or migration task is under way.`, "Wait for the task.", {
-      settling: true,
-      recheckInMs: TASK_RECHECK_MS,
-    });
-  if (host ? host.connection !== "connected" : vm.connection === "disconnected") {
-    // It may already run on the host that it was moving to.
-    return moving ? underWay("is on a lost host") : lostHost(host, host?.name ?? vm.host ?? "", vm.name, { evidence });
-  }
-  if (vm.connection === "orphaned") {
-    const message = `VM ${vm.name} is not registered on the host where vCenter expects it, and may run on another.`;
-    return doubt(
-      "VmOrphaned",
-      message,
-      "Register the VM again, or remove it from the inventory once it is known to be off.",
-    );
-  }
-  // A VM always has a disk or at least a controller, so no list at all means that it was not read.
-  if (vm.connection !== "connected" || !vm.uuid || !vm.disks) return unknown(unreadable(vm), { evidence });
-  if (host?.haState !== undefined && HA_DOUBTS.includes(host.haState)) {
-    return doubt(
-      "HostInDoubt",
-      `vSphere HA reports host ${host.name} as ${host.haState}.`,
-      "Wait for vSphere HA, or mend the host's network.",
-    );
-  }
-
-  const running = (reason: string, words: string): Verdict => ({
-    state: "running",
-    evidence,
-    reason,
-    message: `VM ${vm.name} is ${words}.`,
-    remedy: "Power the VM off if its guest is hung.",
-  });
+  const running = (reason: string, how: string): Verdict => {
+    const remedy = "Power the VM off if its guest is hung.";
+    return { state: "running", evidence, reason, message: `VM ${vm.name} is ${how}.`, remedy };
+  };
   if (vm.power === "poweredOn") return running("VmRunning", "running");
   if (vm.power === "suspended") return running("VmSuspended", "suspended, and can resume with its mounts");
-  if (vm.power !== "poweredOff") return unknown(unreadable(vm), { evidence });
-  if (moving) {
-    return underWay("shows as off");
-  }
+  if (vm.power !== "poweredOff") return unknown(unreadable(vm), evidence);
+  if (reading.tasks.some(mayStartVm)) return unknown(taskUnderWay(`VM ${vm.name} shows as off`), evidence);
   if (!host) {
     const message = `VM ${vm.name} shows as off, but this account can't see whether its host is connected.`;
-    return doubt("HostUnreadable", message, "Grant Read-only on the hosts.", { fenceable: true });
+    const remedy = "Grant Read-only on the hosts.";
+    return unknown({ reason: "HostUnreadable", message, remedy, fenceable: true }, evidence);
   }
   if (settleInMs > 0) return settling(`VM ${vm.name} has only just been seen off.`, settleInMs, evidence);
   evidence.push("It has stayed so, with no power or migration task.");
   return { state: "stopped", evidence, reason: "VmStopped", message: `VM ${vm.name} is powered off.`, remedy: "" };
+}
+
+/** Why the power state that vCenter shows may not be the VM's. */
+function doubtOfPowerState({ vm, host, tasks }: VmReading): Doubt | undefined {
+  if (vm.faultTolerance !== undefined && vm.faultTolerance !== "notConfigured") {
+    const message = `VM ${vm.name} has Fault Tolerance, so a secondary can take over.`;
+    return { reason: "FaultTolerant", message, remedy: "Turn Fault Tolerance off for node VMs." };
+  }
+  if (vm.failingOver) {
+    const message = `vSphere HA is restarting VM ${vm.name}, which will come back with its disks.`;
+    return { reason: "HaRestarting", message, remedy: "Wait for vSphere HA.", settling: true };
+  }
+  if (host ? host.connection !== "connected" : vm.connection === "disconnected") {
+    // It may already run on the host that it was moving to.
+    if (tasks.some(mayStartVm)) return taskUnderWay(`VM ${vm.name} is on a lost host`);
+    return lostHost(host, host?.name ?? vm.host ?? "", vm.name);
+  }
+  if (vm.connection === "orphaned") {
+    const message = `VM ${vm.name} is not registered on the host where vCenter expects it, and may run on another.`;
+    const remedy = "Register the VM again, or remove it from the inventory once it is known to be off.";
+    return { reason: "VmOrphaned", message, remedy };
+  }
+  // A VM always has a disk or at least a controller, so no list at all means that it was not read.
+  if (vm.connection !== "connected" || !vm.uuid || !vm.disks) return unreadable(vm);
+  if (host?.haState === undefined || !HA_DOUBTS.includes(host.haState)) return undefined;
+  const message = `vSphere HA reports host ${host.name} as ${host.haState}.`;
+  return { reason: "HostInDoubt", message, remedy: "Wait for vSphere HA, or mend the host's network." };
+}
+
+function taskUnderWay(seen: string): Doubt {
+  const message = `${seen}, but a power or migration task is under way.`;
+  return {
+    reason: "TaskUnderWay",
+    message,
+    remedy: "Wait for the task.",
+    settling: true,
+    recheckInMs: TASK_RECHECK_MS,
+  };
 }
 
 /** A VM that we saw, whose object vCenter now says does not exist, and whose UUID no vCenter knows. */
@@ -104,7 +93,7 @@ export function judgeDeleted(name: string, lastHost: HostFacts | undefined, sett
   // Taking a dead host out of the inventory takes its VMs along, running or not.
   if (lastHost?.connection !== "connected" || HA_DOUBTS.includes(lastHost.haState ?? "")) {
     const hostName = lastHost?.name ?? "(hidden, or no longer in the inventory)";
-    return lostHost(lastHost, hostName, name, { evidence, recheckInMs: SCAN_RECHECK_MS });
+    return unknown({ ...lostHost(lastHost, hostName, name), recheckInMs: SCAN_RECHECK_MS }, evidence);
   }
   evidence.push(`Its last host ${lastHost.name} is connected.`);
   return settleInMs > 0 ? settling(`VM ${name} has only just gone.`, settleInMs, evidence) : gone(name, evidence);
@@ -122,22 +111,13 @@ export interface Scan {
 }
 
 /** What speaks against a VM that we never saw being gone. */
-export function objectionToAbsence(
-  name: string,
-  scan: Scan,
-  nodeExists: boolean,
-  trustAbsence: boolean,
-): Verdict | undefined {
+export function objectionToAbsence(name: string, scan: Scan, nodeExists: boolean, trust: boolean): Verdict | undefined {
   const doubt = (reason: string, message: string, remedy: string, fenceable?: boolean): Verdict =>
-    unknown({ reason, message: clip(message), remedy }, { fenceable, recheckInMs: SCAN_RECHECK_MS });
-  if (scan.elsewhere) return { ...unknown(outsideDatacenters(name)), recheckInMs: SCAN_RECHECK_MS };
+    unknown({ reason, message: clip(message), remedy, fenceable, recheckInMs: SCAN_RECHECK_MS });
+  if (scan.elsewhere) return unknown({ ...outsideDatacenters(name), recheckInMs: SCAN_RECHECK_MS });
   if (scan.control === undefined) {
     const message = `No VM fits ${name}, but nothing else of this cluster was found either, so this may be the wrong place.`;
-    return doubt(
-      NO_POSITIVE_CONTROL,
-      message,
-      'Check the vCenter, datacenters and permissions with "nodebridge check".',
-    );
+    return doubt(NO_POSITIVE_CONTROL, message, CHECK_SCOPE);
   }
   if (nodeExists) {
     const message = `No VM fits ${name}, but a permission could be hiding it, and its Node still exists.`;
@@ -155,22 +135,18 @@ export function objectionToAbsence(
   const silent = scan.hosts.filter((host) => host.connection !== "connected").map((host) => host.name);
   if (silent.length > 0) {
     const message = `We never saw where the VM ran, and these hosts are silent: ${silent.toSorted().join(", ")}.`;
-    return doubt(
-      "SilentHost",
-      message,
-      "Bring them back, or make sure that the VM is off and use --confirm-fenced.",
-      true,
-    );
+    const remedy = "Bring them back, or make sure that the VM is off and use --confirm-fenced.";
+    return doubt("SilentHost", message, remedy, true);
   }
-  if (scan.hosts.length > 0 || trustAbsence) return undefined;
+  if (scan.hosts.length > 0 || trust) return undefined;
   const message = `No VM fits ${name}, but this account can see no host.`;
   return doubt("HostsUnreadable", message, "Grant Read-only on the hosts, or set trustAbsence.", true);
 }
 
 /** `pending` is from the absence timer. */
-export function judgeAbsent(name: string, control: string, graceMs: number, pending: Cause | undefined): Verdict {
+export function judgeAbsent(name: string, control: string, graceMs: number, pending: Doubt | undefined): Verdict {
   const evidence = [`No VM fits ${name}, and no VM is unreadable and no host silent.`, control];
-  if (pending) return unknown(pending, { evidence });
+  if (pending) return unknown(pending, evidence);
   return gone(name, [...evidence, `Two reads ${formatDuration(graceMs)} apart agree.`]);
 }
 
@@ -183,16 +159,16 @@ export function outsideDatacenters(name: string): Cause {
 }
 
 /** `confirmFenced` stands in only while nothing hears that host. */
-function lostHost(host: HostFacts | undefined, hostName: string, vm: string, more: Extras): Verdict {
+function lostHost(host: HostFacts | undefined, hostName: string, vm: string): Doubt {
   if (HA_HEARS.includes(host?.haState ?? "")) {
     const message = `vSphere HA still hears host ${hostName} (${host?.haState}), so VM ${vm} may be running on it.`;
     const remedy = "Connect the host to vCenter again, or power the host off.";
-    return unknown({ reason: "HostAlive", message, remedy }, more);
+    return { reason: "HostAlive", message, remedy };
   }
   const message = `vCenter has lost host ${hostName}, so VM ${vm} may still be running on it.`;
   const remedy =
     "Bring the host back or wait for vSphere HA. Or make sure that it is powered off, then use --confirm-fenced.";
-  return unknown({ reason: "HostUnreachable", message, remedy }, { ...more, fenceable: true });
+  return { reason: "HostUnreachable", message, remedy, fenceable: true };
 }
 
 /** vCenter runs one task at a time on a VM. */
@@ -207,10 +183,8 @@ export function busyWith({ vm, tasks }: VmReading): Cause | undefined {
 }
 
 function settling(message: string, recheckInMs: number, evidence: string[]): Verdict {
-  return unknown(
-    { reason: "Settling", message, remedy: "Wait for settleTime to pass." },
-    { evidence, settling: true, recheckInMs },
-  );
+  const remedy = "Wait for settleTime to pass.";
+  return unknown({ reason: "Settling", message, remedy, settling: true, recheckInMs }, evidence);
 }
 
 function gone(name: string, evidence: string[]): Verdict {

@@ -1,13 +1,7 @@
 /** Every write to vCenter. Each begins with a fresh read, which must agree with the caller's proof. */
 import { ExpiringMap } from "../../src/provider/expiring-map.ts";
-import type {
-  Cause,
-  DetachResult,
-  Disk,
-  VmRef,
-  WritePreconditions,
-  WriteResult,
-} from "../../src/provider/interface.ts";
+import type { Cause, DetachResult, Disk, VmRef } from "../../src/provider/interface.ts";
+import type { WritePreconditions, WriteResult } from "../../src/provider/interface.ts";
 import { assertIdle, assertUnchanged, refusalOf } from "../../src/provider/write-checks.ts";
 import { sleep } from "../../src/support/clock.ts";
 import { StaleError } from "../../src/support/errors.ts";

@@ -15,7 +15,7 @@ export const PROVIDERS: Mutation[] = [
   { name: "R2 both: keep the absence timer of a node that has lost its control", edits: [shared("absence-timer")("?.nodes.has(nodeName)", "?.nodes.has(\"\")")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: keep the absence timer over a failed read", edits: [kubevirt("inspector")("parts.scanner.reset(ref.id);", "")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: believe a final instance", edits: [kubevirt("verdict")("if (doubt) return unknown(doubt);", "")] },
-  { name: "R2 KubeVirt: do not wait for a returned host", edits: [kubevirt("launcher-proof")("Math.max(missedAt, host.steadySince ?? now)", "missedAt")] },
+  { name: "R2 KubeVirt: do not wait for a returned host", edits: [kubevirt("launcher-proof")("Math.max(process.missedAt ?? now, host.steadySince ?? now)", "process.missedAt ?? now")] },
   { name: "R2 KubeVirt: need no positive control", edits: [kubevirt("verdict")("if (surroundings.control === undefined) return unknown(noControl(label, answerable));", "")], test: "test/providers/kubevirt/verdicts.test.ts" },
   { name: "R2 KubeVirt: take a stalled instance for one that has no host", edits: [kubevirt("slim")("!status?.nodeName && !receives", "!receives")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: overlook a guest that comes from another cluster", edits: [kubevirt("slim")(" && !receives &&", " &&")], test: KUBEVIRT_VERDICTS },
@@ -30,7 +30,7 @@ export const PROVIDERS: Mutation[] = [
   { name: "R2 KubeVirt: let confirmFenced outlast its request", edits: [kubevirt("launcher-proof")(" && superseded &&", " &&")], test: KUBEVIRT_VERDICTS },
   { name: "R2 vSphere: take an error for absence", edits: [vsphere("inspector")('failedInspection(providerError("vCenter", error), inquiry.memory, lastBoot())', '{ ...failedInspection(providerError("vCenter", error), inquiry.memory, lastBoot()), state: "gone" }')] },
   { name: "R2 vSphere: take suspended for off", edits: [vsphere("verdict")('if (vm.power === "suspended") return running(', 'if (vm.power === "suspended") return { ...gone(vm.name, evidence), state: "stopped" };\n  if (false) running(')] },
-  { name: "R2 vSphere: ignore a power-on that is under way", edits: [vsphere("verdict")("  if (moving) {", "  if (false) {")] },
+  { name: "R2 vSphere: ignore a power-on that is under way", edits: [vsphere("verdict")("if (reading.tasks.some(mayStartVm))", "if (false)")] },
   { name: "R2 KubeVirt: seek a disk by its claim alone", edits: [kubevirt("disks")("!claims.includes(volume.handle) &&", "false &&")], test: "test/providers/kubevirt/keys.test.ts" },
   { name: "R2 KubeVirt: call a handle free that can be no claim", edits: [kubevirt("keys")("!isName(handle) || strangers", "strangers")], test: "test/providers/kubevirt/keys.test.ts" },
   { name: "R2 KubeVirt: believe a namesake", edits: [kubevirt("verdict")("if (surroundings.namesake)", "if (false)")], test: "test/providers/kubevirt/keys.test.ts" },
@@ -39,7 +39,7 @@ export const PROVIDERS: Mutation[] = [
   { name: "R2 vSphere: call a foreign handle free", edits: [vsphere("disks")("if (isForeign(handle) && key === undefined) return true;", ";")], test: "test/providers/vsphere/verdicts.test.ts" },
   { name: "R2 vSphere: call a foreign handle free of a VM that is gone", edits: [vsphere("inspector")(".filter(isForeign)", ".filter(() => false)")], test: "test/providers/vsphere/misses.test.ts" },
   { name: "R2 vSphere: call a renamed disk free", edits: [vsphere("disks")("if (key !== undefined) return disk.key === key;", "if (key !== undefined) return false;")], test: "test/providers/vsphere/misses.test.ts" },
-  { name: "R2 vSphere: miss a VM that holds the volume", edits: [vsphere("absence")("findDisk(handle, each.disks ?? [])", "false")], test: "test/providers/vsphere/misses.test.ts" },
+  { name: "R2 vSphere: miss a VM that holds the volume", edits: [vsphere("absence")("findDisk(handle, disks)", "false")], test: "test/providers/vsphere/misses.test.ts" },
   { name: "R2 vSphere: fence a lost host while another vCenter is silent", edits: [vsphere("inspector")(" && isConnected(reading)", "")], test: "test/providers/vsphere/misses.test.ts" },
 
   { name: "R3 vSphere: leave a detach queued for a VM that starts", edits: [vsphere("task")("if (now && isStarting(now))", "if (false)")], test: "test/providers/vsphere/writes.test.ts" },
@@ -56,7 +56,7 @@ export const PROVIDERS: Mutation[] = [
   { name: "R4 vSphere: take another's task for our own removal", edits: [vsphere("disks")(" && !hints.removals?.has(task.id)", " && !hints.removals?.size")], test: "test/providers/vsphere/writes.test.ts" },
 
   { name: "R5 KubeVirt: detach a boot disk", edits: [kubevirt("disks")("plugs.every((plug) => plug.removable) && claims.length === 1", "true")], test: "test/providers/kubevirt/writes.test.ts" },
-  { name: "R5 vSphere: detach a boot disk", edits: [vsphere("disks")("const removable = !own.includes(disk);", "const removable = true;")] },
+  { name: "R5 vSphere: detach a boot disk", edits: [vsphere("disks")("reading, !own.includes(disk),", "reading, true,")] },
   { name: "R5 KubeVirt: ignore vmSelector", edits: [kubevirt("identity")("if (!first.machine.selected)", "if (false)"), kubevirt("verdict")("if ((vm ?? vmi ?? unstarted)?.selected === false)", "if (false)")] },
 
   { name: "R6 KubeVirt: delete an instance that a host has taken", edits: [kubevirt("writer")("first.uid || !(isFinal(vmi) || vmi.unassigned)", "first.uid")], test: KUBEVIRT_WRITES },
@@ -87,6 +87,6 @@ export const PROVIDERS: Mutation[] = [
   { name: "R10 KubeVirt: keep confirmFenced after its host is heard", edits: [kubevirt("fences")("known?.heard ?? heard?.name", "undefined")], test: "test/providers/kubevirt/fences.test.ts" },
   { name: "R10 vSphere: leave a task queued when its preconditions fail", edits: [vsphere("task")("preconditions.withdrawn?.addEventListener(\"abort\", withdraw);", ";")], test: "test/providers/vsphere/writes.test.ts" },
   { name: "R10 vSphere: fence a host that HA still hears", edits: [vsphere("verdict")("if (HA_HEARS.includes(host?.haState ?? \"\"))", "if (false)")], test: "test/providers/vsphere/verdicts.test.ts" },
-  { name: "R10 vSphere: fence a VM that is moving off its host", edits: [vsphere("verdict")("return moving ? underWay(", "return false ? underWay(")], test: "test/providers/vsphere/verdicts.test.ts" },
+  { name: "R10 vSphere: fence a VM that is moving off its host", edits: [vsphere("verdict")("if (tasks.some(mayStartVm))", "if (false)")], test: "test/providers/vsphere/verdicts.test.ts" },
   { name: "R10 vSphere: keep the incarnation over a start with no boot time", edits: [vsphere("inventory")("vm.bootTime ?? started ??", "vm.bootTime ??")], test: "test/providers/vsphere/misses.test.ts" },
 ];

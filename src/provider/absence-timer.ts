@@ -4,12 +4,10 @@
  */
 import type { Clock } from "../support/clock.ts";
 import { ExpiringMap } from "./expiring-map.ts";
-import { type Cause, type Inquiry, NO_POSITIVE_CONTROL } from "./interface.ts";
+import { type Cause, type Doubt, type Inquiry, NO_POSITIVE_CONTROL } from "./interface.ts";
 
 /** A scan counts for this long beyond `absenceGrace`. It is twice the controller's longest pause between two reads. */
 export const SCAN_LIFE_MS = 1_200_000;
-
-type Pending = Cause & { settling?: boolean; recheckInMs: number };
 
 interface Wait {
   /** When the first clean scan ended. */
@@ -47,7 +45,7 @@ export class AbsenceTimer {
   }
 
   /** Counts a clean scan that began at `startedAt` and showed `seen`. Returns why that is not yet enough. */
-  count(vmId: string, { nodeName }: Inquiry, startedAt: number, seen: string): Pending | undefined {
+  count(vmId: string, { nodeName }: Inquiry, startedAt: number, seen: string): Doubt | undefined {
     const wait = this.#waits.set(vmId, this.#waits.get(vmId) ?? { nodes: new Set() });
     wait.elapsed ||= wait.since !== undefined && startedAt - wait.since >= this.#graceMs;
     wait.since ??= this.#clock.now();
@@ -68,7 +66,7 @@ export class AbsenceTimer {
   }
 }
 
-export function absenceUnconfirmed(seen: string, recheckInMs: number): Pending {
+export function absenceUnconfirmed(seen: string, recheckInMs: number): Doubt {
   return {
     reason: "AbsenceUnconfirmed",
     message: `${seen}. That counts once a second read, absenceGrace later, shows the same.`,

@@ -115,6 +115,9 @@ export type Verdict = (Only<Running> | Only<Down> | Only<Unknown>) &
     recheckInMs?: number;
   };
 
+/** Why a state is `unknown`. */
+export type Doubt = Cause & Pick<Unknown, "settling" | "fenceable"> & Pick<Verdict, "recheckInMs">;
+
 export type Inspection = Verdict & VmDetails;
 
 interface VmDetails {

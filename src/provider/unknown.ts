@@ -1,7 +1,14 @@
 /** R2: an error is never a death. */
 import { messageOf } from "../support/errors.ts";
 import { clip } from "../support/text.ts";
-import { type Cause, type Identification, type Inspection, PROVIDER_ERROR } from "./interface.ts";
+import {
+  type Cause,
+  type Doubt,
+  type Identification,
+  type Inspection,
+  PROVIDER_ERROR,
+  type Verdict,
+} from "./interface.ts";
 
 /** The incarnation of a VM that we never saw running. */
 export const NO_BOOT_SEEN = "none";
@@ -11,6 +18,10 @@ export const BAD_RECORD: Cause = {
   message: "The recorded VM id is not one of this provider's.",
   remedy: "Delete the NodeVM, so that the node is matched anew.",
 };
+
+export function unknown(doubt: Doubt, evidence = [doubt.message]): Verdict {
+  return { state: "unknown", evidence, ...doubt };
+}
 
 /** `api` is what we failed to read, such as "vCenter". */
 export function providerError(api: string, error: unknown): Cause {

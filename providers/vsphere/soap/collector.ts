@@ -104,12 +104,8 @@ export async function withViews<T>(
   try {
     for (const container of containers) {
       const fields = { container: refer(container), type: types, recursive: true };
-      views.push(
-        expectReference(
-          "CreateContainerView",
-          await login.call("CreateContainerView", login.service.viewManager, fields),
-        ),
-      );
+      const view = await login.call("CreateContainerView", login.service.viewManager, fields);
+      views.push(expectReference("CreateContainerView", view));
     }
     return await work(views);
   } finally {

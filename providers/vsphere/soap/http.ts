@@ -73,13 +73,8 @@ export class Http {
     });
   }
 
-  async send({
-    path,
-    body,
-    headers,
-    deadlineMs,
-    signal,
-  }: HttpRequest): Promise<{ status: number; body: string; cookies: string[] }> {
+  async send(request: HttpRequest): Promise<{ status: number; body: string; cookies: string[] }> {
+    const { path, body, headers, deadlineMs, signal } = request;
     const abort = new AbortController();
     const stop = (): void => abort.abort();
     const timer = setTimeout(stop, deadlineMs);

@@ -156,9 +156,8 @@ export class Session {
   }
 
   async #logIn(settings: Settings, level: "warn" | "error"): Promise<Login> {
-    const { clock, log } = this.#context;
     const refusal = this.#refusals.get(keyOf(settings));
-    if (refusal && clock.now() < refusal.until) throw refusal.error;
+    if (refusal && this.#context.clock.now() < refusal.until) throw refusal.error;
 
     const [vim25, vsan] = await Promise.all([
       this.#versions("vimServiceVersions").then(vimVersionIn),
@@ -182,31 +181,27 @@ export class Session {
       // A login whose answer was lost may have counted against the account, so it is not retried at once.
       session = await call("Login", service.sessionManager, fields, { retry: (error) => error.throttled });
     } catch (error) {
-      if (!isFault(error, "InvalidLogin")) throw new VSphereError(messageOf(error));
-      const count = (refusal?.count ?? 0) + 1;
-      const pauseMs = backoffMs(count, FIRST_LOCKOUT_PAUSE_MS, LONGEST_LOCKOUT_PAUSE_MS);
-      const also = settings.fallbackProblem
-        ? `, and the Secret's login can't be used: ${settings.fallbackProblem}`
-        : "";
-      const refused = new VSphereError(`${settings.endpoint} refused the user or password (InvalidLogin)${also}`, {
-        fault: "InvalidLogin",
-      });
-      this.#refusals.set(keyOf(settings), { count, until: clock.now() + pauseMs, error: refused });
-      log[level]({ vCenter: settings.endpoint, nextTryInSeconds: pauseMs / 1000 }, "vCenter refused the login");
-      throw refused;
+      throw isFault(error, "InvalidLogin") ? this.#noteRefusal(settings, level) : new VSphereError(messageOf(error));
     }
     const sessionKey = text(session, "key");
     if (sessionKey === undefined || wire.cookie === "")
       throw new VSphereError(`${settings.endpoint} answered the login with no session`);
     this.#refusals.delete(keyOf(settings));
     this.#lastGood = settings;
-    return {
-      service,
-      apiVersion,
-      sessionKey,
-      instanceUuid: text(content, "about", "instanceUuid") ?? "standalone",
-      call,
-    };
+    const instanceUuid = text(content, "about", "instanceUuid") ?? "standalone";
+    return { service, apiVersion, sessionKey, instanceUuid, call };
+  }
+
+  #noteRefusal(settings: Settings, level: "warn" | "error"): VSphereError {
+    const { clock, log } = this.#context;
+    const count = (this.#refusals.get(keyOf(settings))?.count ?? 0) + 1;
+    const pauseMs = backoffMs(count, FIRST_LOCKOUT_PAUSE_MS, LONGEST_LOCKOUT_PAUSE_MS);
+    const also = settings.fallbackProblem ? `, and the Secret's login can't be used: ${settings.fallbackProblem}` : "";
+    const message = `${settings.endpoint} refused the user or password (InvalidLogin)${also}`;
+    const error = new VSphereError(message, { fault: "InvalidLogin" });
+    this.#refusals.set(keyOf(settings), { count, until: clock.now() + pauseMs, error });
+    log[level]({ vCenter: settings.endpoint, nextTryInSeconds: pauseMs / 1000 }, "vCenter refused the login");
+    return error;
   }
 
   /** Empty if the server has no such document. A failure must not pass for that, and so for an old vCenter. */

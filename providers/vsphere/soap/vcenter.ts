@@ -2,15 +2,8 @@
 import type { Clock } from "../../../src/support/clock.ts";
 import type { CnsVolume, DiskFacts, HostFacts, TaskFacts, VmFacts, VmReading } from "../model.ts";
 import { isFault, type VCenter, VSphereError, type WatchListener } from "../port.ts";
-import {
-  type Content,
-  expectReference,
-  retrieve,
-  retrieveOne,
-  valueOf,
-  VMS_AND_HOSTS,
-  withViews,
-} from "./collector.ts";
+import type { Content } from "./collector.ts";
+import { expectReference, retrieve, retrieveOne, valueOf, VMS_AND_HOSTS, withViews } from "./collector.ts";
 import { findDatacenter } from "./datacenters.ts";
 import { factsOf, HOST, type Readers, VM_OUTLINE, vmReaders, withDevices } from "./properties.ts";
 import type { Login, Session } from "./session.ts";
