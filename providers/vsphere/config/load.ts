@@ -88,8 +88,8 @@ async function fromDirectory(server: string, directory: string, sources: Sources
   return { user: (await read("username")).trim(), password: await read("password") };
 }
 
-/** `echo` and editors add a line ending, which no vCenter password has. */
-const oneLine = (text: string): string => text.replace(/\n$/, "");
+/** `echo` and editors add line endings, which no vCenter password has. It may end in a space. */
+const oneLine = (text: string): string => text.replace(/^([^\n]*)\n\s*$/, "$1");
 
 async function readCa(path: string, sources: Sources): Promise<string> {
   const { text } = await sources.file(path);

@@ -134,6 +134,14 @@ describe("credentials kept apart", () => {
     expect(await load(inSecret, secret)).toMatchObject([{ user: "u", password: "p w" }]),
   );
 
+  it.each([
+    ["p\n\n", "p"],
+    ["p\r\n  \r\n", "p"],
+    ["p \n", "p "],
+  ])("lose the blank lines after a password, but no space of its own: %j", async (saved, password) =>
+    expect(await load(inSecret, { "vc.username": "u", "vc.password": saved })).toMatchObject([{ password }]),
+  );
+
   it("come second to a login in the file, which may be a placeholder", async () => {
     const both = conf("user=your-user\npassword=your-password\nsecret-name=creds\nsecret-namespace=ns");
     const logins = async (secret) =>
