@@ -36,5 +36,5 @@ export const schema = z
 
 export type KubeVirtConfig = z.output<typeof schema>;
 
-/** What the verdicts take from the configuration. */
+/** The keys that verdicts depend on. */
 export type Trust = Pick<KubeVirtConfig, "absenceGrace" | "trustAbsence" | "trustHostTaint">;

@@ -19,7 +19,7 @@ export interface Installed {
 
 /** `node` settles which installation is meant in a cluster that has several. */
 export async function findInstalled(client: KubeClient, node: string | undefined): Promise<Installed> {
-  const lease = (await ownerOfRecords(client, node)) ?? DEFAULT_LEASE;
+  const lease = (await leaseOfNodeVms(client, node)) ?? DEFAULT_LEASE;
   const installed = (await readConfigMap(client, lease)) ?? (await readConfigMap(client, DEFAULT_LEASE));
   if (installed && (lease === DEFAULT_LEASE || isDeepStrictEqual(installed.config.lease, lease))) return installed;
   return { config: { ...defaultConfig(), lease }, origin: undefined };
@@ -34,8 +34,8 @@ async function readConfigMap(client: KubeClient, where: ObjectRef): Promise<Inst
   return { config: parseConfig(cleanText(text, place), place), origin };
 }
 
-/** Each record names the Lease of the controller that keeps it. */
-async function ownerOfRecords(client: KubeClient, node: string | undefined): Promise<ObjectRef | undefined> {
+/** Each NodeVM names the Lease of the controller that owns it. */
+async function leaseOfNodeVms(client: KubeClient, node: string | undefined): Promise<ObjectRef | undefined> {
   const owners = new Set<string>();
   let ofNode: string | undefined;
   const onPage = (records: RawRecord[]): void => {

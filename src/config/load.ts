@@ -69,15 +69,15 @@ export async function planProviders(
   flags: ConfigFlags,
 ): Promise<ProviderPlan[]> {
   const home = runsInPod() ? clientOf(inClusterConnection(), config) : client;
-  const given = createSources(home, flags.config === undefined ? process.cwd() : dirname(resolve(flags.config)));
-  const found = discoveredSources(client, connection.ownAccount);
-  const ofConfig = flags.config === undefined ? { sources: found, foundIn: origin } : { sources: given };
+  const trusted = createSources(home, flags.config === undefined ? process.cwd() : dirname(resolve(flags.config)));
+  const untrusted = discoveredSources(client, connection.ownAccount);
+  const ofConfig = flags.config === undefined ? { sources: untrusted, foundIn: origin } : { sources: trusted };
 
   const flagged = providersOfFlags(flags, config.providers);
   if (flagged.length > 0) {
-    // A flag for the namespace alone leaves the installed credentials in use, and does not vouch for them.
+    // A flag for the namespace alone leaves the installed credentials in use, and does not make them trusted.
     return flagged.map(({ entry, inheritsSource }) =>
-      inheritsSource ? { entry, ...ofConfig } : { entry, sources: given },
+      inheritsSource ? { entry, ...ofConfig } : { entry, sources: trusted },
     );
   }
   if (config.providers.length > 0) return config.providers.map((entry) => ({ entry, ...ofConfig }));
@@ -89,7 +89,7 @@ export async function planProviders(
   }
   return discovery.found.map(({ keys, origin: foundIn }) => ({
     entry: entryOf(keys, (key) => `${foundIn}: ${key}`),
-    sources: found,
+    sources: untrusted,
     foundIn,
   }));
 }

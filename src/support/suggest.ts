@@ -1,6 +1,6 @@
 import leven from "leven";
 
-/** The candidate that `word` is most likely a slip for, if any is close. */
+/** The candidate that `word` is most likely a typo of, if any is close. */
 export function closest(word: string, candidates: Iterable<string>): string | undefined {
   const typed = word.toLowerCase().slice(0, 100);
   let best: { candidate: string; distance: number } | undefined;

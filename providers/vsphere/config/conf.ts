@@ -73,7 +73,7 @@ function isInsecure(keys: Keys, origin: string): boolean {
   return flag ?? failAt(origin, line, "the insecure flag is neither true nor false. Write one of those");
 }
 
-/** Two sections for one vCenter would make each VM that both can see its own twin. */
+/** Two sections for one vCenter would list a VM twice, and so make its match ambiguous. */
 function mergeSameEndpoint(all: Described[]): Described[] {
   const merged = new Map<string, Described>();
   for (const each of all) {
