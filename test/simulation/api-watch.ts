@@ -45,7 +45,7 @@ export class ApiWatch implements Watched {
     const from = Number(options.resourceVersion);
     const admit = () => {
       if (kernel.now < this.#cutUntil) throw this.#server.client.errorOf("cut");
-      if (from >= this.#compacted) return;
+      if (from >= Math.min(this.#compacted, this.#table.version)) return;
       this.#universe.count("event: a watch expired, and its informer listed again");
       throw new KubeError("expired", "too old resource version", 410);
     };
@@ -101,7 +101,8 @@ export class ApiWatch implements Watched {
       this.#lastDueAt = Math.max(this.#lastDueAt, kernel.now + wire.between(1, 25));
       kernel.after(this.#lastDueAt - kernel.now, deliver, this.process);
     }
-    connection.version = this.#table.version;
+    // A restored server sends nothing until it has caught up with the client.
+    connection.version = Math.max(connection.version, this.#table.version);
   }
 
   readonly #onChange = () => {

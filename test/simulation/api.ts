@@ -62,6 +62,7 @@ export class Api {
   readonly server: Server;
   /** An admission webhook denies the bridge's deletions of pods. */
   protectsPods = false;
+  restored = false;
   readonly #universe: Universe;
 
   constructor(universe: Universe) {
@@ -93,6 +94,29 @@ export class Api {
     }
     if (before.metadata.deletionTimestamp) return before;
     return table.put(merge(before, { metadata: { deletionTimestamp: wallTime(this.#universe.kernel.now) } }));
+  }
+
+  /** Returns a function that restores etcd as it is now, unless that would undo more than renewals of Leases. */
+  backUp() {
+    const describe = () => {
+      const { metadata, spec } = this.leaderLeases.all()[0] ?? {};
+      const tables = [
+        this.nodes,
+        this.csinodes,
+        this.persistentvolumes,
+        this.volumeattachments,
+        this.pods,
+        this.nodevms,
+      ];
+      const leader = [metadata?.annotations, spec?.holderIdentity, spec?.leaseTransitions];
+      return JSON.stringify([leader, this.leases.rows.size, tables.map(({ version }) => version)]);
+    };
+    const [before, restores] = [describe(), [this.leases.backUp(), this.leaderLeases.backUp()]];
+    return () => {
+      if (this.restored || describe() !== before) return false;
+      for (const restore of restores) restore();
+      return (this.restored = true);
+    };
   }
 
   #store(table: Table, object: any) {

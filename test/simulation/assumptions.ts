@@ -11,7 +11,7 @@ export const PROVIDER_WRITE_LANDS_MS = 2 * PROVIDER_DEADLINE_MS;
 export const HANDOVER_MS = 5000;
 /** The least time from a VM's start to its kubelet's first heartbeat, and so to its first mount. */
 export const LEAST_BOOT_MS = 20_000;
-/** The scheduler binds a pod on a view of the nodes that is at most this old. */
+/** The scheduler binds a pod from a cache of the nodes that is at most this old. */
 export const SCHEDULER_LAG_MS = 1500;
 export const HEARTBEAT_MS = 10_000;
 /** A returning kubelet has unstaged its old volumes this long after its CSI driver has registered. */

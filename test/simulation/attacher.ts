@@ -143,7 +143,7 @@ export class Attacher {
     });
   }
 
-  /** The driver begins after `ms`. If its work is not complete at once, it waits for the VM's tasks and looks again. */
+  /** The driver begins after `ms`. If its work is not complete at once, it waits for the VM's tasks and checks again. */
   #call(attachment, volume: Volume, work: Work, call: "attach" | "detach", ms: number, attempt: () => boolean) {
     const { kernel, infra } = this.#universe;
     const works = () => (volume.foreign || infra.server.up) && attempt();

@@ -57,7 +57,7 @@ interface NodeTruth {
   liftedAt?: number;
   /** The taints that the bridge wrote. */
   ours: Set<string>;
-  /** A record has announced a power-off. After a crash nobody can tell whether that was sent. */
+  /** A NodeVM has announced a power-off. After a crash nobody can tell whether that was sent. */
   fenced?: boolean;
 }
 
@@ -117,7 +117,7 @@ export class Checks {
   #wasSilent = (node: NodeTruth, from: number) => this.#isSilent(node) || node.silenceEndedAt >= from;
   #wasDown = (machine: Machine, from: number) => machine.guests.every((guest) => guest.since >= from);
 
-  /** Each witness was right at some instant of the window. */
+  /** The kubelet was silent, and the VM down, each at some instant of the window. */
   #wasDead(name: string, { kubelet, vm }: Window) {
     const node = this.nodes.get(name)!;
     const replaced = node.registeredAt >= Math.min(kubelet, vm) && this.#wasDown(node.previous!, vm);
@@ -210,7 +210,7 @@ export class Checks {
     const hindered = universe.hinderedUntil >= left.at || !universe.infra.server.up;
     // After that its old pods have been evicted, where that is possible and allowed.
     const early = guest.since <= left.at + SLOW_DETACH_MS + 1000;
-    // A node that has lost its record is matched anew, and nothing is evicted until it is NotReady.
+    // A node that has lost its NodeVM is matched anew, and nothing is evicted until it is NotReady.
     const forgotten = universe.outstanding.lostRecordSince(guest.machine, left.at);
     const podStays =
       early || forgotten || volume.tolerant || universe.api.protectsPods || this.pausedSince <= guest.since;
@@ -222,7 +222,7 @@ export class Checks {
     } else universe.violate("R3", `${handle} was pulled from under a mount on ${guest.machine.name}`);
   }
 
-  /** Kubernetes removes a pod or an attachment with no word from the kubelet. */
+  /** Kubernetes removes a pod or an attachment without waiting for the kubelet. */
   forcedByKubernetes(volume: Volume, name: string) {
     const universe = this.#universe;
     if (!universe.machinesNamed(name).some(({ guests }) => guests.some(({ mounts }) => mounts.has(volume.handle))))
@@ -237,7 +237,7 @@ export class Checks {
     const universe = this.#universe;
     const { api, attacher, policy, requests } = universe;
     const { by, at } = left;
-    // A driver that retries for ever keeps changing the world, and a record may say so each time.
+    // A driver that retries for ever keeps changing the world, and a NodeVM may say so each time.
     const echo =
       node === undefined &&
       at - attacher.lastCallAt < ECHO_MS + 8 * (api.server.latencyMs + universe.infra.server.latencyMs);
@@ -305,7 +305,7 @@ export class Checks {
   }
 
   #recordWrite(left: Departure, name: string, before, after) {
-    this.#writer(left, `${after ? "store" : "delete"} the record of ${name}`, undefined, false);
+    this.#writer(left, `${after ? "store" : "delete"} the NodeVM of ${name}`, undefined, false);
     if (after?.status.vm) this.#recorded.add(this.#universe.infra.machineOf(after.status.vm.id));
     if (after?.status.fence && this.nodes.has(name)) this.nodes.get(name)!.fenced = true;
     const [recovery] = after?.status.recoveries ?? [];
@@ -313,7 +313,7 @@ export class Checks {
     if (begins && recovery.state === "gone" && !recovery.request) this.#requireNoMassFailure(left, name);
   }
 
-  /** The census rests on watches, so a VM counts if it vanished a moment ago or more, in plain sight. */
+  /** The unhealthy count rests on watches, so a VM counts only if it vanished a while ago, with the watches healthy. */
   #requireNoMassFailure({ at }: Departure, name: string) {
     const { api, policy, hinderedUntil, infra } = this.#universe;
     const vanished = [...this.nodes].filter(([each, { machine }]) => {

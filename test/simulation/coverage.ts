@@ -37,6 +37,7 @@ export const REQUIRED = [
   "event: a disk was detached from a VM with no Node",
   "event: a watch resumed after a break",
   "event: a watch expired, and its informer listed again",
+  "event: a replica started afresh after a restore of etcd",
   "event: a leader handed its Lease over",
   "event: the leader changed",
   "event: the leader crashed right after a write",

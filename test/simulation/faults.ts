@@ -39,12 +39,16 @@ function loseHost(universe: Universe, { machine, ms, pick }: Target, how: "cut" 
   const guests = universe.guests().filter((guest) => guest.host === host);
   if (!host?.linked || guests.some((guest) => !universe.maySilence(guest.machine))) return false;
   // Until the host has been heard from again, nothing tells a mistaken fence from a true one.
-  if (how === "cut" && universe.kernel.now < (host.slanderedAt ?? -Infinity) + HOST_HEARD_MS) return false;
+  if (how === "cut" && universe.kernel.now < (host.wronglyFencedAt ?? -Infinity) + HOST_HEARD_MS) return false;
   Object.assign(host, { linked: false, powered: how === "cut" });
   if (how !== "cut") for (const guest of guests) universe.halt(guest);
   else if (pick([true, true, false])) for (const guest of guests) cutOff(universe, guest.machine, 2 * ms);
   infra.hostChanged(host);
-  if (how === "fenced" && host.slanderedAt === undefined && infra.hosts.filter((each) => !each.powered).length === 1)
+  if (
+    how === "fenced" &&
+    host.wronglyFencedAt === undefined &&
+    infra.hosts.filter((each) => !each.powered).length === 1
+  )
     return infra.declareFenced(host);
   return universe.forAWhile(2 * ms, () => {
     Object.assign(host, { linked: true, powered: true });
@@ -85,8 +89,8 @@ const OF_A_NODE: Record<string, Effect> = {
   hostFenced: (universe, target) => loseHost(universe, target, "fenced"),
   mistakenFence: onKubeVirt((infra, target, universe) => {
     const host = target.machine.guests.at(-1)?.host;
-    if (!host?.linked || host.slanderedAt !== undefined) return false;
-    host.slanderedAt = universe.kernel.now;
+    if (!host?.linked || host.wronglyFencedAt !== undefined) return false;
+    host.wronglyFencedAt = universe.kernel.now;
     infra.annotateFenced(host);
     return universe.forAWhile(HOST_HEARD_MS + target.ms, () => {
       if (target.machine.guests.at(-1)?.host !== host || loseHost(universe, { ...target, ms: 60_000 }, "cut") === false)
@@ -242,6 +246,16 @@ const OTHERS: Record<string, Effect> = {
   apiOutage(universe, { ms, pick }) {
     universe.api.server.outage(ms, pick(["unreachable", "timeout", "server"]));
     universe.kernel.after(ms, universe.pokeAll);
+  },
+  apiRestored(universe, { ms }) {
+    const { api, kernel } = universe;
+    const restore = api.backUp();
+    kernel.after(ms, () => {
+      if (!restore()) return;
+      universe.note("etcd is restored");
+      api.server.outage(3000, "unreachable");
+    });
+    return universe.forAWhile(ms + 3000, () => {});
   },
   infraOutage: ({ infra }, { ms, pick }) =>
     infra.server.outage(ms, pick(["unreachable", "timeout", "server", "denied"])),

@@ -93,7 +93,7 @@ function reportsOtherHolder(universe: Universe, name: string) {
   return held && api.nodevms.get(name)?.status.wait?.reason === "VolumeOnOtherVm";
 }
 
-/** Its PV went before any record had its handle, and each VM has a disk that no PV names. */
+/** Its PV went before any NodeVM had its handle, and each VM has a disk that no PV names. */
 function reportsLostHandle(universe: Universe, name: string, volume: Volume) {
   const { findings = [], recoveries = [] } = universe.api.nodevms.get(name)?.status ?? {};
   if (universe.api.persistentvolumes.get(volume.name)) return false;

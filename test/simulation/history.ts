@@ -17,7 +17,7 @@ export interface Setup {
   cloudController?: boolean;
   /** Its detach fails on a VM that is not running. On KubeVirt it also plugs into the instance alone. */
   oldDriver?: boolean;
-  /** The last node points at a decoy VM: by its providerID, by all its clues, or at another tenant's VM. */
+  /** The last node points at a decoy VM: by its providerID, by all its identifiers, or at another tenant's VM. */
   wrongMatch?: "providerId" | "running" | "stopped" | "outsider";
   /** A PV and an attachment name the first node's boot disk. */
   bootVolume?: boolean;
@@ -99,6 +99,7 @@ const OPENINGS = [
   ["renameHost"],
   ["renameHost", "stop"],
   ["allVanish"],
+  ["apiRestored", "crash"],
   ["nodelessVm"],
   ["denyPodDeletions", "stop"],
   ["slowTasks", "stop", "start@detach"],
@@ -131,7 +132,7 @@ const KUBEVIRT_OPENINGS = [
   ["mistakenFence"],
 ];
 
-const WEATHER = [
+const PASSING_HINDRANCES = [
   ["apiSlow"],
   ["infraSlow"],
   ["apiErrors", "infraErrors"],
@@ -140,7 +141,7 @@ const WEATHER = [
   ["apiMute", "infraMute"],
   ["infraMute"],
 ];
-const CLIMATES = [
+const LASTING_HINDRANCES = [
   ["apiCrawls"],
   ["infraCrawls"],
   ["apiThrottles", "infraThrottles"],
@@ -209,10 +210,11 @@ export function historyOf(seed: number): History {
     at += dice.between(0, dice.pick([3000, 20_000, 60_000]));
   }
   // A window is widest, and so easiest to hit, while calls are slow and watches behind.
-  for (const kind of sometimes(0.3, ...WEATHER) ?? []) {
+  for (const kind of sometimes(0.3, ...PASSING_HINDRANCES) ?? []) {
     faults.push({ ...fault(kind, begin + dice.between(0, 15_000)), ms: dice.between(30, 60) * 1000 });
   }
-  for (const kind of sometimes(0.15, ...CLIMATES) ?? []) faults.push(fault(kind, begin - dice.between(0, 3000)));
+  for (const kind of sometimes(0.15, ...LASTING_HINDRANCES) ?? [])
+    faults.push(fault(kind, begin - dice.between(0, 3000)));
   for (let count = dice.between(0, 6); count > 0; count--) {
     const kind = dice.pick(dice.chance(0.25) ? LIKELIEST : PASSING);
     const trigger = sometimes(0.45, { writes: dice.between(1, 9) }, { reads: dice.between(1, 60) });

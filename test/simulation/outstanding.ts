@@ -112,7 +112,7 @@ export class Outstanding {
     const universe = this.#universe;
     const entry = this.#entries.values().find((each) => each.machine === machine && !each.isVoid?.() && concerns(each));
     if (!entry) return;
-    // The record is written before the call, so its loss counts from a while before that.
+    // The NodeVM is written before the call, so its loss counts from a while before that.
     const lost = this.lostRecordSince(machine, entry.call.at - 20_000);
     if (lost) return universe.reach("window: a NodeVM was deleted while it named an outstanding write", what);
     universe.violate("R9", `${what} while a ${entry.call.step} of VM ${machine.name} is outstanding`);

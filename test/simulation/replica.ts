@@ -8,9 +8,8 @@ import { Process } from "./kernel.ts";
 import type { Universe } from "./universe.ts";
 
 export const LEASE = { namespace: "kube-system", name: "nodebridge" };
-/** The product logs these and goes on, but they are faults of its own. The model never restores etcd. */
-const PROGRAM_ERROR =
-  /Cannot read properties|is not a function|is not iterable|is not defined|Invalid time value|restore of etcd/;
+/** The product logs these and goes on, but they are faults of its own. */
+const PROGRAM_ERROR = /Cannot read properties|is not a function|is not iterable|is not defined|Invalid time value/;
 const REOPEN_MS = 2000;
 
 export class Replica {
@@ -99,7 +98,12 @@ export class Replica {
   #log(): Log {
     const universe = this.#universe;
     const { name } = this.process;
-    const warn = ({ cause }: any, message: string) => this.#checkProblem(`${message}: ${cause}`);
+    const warn = ({ cause }: any, message: string) => {
+      this.#checkProblem(String(cause));
+      if (!message.includes("restore of etcd")) return;
+      if (universe.api.restored) universe.reach("event: a replica started afresh after a restore of etcd", name);
+      else universe.violate("crash", `${name} sees a restore of etcd, and there was none`);
+    };
     const info = (_fields: unknown, message: string) => {
       if (message === "no longer leading") universe.note(`${name} no longer leads`);
       if (message !== "leading") return;

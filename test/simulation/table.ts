@@ -37,6 +37,17 @@ export class Table<T = any> {
     for (const key in fields) if (row[key] !== fields[key]) return void this.put({ ...row, ...fields });
   }
 
+  /** Returns a function that undoes every change from now on, and tells no listener. */
+  backUp() {
+    const [rows, version] = [new Map(this.rows), this.version];
+    return () => {
+      this.rows.clear();
+      for (const [name, row] of rows) this.rows.set(name, row);
+      this.version = version;
+      this.#changes.length = version - 1;
+    };
+  }
+
   remove(name: string) {
     const row = this.rows.get(name);
     if (!row) return;

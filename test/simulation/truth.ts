@@ -10,7 +10,7 @@ export interface Host {
   /** Whether its control plane can reach it. */
   linked: boolean;
   /** When it was annotated as fenced by mistake. */
-  slanderedAt?: number;
+  wronglyFencedAt?: number;
 }
 
 export interface Machine {
@@ -42,7 +42,7 @@ export interface Guest {
   disks: Set<string>;
   mounts: Set<string>;
   kubelet: Kubelet | undefined;
-  /** Its pod was force-deleted and a later boot begun before any bridge had a record of the VM. No API shows it. */
+  /** Its pod was force-deleted and a later boot begun before any bridge had recorded the VM. No API shows it. */
   traceless?: boolean;
 }
 

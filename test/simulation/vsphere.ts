@@ -24,7 +24,7 @@ export interface VmRow {
   bootedAt: number | undefined;
   /** The one task that runs on it. */
   task: TaskKind | undefined;
-  /** Those of the bridge's that wait for their turn. Anyone else's may overtake them. */
+  /** The bridge's tasks that have yet to start. Anyone else's may overtake them. */
   queued: readonly TaskKind[];
   failingOver: boolean;
   /** The account has lost its permission on it. */
@@ -68,7 +68,7 @@ export class VSphere implements Infra {
   rowOf = (machine: Machine) => this.vms.get(this.#refs.get(machine)!);
   machineAt = (ref: string) => this.#refs.keys().find((each) => this.#refs.get(each) === ref)!;
   holds = (machine: Machine, handle: string) => this.rowOf(machine)?.disks.includes(handle) ?? false;
-  /** HA has restarted what it could by then, and vCenter takes no word about the rest. */
+  /** HA has restarted what it could by then, and vCenter has no way to declare a host fenced. */
   declareFenced() {}
 
   seemsGone(machine: Machine) {
