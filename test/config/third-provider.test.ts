@@ -80,7 +80,7 @@ test("no code in src names a provider", () => {
     .flatMap((path) => readFileSync(join(root, path), "utf8").split("\n"))
     .filter((line) => !/^\s*(\/\/|\/?\*)/.test(line));
   const inTreeVolume = /vsphereVolume|IN_TREE_VSPHERE_DRIVER/; // a field of Kubernetes' own API
-  const helpExample = /"(status|run) --/;
+  const helpExample = /--vsphere-config csi-vsphere\.conf|--kubevirt-kubeconfig infra\.kubeconfig/;
   expect(code.length).toBeGreaterThan(1000);
   expect(
     code.filter(
