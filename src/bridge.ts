@@ -12,13 +12,12 @@ import { Election, LEADER_LEASES, type LeaderLease } from "./kube/leader.ts";
 import { fieldEquals } from "./kube/paths.ts";
 import { Store, type Versioned } from "./kube/store.ts";
 import type { ObjectRef, Provider } from "./provider/interface.ts";
-import { Controller } from "./controller/controller.ts";
+import { Controller, enqueueOnChanges } from "./controller/controller.ts";
 import { findNodelessVms } from "./controller/observe/nodeless-vms.ts";
 import type { Listener } from "./controller/listener.ts";
-import type { Context } from "./controller/observe/observe.ts";
+import type { Context } from "./controller/context.ts";
 import type { Policy } from "./policy/settings.ts";
 import { NodeReporter } from "./controller/node-report.ts";
-import { enqueueOnChanges } from "./controller/wiring.ts";
 import { type Clock, sleep, systemClock } from "./support/clock.ts";
 import { ConfigError, messageOf } from "./support/errors.ts";
 import type { Log } from "./support/log.ts";
@@ -157,7 +156,7 @@ export class Bridge {
     for (;;) {
       await sleep(this.context.clock, Math.max(this.context.policy.stuckAfter, SHORTEST_SWEEP_MS), signal);
       if (signal.aborted) return;
-      for (const name of await findNodelessVms(this.context)) this.#controller?.wake(name);
+      for (const name of await findNodelessVms(this.context)) this.#controller?.enqueue(name);
     }
   }
 

@@ -4,17 +4,16 @@ import { editOf, type Mutation } from "./mutation.ts";
 const decide = editOf("src/policy/decide.ts");
 const death = editOf("src/policy/dead-node.ts");
 const returning = editOf("src/policy/returning-node.ts");
-const settling = editOf("src/policy/stuck-volumes.ts");
-const judgements = editOf("src/policy/predicates.ts");
-const witnesses = editOf("src/policy/verdict.ts");
+const stuck = editOf("src/policy/stuck-volumes.ts");
+const predicates = editOf("src/policy/predicates.ts");
+const verdict = editOf("src/policy/verdict.ts");
 const volumes = editOf("src/controller/observe/volumes.ts");
-const observe = editOf("src/controller/observe/observe.ts");
 const powerOff = editOf("src/policy/power-off.ts");
 const preconditions = editOf("src/controller/preconditions.ts");
-const outstanding = editOf("src/controller/provider-call.ts");
+const call = editOf("src/controller/provider-call.ts");
 const effects = editOf("src/controller/expectations.ts");
-const census = editOf("src/controller/observe/node-health.ts");
-const turn = editOf("src/controller/reconcile.ts");
+const holds = editOf("src/policy/holds.ts");
+const reconcile = editOf("src/controller/reconcile.ts");
 const cluster = editOf("src/cluster/cluster.ts");
 const taints = editOf("src/cluster/taints.ts");
 const DECIDE = "test/policy/decide.test.ts";
@@ -27,49 +26,49 @@ const NEIGHBOURS = "test/controller/neighbours.test.ts";
 export const CONTROLLER: Mutation[] = [
   { name: "R1 act with no missed heartbeat", edits: [decide('  if (kubelet.state !== "silent") {', "  if (false) {")] },
   { name: "R1 take silence alone for death", edits: [decide("  if (isDown(vm)) {", '  if (isDown(vm) || kubelet.state === "silent") {')] },
-  { name: "R1 forget a heartbeat that contradicted the match", edits: [witnesses("if (!contradicted) return vm;", "return vm;")] },
+  { name: "R1 forget a heartbeat that contradicted the match", edits: [verdict("if (!contradicted) return vm;", "return vm;")] },
   { name: "R1 let a wrong match lie unproven while the kubelet beats", edits: [decide(" || vm.inspection.settling === true", "")] },
   { name: "R1 trust a match that was never confirmed", edits: [decide("if (!vm.identity?.confirmed && node?.ready)", "if (false)")], test: DECIDE },
   { name: "R1 power off with no policy or request", edits: [powerOff("if (objection) return objection;", "")] },
-  { name: "R1 look for a second Node in the cache alone", edits: [observe(" await cluster.refreshNodes();", ";")] },
+  { name: "R1 look for a second Node in the cache alone", edits: [editOf("src/controller/observe/vms.ts")(" await context.cluster.refreshNodes();", ";")] },
 
-  { name: "R3 leave pods bound under a slow detach", edits: [death(" && slowInMs > 0;", ";")] },
+  { name: "R3 leave pods bound under a slow detach", edits: [death(" && untilDetachIsSlow(observation) > 0;", ";")] },
 
   { name: "R1 power off a Ready node", edits: [powerOff('if (node?.ready)\n    return waiting("pending", vm', 'if (false)\n    return waiting("pending", vm')] },
-  { name: "R1 let an operator's word outlast its boot", edits: [witnesses("request?.incarnation === inspection.incarnation;", "request !== undefined;")], test: "test/policy/confirm-fenced.test.ts" },
+  { name: "R1 let confirmFenced outlast its boot", edits: [verdict("request?.incarnation === inspection.incarnation;", "request !== undefined;")], test: "test/policy/confirm-fenced.test.ts" },
   { name: "R1 power off a VM that is heard under another name", edits: [powerOff("if (sharer && (node || asked))", "if (false)")], test: DOUBTS },
   { name: "R1 call a VM dead that is heard under another name", edits: [decide("!silent && (matched || vm.proof)", "false")], test: DOUBTS },
-  { name: "R1 write though another name has been heard since", edits: [preconditions("return woken && ", "return undefined && ")], test: OUTSTANDING },
+  { name: "R1 write though another name has been heard since", edits: [preconditions("return heard && ", "return undefined && ")], test: OUTSTANDING },
   { name: "R1 power off at once where there is no Node", edits: [powerOff("if (notReadyInMs > 0)", "if (false)")], test: DOUBTS },
-  { name: "R1 count no vanished VM toward maxUnhealthy", edits: [census("(await hasVanished(status.vm))", "false")], test: NEIGHBOURS },
-  { name: "R1 count no deleted Node toward maxUnhealthy", edits: [census("if (goneForMs === undefined) return census;", "return census;")], test: NEIGHBOURS },
-  { name: "R1 count by a watch that lags", edits: [judgements("census.behind ?", "false ?")], test: DOUBTS },
+  { name: "R1 count no vanished VM toward maxUnhealthy", edits: [holds(" || vmVanished)", ")")], test: NEIGHBOURS },
+  { name: "R1 count no deleted Node toward maxUnhealthy", edits: [holds(" || wentWithThisOne(status)", "")], test: NEIGHBOURS },
+  { name: "R1 count by a watch that lags", edits: [holds("watchLags ?", "false ?")], test: DOUBTS },
 
-  { name: "R2 take unknown for down", edits: [decide('if (vm.inspection.state === "unknown") {', "if (false) {"), judgements('inspection.state === "stopped" || inspection.state === "gone"', 'inspection.state !== "running"')] },
-  { name: "R2 call a VM gone while another holds its volume", edits: [editOf("src/controller/observe/nodeless-vms.ts")("if (holder === undefined) return observed;", "return observed;")], test: NEIGHBOURS },
+  { name: "R2 take unknown for down", edits: [decide('if (vm.inspection.state === "unknown") {', "if (false) {"), predicates('inspection.state === "stopped" || inspection.state === "gone"', 'inspection.state !== "running"')] },
+  { name: "R2 call a VM gone while another holds its volume", edits: [verdict("if (!identity || holder === undefined) return vm;", "return vm;")], test: NEIGHBOURS },
   { name: "R2 take a lost handle to be a disk's id", edits: [volumes("(each.removable && !hasVolume(each))", "false")], test: "test/controller/volumes.test.ts" },
 
-  { name: "R3 detach an orphan unasked", edits: [settling("policy.detachOrphans || observation.request?.detachOrphans === true", "true")] },
-  { name: "R3 detach an orphan that is in use", edits: [settling("observed.pods.length > 0 || observed.inUse", "false")] },
-  { name: "R3 detach an orphan with no shield", edits: [settling("if (vm === observation.vm) {", "if (false) {")], test: DECIDE },
+  { name: "R3 detach an orphan unasked", edits: [stuck("policy.detachOrphans || observation.request?.detachOrphans === true", "true")] },
+  { name: "R3 detach an orphan that is in use", edits: [stuck("observed.pods.length > 0 || observed.inUse", "false")] },
+  { name: "R3 detach an orphan with no detach taint", edits: [stuck("if (vm === observation.vm) {", "if (false) {")], test: DECIDE },
   { name: "R3 let pods onto a returning node at once", edits: [returning("if (dueInMs <= 0)", "if (true)")] },
   { name: "R3 take a CSI node plugin of the last boot for running", edits: [returning(' > (node?.pluginsMark ?? "")', ' > ""')], test: "test/policy/csi-plugins.test.ts" },
-  { name: "R3 detach from an earlier VM that runs", edits: [settling("return isDown(holder.vm) ? detachRuling", "return true ? detachRuling")] },
-  { name: "R3 take another Node's disk on a shared VM for an orphan", edits: [settling("if (sharer) return", "if (false) return")], test: DOUBTS },
+  { name: "R3 detach from an earlier VM that runs", edits: [stuck("return isDown(holder.vm) ? toDetach", "return true ? toDetach")] },
+  { name: "R3 take another Node's disk on a shared VM for an orphan", edits: [stuck("if (sharer) return", "if (false) return")], test: DOUBTS },
 
   { name: "R4 release a disk that is still held", edits: [death('!attachment || place !== "free" ||', "!attachment ||")] },
-  { name: "R4 release while an attach is under way", edits: [judgements("  if (!attachment) return false;", "  return attachment !== undefined;")] },
-  { name: "R4 give a driver's attach only stuckAfter", edits: [judgements("LONGEST_ATTACH_MS + policy.stuckAfter", "policy.stuckAfter")] },
-  { name: "R4 overlook a second attach that failed", edits: [judgements(" && !attachment.attachFailed", "")], test: DECIDE },
+  { name: "R4 release while an attach is under way", edits: [predicates("  if (!attachment) return false;", "  return attachment !== undefined;")] },
+  { name: "R4 give a driver's attach only stuckAfter", edits: [predicates("LONGEST_ATTACH_MS + policy.stuckAfter", "policy.stuckAfter")] },
+  { name: "R4 overlook a second attach that failed", edits: [predicates(" && !attachment.attachFailed", "")], test: DECIDE },
   { name: "R4 ignore the VM that the attachment was made for", edits: [volumes("[around.vm, ...earlier].map(", "[around.vm].map(")] },
   { name: "R4 release what an earlier boot may hold", edits: [volumes(": partial ||", ": false ||")] },
   { name: "R4 remove every finalizer", edits: [cluster("each !== attacherFinalizer(attachment.driver)", "false")], test: RELEASE },
   { name: "R4 release over a change that an attach may have made", edits: [editOf("src/controller/act.ts")(" && attachment.detachTried", "")], test: RELEASE },
-  { name: "R4 evict a pod whose disk the next start may take", edits: [death("patient || mayBootWith(observed)", "patient")], test: DECIDE },
+  { name: "R4 evict a pod whose disk the next start may take", edits: [death("disksFirst || mayBootWith(observed)", "disksFirst")], test: DECIDE },
 
   { name: "R5 delete a Node unasked", edits: [death("Date.parse(finished) + policy.deleteNodeAfter - wallMs", "0")] },
 
-  { name: "R6 act on the caches", edits: [decide('if ((suspect || observation.outstanding) && read !== "fresh")', "if (false)"), turn('? "fresh" : "cached"', '? "cluster" : "cached"')] },
+  { name: "R6 act on the caches", edits: [decide('if ((suspect || observation.outstanding) && read !== "fresh")', "if (false)"), reconcile('? "fresh" : "cached"', '? "cluster" : "cached"')] },
   { name: "R6 act on old evidence", edits: [preconditions("> evidenceLifeMs(policy)", "> Infinity")], test: OUTSTANDING },
   { name: "R6 trust the monotonic clock for the age of evidence", edits: [preconditions("Math.max(clock.now() - at, clock.wall() - wallMs)", "clock.now() - at")], test: OUTSTANDING },
   { name: "R6 write with no resourceVersion", edits: [cluster("return { uid, resourceVersion: version };", "return { uid };")] },
@@ -81,37 +80,37 @@ export const CONTROLLER: Mutation[] = [
   { name: "R7 let a pause hold the lift", edits: [decide('if (ownTaint(node) && kubelet.state === "beating")', 'if (ownTaint(node) && kubelet.state === "beating" && !observation.pause)')] },
   { name: "R7 let a provider's outage hold the lift", edits: [decide('if (ownTaint(node) && kubelet.state === "beating")', 'if (ownTaint(node) && kubelet.state === "beating" && observation.vm.inspection.state === "running")')] },
   { name: "R7 keep pods off a returning node for ever", edits: [returning(", LONGEST_RETURN_MS - ages.returning)", ")")], test: DECIDE },
-  { name: "R7 leave the shield on", edits: [decide("if (hasDetachTaint(node) && !decision.step.keepsDetachTaint", "if (false")] },
+  { name: "R7 leave the detach taint on", edits: [decide("if (hasDetachTaint(node) && !decision.step.keepsDetachTaint", "if (false")] },
   { name: "R7 need the CRD to lift a taint", edits: [editOf("src/cluster/cluster.ts")("    if (!this.storesRecords) return;\n    const { records }", "    if (true) return;\n    const { records }")], test: "test/cluster/deleted-crd.test.ts" },
 
-  { name: "R8 act in observe mode", edits: [turn('if (context.policy.mode === "observe" &&', "if (false &&")] },
+  { name: "R8 act in observe mode", edits: [holds('if (policy.mode !== "observe" ||', "if (true ||")] },
   { name: "R8 store records in a dry run", edits: [cluster("    if (!this.storesRecords) {", "    if (false) {")] },
-  { name: "R8 overlook a disk whose attachment went before a crash", edits: [observe("openRecovery(session.status)?.volumes ?? []", "[]"), volumes("if (!disk.removable || accounted.has(disk)) continue;", "continue;")] },
+  { name: "R8 overlook a disk whose attachment went before a crash", edits: [editOf("src/controller/observe/cluster-reads.ts")("openRecovery(status)?.volumes ?? []", "[]"), volumes("if (!disk.removable || accounted.has(disk)) continue;", "continue;")] },
 
-  { name: "R9 leave pods bound under a slow detach", edits: [death(" && slowInMs > 0", "")], test: DOUBTS },
-  { name: "R9 send a second detach", edits: [death("!holdOn(holder.vm) &&", "")], test: DOUBTS },
-  { name: "R9 send a second power call", edits: [judgements("return hold ? waiting(", "return false ? waiting(")], test: DOUBTS },
-  { name: "R9 finish under an outstanding write", edits: [death("!untilNoExecute && !outstanding", "!untilNoExecute")], test: DOUBTS },
-  { name: "R9 drop the shield under an outstanding write", edits: [decide("keepsDetachTaint && !outstanding", "shielding")], test: DOUBTS },
-  { name: "R9 drop the shield before the guest has let go", edits: [decide(" && !isUnplugging(observation, policy)", "")], test: DOUBTS },
+  { name: "R9 leave pods bound under a slow detach", edits: [death(" && untilDetachIsSlow(observation) > 0", "")], test: DOUBTS },
+  { name: "R9 send a second detach", edits: [death("!writeHold(observation, holder.vm, policy) &&", "")], test: DOUBTS },
+  { name: "R9 send a second power call", edits: [predicates("return hold ? waiting(", "return false ? waiting(")], test: DOUBTS },
+  { name: "R9 finish under an outstanding write", edits: [death("=== undefined && !outstanding", "=== undefined")], test: DOUBTS },
+  { name: "R9 drop the detach taint under an outstanding write", edits: [decide("keepsDetachTaint && !outstanding", "shielding")], test: DOUBTS },
+  { name: "R9 drop the detach taint before the guest has let go", edits: [decide(" && !isUnplugging(observation, policy)", "")], test: DOUBTS },
   { name: "R9 open a returning node under an outstanding write", edits: [returning("if (hold) return", "if (false) return")], test: DOUBTS },
-  { name: "R9 take no answer for a failure", edits: [outstanding("error instanceof UnansweredError", "false")], test: OUTSTANDING },
-  { name: "R9 end a write while a task runs", edits: [outstanding(" || busy)", ")")], test: OUTSTANDING },
-  { name: "R9 take another's effect for our write's end", edits: [outstanding("(spent === true && ", "(")], test: OUTSTANDING },
+  { name: "R9 take no answer for a failure", edits: [call("error instanceof UnansweredError", "false")], test: OUTSTANDING },
+  { name: "R9 end a write while a task runs", edits: [call(" || busy)", ")")], test: OUTSTANDING },
+  { name: "R9 take another's effect for our write's end", edits: [call("(spent === true && ", "(")], test: OUTSTANDING },
   { name: "R9 report a write that may still land", edits: [effects("!taken.includes(effect.key) && ", "")], test: OUTSTANDING },
   { name: "R9 write beside the VM's other Node", edits: [editOf("src/controller/observe/shared-vm.ts")("record.name !== name &&", "false &&")], test: OUTSTANDING },
   { name: "R9 send although the VM's other Node was first", edits: [editOf("src/controller/act.ts")("if (sharersWrite(", "if (false && sharersWrite(")], test: OUTSTANDING },
 
   { name: "R3 detach what is attached under the VM's other name", edits: [volumes(" || (vm === around.vm && isSharers(pv.volume, around))", "")], test: "test/controller/volumes.test.ts" },
 
-  { name: "R9 forget the last leader's write", edits: [outstanding("if (!session.call && stored &&", "if (false &&")], test: OUTSTANDING },
+  { name: "R9 forget the last leader's write", edits: [call("!last.call && stored &&", "false &&")], test: OUTSTANDING },
   { name: "R9 send a write without storing it", edits: [editOf("src/controller/act.ts")("await this.#store({ ...observation.status, outstanding: write });", "")] },
-  { name: "R9 leave a task running when the VM starts", edits: [outstanding("call.review?.(started);", "")], test: OUTSTANDING },
+  { name: "R9 leave a task running when the VM starts", edits: [call("call.running.review(started);", "")], test: OUTSTANDING },
   { name: "R9 report what no read has shown", edits: [effects(" && effect.shows(observation)", "")], test: OUTSTANDING },
 
   { name: "R10 act on a withdrawn request", edits: [preconditions("if (request && cache.records", "if (false && cache.records")], test: OUTSTANDING },
-  { name: "R10 act on a word that a heartbeat has outlived", edits: [decide("seen.requestLapsed || ", "")], test: DOUBTS },
-  { name: "R10 keep a withdrawn power-off on record", edits: [editOf("src/controller/status.ts")('fence.caller !== "controller" &&', "false &&")], test: DOUBTS },
+  { name: "R10 act on a request that a heartbeat has outlived", edits: [decide("seen.requestLapsed || ", "")], test: DOUBTS },
+  { name: "R10 keep a withdrawn power-off on record", edits: [powerOff('fence.caller !== "controller" &&', "false &&")], test: DOUBTS },
 
-  { name: "R11 say nothing of a step that never starts", edits: [editOf("src/controller/node-state.ts")("const failure = stalled ?", "const failure = false ?")], test: OUTSTANDING },
+  { name: "R11 say nothing of a step that never starts", edits: [editOf("src/policy/backoff.ts")("const cause = stalled ?", "const cause = false ?")], test: OUTSTANDING },
 ];

@@ -18,7 +18,7 @@ export const KUBE: Mutation[] = [
   { name: "R6 keep a cache that a fresh read shows to be undone", edits: [editOf("src/kube/store.ts")("check(item.version, held.version);", "void 0;")], test: "test/cluster/restore.test.ts" },
   { name: "R6 watch a restored server from a version that it has not reached", edits: [editOf("src/kube/informer.ts")("isNewer(ours, version) &&", "false &&")], test: "test/cluster/restore.test.ts" },
 
-  { name: "R8 write without leading", edits: [leader('if (!this.leading) throw new StaleError("this replica is not the leader");', ""), editOf("src/controller/controller.ts")('if (this.#stopped) throw new StaleError("this term of leadership has ended");', "")] },
+  { name: "R8 write without leading", edits: [leader('if (!this.leading) throw new StaleError("this replica is not the leader");', ""), editOf("src/controller/controller.ts")('if (this.#queue.stopped) throw new StaleError("this term of leadership has ended");', "")] },
   { name: "R8 take a Lease that has not expired", edits: [leader("|| this.#expiresInMs() <= 0)", "|| true)")] },
   { name: "R8 trust the monotonic clock across a suspend", edits: [leader(", clock.wall() - this.#renewed.wall)", ")")], test: "test/kube/suspended-leader.test.ts" },
   { name: "R8 take a restored Lease at once", edits: [editOf("src/kube/leader.ts")("holderIdentity && holderIdentity !== this.#identity", "false")], test: "test/cluster/restore.test.ts" },

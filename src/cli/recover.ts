@@ -67,18 +67,12 @@ export async function recover(call: Call, node: string): Promise<ExitStatus> {
 async function assess(bridge: Bridge, node: string, caller: string, call: Call): Promise<Assessment> {
   const { powerOff, detachOrphans, confirmFenced, reason, dryRun } = call.flags;
   const options = { caller, powerOff, detachOrphans, confirmFenced: confirmFenced?.trim(), reason };
-  let assessment = await bridge.reporter.assess(node, options);
+  const assessment = await bridge.reporter.assess(node, options, dryRun);
   const { kubelet, taint } = assessment.report;
   // Whatever the provider says, our taint comes off a node that turns out to be back.
-  if (kubelet === "undecided" && (!assessment.refusal || taint === "ours")) {
-    await waitForKubelets(bridge, [node], call);
-    assessment = await bridge.reporter.assess(node, options);
-  }
-  const observing = bridge.context.policy.mode === "observe" && !dryRun;
-  return {
-    ...assessment,
-    refusal: assessment.refusal ?? (observing ? because.observeOnly("file the request") : undefined),
-  };
+  if (kubelet !== "undecided" || (assessment.unsafe && taint !== "ours")) return assessment;
+  await waitForKubelets(bridge, [node], call);
+  return bridge.reporter.assess(node, options, dryRun);
 }
 
 /** Shows what was found. Returns the exit status if the command ends here. */

@@ -120,8 +120,7 @@ async function startApi(
   // A client of its own, so that a flood of bad tokens can't delay a recovery.
   const limits = { concurrency: 8, requestsPerSecond: 100, burst: 300 };
   const authorizer = new Authorizer(new KubeClient(connection, limits, config.deadlines.workload));
-  const observeOnly = flags.dryRun === true || config.policy.mode === "observe";
-  const routes = new Routes({ reporter, authorizer, observeOnly, audit });
+  const routes = new Routes({ reporter, authorizer, audit });
   const api = await serveApi({ address, tls, log, handle: (request) => routes.handle(request) });
   log.info({ url: api.url }, "serving the API");
   return api;

@@ -4,6 +4,8 @@ import { Heartbeats } from "./heartbeats.ts";
 import type { Attachment, CsiNodeInfo, LeaseInfo, NodeInfo, PersistentVolumeInfo } from "./objects.ts";
 import type { Identity, NodeRecord } from "./nodevm.ts";
 
+export const vmKey = ({ provider, id }: Pick<Identity, "provider" | "id">): string => `${provider}/${id}`;
+
 /** What we have heard of the workload cluster, indexed by node. Pods are not here: they are read when needed. */
 export class ClusterCache {
   readonly nodes = new Store<NodeInfo>();
@@ -14,8 +16,8 @@ export class ClusterCache {
   readonly records = new Store<NodeRecord>();
   readonly attachmentsOf = this.attachments.index((attachment) => [attachment.node]);
   readonly persistentVolumesWithHandle = this.persistentVolumes.index((each) => [each.volume?.handle]);
-  /** By `provider/id` of the record's current VM. */
-  readonly recordsWithVm = this.records.index(({ status: { vm } }) => [vm && `${vm.provider}/${vm.id}`]);
+  /** By the `vmKey` of the record's current VM. */
+  readonly recordsWithVm = this.records.index(({ status: { vm } }) => [vm && vmKey(vm)]);
   readonly #nodesWithMachine = this.nodes.index(({ providerId, systemUuid }) => [
     ...new Set([providerId?.toLowerCase(), systemUuid?.toLowerCase()]),
   ]);

@@ -7,9 +7,8 @@ import { ConfigError, messageOf } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
 import type { Cluster, ClusterCalls, Feed } from "./cluster.ts";
 import { LEASES } from "./objects.ts";
-import { NODE_VMS } from "./nodevm.ts";
+import { APPLY_THE_CRD, NODE_VMS } from "./nodevm.ts";
 
-export const APPLY_THE_CRD = "Apply it with: kubectl apply -f deploy/crds/";
 const LOOK_FOR_CRD_MS = 5000;
 
 export type WorkloadClient = ClusterCalls & InformerCalls & Pick<KubeClient, "onCall">;

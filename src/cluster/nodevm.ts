@@ -4,6 +4,7 @@ import type { KubeObject } from "../kube/client.ts";
 import type { Versioned } from "../kube/store.ts";
 
 export const NODE_VMS = { apiVersion: "nodebridge.io/v1alpha1", plural: "nodevms" };
+export const APPLY_THE_CRD = "Apply it with: kubectl apply -f deploy/crds/";
 
 const text = z.string();
 const flag = z.boolean().optional();
@@ -16,7 +17,7 @@ const identity = z.object({
   providerId: text.optional(),
   systemUuid: text.optional(),
   csiNodeIds: z.array(text),
-  missing: flag.describe("The VM was never seen; the id stands for the node's clues."),
+  missing: flag.describe("The VM was never seen; the id stands for the node's identifiers."),
   forgotten: flag.describe("No Node leads to this VM, but it holds a volume of the cluster."),
   confirmed: flag.describe("The VM was seen running while the kubelet sent heartbeats."),
   contradicted: flag.describe("The kubelet sent a heartbeat while this VM was down, so the match is wrong."),

@@ -1,4 +1,5 @@
-/** Decides when each node gets a turn. Nodes run side by side; one node never has two turns at once. */
+/** Decides when each node is reconciled. */
+import { type ClusterCache, vmKey } from "../cluster/cache.ts";
 import type { Guard } from "../cluster/cluster.ts";
 import type { NodeStatus } from "../cluster/nodevm.ts";
 import { ownTaint } from "../cluster/taints.ts";
@@ -6,14 +7,13 @@ import { messageOf, StaleError } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
 import { backoffMs } from "../support/retry.ts";
 import { Admission } from "./admission.ts";
+import { type Context, isOurs } from "./context.ts";
 import type { Listener } from "./listener.ts";
-import type { Context } from "./observe/observe.ts";
-import { NodeState } from "./node-state.ts";
-import { isOurs, reportStall, type Rest, takeTurn, type Turn } from "./reconcile.ts";
+import type { NodeState } from "./node-state.ts";
+import { Reconciler, type Result, type Run } from "./reconcile.ts";
+import { type Requeue, WorkQueue } from "./workqueue.ts";
 
 const SWEEP_MS = 1000;
-/** Turns started in one go when every node is woken, so that sockets and timers are served in between. */
-const WAKE_BATCH = 100;
 const ROUTINE_WRITERS = 4;
 const PROMPT_RETRIES = 3;
 const LONGEST_RETRY_MS = 5000;
@@ -23,42 +23,55 @@ export interface ControllerOptions {
   log: Log;
   /** Throws unless this process may write. */
   assertLeading: Guard;
-  /** Looks after this node alone, for a one-off recovery. */
+  /** Reconciles this node alone, for a one-off recovery. */
   only?: string;
 }
 
-interface Slot {
-  session: NodeState;
-  running: Promise<void> | undefined;
-  again: boolean;
-  storeRoutine: boolean;
-  untroubled: boolean;
-  /** Its last turn ended with no word from its provider. */
-  unheard: boolean;
-  failures: number;
-  failingSince: number;
-  interrupt: AbortController | undefined;
+interface Entry {
+  reconciler: Reconciler;
+  /** Undefined while a reconcile runs, and after one that failed. */
+  result?: Result;
+  storeRoutine?: boolean;
+  failing?: { count: number; since: number };
+  interrupt?: AbortController;
   vmKeys: string[];
-  cancelTimer: (() => void) | undefined;
+}
+
+/** Enqueues a node with the current term's controller, if there is one, for whatever changes in the cache. */
+export function enqueueOnChanges(cache: ClusterCache, current: () => Controller | undefined): void {
+  const byName = (now?: { name: string }, before?: { name: string }): void =>
+    current()?.enqueue((now ?? before)?.name ?? "");
+  cache.nodes.onChange(byName);
+  cache.csiNodes.onChange(byName);
+  cache.records.onChange(byName);
+  cache.attachments.onChange((now, before) => current()?.enqueue((now ?? before)?.node ?? ""));
+  cache.leases.onChange((now) => now && current()?.heartbeat(now.name));
+  cache.persistentVolumes.onChange((now, before) => {
+    const handle = (now ?? before)?.volume?.handle;
+    if (handle !== undefined && !(now && before)) current()?.volumeChanged(handle);
+  });
 }
 
 /** One term of leadership. What it holds in memory ends with it. */
 export class Controller {
   readonly #context: Context;
   readonly #options: ControllerOptions;
-  readonly #slots = new Map<string, Slot>();
+  readonly #queue: WorkQueue;
+  readonly #entries = new Map<string, Entry>();
   readonly #namesOfVm = new Map<string, Set<string>>();
-  readonly #toWake = new Set<string>();
   readonly #unstored = new Set<string>();
   readonly #admission = new Admission();
   #routineWriters = 0;
   #cancelSweep: (() => void) | undefined;
-  #cancelBatch: (() => void) | undefined;
-  #stopped = false;
 
   constructor(context: Context, options: ControllerOptions) {
     this.#context = context;
     this.#options = options;
+    this.#queue = new WorkQueue(context.clock, {
+      accepts: (name) => (options.only ?? name) === name && isOurs(context, name),
+      process: (name) => this.#process(name),
+      forgets: (name) => this.#forgets(name),
+    });
   }
 
   start(): void {
@@ -67,170 +80,128 @@ export class Controller {
   }
 
   /** No write starts after this call. Resolves when those under way have ended. */
-  async stop(): Promise<void> {
-    this.#stopped = true;
+  stop(): Promise<void> {
     this.#cancelSweep?.();
-    this.#cancelBatch?.();
-    for (const slot of this.#slots.values()) slot.cancelTimer?.();
-    await Promise.all([...this.#slots.values()].flatMap((slot) => slot.running ?? []));
+    return this.#queue.stop();
   }
 
   /** Each node's status as the loop holds it, which may be ahead of its record. */
   *statuses(): Generator<[string, NodeStatus]> {
-    for (const [name, slot] of this.#slots) yield [name, slot.session.status];
+    for (const [name, { reconciler }] of this.#entries) yield [name, reconciler.state.status];
   }
 
-  /** A copy of what the loop remembers of a node, for a look that must not disturb it. */
   stateOf(name: string): NodeState | undefined {
-    return this.#slots.get(name)?.session.fork();
+    return this.#entries.get(name)?.reconciler.state;
   }
 
   heartbeat(name: string): void {
-    const slot = this.#slots.get(name);
-    // A provider's first list wakes every node. Until then a heartbeat can only lift a taint, and would slow that list.
-    const unheard = slot?.unheard && this.#context.providersStarting();
+    const { result, interrupt } = this.#entries.get(name) ?? {};
+    // A provider's first list enqueues every node. Until then a heartbeat can only lift a taint, and would slow that list.
+    const starting = result?.skipped && this.#context.providersStarting();
     const tainted = ownTaint(this.#context.cluster.cache.nodes.get(name));
-    if (tainted) slot?.interrupt?.abort();
-    if (unheard ? tainted : !slot?.untroubled) this.wake(name);
+    if (tainted) interrupt?.abort();
+    if (starting ? tainted : !result?.steady) this.enqueue(name);
   }
 
-  vmChanged(provider: string, vmId: string | undefined): void {
-    if (vmId === undefined) return this.enqueueAll();
-    for (const name of this.#namesOfVm.get(`${provider}/${vmId}`) ?? []) this.wake(name);
+  vmChanged(provider: string, id: string | undefined): void {
+    if (id === undefined) return this.enqueueAll();
+    for (const name of this.#namesOfVm.get(vmKey({ provider, id })) ?? []) this.enqueue(name);
   }
 
   /** A disk of this volume may now count as an orphan, or have stopped counting as one. */
   volumeChanged(handle: string): void {
-    for (const [name, slot] of this.#slots) if (slot.session.strangeHandles?.includes(handle)) this.wake(name);
+    for (const [name, { reconciler }] of this.#entries) {
+      if (reconciler.state.unnamedHandles?.includes(handle)) this.enqueue(name);
+    }
+  }
+
+  enqueue(name: string): void {
+    void this.#queue.add(name);
   }
 
   enqueueAll(): void {
-    for (const name of this.#context.cluster.cache.names()) this.#toWake.add(name);
-    if (!this.#cancelBatch) this.#wakeBatch();
+    this.#queue.addAll(this.#context.cluster.cache.names());
   }
 
-  wake(name: string): void {
-    if (this.#stopped || (this.#options.only ?? name) !== name) return;
-    let slot = this.#slots.get(name);
-    if (!slot) {
-      if (!isOurs(this.#context, name)) return;
-      slot = {
-        session: new NodeState(),
-        running: undefined,
-        again: false,
-        storeRoutine: false,
-        untroubled: false,
-        unheard: false,
-        failures: 0,
-        failingSince: 0,
-        interrupt: undefined,
-        vmKeys: [],
-        cancelTimer: undefined,
-      };
-      this.#slots.set(name, slot);
-    }
-    slot.again = true;
-    slot.running ??= this.#run(name, slot);
-  }
-
-  #wakeBatch(): void {
-    let count = 0;
-    for (const name of this.#toWake) {
-      if (count++ === WAKE_BATCH) break;
-      this.#toWake.delete(name);
-      this.wake(name);
-    }
-    const more = this.#toWake.size > 0 && !this.#stopped;
-    this.#cancelBatch = more ? this.#context.clock.after(0, () => this.#wakeBatch()) : undefined;
-  }
-
-  /** A missed heartbeat is no event, so it has to be looked for. This costs no request. */
+  /** A missed heartbeat is no event, so it has to be polled for. This costs no request. */
   #sweep(): void {
     const { heartbeats } = this.#context.cluster.cache;
-    for (const [name, slot] of this.#slots) if (slot.failures === 0 && heartbeats.isOverdue(name)) this.wake(name);
+    for (const [name, { failing }] of this.#entries) if (!failing && heartbeats.isOverdue(name)) this.enqueue(name);
     this.#cancelSweep = this.#context.clock.after(SWEEP_MS, () => this.#sweep());
   }
 
-  async #run(name: string, slot: Slot): Promise<void> {
-    // Lets the rest of a burst of events arrive, so that they share one turn.
-    await Promise.resolve();
-    while (slot.again && !this.#stopped) {
-      slot.again = false;
-      slot.cancelTimer?.();
-      const recheckInMs = await this.#turn(name, slot);
-      if (this.#stopped || recheckInMs === undefined) continue;
-      slot.cancelTimer = this.#context.clock.after(Math.ceil(recheckInMs), () => this.wake(name));
-      // A failing turn waits out its back-off, whatever woke it meanwhile.
-      if (slot.failures > PROMPT_RETRIES) slot.again = false;
-    }
-    slot.running = undefined;
-    if (isOurs(this.#context, name)) return;
-    slot.cancelTimer?.();
-    this.#index(name, slot, {});
-    this.#slots.delete(name);
-    if (!this.#context.cluster.cache.leases.get(name)) this.#context.cluster.cache.heartbeats.forget(name);
-  }
+  readonly #assertLeading: Guard = () => {
+    if (this.#queue.stopped) throw new StaleError("this term of leadership has ended");
+    this.#options.assertLeading();
+  };
 
-  /** Returns when to look again, if no event comes first. */
-  async #turn(name: string, slot: Slot): Promise<number | undefined> {
-    const { session, storeRoutine } = slot;
-    const { listener, log } = this.#options;
-    const assertLeading: Guard = () => {
-      if (this.#stopped) throw new StaleError("this term of leadership has ended");
-      this.#options.assertLeading();
-    };
-    slot.storeRoutine = false;
-    slot.untroubled = false;
-    slot.unheard = false;
-    let rest: Rest | undefined;
+  async #process(name: string): Promise<Requeue> {
+    const entry = this.#entries.get(name) ?? { reconciler: new Reconciler(this.#context, name), vmKeys: [] };
+    this.#entries.set(name, entry);
     let leave: (() => void) | undefined;
-    const admit = async (down: boolean): Promise<void> => {
-      leave ??= await this.#admission.enter(session.status.vm?.provider, down);
-      assertLeading();
+    const run: Run = {
+      listener: this.#options.listener,
+      assertLeading: this.#assertLeading,
+      storeRoutine: entry.storeRoutine === true,
+      interrupt: (entry.interrupt = new AbortController()).signal,
+      enqueue: () => this.enqueue(name),
+      admit: async (down) => {
+        leave ??= await this.#admission.enter(entry.reconciler.state.status.vm?.provider, down);
+        this.#assertLeading();
+      },
     };
-    const context = this.#context;
-    const wake = (): void => this.wake(name);
-    const { signal: interrupt } = (slot.interrupt = new AbortController());
-    const turn: Turn = { context, name, session, listener, assertLeading, storeRoutine, wake, admit, interrupt };
+    entry.result = entry.storeRoutine = undefined;
     try {
-      rest = await takeTurn(turn);
+      entry.result = await entry.reconciler.reconcile(run);
     } catch (error) {
-      const stale = error instanceof StaleError;
-      log[stale ? "debug" : "warn"]({ node: name, cause: messageOf(error) }, "turn cut short; observing again");
-      if (slot.failures++ === 0) slot.failingSince = context.clock.now();
-      const failingForMs = context.clock.now() - slot.failingSince;
-      if (slot.failures > PROMPT_RETRIES && failingForMs >= context.policy.stuckAfter && !this.#stopped) {
-        await reportStall(turn, error);
-      }
-      return stale && slot.failures <= PROMPT_RETRIES ? 0 : backoffMs(slot.failures, 100, LONGEST_RETRY_MS);
+      return await this.#failed(name, entry, run, error);
     } finally {
       leave?.();
-      slot.interrupt = undefined;
+      entry.interrupt = undefined;
       // A change to a VM that came before we knew whose it was would otherwise be missed.
-      if (this.#index(name, slot, session.status)) slot.again = true;
+      if (this.#indexVms(name, entry, entry.reconciler.state.status)) this.enqueue(name);
     }
-    slot.failures = 0;
-    slot.untroubled = rest?.untroubled ?? false;
-    slot.unheard = rest === undefined;
-    if (rest?.unstored) this.#storeLater(name);
-    return rest?.wait.recheckInMs;
+    entry.failing = undefined;
+    if (entry.result.unstored) this.#storeLater(name);
+    return { afterMs: entry.result.requeueAfterMs };
+  }
+
+  async #failed(name: string, entry: Entry, run: Run, error: unknown): Promise<Requeue> {
+    const { clock, policy } = this.#context;
+    const stale = error instanceof StaleError;
+    this.#options.log[stale ? "debug" : "warn"]({ node: name, cause: messageOf(error) }, "reconcile failed; retrying");
+    const failing = (entry.failing ??= { count: 0, since: clock.now() });
+    const backOff = ++failing.count > PROMPT_RETRIES;
+    if (backOff && clock.now() - failing.since >= policy.stuckAfter && !this.#queue.stopped) {
+      await entry.reconciler.reportStall(run, error);
+    }
+    return { afterMs: stale && !backOff ? 0 : backoffMs(failing.count, 100, LONGEST_RETRY_MS), backOff };
+  }
+
+  #forgets(name: string): boolean {
+    if (isOurs(this.#context, name)) return false;
+    const [entry, { cache }] = [this.#entries.get(name), this.#context.cluster];
+    if (entry) this.#indexVms(name, entry, {});
+    this.#entries.delete(name);
+    if (!cache.leases.get(name)) cache.heartbeats.forget(name);
+    return true;
   }
 
   /** True if the node has a VM that it did not have. */
-  #index(name: string, slot: Slot, { vm, earlier = [] }: NodeStatus): boolean {
-    const keys = [...(vm ? [vm] : []), ...earlier].map((identity) => `${identity.provider}/${identity.id}`);
-    const added = keys.filter((key) => !slot.vmKeys.includes(key));
-    for (const key of slot.vmKeys.filter((each) => !keys.includes(each))) {
+  #indexVms(name: string, entry: Entry, { vm, earlier = [] }: NodeStatus): boolean {
+    const keys = [...(vm ? [vm] : []), ...earlier].map(vmKey);
+    const added = keys.filter((key) => !entry.vmKeys.includes(key));
+    for (const key of entry.vmKeys.filter((each) => !keys.includes(each))) {
       const names = this.#namesOfVm.get(key);
       names?.delete(name);
       if (names?.size === 0) this.#namesOfVm.delete(key);
     }
     for (const key of added) this.#namesOfVm.set(key, (this.#namesOfVm.get(key) ?? new Set<string>()).add(name));
-    if (added.length > 0 || keys.length !== slot.vmKeys.length) slot.vmKeys = keys;
+    if (added.length > 0 || keys.length !== entry.vmKeys.length) entry.vmKeys = keys;
     return added.length > 0;
   }
 
-  /** Thousands of first records, or a provider's outage, must not fill the queue ahead of a recovery. */
+  /** Thousands of first records, or a provider's outage, must not fill the client's queue ahead of a recovery. */
   #storeLater(name: string): void {
     this.#unstored.add(name);
     if (this.#routineWriters < ROUTINE_WRITERS) void this.#writeRoutine();
@@ -240,12 +211,12 @@ export class Controller {
     this.#routineWriters++;
     for (const name of this.#unstored) {
       this.#unstored.delete(name);
-      const slot = this.#slots.get(name);
-      if (!slot || this.#stopped) continue;
-      slot.storeRoutine = true;
-      this.wake(name);
-      // A node in a long turn stores its own record, and must not hold up the line.
-      if (slot.untroubled || slot.session.status.phase !== "Recovering") await slot.running;
+      const entry = this.#entries.get(name);
+      if (!entry) continue;
+      entry.storeRoutine = true;
+      const done = this.#queue.add(name);
+      // A node in a long reconcile stores its own record, and must not hold up the line.
+      if (entry.result?.steady || entry.reconciler.state.status.phase !== "Recovering") await done;
     }
     this.#routineWriters--;
   }

@@ -1,38 +1,14 @@
 /** A write that a provider accepted, or that got no answer, is done only once a read shows its effect. */
-import { type Outstanding, openRecovery, type StepName } from "../cluster/nodevm.ts";
-import { isOutOfService, hasDetachTaint, ownTaint, returningTaint } from "../cluster/taints.ts";
-import type { Cause } from "../provider/interface.ts";
-import { type ActionRecord, narrowed } from "./listener.ts";
+import { type NodeStatus, openRecovery, type Outstanding, type StepName } from "../cluster/nodevm.ts";
+import { hasDetachTaint, isOutOfService, ownTaint, returningTaint } from "../cluster/taints.ts";
 import { isDown } from "../policy/predicates.ts";
-import { type Action, type Observation, subject, type ObservedVm } from "../policy/types.ts";
-import type { NodeState } from "./node-state.ts";
+import { type Action, type Observation, type ObservedVm, subject } from "../policy/types.ts";
+import { type ActionRecord, narrowed } from "./listener.ts";
+import type { Effect, Expectation, NodeState } from "./node-state.ts";
 import { withEvicted, withStep } from "./status.ts";
 
-/** Outside a recovery, we stop looking for an effect after this long. */
+/** Outside a recovery, an effect is no longer expected after this long. */
 const EXPECTED_FOR_MS = 2 * 60_000;
-
-/** One write of a step, or one disk of its batch. */
-export interface Effect {
-  /** As for an `Attempt`. */
-  key: string;
-  volume?: ActionRecord["volumes"][number];
-  pod?: string;
-  shows(observation: Observation): boolean;
-}
-
-/** A step that has yet to be reported as done. */
-export interface Expectation {
-  record: ActionRecord;
-  /** By the monotonic clock. */
-  startedAt: number;
-  effects: readonly Effect[];
-  /** The failures that have yet to be reported. Undefined once the first report is out. */
-  failures: Cause[] | undefined;
-  /** Without an effect, it is known to have failed. */
-  refused: boolean;
-  /** Some of the step's writes failed for certain, and have no effect to look for. */
-  incomplete: boolean;
-}
 
 const STAMPS: Partial<Record<Action["do"], StepName>> = {
   taint: "tainted",
@@ -84,43 +60,48 @@ export function effectsOf(write: Outstanding): Effect[] {
 }
 
 /** A new try at the same write answers for the old one. */
-export function expect(session: NodeState, expectation: Expectation): void {
+export function expecting(state: NodeState, expectation: Expectation): NodeState {
   const keys = new Set(expectation.effects.map(({ key }) => key));
-  const older = session.expected.map((each) => ({
-    ...each,
-    effects: each.effects.filter(({ key }) => !keys.has(key)),
-  }));
-  session.expected = [...older.filter((each) => each.effects.length > 0 || each.failures), expectation];
+  const older = state.expected.map((each) => ({ ...each, effects: each.effects.filter(({ key }) => !keys.has(key)) }));
+  return { ...state, expected: [...older.filter((each) => each.effects.length > 0 || each.failures), expectation] };
 }
 
-/** Stamps the session's status with what the observation shows, and returns the audit records that are due. */
-export function confirmEffects(session: NodeState, observation: Observation): ActionRecord[] {
-  const { read, at, wallMs, status } = observation;
-  if (read === "cached") return [];
+/** Stamps the status with the effects that the observation shows, and returns the audit records that are due. */
+export function confirmEffects(
+  state: NodeState,
+  observation: Observation,
+): { state: NodeState; records: ActionRecord[] } {
+  const { read, at, wallMs } = observation;
   const records: ActionRecord[] = [];
+  if (read === "cached") return { state, records };
+  let { status } = state;
   // R9: nothing is done while a write for it may still land.
-  const taken = session.call ? effectsOf(session.call.write).map(({ key }) => key) : [];
-  session.expected = session.expected.flatMap((expectation) => {
+  const taken = state.call ? effectsOf(state.call.write).map(({ key }) => key) : [];
+  const expected = state.expected.flatMap((expectation) => {
     const { record, startedAt, effects, failures, refused } = expectation;
     const shown = effects.filter((effect) => !taken.includes(effect.key) && effect.shows(observation));
     const left = effects.filter((effect) => !shown.includes(effect));
-    if (shown.length > 0) stamp(session, record.action, shown, wallMs);
+    if (shown.length > 0) status = stamped(status, record.action, shown, wallMs);
     if (shown.length > 0 || failures) {
       const failed = left.length > 0 || expectation.incomplete ? (failures ?? []) : [];
       const unshown = refused && failed.length > 0 ? "failed" : "pending";
       const result = shown.length === 0 ? unshown : failed.length > 0 ? "partial" : "done";
-      const now = { result, failures: failed, recovery: openRecovery(session.status) } as const;
+      const now = { result, failures: failed, recovery: openRecovery(status) } as const;
       records.push({ ...narrowed(record, shown), ...now, seconds: (observation.confirmedAt.at - startedAt) / 1000 });
     }
-    const patient = openRecovery(status) !== undefined || at - startedAt < EXPECTED_FOR_MS;
-    return left.length > 0 && patient ? { ...expectation, effects: left, failures: undefined } : [];
+    const stillExpected = openRecovery(status) !== undefined || at - startedAt < EXPECTED_FOR_MS;
+    return left.length > 0 && stillExpected ? { ...expectation, effects: left, failures: undefined } : [];
   });
-  return records;
+  return { state: { ...state, status, expected }, records };
 }
 
-export function stamp(session: NodeState, action: Action["do"], effects: readonly Effect[], wallMs: number): void {
-  const step = STAMPS[action];
-  if (step) session.status = withStep(session.status, step, wallMs);
-  const pods = effects.flatMap(({ pod }) => pod ?? []);
-  if (pods.length > 0) session.status = withEvicted(session.status, pods, wallMs);
+export function stamped(
+  status: NodeStatus,
+  action: Action["do"],
+  effects: readonly Effect[],
+  wallMs: number,
+): NodeStatus {
+  const [step, pods] = [STAMPS[action], effects.flatMap(({ pod }) => pod ?? [])];
+  if (step) return withStep(status, step, wallMs);
+  return pods.length > 0 ? withEvicted(status, pods, wallMs) : status;
 }

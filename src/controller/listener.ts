@@ -2,8 +2,7 @@
 import { podName } from "../cluster/objects.ts";
 import { type NodeStatus, openRecovery, type RecordedVolume, type Recovery } from "../cluster/nodevm.ts";
 import type { Cause } from "../provider/interface.ts";
-import { plural } from "../support/text.ts";
-import type { Effect } from "./expectations.ts";
+import { BATCHES, describeAction, describeBatch } from "../policy/steps.ts";
 import type { Action, Observation } from "../policy/types.ts";
 import { recordedVolume } from "./status.ts";
 
@@ -36,50 +35,8 @@ export interface ActionRecord {
 /** A listener must not throw, and must not make the loop wait. */
 export interface Listener {
   acted?(record: ActionRecord): void;
-  /** The loop has come to rest with a status that differs from the last one. `before` is the stored one at first. */
+  /** A reconcile has ended with a status that differs from the last one. `before` is the stored one at first. */
   changed?(node: { name: string; uid: string | undefined }, now: NodeStatus, before: NodeStatus): void;
-}
-
-const PLAIN_STEPS = {
-  record: "record the proof and the node's volumes",
-  taint: "taint the node out-of-service (NoSchedule)",
-  clearInUse: "clear the node's volumesInUse",
-  noExecute: "make the taint NoExecute",
-  finish: "mark the recovery finished",
-  lift: "lift the out-of-service taint",
-  keepPodsOff: "keep new pods off the node that is back",
-  admitPods: "let new pods onto the node that is back",
-  shield: "keep new pods off the node",
-  unshield: "let pods onto the node again",
-  recordFence: "record the power-off",
-  powerOff: "power the VM off",
-  powerOn: "start the VM again",
-  deleteNode: "delete the Node",
-  forget: "remove the node's record",
-};
-
-const BATCHES = ["detach", "release", "evict"];
-
-export const STEPS = [...BATCHES, ...Object.keys(PLAIN_STEPS)];
-
-function describeBatch(step: Action["do"], verb: string, count: number, vm?: string): string {
-  if (step === "detach") return `${verb} ${plural(count, "disk")} from VM ${vm}`;
-  return `${verb} ${plural(count, step === "evict" ? "pod" : "VolumeAttachment")}`;
-}
-
-export function describeAction(action: Action): string {
-  switch (action.do) {
-    case "detach":
-      return describeBatch(action.do, "detach", action.volumes.length, action.vm.identity?.name);
-    case "release": {
-      const verb = action.releases.some((each) => each.removeFinalizer) ? "release" : "delete";
-      return describeBatch(action.do, verb, action.releases.length);
-    }
-    case "evict":
-      return describeBatch(action.do, "force-delete", action.pods.length);
-    default:
-      return PLAIN_STEPS[action.do];
-  }
 }
 
 /** The step as it was decided on, before anything has come of it. */
@@ -114,7 +71,10 @@ export function actionRecord(
 }
 
 /** A batch's record, naming only the volumes or pods on which it took effect. */
-export function narrowed(record: ActionRecord, effects: readonly Effect[]): ActionRecord {
+export function narrowed(
+  record: ActionRecord,
+  effects: readonly { volume?: RecordedVolume; pod?: string }[],
+): ActionRecord {
   if (!BATCHES.includes(record.action)) return record;
   const [volumes, pods] = [effects.flatMap(({ volume }) => volume ?? []), effects.flatMap(({ pod }) => pod ?? [])];
   const [verb = ""] = record.description.split(" ");

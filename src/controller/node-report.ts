@@ -1,22 +1,23 @@
-/** Read-only looks at a node, for `status`, `explain` and dry runs, and the filing of manual requests. */
+/** Read-only reports on a node, for `status`, `explain` and dry runs, and the filing of manual requests. */
 import { randomUUID } from "node:crypto";
 import type { Kubelet } from "../cluster/heartbeats.ts";
-import { podName } from "../cluster/objects.ts";
 import type { NodeStatus, Phase, RecordedVolume, Recovery, Request } from "../cluster/nodevm.ts";
+import { podName } from "../cluster/objects.ts";
 import { isOutOfService, ownTaint } from "../cluster/taints.ts";
-import type { Cause, VmState } from "../provider/interface.ts";
+import { isStaying, type Safety, safeToDelete } from "../policy/predicates.ts";
+import { asksTheSame, isLive, refusalByMode, type RequestOptions, resultOf } from "../policy/request.ts";
+import type { Policy } from "../policy/settings.ts";
+import { describeAction } from "../policy/steps.ts";
+import type { Action, Finding, ObservedVolume, Wait } from "../policy/types.ts";
+import { type Cause, causeOf, type VmState } from "../provider/interface.ts";
 import { kubeTime } from "../support/clock.ts";
 import { retryOnConflict } from "../support/retry.ts";
-import { plural } from "../support/text.ts";
-import { backendFindings, examine } from "./observe/volume-health.ts";
-import { describeAction } from "./listener.ts";
-import { isDown, isStaying } from "../policy/predicates.ts";
-import type { Action, Finding, Observation, ObservedVolume, Wait } from "../policy/types.ts";
-import type { Look, Context } from "./observe/observe.ts";
-import { asksTheSame, resultOf, isLive, type RequestOptions } from "../policy/request.ts";
-import { NodeState } from "./node-state.ts";
+import { type Context, isKnown } from "./context.ts";
+import type { NodeState } from "./node-state.ts";
+import type { ObserveOptions } from "./observe/observe.ts";
+import { askVolumeHealth, backendFindings } from "./observe/volume-health.ts";
+import { type Evaluation, Reconciler } from "./reconcile.ts";
 import { recordedVolume } from "./status.ts";
-import { conclude, type Conclusion } from "./reconcile.ts";
 
 /** Public: this is `explain -o json` and `GET /v1/nodes/{name}`. */
 export interface NodeReport {
@@ -30,13 +31,13 @@ export interface NodeReport {
   vm: Cause & { provider?: string; name?: string; state: VmState; evidence: readonly string[]; confirmed: boolean };
   earlierVms: { name?: string; state: VmState; evidence: readonly string[] }[];
   volumes: (Omit<RecordedVolume, "attachmentUid" | "serial"> & { place: ObservedVolume["place"]; pods: string[] })[];
-  /** The pods that a recovery would evict. Read only for a node that is in doubt, or on a deep look. */
+  /** The pods that a recovery would evict. Read only for a node that is in doubt, or for a deep report. */
   pods: string[];
   findings: readonly Finding[];
   next:
     | { step: Action["do"]; description: string }
     | ({ step: "wait"; stance: Wait["outcome"]; recheckInSeconds?: number } & Cause);
-  safeToDelete: { safe: boolean; message: string };
+  safeToDelete: Safety;
   request?: Request;
   lastRequest?: NodeStatus["lastRequest"];
   recoveries: Recovery[];
@@ -46,23 +47,24 @@ export interface Assessment {
   report: NodeReport;
   /** The request as it would be filed. */
   request: Request;
-  /** Set if it would be refused as unsafe. */
   refusal: Cause | undefined;
+  /** It is refused for what was observed, and not only for the mode. */
+  unsafe: boolean;
 }
 
 export class NodeReporter {
   readonly #context: Context;
   readonly #stateOf: (name: string) => NodeState | undefined;
 
-  /** `sessionOf` lends the leader's memory of a node, so that the answer is the loop's own. */
+  /** `stateOf` lends the leader's memory of a node, so that the answer is the loop's own. */
   constructor(context: Context, stateOf: (name: string) => NodeState | undefined = () => undefined) {
     this.#context = context;
     this.#stateOf = stateOf;
   }
 
-  /** False while the CRD is missing. */
-  get takesRequests(): boolean {
-    return this.#context.cluster.storesRecords;
+  /** A request could be carried out, but can't be stored. */
+  get lacksCrd(): boolean {
+    return !this.#context.cluster.storesRecords && !refusalByMode(this.#context.policy);
   }
 
   /** Every Node, and every name that a record or an attachment of our drivers still has. */
@@ -74,25 +76,22 @@ export class NodeReporter {
   }
 
   knows(name: string): boolean {
-    const { cache } = this.#context.cluster;
-    const ours = (driver: string): boolean => this.#context.providers.some((each) => each.drivers.includes(driver));
-    return (
-      Boolean(cache.nodes.get(name) ?? cache.records.get(name) ?? cache.nodelessVms.get(name)) ||
-      cache.attachmentsOf(name).some((each) => ours(each.driver))
-    );
+    return isKnown(this.#context, name);
   }
 
   /** `deep` reads everything anew and asks the storage back end. Otherwise a healthy node costs no request. */
   async report(name: string, deep: boolean): Promise<NodeReport> {
-    const { conclusion, session } = await this.#look(name, { read: deep ? "fresh" : "cached" });
-    const { observation, findings } = conclusion;
-    if (deep) await examine(this.#context, session, observation, findings, () => {});
-    return reportOf({ ...conclusion, findings: [...findings, ...backendFindings(session, observation)] });
+    const { observation, step, findings } = await this.#evaluate(name, { read: deep ? "fresh" : "cached" });
+    const known = this.#stateOf(name)?.volumeHealth;
+    const health = deep ? askVolumeHealth(this.#context, known, observation, findings) : known;
+    if (health !== known) await health?.answered;
+    const all = [...findings, ...backendFindings(health, observation)];
+    return reportOf({ observation, step, findings: all }, this.#context.policy);
   }
 
-  /** What a request would lead to. Writes nothing. */
-  async assess(name: string, options: RequestOptions): Promise<Assessment> {
-    const { clock, owner } = this.#context;
+  /** What a request would lead to. Writes nothing. The mode is no ground to refuse a `dryRun`. */
+  async assess(name: string, options: RequestOptions, dryRun = false): Promise<Assessment> {
+    const { clock, owner, policy, cluster } = this.#context;
     const request: Request = {
       id: randomUUID(),
       caller: options.caller,
@@ -104,16 +103,22 @@ export class NodeReporter {
       confirmFenced: options.confirmFenced,
     };
     if (request.powerOff || request.confirmFenced !== undefined) {
-      const { conclusion } = await this.#look(name, { read: "fresh", request });
-      request.incarnation = conclusion.observation.vm.inspection.incarnation;
-      request.heartbeat = conclusion.observation.heartbeatMark;
+      const { observation } = await this.#evaluate(name, { read: "fresh", request });
+      request.incarnation = observation.vm.inspection.incarnation;
+      request.heartbeat = observation.heartbeatMark;
     }
-    const { conclusion } = await this.#look(name, { read: "fresh", request });
-    const { step, observation } = conclusion;
-    const ending = step.do === "wait" ? resultOf(request, step, observation.status, false, observation) : undefined;
-    const refusal = ending?.outcome === "Refused" ? causeOf(ending) : undefined;
-    const stored = this.#context.cluster.cache.records.get(name)?.request;
-    return { report: { ...reportOf(conclusion), request: stored }, request, refusal };
+    const { observation, findings, step: decided } = await this.#evaluate(name, { read: "fresh", request });
+    const step = (decided.do === "wait" && decided.skipped) || decided;
+    const result = step.do === "wait" ? resultOf(request, step, observation.status, false, observation) : undefined;
+    const unsafe = result?.outcome === "Refused";
+    const refusal = unsafe ? causeOf(result) : dryRun ? undefined : refusalByMode(policy);
+    const stored = cluster.cache.records.get(name)?.request;
+    return {
+      report: { ...reportOf({ observation, step, findings }, policy), request: stored },
+      request,
+      refusal,
+      unsafe,
+    };
   }
 
   /** Stores the request for the leader. If the same is pending already, that one stands and is returned. */
@@ -129,17 +134,16 @@ export class NodeReporter {
     });
   }
 
-  #look(name: string, look: Look): Promise<{ conclusion: Conclusion; session: NodeState }> {
-    return retryOnConflict(async () => {
-      const session = this.#stateOf(name) ?? new NodeState();
-      return { conclusion: await conclude(this.#context, name, session, { ...look, oneShot: true }), session };
-    });
+  /** On a reconciler of its own, so that the loop's is not disturbed. */
+  #evaluate(name: string, options: ObserveOptions): Promise<Evaluation> {
+    return retryOnConflict(() =>
+      new Reconciler(this.#context, name, this.#stateOf(name)).evaluate({ ...options, oneShot: true }),
+    );
   }
 }
 
-const causeOf = ({ reason, message, remedy }: Cause): Cause => ({ reason, message, remedy });
-
-function reportOf({ observation, step, findings }: Conclusion): NodeReport {
+function reportOf(evaluation: Evaluation, policy: Policy): NodeReport {
+  const { observation, step, findings } = evaluation;
   const { name, node, vm, status } = observation;
   const { state, evidence } = vm.inspection;
   const { provider, name: vmName, confirmed = false } = vm.identity ?? {};
@@ -148,7 +152,7 @@ function reportOf({ observation, step, findings }: Conclusion): NodeReport {
     node: name,
     nodeExists: node !== undefined,
     ready: node?.ready ?? false,
-    phase: phaseOf(observation, step),
+    phase: phaseOf(evaluation, policy),
     kubelet: observation.kubelet.state,
     taint: ownTaint(node) ? "ours" : node && isOutOfService(node) ? "foreign" : "none",
     vm: { provider, name: vmName, state, evidence, confirmed, ...causeOf(vm.inspection) },
@@ -182,28 +186,10 @@ function reportOf({ observation, step, findings }: Conclusion): NodeReport {
   };
 }
 
-function phaseOf({ exclusion, kubelet, node }: Observation, step: Conclusion["step"]): Phase {
+function phaseOf({ observation: { exclusion, kubelet, node }, step }: Evaluation, { mode }: Policy): Phase {
   // Its next step may still be to lift a taint, but no provider was asked about it.
   if (exclusion) return "Excluded";
   if (step.do === "wait") return step.phase;
+  if (step.do === "record" && mode === "observe") return "Waiting";
   return kubelet.state === "silent" || ownTaint(node) ? "Recovering" : "Healthy";
-}
-
-/** Deleting a VM can destroy the disks that it still holds. */
-function safeToDelete({ vm, volumes, kubelet }: Observation): NodeReport["safeToDelete"] {
-  const { state, disks } = vm.inspection;
-  const no = (message: string): NodeReport["safeToDelete"] => ({ safe: false, message });
-  if (!isDown(vm) || vm.proof) return no(state === "running" ? "The VM is running." : "The VM's state is not proven.");
-  if (kubelet.state === "beating") return no("The kubelet has not yet missed a heartbeat.");
-  if (!disks) return no("The VM's disks can't be read.");
-  const held = volumes.filter(
-    (observed) => observed.holder?.vm === vm || (!observed.holder && observed.place !== "free"),
-  );
-  if (held.length > 0) return no(`The VM holds, or may hold, ${plural(held.length, "volume")} of this cluster.`);
-  const others = disks.filter((disk) => disk.removable).length;
-  if (others > 0) return no(`The VM holds ${plural(others, "data disk")} that no volume of this cluster names.`);
-  return {
-    safe: true,
-    message: state === "gone" ? "The VM is gone already." : "The VM is stopped and holds no data disk.",
-  };
 }

@@ -3,7 +3,7 @@ import type { Guard } from "../cluster/cluster.ts";
 import { sleep } from "../support/clock.ts";
 import { StaleError } from "../support/errors.ts";
 import type { Instant, Observation } from "../policy/types.ts";
-import { instant, type Context } from "./observe/observe.ts";
+import { type Context, instant } from "./context.ts";
 import { evidenceLifeMs } from "../policy/settings.ts";
 import { sharersOf } from "./observe/shared-vm.ts";
 
@@ -49,10 +49,10 @@ export class Preconditions {
     if (request && cache.records.get(name)?.request?.id !== request.id) return "the request was withdrawn";
     if (!request && !pause && this.#context.pause()) return "a pause has begun";
     if (state !== "silent") return undefined;
-    const woken = sharersOf(cache, name, vm.identity).find(
+    const heard = sharersOf(cache, name, vm.identity).find(
       (now) => !now.silent && (sharers.find((then) => then.name === now.name)?.silent ?? true),
     );
-    return woken && `the VM is now heard as node ${woken.name}`;
+    return heard && `the VM is now heard as node ${heard.name}`;
   }
 
   /** Reads the cluster again and again until `signal` aborts, so that a slow provider still gets its write. */
@@ -67,7 +67,7 @@ export class Preconditions {
       } catch {
         return;
       }
-      // The next round does not wait for this one, or a throttled read would age the preconditions twice over.
+      // The next round does not wait for this one, or a throttled read would age the evidence twice over.
       void this.#reread(began).then(afterRead);
     }
   }

@@ -1,43 +1,23 @@
 /**
  * R9: a write to a provider, from the moment that it is recorded until it is seen to have ended. The call runs beside
- * the node's turns, so a task of minutes holds up neither the other steps nor the lifting of a taint.
+ * the node's reconciles, so a task of minutes holds up neither the other steps nor the lifting of a taint.
  */
 import type { Outstanding } from "../cluster/nodevm.ts";
-import { type Cause, PROVIDER_ERROR, type WritePreconditions } from "../provider/interface.ts";
+import { withTries } from "../policy/backoff.ts";
+import { because } from "../policy/reasons.ts";
+import { landingMs, type Policy } from "../policy/settings.ts";
+import { type Observation, type ObservedVm, type ProviderAction, subject } from "../policy/types.ts";
+import { causeOf, PROVIDER_ERROR, type WritePreconditions } from "../provider/interface.ts";
 import { kubeTime } from "../support/clock.ts";
 import { messageOf, StaleError, UnansweredError } from "../support/errors.ts";
-import { effectsOf, expect, targetOf } from "./expectations.ts";
-import type { Preconditions } from "./preconditions.ts";
-import { type ActionRecord, actionRecord } from "./listener.ts";
-import { type Observation, type ProviderAction, subject, type ObservedVm } from "../policy/types.ts";
-import { hasNewAttachment, type Context } from "./observe/observe.ts";
-import { landingMs } from "../policy/settings.ts";
-import { because } from "../policy/reasons.ts";
-import type { NodeState } from "./node-state.ts";
+import { type Context, providerNamed } from "./context.ts";
+import { effectsOf, expecting, targetOf } from "./expectations.ts";
+import { actionRecord } from "./listener.ts";
+import type { Call, CallResult, NodeState } from "./node-state.ts";
+import { hasNewAttachment } from "./observe/cluster-reads.ts";
 import { sharersWrite } from "./observe/shared-vm.ts";
+import type { Preconditions } from "./preconditions.ts";
 import { recordedVolume } from "./status.ts";
-
-export interface Call {
-  write: Outstanding;
-  record: ActionRecord;
-  /** By the monotonic clock. */
-  startedAt: number;
-  /** Asks the provider to cancel its task, if the preconditions have gone or `vmChanged`. */
-  review?(vmChanged: boolean): void;
-  /** Undefined while the provider is at work. */
-  outcome?: Outcome;
-  /** The audit log knows what to expect of it. */
-  reported?: boolean;
-}
-
-interface Outcome {
-  at: number;
-  /** `stale`: nothing was sent, or its precondition failed. */
-  kind: "accepted" | "refused" | "stale" | "unanswered";
-  tasks: string[];
-  /** By the key of the effect. */
-  failures: Map<string, Cause>;
-}
 
 export function writeOf(observation: Observation, action: ProviderAction, wallMs: number): Outstanding {
   const { identity, inspection } = action.do === "detach" ? action.vm : observation.vm;
@@ -56,17 +36,15 @@ export function writeOf(observation: Observation, action: ProviderAction, wallMs
   };
 }
 
-export interface Errand {
-  context: Context;
-  session: NodeState;
-  observation: Observation;
-  preconditions: Preconditions;
-}
-
-/** Makes the call for a write that has been stored. Never rejects. */
-export async function send(errand: Errand, action: ProviderAction, write: Outstanding): Promise<void> {
-  const { context, session, observation, preconditions } = errand;
-  const { clock } = context;
+/** Starts the call for a write that has been stored. */
+export function send(
+  context: Context,
+  observation: Observation,
+  preconditions: Preconditions,
+  action: ProviderAction,
+  write: Outstanding,
+): Call {
+  const { clock, cluster } = context;
   const vm = action.do === "detach" ? action.vm : observation.vm;
   const [withdrawn, ended] = [new AbortController(), new AbortController()];
   const known = [...observation.volumes, ...observation.otherAttachments].flatMap((each) => each.attachment ?? []);
@@ -74,35 +52,26 @@ export async function send(errand: Errand, action: ProviderAction, write: Outsta
   const isClaimed = (): boolean =>
     action.do === "detach" &&
     vm.inspection.state === "running" &&
-    hasNewAttachment(context.cluster.cache, observation.name, known);
-  const review = (vmChanged: boolean): void => {
-    if (action.do !== "powerOn" && (vmChanged || isClaimed() || preconditions.change())) withdrawn.abort();
+    hasNewAttachment(cluster.cache, observation.name, known);
+  const review = (vmStarted: boolean): void => {
+    if (action.do !== "powerOn" && (vmStarted || isClaimed() || preconditions.change())) withdrawn.abort();
   };
   const guard = (): void => {
     preconditions.guard();
     if (isClaimed()) throw new StaleError("the node has a new attachment");
-    if (withdrawn.signal.aborted) throw new StaleError("its preconditions have gone");
+    if (withdrawn.signal.aborted) throw new StaleError("its preconditions no longer hold");
   };
 
-  const record = actionRecord(observation, action, session.status, clock.wall());
-  const call: Call = { write, record, startedAt: clock.now(), review };
-  session.call = call;
+  const [startedAt, record] = [clock.now(), actionRecord(observation, action, observation.status, clock.wall())];
   void preconditions.keepFresh(ended.signal, () => review(false));
-  const { proof = vm.inspection } = vm;
-  const given = { proof, guard, confirmed: preconditions.confirmed, cancelGuard: preconditions.assertLeading };
-  const { stale, ...outcome } = await callProvider(context, vm, action, write, {
-    ...given,
-    withdrawn: withdrawn.signal,
+  const { confirmed, assertLeading: cancelGuard } = preconditions;
+  const given = { proof: vm.proof ?? vm.inspection, guard, confirmed, cancelGuard, withdrawn: withdrawn.signal };
+  const done = callProvider(context, vm, action, write, given).then((result) => {
+    ended.abort();
+    running.result = { ...result, at: clock.now() };
   });
-  ended.abort();
-
-  for (const { key } of effectsOf(write)) {
-    const slow = outcome.kind === "accepted" && action.do !== "powerOn";
-    const failure = session.attempted(key, action.do, context, { failure: outcome.failures.get(key), stale, slow });
-    if (failure) outcome.failures.set(key, failure);
-  }
-  if (outcome.kind !== "stale") session.actedFor = observation.request?.id;
-  call.outcome = { ...outcome, at: clock.now() };
+  const running: NonNullable<Call["running"]> = { review, done };
+  return { write, record, startedAt, requestId: observation.request?.id, running };
 }
 
 async function callProvider(
@@ -111,10 +80,9 @@ async function callProvider(
   action: ProviderAction,
   write: Outstanding,
   preconditions: WritePreconditions,
-): Promise<Omit<Outcome, "at"> & { stale?: string }> {
-  const effects = effectsOf(write);
+): Promise<Omit<CallResult, "at">> {
   try {
-    const provider = providers.find((each) => each.name === write.provider);
+    const provider = providerNamed(providers, write.provider);
     if (!provider || !identity) throw new StaleError("the VM is not known");
     if (action.do !== "detach") {
       return {
@@ -125,46 +93,81 @@ async function callProvider(
     }
     const disks = [...new Set(action.volumes.flatMap((observed) => observed.holder?.disk ?? []))];
     const { tasks, failed } = await provider.detach(identity, disks, preconditions);
-    const failures = failed.map(({ diskId, reason, message, remedy }): [string, Cause] => [
-      subject.diskOf(write.vmId, diskId),
-      { reason, message, remedy },
-    ]);
-    return { kind: "accepted", tasks, failures: new Map(failures) };
+    const failures = new Map(failed.map((each) => [subject.diskOf(write.vmId, each.diskId), causeOf(each)]));
+    return { kind: "accepted", tasks, failures };
   } catch (error) {
-    if (error instanceof StaleError) return { kind: "stale", tasks: [], failures: new Map(), stale: error.message };
-    const failures = new Map(effects.map(({ key }) => [key, because.writeFailed(action.do, messageOf(error))]));
-    return { kind: error instanceof UnansweredError ? "unanswered" : "refused", tasks: [], failures };
+    if (error instanceof StaleError) return { kind: "stale", failures: new Map(), stale: error.message };
+    const failures = new Map(
+      effectsOf(write).map(({ key }) => [key, because.writeFailed(action.do, messageOf(error))]),
+    );
+    return { kind: error instanceof UnansweredError ? "unanswered" : "refused", failures };
   }
 }
 
-/** Brings the session's call up to date with an observation, and says whether its write may still land. */
-export function followCall(context: Context, session: NodeState, observation: Observation): Observation["outstanding"] {
-  const { at, read, status } = observation;
+/** Cancels a running call's task if the VM has started, or its preconditions no longer hold. */
+export function reviewCall({ call }: NodeState, observation: Observation): void {
+  if (!call?.running || call.running.result || observation.read !== "fresh") return;
+  const started =
+    targetOf(observation, call.write)?.inspection.state === "running" && call.record.vmState !== "running";
+  call.running.review(started);
+}
+
+/** Takes note of a call that has ended: its tries count, and its effects are expected. */
+export function withCallResult(state: NodeState, policy: Policy): NodeState {
+  const { call } = state;
+  const result = call?.running?.result;
+  if (!call || !result || call.result) return state;
+  const { at, kind, stale } = result;
+  const { step } = call.write;
+  const keys = effectsOf(call.write).map(({ key }) => key);
+  const slow = kind === "accepted" && step !== "powerOn";
+  const tries = keys.map((key) => ({ key, step, at, stale, slow, failure: result.failures.get(key) }));
+  const attempts = withTries(state.attempts, tries, policy);
+  const failures = new Map(result.failures);
+  for (const [key, { failure }] of attempts) if (failure && keys.includes(key)) failures.set(key, failure);
+  const actedFor = kind === "stale" ? state.actedFor : call.requestId;
+  return withResult({ ...state, attempts, actedFor }, call, { ...result, failures });
+}
+
+function withResult(last: NodeState, call: Call, result: CallResult): NodeState {
+  const { kind, tasks = [], failures } = result;
+  const state = { ...last, call: { ...call, result } };
+  if (kind === "stale" && failures.size === 0) return state;
+  const refused = kind !== "unanswered";
+  const effects = effectsOf(call.write).filter(({ key }) => !refused || !failures.has(key));
+  const told = { record: { ...call.record, tasks }, startedAt: call.startedAt, failures: [...failures.values()] };
+  return expecting(state, { ...told, effects, refused, incomplete: refused && failures.size > 0 });
+}
+
+/** Brings the state's call up to date with an observation, and says whether a write may still land. */
+export function followCall(
+  context: Context,
+  last: NodeState,
+  observation: Observation,
+): { state: NodeState; outstanding: Observation["outstanding"] } {
+  const { at, wallMs, status } = observation;
   const stored = status.outstanding;
-  if (!session.call && stored && stored.at !== session.lastWriteAt) session.call = inherit(stored, observation);
-  const { call } = session;
-  // An observation that began before the call ended can't show what came of it.
-  const outcome = call?.outcome && call.outcome.at <= at ? call.outcome : undefined;
-  const vm = call && targetOf(observation, call.write);
-  if (call && !call.outcome && read === "fresh") {
-    const started = vm?.inspection.state === "running" && call.record.vmState !== "running";
-    call.review?.(started);
+  const inherited = !last.call && stored && stored.at !== last.lastWriteAt;
+  const state = inherited ? inherit(last, stored, observation) : last;
+  const { call } = state;
+  const result = call?.result;
+  const waitMs = result && result.at + landingMs(context.policy) - at;
+  if (!call || (result && (result.kind !== "unanswered" || isSeenEnded(context, call, observation, waitMs)))) {
+    return { state: withoutCall(state, wallMs), outstanding: inFlightForSharer(context, observation) };
   }
-  if (call && outcome && !call.reported) {
-    report(session, call, outcome);
-    session.call = { ...call, reported: true };
-  }
-
-  const waitMs = outcome ? outcome.at + landingMs(context.policy) - at : undefined;
-  const ended =
-    !call || (outcome && (outcome.kind !== "unanswered" || isSeenEnded(context, call, observation, waitMs)));
-  if (call && ended) close(session, call, observation.wallMs);
-  if (stored !== session.call?.write) session.status = { ...session.status, outstanding: session.call?.write };
-  if (!call || ended) return inFlightForSharer(context, observation);
-  return { step: call.write.step, vm: call.record.vm ?? "", running: !outcome, forMs: at - call.startedAt, waitMs };
+  return {
+    state: { ...state, status: { ...status, outstanding: call.write } },
+    outstanding: {
+      step: call.write.step,
+      vm: call.record.vm ?? "",
+      running: !result,
+      forMs: at - call.startedAt,
+      waitMs,
+    },
+  };
 }
 
-/** The other node's turns see it to its end. */
+/** The other node's reconciles see it to its end. */
 function inFlightForSharer({ cluster }: Context, { name, vm, wallMs }: Observation): Observation["outstanding"] {
   const write = sharersWrite(cluster.cache, name, vm.identity);
   if (!write) return undefined;
@@ -173,12 +176,12 @@ function inFlightForSharer({ cluster }: Context, { name, vm, wallMs }: Observati
 }
 
 /** The last leader may have sent it at any time until its term ended. */
-function inherit(write: Outstanding, observation: Observation): Call {
+function inherit(state: NodeState, write: Outstanding, observation: Observation): NodeState {
   const { at, vm, status } = observation;
   const target = targetOf(observation, write) ?? vm;
   const action = write.step === "detach" ? { do: write.step, vm: target, volumes: [] } : { do: write.step };
   const record = { ...actionRecord(observation, action, status, 0), caller: write.caller, startedAt: write.at };
-  return { write, record, startedAt: at, outcome: { at, kind: "unanswered", tasks: [], failures: new Map() } };
+  return withResult(state, { write, record, startedAt: at }, { at, kind: "unanswered", failures: new Map() });
 }
 
 function isSeenEnded({ providers }: Context, { write }: Call, observation: Observation, waitMs = 0): boolean {
@@ -188,23 +191,15 @@ function isSeenEnded({ providers }: Context, { write }: Call, observation: Obser
   const { reason, busy } = vm.proof ?? vm.inspection;
   if (observation.read !== "fresh" || reason === PROVIDER_ERROR || busy) return false;
   // Someone else may have had the same effect. A write with no precondition would then still land.
-  const spent = write.step === "detach" && providers.find((each) => each.name === write.provider)?.conditionalDetach;
+  const spent = write.step === "detach" && providerNamed(providers, write.provider)?.conditionalDetach;
   return waitMs <= 0 || (spent === true && effectsOf(write).every((effect) => effect.shows(observation)));
 }
 
-function report(session: NodeState, { write, record, startedAt }: Call, { kind, tasks, failures }: Outcome): void {
-  if (kind === "stale" && failures.size === 0) return;
-  const effects = effectsOf(write).filter(({ key }) => kind === "unanswered" || !failures.has(key));
-  const refused = kind !== "unanswered";
-  const told = { record: { ...record, tasks }, failures: [...failures.values()] };
-  expect(session, { ...told, startedAt, effects, refused, incomplete: refused && failures.size > 0 });
-}
-
-function close(session: NodeState, { write, outcome }: Call, wallMs: number): void {
-  const { fence } = session.status;
-  if (fence && write.step === "powerOn" && outcome?.kind === "accepted") {
-    session.status = { ...session.status, fence: { ...fence, restartedAt: kubeTime(wallMs) } };
-  }
-  session.lastWriteAt = write.at;
-  session.call = undefined;
+function withoutCall(state: NodeState, wallMs: number): NodeState {
+  const { call, status } = state;
+  if (!call && !status.outstanding) return state;
+  const restarted = call?.write.step === "powerOn" && call.result?.kind === "accepted";
+  const fence = status.fence && restarted ? { ...status.fence, restartedAt: kubeTime(wallMs) } : status.fence;
+  const lastWriteAt = call?.write.at ?? state.lastWriteAt;
+  return { ...state, status: { ...status, fence, outstanding: undefined }, call: undefined, lastWriteAt };
 }

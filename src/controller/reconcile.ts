@@ -1,190 +1,188 @@
-/** One node's turn: observe, decide and act, until there is a reason to wait. */
+/** One node's reconcile: observe, decide and act, until there is a reason to wait. */
 import type { Guard } from "../cluster/cluster.ts";
-import { type NodeStatus, openRecovery, type Request, sameValue } from "../cluster/nodevm.ts";
+import { openRecovery, type Request, sameValue } from "../cluster/nodevm.ts";
 import { hasDetachTaint, ownTaint, returningTaint } from "../cluster/taints.ts";
+import { decide } from "../policy/decide.ts";
+import { isDown } from "../policy/predicates.ts";
+import { because } from "../policy/reasons.ts";
+import { resultOf } from "../policy/request.ts";
+import type { Action, Finding, Observation, ReadLevel, Wait } from "../policy/types.ts";
 import { kubeTime, sleep } from "../support/clock.ts";
 import { messageOf } from "../support/errors.ts";
 import { Actor, storeRecord } from "./act.ts";
-import { decide } from "../policy/decide.ts";
+import { type Context, isOurs } from "./context.ts";
 import { confirmEffects } from "./expectations.ts";
-import { backendFindings, examine } from "./observe/volume-health.ts";
-import { actionRecord, describeAction, type Listener } from "./listener.ts";
-import { isDown, waiting } from "../policy/predicates.ts";
-import type { Action, ReadLevel, Finding, Observation, Wait } from "../policy/types.ts";
-import { exclusionOf, type Look, observe, type Context } from "./observe/observe.ts";
-import { followCall } from "./provider-call.ts";
-import { because } from "../policy/reasons.ts";
-import { resultOf } from "../policy/request.ts";
-import type { NodeState } from "./node-state.ts";
+import { actionRecord, type Listener } from "./listener.ts";
+import { INITIAL_STATE, type NodeState, withStoredStatus } from "./node-state.ts";
+import { observe, type ObserveOptions } from "./observe/observe.ts";
+import { askVolumeHealth, backendFindings } from "./observe/volume-health.ts";
+import { followCall, reviewCall, withCallResult } from "./provider-call.ts";
 import { summarise } from "./status.ts";
+import { afterStep } from "./step-result.ts";
 
 /** A quick provider's call ends within this, and then costs no extra observation. */
-const CALL_PATIENCE_MS = 1000;
-/** Another installation's guard for an orphan's detach is left to it for this long. */
-const ABANDONED_SHIELD_MS = 5 * 60_000;
+const QUICK_CALL_MS = 1000;
 
-export interface Turn {
-  context: Context;
-  name: string;
-  session: NodeState;
+/** What the controller lends one reconcile. */
+export interface Run {
   listener: Listener;
   assertLeading: Guard;
-  /** Whether this turn may store a status that nothing rests on. Those writes queue behind the urgent ones. */
+  /** Whether it may store a status that nothing rests on. Those writes queue behind the urgent ones. */
   storeRoutine: boolean;
-  wake(): void;
-  /** Resolves when this turn may read afresh. `down`: the VM was last seen stopped or gone. */
+  enqueue(this: void): void;
+  /** Resolves when it may read live. `down`: the VM was last seen stopped or gone. */
   admit(down: boolean): Promise<void>;
   /** Aborts when the kubelet is heard under our taint, whose lifting must not wait for a slow provider. */
   interrupt: AbortSignal;
 }
 
-export interface Rest {
-  wait: Wait;
+export interface Result {
+  requeueAfterMs?: number;
   /** A routine change of status has yet to be stored. */
-  unstored: boolean;
+  unstored?: boolean;
   /** Heartbeats tell us nothing new. */
-  untroubled: boolean;
+  steady?: boolean;
+  /** The node is not ours, or its provider has yet to list its VMs. */
+  skipped?: boolean;
 }
 
-export interface Conclusion {
+export interface Evaluation {
   observation: Observation;
   step: Action | Wait;
   findings: readonly Finding[];
 }
 
-/** Whether there is anything of this name for us to look after. */
-export function isOurs(context: Context, name: string): boolean {
-  const { cache } = context.cluster;
-  const [node, record] = [cache.nodes.get(name), cache.records.get(name)];
-  if (exclusionOf(context, name, record?.request) === "NotSelected") {
-    return record?.status.owner === context.owner || node?.taintOwner === context.owner;
-  }
-  const drivers = context.providers.flatMap((provider) => provider.drivers);
-  return (
-    Boolean(node ?? record ?? cache.nodelessVms.get(name)) ||
-    cache.attachmentsOf(name).some((attachment) => drivers.includes(attachment.driver))
-  );
-}
+/** The only writer of a node's state. */
+export class Reconciler {
+  readonly #context: Context;
+  readonly #name: string;
+  #state: NodeState;
 
-/** Observes and decides, looking deeper for as long as `decide` asks for it. Writes nothing. */
-export async function conclude(
-  context: Context,
-  name: string,
-  session: NodeState,
-  look: Look,
-  turn?: Pick<Turn, "admit" | "listener">,
-): Promise<Conclusion> {
-  for (let { read } = look, down = wasDown(session); ;) {
-    if (read === "fresh") await turn?.admit(down);
-    const seen = await observe(context, name, session, { ...look, read });
-    const outstanding = followCall(context, session, seen);
-    for (const record of confirmEffects(session, seen)) turn?.listener.acted?.(record);
-    const unconfirmed = session.expected.map(({ record }) => record.action);
-    const observation = { ...seen, status: session.status, outstanding, unconfirmed };
-    const { step, findings } = decide(observation, context.policy);
-    if (step.do !== "read") return { observation, step, findings };
-    read = step.read;
-    down = isDown(observation.vm);
+  constructor(context: Context, name: string, state = INITIAL_STATE) {
+    this.#context = context;
+    this.#name = name;
+    this.#state = state;
   }
-}
 
-export async function takeTurn(turn: Turn): Promise<Rest | undefined> {
-  const { context, name, session } = turn;
-  for (;;) {
-    turn.assertLeading();
-    if (!isOurs(context, name)) return undefined;
-    const look = { read: firstDepth(turn), interrupt: turn.interrupt };
-    const { observation, step, findings } = await conclude(context, name, session, look, turn);
-    const unheard = observation.read === "cached" && observation.vm.inspection.state === "unknown";
-    // Until the first sweep, every forgotten VM looks as if it had been claimed.
-    if (observation.vm.identity?.forgotten && context.providersStarting()) return undefined;
-    if (step.do === "wait" && unheard && context.providersStarting()) return undefined;
-    if (step.do === "wait") return rest(turn, observation, step, findings);
-    if (context.policy.mode === "observe" && !isTakenWhileObserving(step, observation, context)) {
-      const wait = waiting("refused", because.observeOnly(describeAction(step)));
-      if (!sameValue(session.status.wait, wait.cause)) {
-        turn.listener.acted?.(actionRecord(observation, step, session.status, observation.wallMs));
-      }
-      return rest(turn, observation, wait, findings);
+  get state(): NodeState {
+    return this.#state;
+  }
+
+  async reconcile(run: Run): Promise<Result> {
+    for (;;) {
+      run.assertLeading();
+      if (!isOurs(this.#context, this.#name)) return { skipped: true };
+      const { observation, step, findings } = await this.evaluate(
+        { read: this.#firstRead(), interrupt: run.interrupt },
+        run,
+      );
+      const { vm, read } = observation;
+      const unlisted = step.do === "wait" && read === "cached" && vm.inspection.state === "unknown";
+      // Until the first sweep, every VM with no Node seems to have found one.
+      if ((unlisted || vm.identity?.forgotten) && this.#context.providersStarting()) return { skipped: true };
+      if (step.do === "wait") return this.#updateStatus(run, observation, step, findings);
+      await this.#act(run, observation, step);
     }
-    await act(turn, observation, step);
   }
-}
 
-/** R7 outranks the mode: a taint that an earlier mode or a command left still comes off. */
-function isTakenWhileObserving(action: Action, { node, ages }: Observation, context: Context): boolean {
-  if (action.do === "lift" || action.do === "admitPods") return !context.dryRun;
-  if (action.do === "unshield") {
-    return !context.dryRun && (node?.taintOwner === context.owner || ages.detachTaint >= ABANDONED_SHIELD_MS);
+  /** Observes and decides, reading more for as long as `decide` asks for it. Without `run`, it writes nothing. */
+  async evaluate(options: ObserveOptions, run?: Run): Promise<Evaluation> {
+    const context = this.#context;
+    for (let { read } = options, down = this.#wasDown; ;) {
+      if (read === "fresh") await run?.admit(down);
+      // Only an observation that begins after a call has ended can show what came of it.
+      this.#state = withCallResult(this.#state, context.policy);
+      const seen = await observe(context, this.#name, this.#state, { ...options, read });
+      if (run) reviewCall(seen.state, seen.observation);
+      const { outstanding, state: followed } = followCall(context, seen.state, seen.observation);
+      const { records, state } = confirmEffects(followed, seen.observation);
+      this.#state = state;
+      for (const record of records) run?.listener.acted?.(record);
+
+      const unconfirmed = state.expected.map(({ record }) => record.action);
+      const observation = { ...seen.observation, status: state.status, outstanding, unconfirmed };
+      const { step, findings } = decide(observation, context.policy);
+      if (step.do !== "read") return { observation, step, findings };
+      read = step.read;
+      down = isDown(observation.vm);
+    }
   }
-  return action.do === "record" || action.do === "forget";
-}
 
-/** A cache that lags behind a fresh proof would make the verdict flicker, so such a node is always read anew. */
-function firstDepth({ context, name, session }: Turn): ReadLevel {
-  const { cache } = context.cluster;
-  const [node, { state }] = [cache.nodes.get(name), cache.heartbeats.of(name)];
-  if (state === "beating" && (ownTaint(node) ?? returningTaint(node))) return "cluster";
-  const unsettled = session.expected.length > 0 || (hasDetachTaint(node) && session.status.findings);
-  return state === "silent" || wasDown(session) || unsettled ? "fresh" : "cached";
-}
-
-function wasDown({ status }: NodeState): boolean {
-  return status.verdict?.state === "stopped" || status.verdict?.state === "gone";
-}
-
-async function act(turn: Turn, observation: Observation, action: Action): Promise<void> {
-  const { context, session } = turn;
-  const { record, call } = await new Actor(context, session, observation, turn.assertLeading).perform(action);
-  if (record) turn.listener.acted?.(record);
-  if (!call) return;
-  const ended = new AbortController();
-  let waited = false;
-  void call.then(() => (waited ? turn.wake() : ended.abort()));
-  await sleep(context.clock, CALL_PATIENCE_MS, ended.signal);
-  waited = true;
-}
-
-/** R11: a node whose turns keep failing gets a finding, which its next whole turn removes. Never rejects. */
-export async function reportStall(
-  { context, name, session, listener, assertLeading }: Turn,
-  error: unknown,
-): Promise<void> {
-  const before = session.status;
-  if (before.findings?.some(({ kind, subject }) => kind === "step" && subject === "observe")) return;
-  const cause = because.stepNotStarting("observe", messageOf(error));
-  const finding = { kind: "step" as const, subject: "observe", ...cause, since: kubeTime(context.clock.wall()) };
-  session.told = session.status = { ...before, findings: [...(before.findings ?? []), finding] };
-  listener.changed?.({ name, uid: context.cluster.cache.nodes.get(name)?.uid }, session.status, before);
-  await storeRecord(context, name, session, undefined, assertLeading).catch(() => {});
-}
-
-async function rest(turn: Turn, observation: Observation, wait: Wait, findings: readonly Finding[]): Promise<Rest> {
-  const { context, name, session } = turn;
-  const { request, kubelet, node, wallMs } = observation;
-  void examine(context, session, observation, findings, () => turn.wake());
-  const status: NodeStatus = summarise(observation, wait, [...findings, ...backendFindings(session, observation)]);
-  status.owner = context.owner;
-
-  let ended: Request | undefined;
-  const ending = request && resultOf(request, wait, status, session.actedFor === request.id, observation);
-  if (request && ending) {
-    status.lastRequest = { id: request.id, caller: request.caller, at: kubeTime(wallMs), ...ending };
-    ended = request;
+  /** R11: a node whose reconciles keep failing gets a finding, which the next whole one removes. Never rejects. */
+  async reportStall(run: Run, error: unknown): Promise<void> {
+    const { cluster, clock } = this.#context;
+    this.#state = withStoredStatus(this.#state, cluster.cache, this.#name);
+    const before = this.#state.status;
+    if (before.findings?.some(({ kind, subject }) => kind === "step" && subject === "observe")) return;
+    const cause = because.stepNotStarting("observe", messageOf(error));
+    const finding = { kind: "step" as const, subject: "observe", ...cause, since: kubeTime(clock.wall()) };
+    const status = { ...before, findings: [...(before.findings ?? []), finding] };
+    this.#update({ status, announced: status });
+    run.listener.changed?.({ name: this.#name, uid: cluster.cache.nodes.get(this.#name)?.uid }, status, before);
+    await this.#store(run).catch(() => {});
   }
-  session.status = status;
-  const before = session.told ?? session.base ?? {};
-  if (!sameValue(before, status)) turn.listener.changed?.({ name, uid: node?.uid }, status, before);
-  session.told = status;
 
-  const untroubled = wait.phase === "Healthy" && wait.outcome === "settled" && !status.findings && !status.fence;
-  if (untroubled && kubelet.state === "beating") session.forgetAttempts();
-  const changed = !sameValue(status, session.base) || ended !== undefined;
-  const routine = observation.read === "cached" && !request && sameValue(status.recoveries, session.base?.recoveries);
-  const stores = changed && (!routine || turn.storeRoutine);
-  if (stores) await storeRecord(context, name, session, ended, turn.assertLeading);
-  // The decision rested on the request, so it is made again without it.
-  if (ended) turn.wake();
-  const confirmed = status.vm?.confirmed === true && kubelet.state === "beating" && !openRecovery(status);
-  return { wait, unstored: changed && !stores, untroubled: untroubled && confirmed };
+  /** A cache that lags behind a live proof would make the verdict flicker, so such a node is always read live. */
+  #firstRead(): ReadLevel {
+    const { cache } = this.#context.cluster;
+    const [node, { state }] = [cache.nodes.get(this.#name), cache.heartbeats.of(this.#name)];
+    if (state === "beating" && (ownTaint(node) ?? returningTaint(node))) return "cluster";
+    const unsettled = this.#state.expected.length > 0 || (hasDetachTaint(node) && this.#state.status.findings);
+    return state === "silent" || this.#wasDown || unsettled ? "fresh" : "cached";
+  }
+
+  get #wasDown(): boolean {
+    const { verdict } = this.#state.status;
+    return verdict?.state === "stopped" || verdict?.state === "gone";
+  }
+
+  async #act(run: Run, observation: Observation, action: Action): Promise<void> {
+    const result = await new Actor(this.#context, this.#state.base, observation, run.assertLeading).perform(action);
+    const { state, record } = afterStep(this.#context, this.#state, observation, action, result);
+    this.#state = state;
+    if (record) run.listener.acted?.(record);
+    if (!result.call?.running) return;
+    const ended = new AbortController();
+    let waited = false;
+    void result.call.running.done.then(() => (waited ? run.enqueue() : ended.abort()));
+    await sleep(this.#context.clock, QUICK_CALL_MS, ended.signal);
+    waited = true;
+  }
+
+  async #updateStatus(run: Run, observation: Observation, wait: Wait, findings: readonly Finding[]): Promise<Result> {
+    const { request, kubelet, node, wallMs } = observation;
+    const { status: last, base, announced = base ?? {}, actedFor } = this.#state;
+    if (wait.skipped && !sameValue(last.wait, wait.cause)) {
+      run.listener.acted?.(actionRecord(observation, wait.skipped, last, wallMs));
+    }
+    const volumeHealth = askVolumeHealth(this.#context, this.#state.volumeHealth, observation, findings);
+    if (volumeHealth !== this.#state.volumeHealth) void volumeHealth.answered?.then(run.enqueue);
+    const status = summarise(observation, wait, [...findings, ...backendFindings(volumeHealth, observation)]);
+    status.owner = this.#context.owner;
+    const result = request && resultOf(request, wait, status, actedFor === request.id, observation);
+    if (result) status.lastRequest = { id: request.id, caller: request.caller, at: kubeTime(wallMs), ...result };
+
+    const settled = wait.phase === "Healthy" && wait.outcome === "settled" && !status.findings && !status.fence;
+    const healthy = settled && kubelet.state === "beating";
+    this.#update({ status, announced: status, volumeHealth, ...(healthy && { attempts: INITIAL_STATE.attempts }) });
+    if (!sameValue(announced, status)) run.listener.changed?.({ name: this.#name, uid: node?.uid }, status, announced);
+
+    const changed = !sameValue(status, base) || result !== undefined;
+    const routine = observation.read === "cached" && !request && sameValue(status.recoveries, base?.recoveries);
+    const unstored = changed && routine && !run.storeRoutine;
+    if (changed && !unstored) await this.#store(run, result && request);
+    // The decision rested on the request, so it is made again without it.
+    if (result) run.enqueue();
+    const steady = healthy && status.vm?.confirmed === true && !openRecovery(status);
+    return { requeueAfterMs: wait.recheckInMs, unstored, steady };
+  }
+
+  async #store(run: Run, ended?: Request): Promise<void> {
+    const status = await storeRecord(this.#context, this.#name, this.#state, ended, run.assertLeading);
+    this.#update({ status, base: status });
+  }
+
+  #update(change: Partial<NodeState>): void {
+    this.#state = { ...this.#state, ...change };
+  }
 }

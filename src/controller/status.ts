@@ -1,36 +1,21 @@
 /** Turns observations, steps and waits into the record's status. Pure. */
 import { type NodeStatus, openRecovery, type RecordedVolume, type Recovery, type StepName } from "../cluster/nodevm.ts";
-import { ownTaint } from "../cluster/taints.ts";
 import { kubeTime } from "../support/clock.ts";
-import { isRecorded } from "../policy/dead-node.ts";
-import { isAbsent } from "../policy/decide.ts";
+import { fateOfPowerOff } from "../policy/power-off.ts";
+import { isAbsent, isBack, isRecorded, isReleasedByKubernetes } from "../policy/predicates.ts";
 import type { Finding, Observation, ObservedVolume, Wait } from "../policy/types.ts";
 import { type Policy, RECOVERIES_KEPT } from "../policy/settings.ts";
 
-/** A power-off that we asked for may land late; after this long with the kubelet back, it never will. */
-const FENCE_LINGER_MS = 2 * 60_000;
 const MOST_FINDINGS = 100;
 const MOST_PODS = 250;
 
 const iso = (wallMs: number): string => new Date(wallMs).toISOString();
 
-export function recordedVolume({
-  driver,
-  volume,
-  persistentVolume,
-  claim,
-  attachment,
-}: ObservedVolume): RecordedVolume {
-  const { handle, serial } = volume ?? {};
-  return {
-    driver,
-    handle,
-    serial,
-    persistentVolume,
-    claim,
-    attachment: attachment?.name,
-    attachmentUid: attachment?.uid,
-  };
+export function recordedVolume(observed: ObservedVolume): RecordedVolume {
+  const { driver, persistentVolume, claim } = observed;
+  const { handle, serial } = observed.volume ?? {};
+  const { name: attachment, uid: attachmentUid } = observed.attachment ?? {};
+  return { driver, handle, serial, persistentVolume, claim, attachment, attachmentUid };
 }
 
 function withVerdict(status: NodeStatus, { vm }: Observation): NodeStatus {
@@ -93,7 +78,7 @@ export function withRecovery(observation: Observation, policy: Policy, wallMs: n
 /** The status while the loop waits. It is the same for the same situation, so a settled node is never rewritten. */
 export function summarise(observation: Observation, wait: Wait, findings: readonly Finding[]): NodeStatus {
   const { wallMs, exclusion } = observation;
-  let status = followUp(observation);
+  let status = withEnds(observation);
   status.absentSince = isAbsent(observation) ? (status.absentSince ?? kubeTime(wallMs)) : undefined;
   if (wait.provisional && status.phase) return status;
 
@@ -110,28 +95,21 @@ export function summarise(observation: Observation, wait: Wait, findings: readon
   };
 }
 
-/** Closes what the node's return, or Kubernetes' own work, has brought to an end. */
-function followUp(observation: Observation): NodeStatus {
-  const { kubelet, node, vm, volumes, wallMs } = observation;
-  let status = { ...observation.status };
+/** Notes what the node's return, or Kubernetes' own work, has brought to an end. */
+function withEnds(observation: Observation): NodeStatus {
+  const { wallMs } = observation;
+  let { status } = observation;
   const recovery = openRecovery(status);
-  const back = kubelet.state === "beating" && node !== undefined && !ownTaint(node);
-  if (recovery?.outcome === "Observed" && !recovery.steps.releasedByKubernetes) {
-    const uids = recovery.volumes.flatMap((each) => each.attachmentUid ?? []);
-    const released = uids.length > 0 && !volumes.some((observed) => uids.includes(observed.attachment?.uid ?? ""));
-    if (released) status = withStep(status, "releasedByKubernetes", wallMs);
+  if (recovery && !recovery.steps.releasedByKubernetes && isReleasedByKubernetes(recovery, observation)) {
+    status = withStep(status, "releasedByKubernetes", wallMs);
   }
-  if (recovery && back) {
+  if (recovery && isBack(observation)) {
     status = withStep(status, "ended", wallMs, recovery.outcome === "InProgress" ? { outcome: "Returned" } : {});
   }
-
-  const { fence } = status;
-  if (!fence || vm.inspection.state !== "running") return status;
-  const rebooted = fence.incarnation !== vm.inspection.incarnation || fence.restartedAt !== undefined;
-  // R10: a request that was withdrawn before its power-off left must lead to nothing, not even to a later restart.
-  const sent = observation.outstanding !== undefined || observation.unconfirmed?.includes("powerOff");
-  if (fence.caller !== "controller" && !observation.request && !sent && !rebooted)
-    return { ...status, fence: undefined };
-  if (back && (rebooted || wallMs - Date.parse(fence.at) > FENCE_LINGER_MS)) return { ...status, fence: undefined };
-  return rebooted ? { ...status, fence: { ...fence, restartedAt: fence.restartedAt ?? iso(wallMs) } } : status;
+  const [{ fence }, fate] = [status, fateOfPowerOff(observation)];
+  if (!fence || !fate) return { ...status };
+  return {
+    ...status,
+    fence: fate === "over" ? undefined : { ...fence, restartedAt: fence.restartedAt ?? iso(wallMs) },
+  };
 }

@@ -14,8 +14,6 @@ export interface RouteOptions {
   /** Undefined until the cluster has been listed, and again once the process is stopping. */
   reporter: () => NodeReporter | undefined;
   authorizer: Authorizer;
-  /** In observe mode or a dry run, no request could ever be carried out. */
-  observeOnly: boolean;
   audit: Log;
 }
 
@@ -63,16 +61,15 @@ export class Routes {
   }
 
   async #recover(caller: Caller, name: string, incoming: IncomingMessage): Promise<Reply> {
-    const { authorizer, observeOnly, audit } = this.#options;
+    const { authorizer, audit } = this.#options;
     await authorizer.authorize(caller, { verb: "create", subresource: "recover", name });
     const { dryRun, ...asked } = await readBody(incoming);
     if (asked.powerOff || asked.detachOrphans || asked.confirmFenced !== undefined) {
       await authorizer.authorize(caller, { verb: "create", subresource: "fence", name });
     }
     const reporter = this.#reporter(name);
-    if (!reporter.takesRequests && !dryRun && !observeOnly) throw new Problem(503, because.noCrd);
-    const { report, request, refusal: unsafe } = await reporter.assess(name, { ...asked, caller: caller.username });
-    const refusal = unsafe ?? (observeOnly && !dryRun ? because.observeOnly("file the request") : undefined);
+    if (reporter.lacksCrd && !dryRun) throw new Problem(503, because.noCrd);
+    const { report, request, refusal } = await reporter.assess(name, { ...asked, caller: caller.username }, dryRun);
     if (refusal) {
       if (!dryRun) auditRequest(audit, name, request, refusal.reason);
       return { status: 409, body: { error: refusal, report } };

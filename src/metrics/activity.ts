@@ -3,7 +3,8 @@ import { Counter, Histogram, type Registry } from "@prometheus-io/client";
 import type { NodeStatus } from "../cluster/nodevm.ts";
 import type { CallReport } from "../kube/client.ts";
 import { PLUGIN_RESULTS, type PluginResult } from "../kube/plugin.ts";
-import { type ActionRecord, type Listener, STEPS } from "../controller/listener.ts";
+import type { ActionRecord, Listener } from "../controller/listener.ts";
+import { STEPS } from "../policy/steps.ts";
 
 const REQUEST_BUCKETS = [0.01, 0.05, 0.25, 1, 5, 30];
 const STEP_BUCKETS = [0.05, 0.25, 1, 2.5, 5, 15, 60];

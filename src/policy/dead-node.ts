@@ -1,19 +1,19 @@
 /** The recovery of a node whose VM is down and whose kubelet is silent. */
-import { podName } from "../cluster/objects.ts";
-import { openRecovery, type Recovery } from "../cluster/nodevm.ts";
+import { podName, type PodInfo } from "../cluster/objects.ts";
+import { openRecovery } from "../cluster/nodevm.ts";
 import { isOutOfService, ownTaint } from "../cluster/taints.ts";
-import type { Cause } from "../provider/interface.ts";
+import { type Cause, causeOf } from "../provider/interface.ts";
+import { massFailureHold, pauseHold } from "./holds.ts";
 import {
   attachEndsInMs,
   findingOn,
   hasAttacherFinalizer,
   isDue,
   isEvictable,
+  isRecorded,
   isStaying,
-  massFailureHold,
   nextRetryInMs,
   noAttachUnderWay,
-  pauseHold,
   soonest,
   volumeName,
   waiting,
@@ -23,11 +23,11 @@ import {
 } from "./predicates.ts";
 import {
   type Decision,
+  type Detach,
   type Finding,
   type Observation,
   type Step,
   subject,
-  type ObservedVm,
   type ObservedVolume,
 } from "./types.ts";
 import { CACHE_CATCH_UP_MS, type Policy, RESTART_ALLOWANCE_MS, SLOW_DETACH_MS } from "./settings.ts";
@@ -49,7 +49,7 @@ export function decideDeadNode(observation: Observation, policy: Policy): Decisi
       return failure ? [{ kind: "pod" as const, subject: podName(pod), ...failure }] : [];
     }),
   ];
-  const step = begin(observation, policy) ?? carryOn(observation, policy, moving, findings);
+  const step = begin(observation, policy) ?? proceed(observation, policy, moving, findings);
   return { step: step.do === "wait" || step.do === "finish" ? step : (pauseHold(observation) ?? step), findings };
 }
 
@@ -95,82 +95,99 @@ function begin(observation: Observation, policy: Policy): Step | undefined {
   return hold ?? whenDue(observation, { do: "record" });
 }
 
-export function isRecorded({ volume, attachment }: ObservedVolume, recovery: Recovery): boolean {
-  return recovery.volumes.some(
-    (each) => each.handle === volume?.handle && (!attachment || each.attachmentUid === attachment.uid),
-  );
-}
-
 /** Steps 2 to 6. `moving` are the volumes that have yet to leave. */
-function carryOn(observation: Observation, policy: Policy, moving: ObservedVolume[], findings: Finding[]): Step {
-  const { node, ages, outstanding } = observation;
+function proceed(observation: Observation, policy: Policy, moving: ObservedVolume[], findings: Finding[]): Step {
+  const { node, vm, outstanding, attempts } = observation;
   if (node && !isOutOfService(node)) return whenDue(observation, { do: "taint" });
   // This only spares a wait if the Node is deleted, so a failure must not stop the rest.
   if (node && node.volumesInUse.length > 0 && isDue(observation, "clearInUse")) return { do: "clearInUse" };
 
-  const holdOn = (vm: ObservedVm): Cause | undefined => writeHold(observation, vm, policy);
+  // Disks before pods, or a replacement's failed attach starts a long back-off. But a retry yields to the rest.
+  const detach = nextDetach(observation, policy, moving);
+  if (detach?.volumes.some(({ holder }) => holder && !attempts.has(subject.disk(holder.vm, holder.disk))))
+    return detach;
+  const remaining = observation.pods.filter((pod) => isEvictable(pod, node));
+  const next = nextRelease(observation, policy, moving) ?? nextEviction(observation, policy, moving, remaining);
+  if (next) return next;
+  const noExecuteInMs = untilNoExecute(observation, policy, remaining);
+  if (noExecuteInMs !== undefined && noExecuteInMs <= 0) return whenDue(observation, { do: "noExecute" });
+  if (detach) return detach;
+
+  const left = moving.length + remaining.length;
+  if (left === 0 && noExecuteInMs === undefined && !outstanding) return finish(observation, policy);
+  // What stays stuck must not keep off a VM that would have started without us.
+  const owed = vm.inspection.nextStart === "owed" && isDue(observation, "powerOn");
+  if (owed && left > 0 && !writeHold(observation, vm, policy)) return { do: "powerOn" };
+
+  const recheckInMs = soonest(
+    nextRetryInMs(observation),
+    policy.stuckAfter - observation.ages.recovery,
+    untilDetachIsSlow(observation),
+    noExecuteInMs,
+    ...moving.map((observed) => (observed.attachment?.deleting ? attachEndsInMs(observed, policy) : undefined)),
+    moving.length > 0 ? policy.stuckAfter : undefined,
+  );
+  return { ...waiting("pending", whyWaiting(observation, policy, moving, findings), recheckInMs), phase: "Recovering" };
+}
+
+function nextDetach(observation: Observation, policy: Policy, moving: ObservedVolume[]): Detach | undefined {
   const detachable = moving.filter(
     ({ holder }) =>
       holder?.disk.removable &&
       !holder.disk.blocked &&
-      !holdOn(holder.vm) &&
+      !writeHold(observation, holder.vm, policy) &&
       isDue(observation, subject.disk(holder.vm, holder.disk)),
   );
   const vm = detachable[0]?.holder?.vm;
-  const detach =
-    vm && ({ do: "detach", vm, volumes: detachable.filter((observed) => observed.holder?.vm === vm) } as const);
-  // Disks before pods, or a replacement's failed attach starts a long back-off. But a retry yields to the rest.
-  const untried = ({ holder }: ObservedVolume): boolean =>
-    holder !== undefined && !observation.attempts.has(subject.disk(holder.vm, holder.disk));
-  if (detach?.volumes.some(untried)) return detach;
+  return vm && { do: "detach", vm, volumes: detachable.filter(({ holder }) => holder?.vm === vm) };
+}
 
+function nextRelease(observation: Observation, policy: Policy, moving: ObservedVolume[]): Step | undefined {
   const releases = moving.flatMap((observed) => {
     const { attachment, place } = observed;
     if (!attachment || place !== "free" || !isDue(observation, subject.attachment(attachment))) return [];
     const removeFinalizer = noAttachUnderWay(observed, policy);
     return removeFinalizer || !attachment.deleting ? [{ attachment, removeFinalizer }] : [];
   });
-  if (releases.length > 0) return { do: "release", releases };
+  return releases.length > 0 ? { do: "release", releases } : undefined;
+}
 
-  const remaining = observation.pods.filter((pod) => isEvictable(pod, node));
+function nextEviction(
+  observation: Observation,
+  policy: Policy,
+  moving: ObservedVolume[],
+  remaining: PodInfo[],
+): Step | undefined {
   // Should the VM start under a slow detach, a pod that is still bound to it would mount the disk that is about to go.
-  const slowInMs = outstanding?.step === "detach" ? SLOW_DETACH_MS - outstanding.forMs : Infinity;
-  const patient = ages.recovery < policy.stuckAfter && slowInMs > 0;
-  const awaited = moving.filter((observed) => patient || mayBootWith(observed));
+  const disksFirst = observation.ages.recovery < policy.stuckAfter && untilDetachIsSlow(observation) > 0;
+  const awaited = moving.filter((observed) => disksFirst || mayBootWith(observed));
   const pods = remaining.filter(
     (pod) => isDue(observation, subject.pod(pod)) && !awaited.some((observed) => observed.pods.includes(pod)),
   );
-  if (pods.length > 0) return { do: "evict", pods };
+  return pods.length > 0 ? { do: "evict", pods } : undefined;
+}
 
-  const untilNoExecute = node && ownTaint(node) && !isOutOfService(node, "NoExecute") && !sparesPlugin(observation);
+function untilDetachIsSlow({ outstanding }: Observation): number {
+  return outstanding?.step === "detach" ? SLOW_DETACH_MS - outstanding.forMs : Infinity;
+}
+
+/** Undefined if the taint needs no change, and Infinity while there are pods for us to evict. */
+function untilNoExecute(observation: Observation, policy: Policy, remaining: PodInfo[]): number | undefined {
+  const { node, ages, attempts } = observation;
+  if (!node || !ownTaint(node) || isOutOfService(node, "NoExecute") || sparesPlugin(observation)) return undefined;
   // Pods that we may not delete are left to Kubernetes, which evicts them under NoExecute.
-  const emptied = remaining.every((pod) => observation.attempts.get(subject.pod(pod))?.failure);
-  const noExecuteInMs = Math.max(CACHE_CATCH_UP_MS, remaining.length > 0 ? policy.stuckAfter : 0) - ages.emptied;
-  if (untilNoExecute && emptied && noExecuteInMs <= 0) return whenDue(observation, { do: "noExecute" });
-  if (detach) return detach;
-  const left = moving.length + remaining.length;
-  if (left === 0 && !untilNoExecute && !outstanding) return conclude(observation, policy);
-  // What stays stuck must not keep off a VM that would have started without us.
-  const owed = observation.vm.inspection.nextStart === "owed" && isDue(observation, "powerOn");
-  if (owed && left > 0 && !holdOn(observation.vm)) return { do: "powerOn" };
+  if (!remaining.every((pod) => attempts.get(subject.pod(pod))?.failure)) return Infinity;
+  return Math.max(CACHE_CATCH_UP_MS, remaining.length > 0 ? policy.stuckAfter : 0) - ages.emptied;
+}
 
-  const recheckInMs = soonest(
-    nextRetryInMs(observation),
-    policy.stuckAfter - ages.recovery,
-    slowInMs,
-    untilNoExecute && emptied ? noExecuteInMs : undefined,
-    ...moving.map((observed) => (observed.attachment?.deleting ? attachEndsInMs(observed, policy) : undefined)),
-    moving.length > 0 ? policy.stuckAfter : undefined,
-  );
+function whyWaiting(observation: Observation, policy: Policy, moving: ObservedVolume[], findings: Finding[]): Cause {
+  const hold = writeHold(observation, observation.vm, policy);
+  if (hold && observation.outstanding) return hold;
   const stuck = findings.find((finding) => finding.reason !== because.podStays([]).reason);
-  const hold = outstanding || moving.length > 0 ? holdOn(observation.vm) : undefined;
-  const cause =
-    (outstanding && hold) ??
-    stuck ??
-    hold ??
-    (moving.length > 0 ? because.awaitingDetach(moving.map(volumeName)) : because.awaitingNoExecute);
-  const { reason, message, remedy } = cause;
-  return { ...waiting("pending", { reason, message, remedy }, recheckInMs), phase: "Recovering" };
+  if (stuck) return causeOf(stuck);
+  return moving.length > 0
+    ? causeOf(hold ?? because.awaitingDetach(moving.map(volumeName)))
+    : because.awaitingNoExecute;
 }
 
 /** R4: with its pod gone, Kubernetes would have the CSI driver release the disk, and the driver knows of no start. */
@@ -187,7 +204,8 @@ function sparesPlugin({ pods, node }: Observation): boolean {
   );
 }
 
-function conclude(observation: Observation, policy: Policy): Step {
+/** Step 7, and what may follow it. */
+function finish(observation: Observation, policy: Policy): Step {
   const { node, status, vm, volumes, wallMs } = observation;
   const finished = openRecovery(status)?.steps.finished;
   if (!finished) return whenDue(observation, { do: "finish" });

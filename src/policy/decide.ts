@@ -1,12 +1,13 @@
 /** The one function that says what happens next. It does no I/O and reads no clock. */
 import { openRecovery } from "../cluster/nodevm.ts";
 import { hasDetachTaint, ownTaint } from "../cluster/taints.ts";
-import { type Cause, PROVIDER_ERROR } from "../provider/interface.ts";
+import { type Cause, causeOf, PROVIDER_ERROR } from "../provider/interface.ts";
 import { decideDeadNode } from "./dead-node.ts";
 import { decideSilentGuest } from "./power-off.ts";
 import { decideLift, decideReturning, whileReturning } from "./returning-node.ts";
 import { decideStuckVolumes } from "./stuck-volumes.ts";
-import { findingOn, isDown, soonest, waiting, whenDue, writeHold } from "./predicates.ts";
+import { observeModeHold } from "./holds.ts";
+import { findingOn, isAbsent, isDown, soonest, waiting, whenDue, writeHold } from "./predicates.ts";
 import type { Decision, Finding, Observation, Step, Wait } from "./types.ts";
 import { LATE_HEARTBEAT_MS, LONGEST_ATTACH_MS, type Policy } from "./settings.ts";
 import { because } from "./reasons.ts";
@@ -21,9 +22,13 @@ export function decide(seen: Observation, policy: Policy): Decision {
   const lapsed = seen.request && (seen.requestLapsed || !isLive(seen.request, seen.wallMs));
   const observation = lapsed ? { ...seen, request: undefined } : seen;
   const decision = decideStep(observation, policy);
-  if (decision.step.do !== "wait") return decision;
-  const stalls = stalledSteps(observation, decision.step, decision.findings, policy);
-  return { ...decision, findings: [...decision.findings, ...stalls, ...warnings(observation)] };
+  const { step, findings } = decision;
+  if (step.do === "read") return decision;
+  if (step.do !== "wait") return { step: observeModeHold(step, observation, policy) ?? step, findings };
+  return {
+    step,
+    findings: [...findings, ...stalledSteps(observation, step, findings, policy), ...warnings(observation)],
+  };
 }
 
 function decideStep(observation: Observation, policy: Policy): Decision {
@@ -38,7 +43,7 @@ function decideStep(observation: Observation, policy: Policy): Decision {
     return { ...decision, step: whenDue(observation, { do: "unshield" }) };
 
   // A VM that the sweep still finds would only be recorded again.
-  const expires = isAbsent(observation) && !observation.forgotten;
+  const expires = isAbsent(observation) && !observation.nodeless;
   const absentForMs = expires ? observation.wallMs - Date.parse(status.absentSince ?? "") || 0 : -Infinity;
   if (absentForMs >= policy.retention && status.absentSince && !outstanding)
     return only(whenDue(observation, { do: "forget" }));
@@ -51,7 +56,7 @@ function decideStep(observation: Observation, policy: Policy): Decision {
   step.recheckInMs = soonest(
     step.recheckInMs,
     Math.max(1, policy.retention - absentForMs),
-    // The end of our own call wakes us.
+    // The end of our own call enqueues the node.
     (nobodyWaits && !proof.settling) || outstanding?.running ? undefined : inspection.recheckInMs,
     outstanding && soonest(outstanding.waitMs, SILENT_RECHECK_MS),
     ...observation.earlier.map((each) => each.inspection.recheckInMs),
@@ -88,10 +93,6 @@ function warnings({ vm }: Observation): Finding[] {
   return (vm.inspection.warnings ?? []).map((cause) => ({ kind: "vm", subject: vm.identity?.name ?? "", ...cause }));
 }
 
-export function isAbsent({ node, volumes, otherAttachments }: Observation): boolean {
-  return !node && otherAttachments.length === 0 && !volumes.some((observed) => observed.attachment);
-}
-
 const only = (step: Step): Decision => ({ step, findings: [] });
 
 function decideByState(observation: Observation, policy: Policy): Decision {
@@ -99,8 +100,8 @@ function decideByState(observation: Observation, policy: Policy): Decision {
   if (exclusion)
     return only({ ...waiting("refused", because.excluded(exclusion, node !== undefined)), phase: "Excluded" });
 
-  const unclaimed = vm.identity?.forgotten ? decideNodelessVm(observation, policy) : undefined;
-  if (unclaimed) return unclaimed;
+  const ofNodelessVm = vm.identity?.forgotten ? decideNodelessVm(observation, policy) : undefined;
+  if (ofNodelessVm) return ofNodelessVm;
 
   const doubted = vm.identity?.contradicted === true || vm.inspection.reason === because.matchChanged.reason;
   // Only fresh reads serve a provider's wait, and a wrong match is found out only if that ends while the kubelet beats.
@@ -134,11 +135,11 @@ function decideByState(observation: Observation, policy: Policy): Decision {
 
 /** A VM that was never known as a node is only reported, unless it is down and orphans are to be detached. */
 function decideNodelessVm(observation: Observation, policy: Policy): Decision | undefined {
-  const { forgotten, vm, volumes, status, request } = observation;
+  const { nodeless, vm, volumes, status, request } = observation;
   // The sweep does not see a disk that only a coming start may bring back.
-  const onlyWaiting = volumes.every(({ holder }) => !forgotten && holder?.disk.blocked);
+  const onlyWaiting = volumes.every(({ holder }) => !nodeless && holder?.disk.blocked);
   if (openRecovery(status) && isDown(vm) && onlyWaiting) return undefined;
-  if (!forgotten) {
+  if (!nodeless) {
     const nothingLeft: Wait = { ...waiting("settled", because.nothingLeft), phase: "Recovered" };
     return only(status.recoveries ? nothingLeft : whenDue(observation, { do: "forget" }));
   }
@@ -149,7 +150,7 @@ function decideNodelessVm(observation: Observation, policy: Policy): Decision | 
 
 function decideUnknown(observation: Observation, recheckInMs: number | undefined): Wait {
   const { vm, status, volumes, request } = observation;
-  const { reason, message, remedy, settling } = vm.inspection;
+  const { reason, settling } = vm.inspection;
   if (
     openRecovery(status)?.steps.finished &&
     !volumes.some((observed) => observed.attachment) &&
@@ -163,7 +164,7 @@ function decideUnknown(observation: Observation, recheckInMs: number | undefined
   if (misnamed) return waiting("refused", because.otherVmNamed(vm.identity?.name ?? ""), recheckInMs);
   // A passing error must not end a request whose work has begun.
   const begun = request !== undefined && (openRecovery(status)?.request === request.id || status.fence !== undefined);
-  return waiting(settling || begun ? "pending" : "refused", { reason, message, remedy }, recheckInMs);
+  return waiting(settling || begun ? "pending" : "refused", causeOf(vm.inspection), recheckInMs);
 }
 
 /** R1: the provider's proof is one witness. This is the other. */
@@ -173,7 +174,7 @@ function objectionToDeath({ kubelet, node, vm, earlier, ages, request, sharers }
     const recheckInMs = soonest(Math.max(1, kubelet.limitMs - kubelet.quietForMs), LATE_HEARTBEAT_MS - ages.state);
     return waiting("pending", because.awaitingSilence, recheckInMs);
   }
-  // A mere likeness of UUIDs does not outweigh the provider's own proof, but it does outweigh a person's word.
+  // A mere likeness of UUIDs does not outweigh the provider's own proof, but it does outweigh `confirmFenced`.
   const sharer = sharers.find(({ silent, matched }) => !silent && (matched || vm.proof));
   if (sharer) return waiting("pending", vm.proof ? because.vmSharedWith(sharer.name) : because.awaitingSilence, 1000);
   if (!vm.identity?.confirmed && node?.ready) return waiting("pending", because.unconfirmedMatch);

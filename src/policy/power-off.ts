@@ -1,11 +1,15 @@
 /** A node whose kubelet is silent while its VM runs: whether to power it off. */
 import { openRecovery } from "../cluster/nodevm.ts";
-import { massFailureHold, pauseHold, waiting, whenDue, whenFree } from "./predicates.ts";
+import { massFailureHold, pauseHold } from "./holds.ts";
+import { isBack, waiting, whenDue, whenFree } from "./predicates.ts";
 import type { Observation, Step, Wait } from "./types.ts";
 import { BOOT_ALLOWANCE_MS, NODE_MONITOR_GRACE_MS, type Policy } from "./settings.ts";
 import { because } from "./reasons.ts";
 
-/** In a fresh observation. */
+/** A power-off that we asked for may land late; after this long with the kubelet back, it never will. */
+const LATEST_LANDING_MS = 2 * 60_000;
+
+/** In a fresh observation. `status.fence` is the record of a power-off of ours. */
 export function decideSilentGuest(observation: Observation, policy: Policy): Step {
   const { node, vm, status, request, kubelet, sharers } = observation;
   const { incarnation, unstoppable } = vm.inspection;
@@ -51,4 +55,18 @@ function objectionByPolicy(observation: Observation, policy: Policy, begun: bool
   if (dueInMs > 0) return waiting("pending", because.awaitingPowerOff(policy.powerOffAfter), dueInMs);
   const ours = begun && status.fence?.caller === "controller";
   return pauseHold(observation) ?? (ours ? undefined : massFailureHold(observation, policy));
+}
+
+/** What has become of the recorded power-off, if anything has. */
+export function fateOfPowerOff(observation: Observation): "over" | "restarted" | undefined {
+  const { status, vm, request, outstanding, unconfirmed, wallMs } = observation;
+  const { fence } = status;
+  if (!fence || vm.inspection.state !== "running") return undefined;
+  if (fence.incarnation !== vm.inspection.incarnation || fence.restartedAt !== undefined) {
+    return isBack(observation) ? "over" : "restarted";
+  }
+  // R10: a request that was withdrawn before its power-off left must lead to nothing, not even to a later restart.
+  const sent = outstanding !== undefined || unconfirmed?.includes("powerOff");
+  if (fence.caller !== "controller" && !request && !sent) return "over";
+  return isBack(observation) && wallMs - Date.parse(fence.at) > LATEST_LANDING_MS ? "over" : undefined;
 }

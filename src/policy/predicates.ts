@@ -1,13 +1,39 @@
 /** Small pure questions that several decisions ask. */
 import { type Attachment, attacherFinalizer, type NodeInfo, type PodInfo } from "../cluster/objects.ts";
-import { isOutOfService } from "../cluster/taints.ts";
-import type { Cause } from "../provider/interface.ts";
+import type { Recovery } from "../cluster/nodevm.ts";
+import { isOutOfService, ownTaint } from "../cluster/taints.ts";
+import { type Cause, causeOf } from "../provider/interface.ts";
+import { plural } from "../support/text.ts";
 import type { Action, Finding, Observation, ObservedVm, ObservedVolume, Wait } from "./types.ts";
 import { LONGEST_ATTACH_MS, type Policy } from "./settings.ts";
 import { because } from "./reasons.ts";
 
 export function isDown({ inspection }: ObservedVm): boolean {
   return inspection.state === "stopped" || inspection.state === "gone";
+}
+
+/** The name has no Node and no attachment. */
+export function isAbsent({ node, volumes, otherAttachments }: Observation): boolean {
+  return !node && otherAttachments.length === 0 && !volumes.some((observed) => observed.attachment);
+}
+
+/** This closes an open recovery. */
+export function isBack({ kubelet, node }: Observation): boolean {
+  return kubelet.state === "beating" && node !== undefined && !ownTaint(node);
+}
+
+export function isRecorded({ volume, attachment }: ObservedVolume, recovery: Recovery): boolean {
+  return recovery.volumes.some(
+    (each) => each.handle === volume?.handle && (!attachment || each.attachmentUid === attachment.uid),
+  );
+}
+
+/** In observe mode: Kubernetes has freed by itself all that the recovery would have. */
+export function isReleasedByKubernetes({ outcome, volumes: recorded }: Recovery, { volumes }: Observation): boolean {
+  const uids = recorded.flatMap((each) => each.attachmentUid ?? []);
+  return (
+    outcome === "Observed" && uids.length > 0 && !volumes.some(({ attachment }) => uids.includes(attachment?.uid ?? ""))
+  );
 }
 
 /** The pod is to stay on the dead node, and its volumes with it. */
@@ -72,44 +98,45 @@ export function writeHold({ outstanding }: Observation, vm: ObservedVm, policy: 
   return because.writeOutstanding(outstanding, forMs >= policy.stuckAfter && waitMs <= 0);
 }
 
-/** A power step, unless it must wait its turn. */
+/** A power step, unless another write or a back-off holds it. */
 export function whenFree(observation: Observation, action: Action, policy: Policy): Action | Wait {
   const hold = writeHold(observation, observation.vm, policy);
   return hold ? waiting("pending", hold, policy.stuckAfter) : whenDue(observation, action);
-}
-
-/** A manual request overrides the pause. */
-export function pauseHold({ pause, request }: Observation): Wait | undefined {
-  return pause && !request ? waiting("pending", because.paused(pause), soonest(pause.remainingMs)) : undefined;
-}
-
-const CENSUS_RECHECK_MS = 5000;
-
-/** When much of the cluster looks dead at once, our own view is the likelier fault. */
-export function massFailureHold({ census, request, ages, kubelet }: Observation, policy: Policy): Wait | undefined {
-  const { maxUnhealthy } = policy;
-  const limit = "count" in maxUnhealthy ? maxUnhealthy.count : Math.floor((census.total * maxUnhealthy.percent) / 100);
-  if (request) return undefined;
-  if (census.unhealthy <= Math.max(1, limit)) {
-    // By then every kubelet that died with this one has been missed.
-    const countedInMs = census.behind ? 2 * kubelet.limitMs - ages.state : 0;
-    return countedInMs > 0 ? waiting("pending", because.awaitingCount, Math.min(countedInMs, 1000)) : undefined;
-  }
-  return waiting("pending", because.tooManyUnhealthy(census.unhealthy, census.total), CENSUS_RECHECK_MS);
 }
 
 export function volumeName(observed: ObservedVolume): string {
   return observed.persistentVolume ?? observed.volume?.handle ?? observed.attachment?.name ?? "";
 }
 
-export function findingOn(observed: ObservedVolume, { reason, message, remedy }: Cause): Finding {
+export function findingSubject(observed: ObservedVolume): string {
+  return observed.attachment?.name ?? volumeName(observed);
+}
+
+export function findingOn(observed: ObservedVolume, cause: Cause): Finding {
   const kind = observed.attachment ? "attachment" : "orphan";
+  return { kind, subject: findingSubject(observed), claim: observed.claim, ...causeOf(cause) };
+}
+
+export interface Safety {
+  safe: boolean;
+  message: string;
+}
+
+/** Deleting a VM can destroy the disks that it still holds. */
+export function safeToDelete({ vm, volumes, kubelet }: Observation): Safety {
+  const { state, disks } = vm.inspection;
+  const no = (message: string): Safety => ({ safe: false, message });
+  if (!isDown(vm) || vm.proof) return no(state === "running" ? "The VM is running." : "The VM's state is not proven.");
+  if (kubelet.state === "beating") return no("The kubelet has not yet missed a heartbeat.");
+  if (!disks) return no("The VM's disks can't be read.");
+  const held = volumes.filter(
+    (observed) => observed.holder?.vm === vm || (!observed.holder && observed.place !== "free"),
+  );
+  if (held.length > 0) return no(`The VM holds, or may hold, ${plural(held.length, "volume")} of this cluster.`);
+  const others = disks.filter((disk) => disk.removable).length;
+  if (others > 0) return no(`The VM holds ${plural(others, "data disk")} that no volume of this cluster names.`);
   return {
-    kind,
-    subject: observed.attachment?.name ?? volumeName(observed),
-    claim: observed.claim,
-    reason,
-    message,
-    remedy,
+    safe: true,
+    message: state === "gone" ? "The VM is gone already." : "The VM is stopped and holds no data disk.",
   };
 }

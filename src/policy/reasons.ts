@@ -1,8 +1,7 @@
 /** Every reason of the loop's own. The codes are public; `docs/troubleshooting.md` lists them. */
-import { APPLY_THE_CRD } from "../cluster/informers.ts";
 import { IGNORE } from "../cluster/objects.ts";
 import type { Pause } from "../cluster/pause.ts";
-import type { Identity } from "../cluster/nodevm.ts";
+import { APPLY_THE_CRD, type Identity } from "../cluster/nodevm.ts";
 import { OUT_OF_SERVICE, RETURNING, DETACHING } from "../cluster/taints.ts";
 import type { Cause, Inspection } from "../provider/interface.ts";
 import { formatDuration } from "../support/duration.ts";

@@ -3,7 +3,7 @@ import { heardBetween } from "../cluster/heartbeats.ts";
 import { type NodeStatus, openRecovery, type Request } from "../cluster/nodevm.ts";
 import type { Cause } from "../provider/interface.ts";
 import type { Observation, Wait } from "./types.ts";
-import { REQUEST_LIFE_MS } from "./settings.ts";
+import { type Policy, REQUEST_LIFE_MS } from "./settings.ts";
 import { because } from "./reasons.ts";
 
 /** What a caller may ask for. */
@@ -21,9 +21,24 @@ export function isLive(request: Request, wallMs: number): boolean {
   return Math.abs(wallMs - Date.parse(request.at)) < REQUEST_LIFE_MS;
 }
 
-/** R10: to power a node off, or to vouch for its death, is to say that it is not alive. */
+/** R10: to power a node off, or to confirm that it is fenced, is to say that it is not alive. */
 export function hasLapsed({ heartbeat }: Request, heartbeatMark: string): boolean {
   return heartbeat !== undefined && heardBetween(heartbeat, heartbeatMark);
+}
+
+/** The request, if it carries a `confirmFenced` that still counts. */
+export function standingConfirmation(
+  request: Request | undefined,
+  wallMs: number,
+  heartbeatMark: string,
+): Request | undefined {
+  const stands = request?.confirmFenced !== undefined && isLive(request, wallMs) && !hasLapsed(request, heartbeatMark);
+  return stands ? request : undefined;
+}
+
+/** In observe mode no request could ever be carried out. */
+export function refusalByMode({ mode }: Policy): Cause | undefined {
+  return mode === "observe" ? because.observeOnly("file the request") : undefined;
 }
 
 export function asksTheSame(request: Request, other: Request): boolean {

@@ -41,7 +41,7 @@ export const NODE_MONITOR_GRACE_MS = 50_000;
 export const CACHE_CATCH_UP_MS = 2000;
 /** A heartbeat this long after the proof was not merely in flight when the VM stopped. */
 export const LATE_HEARTBEAT_MS = 5000;
-/** A manual request, with any word that a VM is fenced, counts for this long. */
+/** A manual request, with any `confirmFenced`, counts for this long. */
 export const REQUEST_LIFE_MS = 15 * 60_000;
 /** After we have restarted a VM, no request powers it off again for this long. */
 export const BOOT_ALLOWANCE_MS = 5 * 60_000;

@@ -12,7 +12,7 @@ export interface ObservedVm {
   /** Undefined when no VM could be matched; the inspection then says why. */
   identity: Identity | undefined;
   inspection: Inspection;
-  /** The provider's own inspection, set only when an operator's word has replaced its verdict. */
+  /** The provider's own inspection, set only when `confirmFenced` has replaced its verdict. */
   proof?: Inspection;
 }
 
@@ -62,6 +62,16 @@ export interface Sharer {
   ready: boolean;
 }
 
+/** A node that this installation handles. */
+export interface Peer {
+  /** Undefined if the Node has been deleted. */
+  ready: boolean | undefined;
+  beating: boolean;
+  /** Its VM has left the provider's watch. */
+  vmVanished: boolean;
+  status: NodeStatus;
+}
+
 /** A write to a provider that may still land. */
 export interface WriteInFlight {
   step: Outstanding["step"];
@@ -103,16 +113,19 @@ export interface Observation {
   /** Steps that were sent, and whose effect has yet to show. */
   unconfirmed?: readonly Action["do"][];
   pause: Pause | undefined;
-  /**
-   * Nodes that are silent, NotReady or without their VM, with no finished recovery, out of all. Counted in a fresh
-   * observation. `behind`: the provider's watch has yet to hear that this VM is gone, so it may have missed others.
-   */
-  census: { unhealthy: number; total: number; behind?: boolean };
+  /** What `maxUnhealthy` counts, this node included. Empty unless `needsUnhealthyCount`. */
+  peers: readonly Peer[];
+  /** The provider's watch still lists this node's VM. */
+  listed: boolean;
+  /** Names this installation. */
+  owner: string;
+  /** Nothing at all may be written. The policy's mode is then `observe`. */
+  dryRun: boolean;
   /** The bridge itself runs on this node. */
   ownNode: boolean;
   /** The last sweep found this VM holding our volumes with no Node. */
-  forgotten: boolean;
-  /** Lists what looks stuck without waiting to see whether it stays so. For commands that look only once. */
+  nodeless: boolean;
+  /** Lists what looks stuck without waiting to see whether it stays so. For commands that observe only once. */
   oneShot: boolean;
   /** How long each of these has held without a break. */
   ages: {
@@ -148,6 +161,8 @@ export interface Wait {
   provisional?: boolean;
   /** An orphan's detach is under way, so new pods stay off the node. */
   keepsDetachTaint?: boolean;
+  /** The step that observe mode holds back. */
+  skipped?: Action;
 }
 
 export interface Release {
@@ -156,7 +171,7 @@ export interface Release {
   removeFinalizer: boolean;
 }
 
-/** The steps that need no more than the observation that they came from. */
+/** Steps that need only their observation. `shield` sets the detach taint, and `recordFence` records a power-off. */
 type PlainAction =
   | "record"
   | "taint"
@@ -172,8 +187,13 @@ type PlainAction =
   | "deleteNode"
   | "forget";
 
-export type ProviderAction =
-  { do: "powerOff" } | { do: "powerOn" } | { do: "detach"; vm: ObservedVm; volumes: readonly ObservedVolume[] };
+export interface Detach {
+  do: "detach";
+  vm: ObservedVm;
+  volumes: readonly ObservedVolume[];
+}
+
+export type ProviderAction = { do: "powerOff" } | { do: "powerOn" } | Detach;
 
 export type Action =
   | { do: PlainAction }
@@ -181,6 +201,7 @@ export type Action =
   | { do: "release"; releases: readonly Release[] }
   | { do: "evict"; pods: readonly PodInfo[] };
 
+/** `read` asks for another observation, with more of it read live. */
 export type Step = Action | Wait | { do: "read"; read: ReadLevel };
 
 export interface Decision {

@@ -1,14 +1,20 @@
-/** Holds the provider's word against the kubelet's and the operator's. */
+/** The three things that overrule a provider's verdict: a heartbeat, another holder of the disks, and `confirmFenced`. */
 import { heardBetween, type Kubelet } from "../cluster/heartbeats.ts";
 import type { Request } from "../cluster/nodevm.ts";
 import type { Cause, Inspection } from "../provider/interface.ts";
 import { isDown } from "./predicates.ts";
-import type { ObservedVm } from "./types.ts";
-import { LATE_HEARTBEAT_MS } from "./settings.ts";
 import { because } from "./reasons.ts";
-import type { NodeState } from "../controller/node-state.ts";
+import { LATE_HEARTBEAT_MS } from "./settings.ts";
+import type { ObservedVm } from "./types.ts";
 
-export interface Testimony {
+/** Since when this boot has been seen down, and the heartbeat's mark once no heartbeat could still be in flight. */
+export interface SeenDown {
+  boot: string;
+  since: number;
+  mark?: string;
+}
+
+export interface Heard {
   kubelet: Kubelet;
   fresh: boolean;
   at: number;
@@ -16,37 +22,49 @@ export interface Testimony {
   marks: { before: string; after: string };
 }
 
-export function unknownVm(cause: Cause): Inspection {
-  return { ...cause, state: "unknown", evidence: [cause.message], incarnation: "", memory: undefined };
+export function unknownVm(cause: Cause, earlier: readonly string[] = []): Inspection {
+  return { ...cause, state: "unknown", evidence: [...earlier, cause.message], incarnation: "", memory: undefined };
 }
 
-/** Confirms a match that runs beside heartbeats, and discredits one whose kubelet speaks while it is down. */
-export function crossExamine(vm: ObservedVm, testimony: Testimony, session: NodeState): ObservedVm {
+export function nextSeenDown(vm: ObservedVm, { fresh, at, marks }: Heard, last?: SeenDown): SeenDown | undefined {
+  if (!fresh || !vm.identity) return last;
+  if (!isDown(vm)) return undefined;
+  const boot = `${vm.identity.id}/${vm.inspection.incarnation}`;
+  if (last?.boot !== boot) return { boot, since: at };
+  return last.mark === undefined && at - last.since >= LATE_HEARTBEAT_MS ? { ...last, mark: marks.after } : last;
+}
+
+/** Confirms a match that runs beside heartbeats, and discredits one whose kubelet is heard while it is down. */
+export function withMatchChecked(vm: ObservedVm, heard: Heard, last: SeenDown | undefined): ObservedVm {
   const { identity, inspection } = vm;
-  const { kubelet, fresh } = testimony;
+  const { kubelet, fresh, marks } = heard;
   if (!identity) return vm;
-  if (fresh && !isDown(vm)) session.lastWord = undefined;
   // A cache that lags behind a stop must not clear the contradiction.
   if (inspection.state === "running" && (fresh || !identity.contradicted)) {
     const confirmed = identity.confirmed || kubelet.state === "beating" || undefined;
     return { identity: { ...identity, confirmed, contradicted: undefined }, inspection };
   }
-  const contradicted = identity.contradicted || (fresh && isDown(vm) && spokeWhileDown(vm, testimony, session));
+  // Both marks come from reads, so a watch that delivers an old heartbeat late proves nothing.
+  const mark = fresh && nextSeenDown(vm, heard, last) === last ? last?.mark : undefined;
+  const contradicted = identity.contradicted || (mark !== undefined && heardBetween(mark, marks.before));
   if (!contradicted) return vm;
-  const cause = because.wrongMatch(identity.name);
   return {
     identity: { ...identity, confirmed: undefined, contradicted: true },
-    inspection: { ...unknownVm(cause), evidence: [...inspection.evidence, cause.message] },
+    inspection: unknownVm(because.wrongMatch(identity.name), inspection.evidence),
   };
 }
 
-function spokeWhileDown({ identity, inspection }: ObservedVm, { at, marks }: Testimony, session: NodeState): boolean {
-  const proof = `${identity?.id}/${inspection.incarnation}`;
-  const last = session.lastWord?.proof === proof ? session.lastWord : { proof, since: at };
-  // Both ends come from reads, so a watch that delivers an old heartbeat late accuses nobody.
-  if (last.mark !== undefined) return heardBetween(last.mark, marks.before);
-  session.lastWord = at - last.since >= LATE_HEARTBEAT_MS ? { ...last, mark: marks.after } : last;
-  return false;
+/** The provider found no such VM, or none that it can reach. */
+export function isNotFound({ inspection: { state, fenceable, disks } }: ObservedVm): boolean {
+  return state === "gone" || (fenceable === true && disks?.length === 0);
+}
+
+/** R2: we may have looked by the wrong key, if a VM that is no other Node's holds one of this node's volumes. */
+export function withOtherHolder(vm: ObservedVm, holder: string | undefined): ObservedVm {
+  const { identity, inspection } = vm;
+  if (!identity || holder === undefined) return vm;
+  const doubted = unknownVm(because.volumeOnOtherVm(identity.name, holder), inspection.evidence);
+  return { identity, inspection: { ...doubted, memory: inspection.memory } };
 }
 
 /** `confirmFenced` stands in for a proof that the provider can't give because the VM's host is out of reach. */

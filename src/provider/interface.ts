@@ -36,6 +36,9 @@ export interface Cause {
   remedy: string;
 }
 
+/** The cause alone, out of anything that has one. */
+export const causeOf = ({ reason, message, remedy }: Cause): Cause => ({ reason, message, remedy });
+
 export type Identification =
   | { kind: "matched"; vm: VmRef }
   /** The identifiers are of this provider's kind but fit no VM. `vm` stands for them, so `inspect` can judge the absence. */

@@ -1,9 +1,11 @@
 /** What the rest of the cluster says about one node. */
 import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
-import { censusOf } from "../../src/controller/observe/node-health.ts";
-import { unlessHeldElsewhere } from "../../src/controller/observe/nodeless-vms.ts";
+import { observePeers } from "../../src/controller/observe/peers.ts";
+import { otherHolderOf } from "../../src/controller/observe/nodeless-vms.ts";
 import { sharersOf } from "../../src/controller/observe/shared-vm.ts";
-import { aRecovery, aVm, free, WALL } from "../policy/builders.ts";
+import { countUnhealthy } from "../../src/policy/holds.ts";
+import { withOtherHolder } from "../../src/policy/verdict.ts";
+import { anObservation, aRecovery, aVm, free, WALL } from "../policy/builders.ts";
 import { aContext, beat, putNode, putRecord } from "./context.ts";
 
 beforeEach(() => void vi.useFakeTimers());
@@ -15,7 +17,12 @@ const listing =
   () =>
     ids.map((id) => ({ vm: { id, name: id }, handles: () => handles }));
 
-describe("F13 the census", () => {
+describe("F13 the count of unhealthy nodes", () => {
+  async function countOf(context, own) {
+    const seen = await observePeers(context, own);
+    return { ...countUnhealthy(anObservation({ ...seen, vm: aVm("gone") })), listed: seen.listed };
+  }
+
   function cluster(listed, state = "unknown") {
     const context = aContext({ holders: listing(listed), inspect: async () => ({ state }) });
     for (const name of ["a", "b", "c"]) {
@@ -27,12 +34,12 @@ describe("F13 the census", () => {
   }
 
   it("counts VMs that have vanished before their kubelets are missed", async () => {
-    expect(await censusOf(cluster(["c"]), vmOf("a"), 0)).toEqual({ unhealthy: 2, total: 3, behind: false });
-    expect(await censusOf(cluster(["c"], "running"), vmOf("a"), 0)).toMatchObject({ unhealthy: 0 });
+    expect(await countOf(cluster(["c"]), vmOf("a"))).toEqual({ unhealthy: 2, total: 3, listed: false });
+    expect(await countOf(cluster(["c"], "running"), vmOf("a"))).toMatchObject({ unhealthy: 0 });
   });
 
   it("says when the watch still lists the VM that asks", async () => {
-    expect(await censusOf(cluster(["a", "b", "c"]), vmOf("a"), 0)).toMatchObject({ behind: true });
+    expect(await countOf(cluster(["a", "b", "c"]), vmOf("a"))).toMatchObject({ listed: true });
   });
 
   it("counts Nodes that were deleted with it, but no earlier scale-down and no finished recovery", async () => {
@@ -43,13 +50,14 @@ describe("F13 the census", () => {
     gone("long-ago", { absentSince: new Date(WALL - 600_000).toISOString() });
     gone("recovered", { recoveries: [aRecovery({ finished: "T" })] });
     gone("foreign", { owner: "them" });
-    expect(await censusOf(context, vmOf("with-volumes"), 0)).toMatchObject({ unhealthy: 2, total: 6 });
+    expect(await countOf(context, vmOf("with-volumes"))).toMatchObject({ unhealthy: 2, total: 6 });
   });
 });
 
 describe("R2 a VM that is not found", () => {
   const verdict = async (context, volume = free()) =>
-    (await unlessHeldElsewhere(context, "n", aVm("gone") as any, [volume as any])).inspection;
+    withOtherHolder(aVm("gone") as any, await otherHolderOf(context, "n", aVm("gone").identity, [volume as any]))
+      .inspection;
   const heldByStranger = (identify = async (): Promise<any> => ({ kind: "foreign" })) =>
     aContext({ holders: listing(["stranger"], ["h"]), identify });
 

@@ -32,7 +32,7 @@ it("recover ends at the controller's next renewal of its Lease", async () => {
 it("the API answers 503", async () => {
   vi.useRealTimers();
   const authorizer = { authenticate: async () => ({ username: "admin" }), authorize: async () => {} };
-  const reporter = () => ({ knows: () => true, takesRequests: false });
+  const reporter = () => ({ knows: () => true, lacksCrd: true });
   const request = Object.assign(Readable.from([]), { method: "POST", url: "/v1/nodes/n/recover", headers: {} });
 
   const reply = new Routes({ authorizer, reporter } as any).handle(request as any);

@@ -3,9 +3,9 @@ import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
 import { Actor } from "../../src/controller/act.ts";
 import { confirmEffects } from "../../src/controller/expectations.ts";
 import { Preconditions } from "../../src/controller/preconditions.ts";
-import { instant } from "../../src/controller/observe/observe.ts";
-import { followCall, send, writeOf } from "../../src/controller/provider-call.ts";
-import { NodeState } from "../../src/controller/node-state.ts";
+import { instant } from "../../src/controller/context.ts";
+import { followCall, reviewCall, send, withCallResult, writeOf } from "../../src/controller/provider-call.ts";
+import { INITIAL_STATE } from "../../src/controller/node-state.ts";
 import { StaleError, UnansweredError } from "../../src/support/errors.ts";
 import { anObservation, aRecovery, aRequest, aVm, heldBy, kubelet } from "../policy/builders.ts";
 import { aContext, beat, putNode, putRecord, silence } from "./context.ts";
@@ -22,11 +22,10 @@ const cause = { reason: "DetachRefused", message: "no", remedy: "r" };
 async function dead(call?: (...args: any[]) => Promise<any>, over = {}, step?: object) {
   const context = aContext({ detach: call, powerOff: call, powerOn: call, conditionalDetach: true });
   await silence(context, "n");
-  const session = new NodeState();
-  session.status = { recoveries: [aRecovery()] } as any;
+  let state: any = { ...INITIAL_STATE, status: { recoveries: [aRecovery()] } };
   const observe = (vm, more = {}) => {
     const now = instant(context.clock);
-    return anObservation({ ...now, confirmedAt: now, vm, kubelet: kubelet("silent"), status: session.status, ...more });
+    return anObservation({ ...now, confirmedAt: now, vm, kubelet: kubelet("silent"), status: state.status, ...more });
   };
   const observation = observe(holding(["a", "b"]), over);
   const volumes = ["a", "b"].map((id) => heldBy(observation.vm, { persistentVolume: id }, { id }));
@@ -35,19 +34,25 @@ async function dead(call?: (...args: any[]) => Promise<any>, over = {}, step?: o
   const preconditions = new Preconditions(context, observation, () => {});
   return {
     context,
-    session,
+    get state() {
+      return state;
+    },
     write,
     action,
     observation,
     preconditions,
-    send: () => void send({ context, session, observation, preconditions }, action, write),
-    look(vm, more = {}) {
+    send: () => (state = { ...state, call: send(context, observation, preconditions, action, write) }),
+    read(vm, more = {}) {
+      state = withCallResult(state, context.policy);
       const seen = observe(vm, more);
-      const outstanding = followCall(context, session, seen) !== undefined;
-      const audit = confirmEffects(session, seen).map(({ result, volumes: named }) =>
+      reviewCall(state, seen);
+      const followed = followCall(context, state, seen);
+      const confirmed = confirmEffects(followed.state, seen);
+      state = confirmed.state;
+      const audit = confirmed.records.map(({ result, volumes: named }) =>
         [result, ...named.map((each) => each.persistentVolume)].join(" "),
       );
-      return { outstanding, audit };
+      return { outstanding: followed.outstanding !== undefined, audit };
     },
   };
 }
@@ -135,58 +140,58 @@ describe("a write", () => {
     const it = await dead(() => after(300_000).then(answering()));
     it.send();
     await pass(299_000);
-    expect(it.look(holding(["a", "b"]))).toEqual({ outstanding: true, audit: [] });
+    expect(it.read(holding(["a", "b"]))).toEqual({ outstanding: true, audit: [] });
     await pass(1000);
-    expect(it.look(holding(["a", "b"]))).toEqual({ outstanding: false, audit: ["pending"] });
-    expect(it.session.status.recoveries![0].steps.detached).toBeUndefined();
-    expect(it.look(holding([], "unknown")).audit).toEqual([]);
-    expect(it.look(holding([]), { read: "cluster" }).audit).toEqual([]);
-    expect(it.look(holding(["b"])).audit).toEqual(["done a"]);
-    expect(it.look(holding([])).audit).toEqual(["done b"]);
-    expect(it.session.status.recoveries![0].steps.detached).toBeDefined();
+    expect(it.read(holding(["a", "b"]))).toEqual({ outstanding: false, audit: ["pending"] });
+    expect(it.state.status.recoveries![0].steps.detached).toBeUndefined();
+    expect(it.read(holding([], "unknown")).audit).toEqual([]);
+    expect(it.read(holding([]), { read: "cluster" }).audit).toEqual([]);
+    expect(it.read(holding(["b"])).audit).toEqual(["done a"]);
+    expect(it.read(holding([])).audit).toEqual(["done b"]);
+    expect(it.state.status.recoveries![0].steps.detached).toBeDefined();
   });
 
   it("F4 names only the disks that were seen gone", async () => {
     const it = await dead(answering([{ diskId: "b", ...cause }]));
     it.send();
     await pass(1);
-    expect(it.look(holding(["b"]))).toEqual({ outstanding: false, audit: ["partial a"] });
-    expect(it.session.status.outstanding).toBeUndefined();
+    expect(it.read(holding(["b"]))).toEqual({ outstanding: false, audit: ["partial a"] });
+    expect(it.state.status.outstanding).toBeUndefined();
   });
 
   it("is not done while the VM may hold more than it lists", async () => {
     const it = await dead(async () => ({ tasks: [], failed: [] }));
     it.send();
     await pass(1);
-    expect(it.look(holding([], "running", { partial: true })).audit).toEqual(["pending"]);
-    expect(it.look(holding([], "running")).audit).toEqual(["done a b"]);
+    expect(it.read(holding([], "running", { partial: true })).audit).toEqual(["pending"]);
+    expect(it.read(holding([], "running")).audit).toEqual(["done a b"]);
   });
 
   it("that takes two calls is done once", async () => {
     const it = await dead(() => after(5000).then(answering()));
     it.send();
     await pass(5000);
-    expect(it.look(holding(["a", "b"])).audit).toEqual(["pending"]);
+    expect(it.read(holding(["a", "b"])).audit).toEqual(["pending"]);
     it.send();
-    expect(it.look(holding([])).audit).toEqual([]);
+    expect(it.read(holding([])).audit).toEqual([]);
     await pass(5000);
-    expect(it.look(holding([])).audit).toEqual(["done a b"]);
+    expect(it.read(holding([])).audit).toEqual(["done a b"]);
   });
 
   it("that is refused has failed, and is over", async () => {
     const it = await dead(() => Promise.reject(new Error("403")));
     it.send();
     await pass(1);
-    expect(it.look(holding(["a", "b"]))).toEqual({ outstanding: false, audit: ["failed"] });
+    expect(it.read(holding(["a", "b"]))).toEqual({ outstanding: false, audit: ["failed"] });
   });
 
   it("that got no answer ends when its effect shows", async () => {
     const it = await dead(unanswered);
     it.send();
     await pass(1);
-    expect(it.look(holding(["a", "b"]))).toEqual({ outstanding: true, audit: ["pending"] });
-    expect(it.session.status.outstanding).toBe(it.write);
-    expect(it.look(holding([]))).toEqual({ outstanding: false, audit: ["done a b"] });
+    expect(it.read(holding(["a", "b"]))).toEqual({ outstanding: true, audit: ["pending"] });
+    expect(it.state.status.outstanding).toBe(it.write);
+    expect(it.read(holding([]))).toEqual({ outstanding: false, audit: ["done a b"] });
   });
 
   it.each([
@@ -198,32 +203,32 @@ describe("a write", () => {
     it.context.providers[0].conditionalDetach = action !== undefined;
     it.send();
     await pass(1);
-    expect(it.look(effect)).toEqual({ outstanding: true, audit: ["pending"] });
+    expect(it.read(effect)).toEqual({ outstanding: true, audit: ["pending"] });
     await pass(59_000);
-    expect(it.look(effect)).toEqual({ outstanding: true, audit: [] });
+    expect(it.read(effect)).toEqual({ outstanding: true, audit: [] });
     await pass(1000);
-    expect(it.look(effect)).toEqual({ outstanding: false, audit: [expect.stringMatching(/^done/)] });
+    expect(it.read(effect)).toEqual({ outstanding: false, audit: [expect.stringMatching(/^done/)] });
   });
 
   it("or, with no trace of it, after twice the deadline and a read that shows no task", async () => {
     const it = await dead(unanswered);
     it.send();
     await pass(59_000);
-    expect(it.look(holding(["a"])).outstanding).toBe(true);
+    expect(it.read(holding(["a"])).outstanding).toBe(true);
     await pass(1000);
-    expect(it.look(holding(["a"], "stopped", { busy: cause })).outstanding).toBe(true);
-    expect(it.look(holding(["a"], "unknown", { reason: "ProviderError" })).outstanding).toBe(true);
-    expect(it.look(holding(["a"]), { read: "cached" }).outstanding).toBe(true);
-    expect(it.look(holding(["a"])).outstanding).toBe(false);
+    expect(it.read(holding(["a"], "stopped", { busy: cause })).outstanding).toBe(true);
+    expect(it.read(holding(["a"], "unknown", { reason: "ProviderError" })).outstanding).toBe(true);
+    expect(it.read(holding(["a"]), { read: "cached" }).outstanding).toBe(true);
+    expect(it.read(holding(["a"])).outstanding).toBe(false);
   });
 
   it("holds the VM's other Node too", async () => {
     const it = await dead();
     const vm = holding(["a", "b"]);
     putRecord(it.context, "renamed", { vm: vm.identity, outstanding: it.write });
-    expect(it.look(vm).outstanding).toBe(true);
+    expect(it.read(vm).outstanding).toBe(true);
     putRecord(it.context, "renamed", { vm: vm.identity });
-    expect(it.look(vm).outstanding).toBe(false);
+    expect(it.read(vm).outstanding).toBe(false);
   });
 
   it("is not sent if the VM's other Node has stored one meanwhile", async () => {
@@ -232,28 +237,28 @@ describe("a write", () => {
     const { vm } = it.observation;
     it.context.cluster.writeRecord = async () =>
       putRecord(it.context, "renamed", { vm: vm.identity, outstanding: it.write });
-    const { call } = await new Actor(it.context, it.session, it.observation, () => {}).perform(it.action);
+    const { call } = await new Actor(it.context, undefined, it.observation, () => {}).perform(it.action);
     expect([call, detach.mock.calls]).toEqual([undefined, []]);
   });
 
   it("is inherited by the next leader", async () => {
     const it = await dead();
-    it.session.status.outstanding = it.write;
-    expect(it.look(holding(["a", "b"])).outstanding).toBe(true);
+    it.state.status.outstanding = it.write;
+    expect(it.read(holding(["a", "b"])).outstanding).toBe(true);
     await pass(59_000);
-    expect(it.look(holding(["a", "b"])).outstanding).toBe(true);
-    expect(it.look(holding([]))).toEqual({ outstanding: false, audit: ["done a b"] });
+    expect(it.read(holding(["a", "b"])).outstanding).toBe(true);
+    expect(it.read(holding([]))).toEqual({ outstanding: false, audit: ["done a b"] });
   });
 
   it.each([
-    ["F2 the VM starts", (it) => it.look(holding(["a", "b"], "running"))],
+    ["F2 the VM starts", (it) => it.read(holding(["a", "b"], "running"))],
     ["the kubelet is heard", (it) => (beat(it.context, "n"), pass(3000))],
   ])("is cancelled when %s", async (_, happen) => {
     let signal;
     const it = await dead((_vm, _disks, { withdrawn }) => ((signal = withdrawn), after(300_000)));
     it.send();
     await pass(10_000);
-    it.look(holding(["a", "b"]));
+    it.read(holding(["a", "b"]));
     expect(signal.aborted).toBe(false);
     await happen(it);
     expect(signal.aborted).toBe(true);
@@ -265,9 +270,9 @@ describe("a write", () => {
     for (let tries = 0; tries < 4; tries++) {
       it.send();
       await pass(10_000);
-      audits.push(...it.look(holding(["a", "b"])).audit);
+      audits.push(...it.read(holding(["a", "b"])).audit);
     }
     expect(audits).toEqual(["failed"]);
-    expect(it.session.attempts(it.context.clock.now()).get("disk/vm-id/a")?.failure?.reason).toBe("StepNotStarting");
+    expect(it.state.attempts.get("disk/vm-id/a")?.failure?.reason).toBe("StepNotStarting");
   });
 });

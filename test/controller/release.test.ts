@@ -2,8 +2,7 @@
 import { expect, it, vi } from "vitest";
 import { Cluster } from "../../src/cluster/cluster.ts";
 import { Actor } from "../../src/controller/act.ts";
-import { instant } from "../../src/controller/observe/observe.ts";
-import { NodeState } from "../../src/controller/node-state.ts";
+import { instant } from "../../src/controller/context.ts";
 import { anAttachment, anObservation, aVm, kubelet } from "../policy/builders.ts";
 import { aContext } from "./context.ts";
 
@@ -20,7 +19,7 @@ async function patchFor(observed, now = {}) {
     vm: aVm("stopped"),
   });
   const releases = [{ attachment, removeFinalizer: true }];
-  await new Actor(context, new NodeState(), observation, () => {}).perform({ do: "release", releases });
+  await new Actor(context, undefined, observation, () => {}).perform({ do: "release", releases });
   return patch.mock.calls[0][2].metadata;
 }
 

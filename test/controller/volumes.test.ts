@@ -1,6 +1,6 @@
 import { expect, it } from "vitest";
 import { attachmentName } from "../../src/cluster/objects.ts";
-import { Stopwatch } from "../../src/controller/node-state.ts";
+import { Stopwatch } from "../../src/controller/observe/ages.ts";
 import { claimedVolumes, observeVolumes } from "../../src/controller/observe/volumes.ts";
 import { anAttachment, aVm } from "../policy/builders.ts";
 import { aContext, putNode, putRecord } from "./context.ts";
@@ -34,7 +34,7 @@ it.each([
   const vm = aVm("stopped", {}, { disks: [{ id: "d", handles: ["h"], removable: true }] });
   const around: any = { name: "n", cache, vm, drivers: [driver], earlier: [], unplaced: new Set(), pods: [] };
 
-  const allObserved = observeVolumes([], { ...around, stopwatch: new Stopwatch(new Map(), 0) });
+  const volumes = observeVolumes([], { ...around, stopwatch: new Stopwatch(new Map(), 0) });
 
-  expect(allObserved.map(({ place }) => place)).toEqual(orphans);
+  expect(volumes.map(({ place }) => place)).toEqual(orphans);
 });

@@ -11,7 +11,7 @@ import { NetworkDriver } from "./csi.ts";
 import type { InfraOptions, LabInfra } from "./infra.ts";
 import { kubeletStarter } from "./kubelet.ts";
 import { REPO } from "./process.ts";
-import { Scene } from "./scene.ts";
+import { Scene, SHARED_LABEL } from "./scene.ts";
 import { Truth } from "./truth.ts";
 
 export type InfraType = LabInfra["type"];
@@ -33,7 +33,6 @@ export interface LabOptions {
 
 /** `LAB_PROVIDERS=vsphere` narrows a run to one. */
 export const PROVIDERS = (process.env["LAB_PROVIDERS"] ?? "kubevirt,vsphere").split(",") as InfraType[];
-export const SHARED_LABEL = "lab/shared-bridge";
 
 const STARTERS = {
   kubevirt: async (options: InfraOptions) => (await import("./kubevirt/index.ts")).startKubeVirt(options),

@@ -5,7 +5,7 @@ import { CLAIMS, VOLUMES } from "./cluster.ts";
 import { attachmentName } from "./csi.ts";
 import type { Detour, InfraWrite, LabDisk, LabInfra, LabVm } from "./infra.ts";
 import type { NodeIdentity } from "./kubelet-api.ts";
-import { type Lab, SHARED_LABEL } from "./lab.ts";
+import type { Lab } from "./lab.ts";
 import { LabNode } from "./node.ts";
 import { FaultProxy } from "./proxy.ts";
 import { eventually } from "./wait.ts";
@@ -46,6 +46,7 @@ export interface SceneBridgeOptions extends Partial<BridgeOptions> {
 }
 
 const SCENE_LABEL = "lab/scene";
+export const SHARED_LABEL = "lab/shared-bridge";
 /** Renewed every 40 s, which keeps the Node Ready. */
 const RETIRED_LEASE_SECONDS = 160;
 

@@ -21,7 +21,7 @@ const outOfService = (effect) => ({ key: "node.kubernetes.io/out-of-service", ef
 export const tainted = (effect = "NoSchedule", over = {}) =>
   aNode({ taints: [outOfService(effect)], taintMark: `${effect}/T`, ...over });
 export const taintedByOthers = () => aNode({ taints: [outOfService("NoExecute")] });
-export const shielded = () => aNode({ taints: [{ key: "nodebridge.io/detaching", effect: "NoSchedule" }] });
+export const detaching = () => aNode({ taints: [{ key: "nodebridge.io/detaching", effect: "NoSchedule" }] });
 
 export const returning = () => aNode({ taints: [{ key: "nodebridge.io/returning", effect: "NoSchedule" }] });
 
@@ -93,6 +93,9 @@ export const aRequest = (over = {}) => ({
   ...over,
 });
 
+export const peers = (unhealthy, total) =>
+  Array.from({ length: total }, (_, index) => ({ ready: true, beating: index >= unhealthy, status: {} }));
+
 export function anObservation({ ages = {}, attempts = {}, ...over }): any {
   return {
     name: "n",
@@ -106,7 +109,7 @@ export function anObservation({ ages = {}, attempts = {}, ...over }): any {
     otherAttachments: [],
     pods: [],
     status: {},
-    census: { unhealthy: 1, total: 10 },
+    peers: peers(1, 10),
     ages: {
       state: 0,
       unknown: 0,

@@ -17,7 +17,7 @@ import {
   heldBy,
   kubelet,
   returning,
-  shielded,
+  detaching,
   table,
   tainted,
 } from "./builders.ts";
@@ -39,7 +39,7 @@ describe("while a write may still land", () => {
   const orphan = (vm, disk = {}) => heldBy(vm, { attachment: undefined, anomalousForMs: LONG }, disk);
   const [busyGuest, orphans] = [aVm("running", {}, busy), { detachOrphans: true }];
   const waitingPod = { ...recovering, volumes: [heldBy(stopped, { pods: [pod] })], pods: [pod] };
-  const guarded = { ...healthy, node: shielded(), outstanding: undefined };
+  const guarded = { ...healthy, node: detaching(), outstanding: undefined };
   const unplugging = { ...guarded, volumes: [orphan(running, { leaving: busy.busy })] };
   table({ outstanding: inFlight() }, [
     ["no second detach is sent", { ...recovering, volumes: [heldBy(stopped)] }, "WriteOutstanding"],
@@ -57,7 +57,7 @@ describe("while a write may still land", () => {
       "evict",
     ],
     ["the recovery does not finish", { ...recovering, node: tainted("NoExecute") }, "WriteOutstanding"],
-    ["F1 the taint that guards an orphan's detach stays", { ...healthy, node: shielded() }, "WriteOutstanding"],
+    ["F1 the taint that guards an orphan's detach stays", { ...healthy, node: detaching() }, "WriteOutstanding"],
     ["and goes when it has ended", guarded, "unshield"],
     ["but not while the guest has yet to let go", unplugging, "VmRunning"],
     ["unless it never does", { ...unplugging, ages: { detachTaint: LONG } }, "unshield"],
@@ -150,8 +150,7 @@ describe("a person's word", () => {
 });
 
 describe("F13 when the provider's watch lags behind a VM's deletion", () => {
-  const census = { unhealthy: 1, total: 10, behind: true };
-  table({ vm: gone, kubelet: kubelet("silent"), volumes: [free()], census }, [
+  table({ vm: gone, kubelet: kubelet("silent"), volumes: [free()], listed: true }, [
     ["the others' kubelets get time to be missed", {}, "AwaitingCensus"],
     ["but no more", { ages: { state: 24_000 } }, "record"],
   ]);

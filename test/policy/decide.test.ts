@@ -12,8 +12,9 @@ import {
   free,
   heldBy,
   kubelet,
+  peers,
   returning,
-  shielded,
+  detaching,
   table,
   tainted,
   taintedByOthers,
@@ -24,7 +25,7 @@ const [stopped, running] = [aVm("stopped"), aVm("running")];
 const pod = aPod();
 const LONG = 600_000;
 const pause = { until: "later", remainingMs: LONG };
-const mostAreDown = { unhealthy: 6, total: 10 };
+const mostAreDown = peers(6, 10);
 
 describe("before a recovery begins", () => {
   table({ vm: stopped, kubelet: kubelet("silent"), volumes: [heldBy(stopped)] }, [
@@ -56,15 +57,15 @@ describe("before a recovery begins", () => {
     ["there is a pause", { pause }, "Paused"],
     ["a request overrides the pause", { pause, request: aRequest() }, "record"],
     ["an expired request does not", { pause, request: aRequest(), wallMs: WALL + 2 * LONG }, "Paused"],
-    ["most nodes are proven stopped", { census: mostAreDown }, "record"],
-    ["most nodes' VMs have vanished", { census: mostAreDown, vm: aVm("gone") }, "TooManyUnhealthy"],
+    ["most nodes are proven stopped", { peers: mostAreDown }, "record"],
+    ["most nodes' VMs have vanished", { peers: mostAreDown, vm: aVm("gone") }, "TooManyUnhealthy"],
     [
       "the only node's VM has vanished",
-      { census: { unhealthy: 1, total: 1 }, vm: aVm("gone") },
+      { peers: peers(1, 1), vm: aVm("gone") },
       "record",
       { maxUnhealthy: { count: 0 } },
     ],
-    ["a request overrides maxUnhealthy", { census: mostAreDown, vm: aVm("gone"), request: aRequest() }, "record"],
+    ["a request overrides maxUnhealthy", { peers: mostAreDown, vm: aVm("gone"), request: aRequest() }, "record"],
     ["Node and VM went leaving nothing", { node: undefined, vm: aVm("gone"), volumes: [] }, "NothingLeft"],
     [
       "and retention has passed",
@@ -213,10 +214,10 @@ describe("with a silent kubelet on a running VM", () => {
     ["a cordoned node", { node: aNode({ cordoned: true }) }, "NeverPoweredOff", auto],
     ["the bridge's own node", { ownNode: true }, "NeverPoweredOff", auto],
     ["a deleted Node", { node: undefined }, "NodeDeletedVmRunning", auto],
-    ["most nodes are silent", { census: mostAreDown }, "TooManyUnhealthy", auto],
+    ["most nodes are silent", { peers: mostAreDown }, "TooManyUnhealthy", auto],
     [
       "a request overrides those",
-      { node: notReady({ controlPlane: true }), census: mostAreDown, request: aRequest({ powerOff: true }) },
+      { node: notReady({ controlPlane: true }), peers: mostAreDown, request: aRequest({ powerOff: true }) },
       "recordFence",
     ],
     ["a repeated request spares the boot that it led to", restarted(1000), "VmReturned"],
@@ -240,7 +241,7 @@ describe("on a healthy node", () => {
   const failed = anAttachment({ attached: false });
   const orphan = (over = {}) => [heldBy(running, { ...old, attachment: undefined, ...over })];
   const allowed = { detachOrphans: true };
-  const ready = { node: shielded(), ages: { detachTaint: 2000 } };
+  const ready = { node: detaching(), ages: { detachTaint: 2000 } };
   table({ vm: running, kubelet: kubelet("beating") }, [
     ["the driver has its turn", { volumes: [free({ attachment: deleting })] }, "VmRunning"],
     ["a deletion hangs and the disk is free", { volumes: [free({ ...old, attachment: deleting })] }, "release"],
@@ -270,7 +271,7 @@ describe("on a healthy node", () => {
     ],
     ["an orphan is only reported", { volumes: orphan() }, "VmRunning"],
     ["unless detachOrphans is set", { volumes: orphan() }, "shield", allowed],
-    ["the shield needs a moment", { volumes: orphan(), node: shielded() }, "DetachingOrphan", allowed],
+    ["the detach taint needs a moment", { volumes: orphan(), node: detaching() }, "DetachingOrphan", allowed],
     ["and then the orphan goes", { volumes: orphan(), ...ready }, "detach", allowed],
     ["not if a pod has come for it", { volumes: orphan({ pods: [pod] }), ...ready }, "unshield", allowed],
     ["nor if the kubelet uses it", { volumes: orphan({ inUse: true }), ...ready }, "unshield", allowed],
@@ -285,7 +286,7 @@ describe("on a healthy node", () => {
       { volumes: orphan({ anomalousForMs: 1 }), request: aRequest({ detachOrphans: true }) },
       "DriversTurn",
     ],
-    ["an outage lifts the shield", { vm: aVm("unknown"), ...ready }, "unshield"],
+    ["an outage lifts the detach taint", { vm: aVm("unknown"), ...ready }, "unshield"],
     [
       "the Node was deleted",
       { node: undefined, volumes: [free({ ...old, attachment: deleting })] },

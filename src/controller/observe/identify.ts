@@ -3,6 +3,7 @@ import type { Attachment, CsiNodeInfo, NodeInfo } from "../../cluster/objects.ts
 import type { EarlierIdentity, Identity, NodeStatus } from "../../cluster/nodevm.ts";
 import {
   type Cause,
+  causeOf,
   NO_POSITIVE_CONTROL,
   type NodeIdentifiers,
   type Provider,
@@ -10,6 +11,7 @@ import {
   type Volume,
 } from "../../provider/interface.ts";
 import { because } from "../../policy/reasons.ts";
+import { providerNamed } from "../context.ts";
 
 export interface Subject {
   name: string;
@@ -68,7 +70,7 @@ async function currentVm(
   if (known && !subject.node) return { identity: known };
   const identifiers: IdentifiersFor = (provider) => identifiersOf(provider, subject, recorded);
   const vanished = (found: Match): boolean =>
-    (found.identity?.missing === true || found.doubt?.reason === "NoProvider") &&
+    (found.identity?.missing === true || found.doubt === because.noProvider) &&
     !identifiersChanged(known, subject.node);
 
   let found = await match(providers, identifiers, subject, false, known);
@@ -114,31 +116,13 @@ async function match(
   // Only its own provider is asked anew about a node that we know, so that a slow one holds up no other.
   const own = known && !identifiersChanged(known, subject.node) ? known.provider : undefined;
   const answers = await Promise.all(
-    providers.map(async (provider) => {
-      const identifiers = identifiersFor(provider);
-      return {
-        provider,
-        identifiers,
-        answer: await provider.identify(identifiers, fresh && (own ?? provider.name) === provider.name),
-      };
-    }),
+    providers.map((provider) =>
+      ask(provider, identifiersFor(provider), fresh, (own ?? provider.name) === provider.name),
+    ),
   );
-  const matched: Identity[] = [];
-  const missing: Identity[] = [];
-  const doubts: Cause[] = [];
-  for (const { provider, identifiers, answer } of answers) {
-    if (answer.kind === "foreign") continue;
-    if (answer.kind === "unknown") {
-      const elsewhere = own !== undefined && own !== provider.name && answer.reason === PROVIDER_ERROR;
-      if (!elsewhere) doubts.push({ reason: answer.reason, message: answer.message, remedy: answer.remedy });
-      continue;
-    }
-    const { providerId, systemUuid, csiNodeIds } = identifiers;
-    const identity = { provider: provider.name, id: answer.vm.id, name: answer.vm.name, providerId, systemUuid };
-    const absent = answer.kind === "missing";
-    (absent ? missing : matched).push({ ...identity, csiNodeIds: [...csiNodeIds], missing: absent || undefined });
-  }
-
+  const doubts = answers.flatMap((answer) => answer?.doubt ?? []);
+  const matched = answers.flatMap((answer) => (answer?.identity && !answer.identity.missing ? answer.identity : []));
+  const missing = answers.flatMap((answer) => (answer?.identity?.missing ? answer.identity : []));
   if (matched.length > 1) return { doubt: because.severalProviders(matched) };
   const doubt = matched[0] ? doubts.find((each) => each.reason !== PROVIDER_ERROR) : doubts[0];
   if (doubt) return { doubt };
@@ -149,6 +133,22 @@ async function match(
   return identity ? { identity } : { doubt: because.noProvider };
 }
 
+/** Undefined if the provider has nothing to say. An error says nothing unless the node `mayBeIts`. */
+async function ask(
+  provider: Provider,
+  identifiers: NodeIdentifiers,
+  fresh: boolean,
+  mayBeIts: boolean,
+): Promise<Match | undefined> {
+  const answer = await provider.identify(identifiers, fresh && mayBeIts);
+  if (answer.kind === "foreign") return undefined;
+  if (answer.kind === "unknown")
+    return mayBeIts || answer.reason !== PROVIDER_ERROR ? { doubt: causeOf(answer) } : undefined;
+  const { providerId, systemUuid, csiNodeIds } = identifiers;
+  const identity = { provider: provider.name, id: answer.vm.id, name: answer.vm.name, providerId, systemUuid };
+  return { identity: { ...identity, csiNodeIds: [...csiNodeIds], missing: answer.kind === "missing" || undefined } };
+}
+
 /** When several providers lack the VM, only one that shows itself to be the right place may speak of its absence. */
 async function withPositiveControl(
   providers: readonly Provider[],
@@ -157,7 +157,7 @@ async function withPositiveControl(
 ): Promise<Identity[]> {
   const controlled = await Promise.all(
     missing.map(async (identity) => {
-      const provider = providers.find((each) => each.name === identity.provider);
+      const provider = providerNamed(providers, identity.provider);
       const volumes = subject.volumes.filter((volume) => provider?.drivers.includes(volume.driver));
       const inquiry = {
         fresh: true,

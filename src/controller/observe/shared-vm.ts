@@ -1,11 +1,11 @@
 /** Other Nodes that stand for the same VM, as after a reboot under another host name. */
 import type { Identity, Outstanding } from "../../cluster/nodevm.ts";
-import type { ClusterCache } from "../../cluster/cache.ts";
+import { type ClusterCache, vmKey } from "../../cluster/cache.ts";
 import type { Sharer } from "../../policy/types.ts";
 
 export function sharersOf(cache: ClusterCache, name: string, vm: Identity | undefined): Sharer[] {
   if (!vm) return [];
-  const recorded = cache.recordsWithVm(`${vm.provider}/${vm.id}`).map((record) => record.name);
+  const recorded = cache.recordsWithVm(vmKey(vm)).map((record) => record.name);
   const alike = [vm.providerId, vm.systemUuid]
     .flatMap((id) => (id ? cache.nodesWithMachine(id) : []))
     .map((node) => node.name);
@@ -23,6 +23,6 @@ export function sharersOf(cache: ClusterCache, name: string, vm: Identity | unde
 export function sharersWrite(cache: ClusterCache, name: string, vm: Identity | undefined): Outstanding | undefined {
   if (!vm) return undefined;
   return cache
-    .recordsWithVm(`${vm.provider}/${vm.id}`)
+    .recordsWithVm(vmKey(vm))
     .find((record) => record.name !== name && record.status.outstanding?.vmId === vm.id)?.status.outstanding;
 }

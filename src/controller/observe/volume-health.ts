@@ -1,56 +1,45 @@
 /** Asks the storage back end about troubled volumes, off the path of any step. */
 import { openRecovery } from "../../cluster/nodevm.ts";
-import type { Volume } from "../../provider/interface.ts";
-import { findingOn } from "../../policy/predicates.ts";
+import { findingSubject } from "../../policy/predicates.ts";
 import type { Finding, Observation } from "../../policy/types.ts";
-import type { Context } from "./observe.ts";
-import { because } from "../../policy/reasons.ts";
-import type { NodeState } from "../node-state.ts";
+import { causeOf, type Volume } from "../../provider/interface.ts";
+import { type Context, providerNamed } from "../context.ts";
+
+/** One question to the back end. `findings` is set once it is `answered`. */
+export interface VolumeHealth {
+  handles: string;
+  findings?: Finding[];
+  answered?: Promise<void>;
+}
 
 function troubledVolumes({ status, volumes }: Observation, findings: readonly Finding[]): Volume[] {
   const recorded = (openRecovery(status)?.volumes ?? []).flatMap(({ driver, handle }) =>
     handle ? { driver, handle } : [],
   );
-  const stuck = volumes.filter((observed) =>
-    findings.some((each) => each.subject === findingOn(observed, because.healthy).subject),
-  );
-  return [...recorded, ...stuck.flatMap((observed) => observed.volume ?? [])];
+  const stuck = volumes.filter((observed) => findings.some((each) => each.subject === findingSubject(observed)));
+  const all = [...recorded, ...stuck.flatMap((observed) => observed.volume ?? [])];
+  return [...new Map(all.map((each) => [each.handle, each])).values()];
 }
 
-/** Asks once for each set of troubled volumes. The answer lands in the session, and `onAnswer` is called. */
-export function examine(
-  context: Context,
-  session: NodeState,
+/** Asks once for each set of troubled volumes: `last` is returned while they stay the same. */
+export function askVolumeHealth(
+  { providers }: Context,
+  last: VolumeHealth | undefined,
   observation: Observation,
   findings: readonly Finding[],
-  onAnswer: () => void,
-): Promise<void> | undefined {
-  const provider = context.providers.find((each) => each.name === observation.vm.identity?.provider);
-  const volumes = [...new Map(troubledVolumes(observation, findings).map((each) => [each.handle, each])).values()];
-  const handles = volumes
-    .map((volume) => volume.handle)
-    .toSorted()
-    .join("\n");
-  if (session.examined?.handles === handles) return undefined;
-  if (!provider?.volumeHealth || volumes.length === 0) {
-    session.examined = { handles, notes: [] };
-    return undefined;
-  }
-  const examined: NodeState["examined"] = { handles, notes: undefined };
-  session.examined = examined;
-  return provider.volumeHealth(volumes).then((notes) => {
-    examined.notes = notes;
-    onAnswer();
+): VolumeHealth {
+  const provider = providerNamed(providers, observation.vm.identity?.provider);
+  const volumes = troubledVolumes(observation, findings);
+  const handles = String(volumes.map((volume) => volume.handle).toSorted());
+  if (last?.handles === handles) return last;
+  if (!provider?.volumeHealth || volumes.length === 0) return { handles, findings: [] };
+  const health: VolumeHealth = { handles };
+  health.answered = provider.volumeHealth(volumes).then((notes) => {
+    health.findings = notes.map((note) => ({ kind: "backend", subject: note.handle, ...causeOf(note) }));
   });
+  return health;
 }
 
-export function backendFindings({ examined }: NodeState, { status }: Observation): Finding[] {
-  if (!examined?.notes) return status.findings?.filter((finding) => finding.kind === "backend") ?? [];
-  return examined.notes.map(({ handle, reason, message, remedy }) => ({
-    kind: "backend",
-    subject: handle,
-    reason,
-    message,
-    remedy,
-  }));
+export function backendFindings(health: VolumeHealth | undefined, { status }: Observation): Finding[] {
+  return health?.findings ?? status.findings?.filter((finding) => finding.kind === "backend") ?? [];
 }

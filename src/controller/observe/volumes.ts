@@ -6,11 +6,11 @@ import {
   type PersistentVolumeInfo,
   type PodInfo,
 } from "../../cluster/objects.ts";
-import type { RecordedVolume } from "../../cluster/nodevm.ts";
+import type { EarlierIdentity, RecordedVolume } from "../../cluster/nodevm.ts";
 import type { ClusterCache } from "../../cluster/cache.ts";
 import type { Disk, Volume } from "../../provider/interface.ts";
 import type { ObservedVm, ObservedVolume } from "../../policy/types.ts";
-import type { Stopwatch } from "../node-state.ts";
+import type { Stopwatch } from "./ages.ts";
 import { sharersOf } from "./shared-vm.ts";
 
 /** A volume that the cluster ties to the node, before any provider has been asked. */
@@ -22,15 +22,19 @@ export interface Claimed {
   recorded?: RecordedVolume;
 }
 
-export interface Surroundings {
+export interface Vms {
+  vm: ObservedVm;
+  earlier: readonly (ObservedVm & { identity: EarlierIdentity })[];
+  /** UIDs of attachments that were made for a VM that we can't name. */
+  unplaced: ReadonlySet<string>;
+}
+
+export interface Surroundings extends Vms {
   name: string;
   cache: ClusterCache;
   node: NodeInfo | undefined;
-  vm: ObservedVm;
   /** The drivers of the current VM's provider. */
   drivers: readonly string[];
-  earlier: readonly { observed: ObservedVm; attachments: readonly string[] }[];
-  unplaced: ReadonlySet<string>;
   pods: readonly PodInfo[];
   stopwatch: Stopwatch;
 }
@@ -70,9 +74,9 @@ export function claimedVolumes(
 }
 
 export function observeVolumes(claimed: readonly Claimed[], around: Surroundings): ObservedVolume[] {
-  const allObserved = claimed.map((each) => observeVolume(each, claimed, around));
-  const accounted = new Set(allObserved.map((observed) => observed.holder?.disk));
-  for (const vm of [around.vm, ...around.earlier.map((each) => each.observed)]) {
+  const volumes = claimed.map((each) => observeVolume(each, claimed, around));
+  const accounted = new Set(volumes.map((observed) => observed.holder?.disk));
+  for (const vm of [around.vm, ...around.earlier]) {
     for (const disk of vm.inspection.disks ?? []) {
       if (!disk.removable || accounted.has(disk)) continue;
       const pv = persistentVolumesOn(around.cache, disk).find((each) =>
@@ -80,10 +84,10 @@ export function observeVolumes(claimed: readonly Claimed[], around: Surroundings
       );
       if (!pv?.volume || (vm === around.vm && isSharers(pv.volume, around))) continue;
       const orphan = { driver: pv.volume.driver, volume: pv.volume, pv, attachment: undefined };
-      allObserved.push(describe(orphan, { place: "held", holder: { vm, disk } }, false, around));
+      volumes.push(describe(orphan, { place: "held", holder: { vm, disk } }, false, around));
     }
   }
-  return allObserved.filter((observed) => observed.attachment || observed.place !== "free");
+  return volumes.filter((observed) => observed.attachment || observed.place !== "free");
 }
 
 /** A disk that is attached under the name of the VM's other Node is that node's to settle. */
@@ -97,11 +101,21 @@ export function persistentVolumesOn(cache: ClusterCache, disk: Disk): Persistent
   return disk.handles.flatMap((handle) => cache.persistentVolumesWithHandle(handle));
 }
 
+export function unnamedHandles(cache: ClusterCache, { inspection }: ObservedVm): string[] | undefined {
+  const unnamed = inspection.disks?.filter((disk) => disk.removable && persistentVolumesOn(cache, disk).length === 0);
+  return unnamed?.flatMap((disk) => disk.handles);
+}
+
+export function isWanted(cache: ClusterCache, attachment: Attachment, pods: readonly PodInfo[]): boolean {
+  const claim = cache.persistentVolumes.get(attachment.persistentVolume ?? "")?.claim;
+  return claim === undefined || pods.some((pod) => !pod.finished && pod.claims.includes(claim));
+}
+
 type Whereabouts = Pick<ObservedVolume, "place" | "holder">;
 
 function observeVolume(claimed: Claimed, all: readonly Claimed[], around: Surroundings): ObservedVolume {
   const uid = claimed.attachment?.uid ?? "";
-  const earlier = around.earlier.filter((each) => each.attachments.includes(uid)).map((each) => each.observed);
+  const earlier = around.earlier.filter((each) => each.identity.attachments.includes(uid));
   const found = [around.vm, ...earlier].map((vm) => locate(claimed, all, vm, around.cache));
   if (around.unplaced.has(uid) || !around.drivers.includes(claimed.driver)) {
     found.push({ place: "unidentified", holder: undefined });

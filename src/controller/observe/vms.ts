@@ -1,0 +1,88 @@
+/** Asks the providers about a node's VM, and about the earlier ones that had its name. */
+import { type Identity, type NodeStatus, openRecovery } from "../../cluster/nodevm.ts";
+import { because } from "../../policy/reasons.ts";
+import { standingConfirmation } from "../../policy/request.ts";
+import type { ObservedVm } from "../../policy/types.ts";
+import { isNotFound, unknownVm, withOtherHolder } from "../../policy/verdict.ts";
+import type { Inquiry, Provider } from "../../provider/interface.ts";
+import { StaleError } from "../../support/errors.ts";
+import { type Context, providerNamed } from "../context.ts";
+import type { NodeState } from "../node-state.ts";
+import type { Snapshot } from "./cluster-reads.ts";
+import { identify } from "./identify.ts";
+import { otherHolderOf } from "./nodeless-vms.ts";
+import type { Claimed, Vms } from "./volumes.ts";
+
+export async function observeVms(
+  context: Context,
+  before: Snapshot,
+  { status, call }: NodeState,
+  wallMs: number,
+  interrupt?: AbortSignal,
+): Promise<Vms> {
+  if (!before.fresh) return inspectAll(before, status, wallMs);
+  const vms = await unlessInterrupted(inspectAll(before, status, wallMs), interrupt);
+  const { identity, inspection } = vms.vm;
+  // R1: the VM that we are about to power off may just have come back under another name.
+  const { fence } = status;
+  const poweringOff = fence && !fence.restartedAt && fence.incarnation === inspection.incarnation;
+  if (poweringOff && inspection.state === "running" && !call) await context.cluster.refreshNodes();
+  if (!identity || !isNotFound(vms.vm)) return vms;
+  return { ...vms, vm: withOtherHolder(vms.vm, await otherHolderOf(context, before.name, identity, before.claimed)) };
+}
+
+function unlessInterrupted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const giveUp = (): void => reject(new StaleError("the kubelet was heard while the provider was being read"));
+    if (signal?.aborted) giveUp();
+    signal?.addEventListener("abort", giveUp);
+    work.then(resolve, reject).finally(() => signal?.removeEventListener("abort", giveUp));
+  });
+}
+
+async function inspectAll(subject: Snapshot, status: NodeStatus, wallMs: number): Promise<Vms> {
+  const { providers, claimed } = subject;
+  const { current, doubt, earlier, unplaced } = await identify(providers, subject, status);
+  const confirmation = standingConfirmation(subject.request, wallMs, subject.heartbeatMark);
+  const recovery = openRecovery(status);
+  const fenceActedOn =
+    confirmation !== undefined && recovery?.request === confirmation.id && recovery.outcome !== "Observed";
+  const inquiry = {
+    fresh: subject.fresh,
+    nodeName: subject.name,
+    nodeExists: false,
+    fencedIncarnation: confirmation?.incarnation,
+  };
+  const ofCurrent = {
+    ...inquiry,
+    nodeExists: subject.node !== undefined,
+    fenceActedOn,
+    fenceRequest: confirmation?.id,
+  };
+  const [vm, ...others] = await Promise.all([
+    current && !doubt
+      ? inspect(providers, current, claimed, ofCurrent)
+      : { identity: current, inspection: unknownVm(doubt ?? because.noProvider) },
+    ...earlier.map((identity) => {
+      // The current VM's own disks would speak against the absence of one that we never saw.
+      const own = claimed.filter(
+        ({ attachment }) => !identity.missing || identity.attachments.includes(attachment?.uid ?? ""),
+      );
+      return inspect(providers, identity, own, inquiry);
+    }),
+  ]);
+  return { vm, earlier: others, unplaced };
+}
+
+async function inspect<Kind extends Identity>(
+  providers: readonly Provider[],
+  identity: Kind,
+  claimed: readonly Claimed[],
+  inquiry: Omit<Inquiry, "memory" | "volumes">,
+): Promise<ObservedVm & { identity: Kind }> {
+  const provider = providerNamed(providers, identity.provider);
+  if (!provider) return { identity, inspection: unknownVm(because.noProvider) };
+  const volumes = claimed.flatMap(({ volume }) => (volume && provider.drivers.includes(volume.driver) ? volume : []));
+  const inspection = await provider.inspect(identity, { ...inquiry, memory: identity.memory, volumes });
+  return { identity: { ...identity, memory: inspection.memory }, inspection };
+}
