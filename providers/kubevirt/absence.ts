@@ -40,7 +40,7 @@ export function objection(sought: Sought, scan: Scan, trust: Trust): Doubt | und
   if (found)
     return doubt("VmAppeared", `VM ${found.name} now fits this node.`, "Nothing: it is matched at the next reconcile.");
 
-  const vmis = new Map(scan.vmis.map((vmi) => [vmi.uid, vmi]));
+  const vmis = new Set(scan.vmis.map(({ uid }) => uid));
   const stray = scan.launchers.find(
     (pod) =>
       !vmis.has(pod.vmiUid) && pod.compute === "notTerminated" && !pod.temporary && pod.host && !fenced.has(pod.host),
@@ -50,7 +50,7 @@ export function objection(sought: Sought, scan: Scan, trust: Trust): Doubt | und
     return doubt("StrayLauncher", message, "Wait for it to end, or fence its host.");
   }
 
-  const held = holder(sought, scan, vmis, fenced);
+  const held = holder(sought, scan, fenced);
   if (held) return doubt("DiskStillHeld", held, "Find out what is using the claim, and stop it or fence its host.");
   if (scan.hosts !== DENIED) return silentHost(scan.hosts, trust);
   return trust.trustAbsence ? undefined : hostsUnreadable("Nothing shows where the VM last ran");
@@ -74,12 +74,8 @@ export function silentHost(hosts: readonly Host[], trust: Trust): Doubt | undefi
 }
 
 /** A claim may have moved on to another VM that runs. Anything else that names it may be the VM that we seek. */
-function holder(
-  sought: Sought,
-  scan: Scan,
-  vmis: ReadonlyMap<string, Vmi>,
-  fenced: ReadonlySet<string | undefined>,
-): string | undefined {
+function holder(sought: Sought, scan: Scan, fenced: ReadonlySet<string | undefined>): string | undefined {
+  const hasInstance = ({ vmiUid }: Launcher): boolean => scan.vmis.some(({ uid }) => uid === vmiUid);
   for (const claim of sought.claims) {
     const names = (plugs: Vm["plugs"]): boolean => plugs.some((plug) => handlesOf(plug).includes(claim));
     const live = scan.vmis.filter((vmi) => !isFinal(vmi) && (names(vmi.plugs) || names(vmi.unplugging)));
@@ -90,7 +86,7 @@ function holder(
     const explained = (user: ClaimUser): boolean => {
       const pod = scan.launchers.find(({ uid }) => uid === user.launcherUid);
       // The attachment pod of a live VM may come before, or go after, the entry in its VMI.
-      return fenced.has(user.host) || pod?.compute === "terminated" || (pod !== undefined && vmis.has(pod.vmiUid));
+      return fenced.has(user.host) || pod?.compute === "terminated" || (pod !== undefined && hasInstance(pod));
     };
     const user = scan.claimUsers.find((each) => each.claims.includes(claim) && !explained(each));
     if (user) return `Pod ${user.name} still names claim ${claim}.`;

@@ -72,13 +72,8 @@ export class BootHistory {
     const newest = entry.boots.at(-1);
     if (newest && isToldToStop(vm)) newest.cancelled = false;
     const carried = carriedAfter(earlier?.carried, vm);
-    entry.vm = {
-      uid,
-      version,
-      runStrategy: runStrategy === "Halted" ? earlier?.runStrategy : runStrategy,
-      carried,
-      at: this.#clock.now(),
-    };
+    const lastStrategy = runStrategy === "Halted" ? earlier?.runStrategy : runStrategy;
+    entry.vm = { uid, version, runStrategy: lastStrategy, carried, at: this.#clock.now() };
   }
 
   /** Only for this very state of the VM: a later one may owe its shorter list to an instance that was not read. */

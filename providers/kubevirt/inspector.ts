@@ -6,7 +6,7 @@ import { clip } from "../../src/support/text.ts";
 import type { AbsenceScanner } from "./absence-scan.ts";
 import type { BootHistory } from "./boot-history.ts";
 import { toRemember } from "./boots.ts";
-import type { Trust } from "./config.ts";
+import type { KubeVirtConfig } from "./config.ts";
 import { disksOf } from "./disks.ts";
 import { fenceMistakes, followRequest, type HostOf, keepProof } from "./fences.ts";
 import { requestLapsed, restsOnFence, reviewEnd, vouch } from "./fences.ts";
@@ -29,7 +29,7 @@ export interface Parts {
   watcher: Watcher;
   reader: SnapshotReader;
   scanner: AbsenceScanner;
-  trust: Trust;
+  config: KubeVirtConfig;
 }
 
 export interface Inspected {
@@ -66,7 +66,7 @@ export async function inspect(parts: Parts, ref: VmRef, inquiry: Inquiry): Promi
 
 /** Also hands over the objects that a write needs. */
 export async function inspectOrThrow(parts: Parts, ref: VmRef, subject: Subject, inquiry: Inquiry): Promise<Inspected> {
-  const { history, watcher, reader, scanner, trust } = parts;
+  const { history, watcher, reader, scanner, config } = parts;
   const stored = readMemory(inquiry.memory, ref.id);
   if (subject.seen) history.recall(subject.name, subject.uid, stored);
   const name = clip(ref.name, 253);
@@ -77,7 +77,7 @@ export async function inspectOrThrow(parts: Parts, ref: VmRef, subject: Subject,
     scanner.surroundings(ref.id, subject, snapshot, inquiry),
     onRecord || isHome(scanner, snapshot, inquiry),
   ]);
-  const { awaits, ...verdict } = judge(snapshot, { ...found, onRecord, namesake: home === false }, trust);
+  const { awaits, ...verdict } = judge(snapshot, { ...found, onRecord, namesake: home === false }, config);
   const confirmation = followConfirmFenced(reading, awaits);
   if (confirmation?.heard && verdict.fenceable)
     Object.assign(verdict, requestLapsed(confirmation.heard), { fenceable: undefined });
@@ -110,14 +110,14 @@ export async function inspectOrThrow(parts: Parts, ref: VmRef, subject: Subject,
 
 /** Judges each qemu, once the proofs that rest on a lapsed fence have been dropped. */
 function reviewProcesses(parts: Parts, snapshot: Snapshot, stored: Memory | undefined, { fresh }: Inquiry) {
-  const { history, watcher, trust } = parts;
+  const { history, watcher, config } = parts;
   const hostOf: HostOf = (name) => {
     const host = snapshot.host(name);
     return host && host !== DENIED ? history.hosts.newest(name) : undefined;
   };
   history.hosts.recall(stored?.fences ?? []);
   for (const process of snapshot.boots.flatMap(({ processes }) => processes)) reviewEnd(process, hostOf(process.host));
-  const judged = judgeProcesses(snapshot, trust);
+  const judged = judgeProcesses(snapshot, config);
   if (fresh || watcher.current) keepProof(judged, hostOf);
   const open = judged.filter(({ process }) => !process.ended || restsOnFence(process));
   return { judged, hostOf, hosts: [...new Set(open.map(({ process }) => process.host))] };
@@ -136,7 +136,7 @@ const isConfirmed = ({ inquiry, snapshot }: Reading, { fenceable }: Verdict): bo
   fenceable === true && inquiry.fencedIncarnation === incarnationOf(snapshot);
 
 /** Also notes in the boot history what follows from the verdict. */
-function inspectionOf({ history, trust }: Parts, reading: Reading, verdict: Verdict): Inspection {
+function inspectionOf({ history, config }: Parts, reading: Reading, verdict: Verdict): Inspection {
   const { inquiry, snapshot } = reading;
   const { vmi, last, newest } = snapshot;
   const inspection: Inspection = { ...verdict, incarnation: incarnationOf(snapshot), memory: inquiry.memory };
@@ -145,7 +145,7 @@ function inspectionOf({ history, trust }: Parts, reading: Reading, verdict: Verd
   if (confirmed && inquiry.fenceActedOn && inquiry.fresh) vouch(reading.judged, reading.hostOf);
   for (const name of reading.hosts) {
     const host = snapshot.host(name);
-    const mistakes = host && host !== DENIED ? fenceMistakes(host, trust.trustHostTaint) : [];
+    const mistakes = host && host !== DENIED ? fenceMistakes(host, config.trustHostTaint) : [];
     if (mistakes.length > 0) inspection.warnings = [...(inspection.warnings ?? []), ...mistakes];
     const left = history.hosts.lapsesInMs(name);
     if (left !== undefined) inspection.recheckInMs = Math.min(left, inspection.recheckInMs ?? Infinity);

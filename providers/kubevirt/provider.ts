@@ -19,8 +19,6 @@ export class KubeVirtProvider implements Provider {
   readonly endpoints: readonly string[];
   /** `removevolume` takes no precondition. */
   readonly conditionalDetach = false;
-  readonly #config: KubeVirtConfig;
-  readonly #port: Port;
   readonly #parts: Parts;
   readonly #writer: Writer;
 
@@ -29,13 +27,11 @@ export class KubeVirtProvider implements Provider {
     this.name = config.name;
     this.drivers = config.drivers;
     this.endpoints = [`${port.endpoint} (namespace ${port.namespace})`];
-    this.#config = config;
-    this.#port = port;
     const history = new BootHistory(clock, config.trustHostTaint);
     const watcher = new Watcher(port, history, clock, log);
     const scanner = new AbsenceScanner(port, history, config, clock);
     const reader = new SnapshotReader(port, history, watcher, clock);
-    this.#parts = { port, clock, history, watcher, scanner, reader, trust: config };
+    this.#parts = { port, clock, history, watcher, scanner, reader, config };
     this.#writer = new Writer(this.#parts);
   }
 
@@ -45,11 +41,11 @@ export class KubeVirtProvider implements Provider {
   detach: Provider["detach"] = (vm, disks, preconditions) => this.#writer.detach(vm, disks, preconditions);
   powerOff: Provider["powerOff"] = (vm, preconditions) => this.#writer.powerOff(vm, preconditions);
   powerOn: Provider["powerOn"] = (vm, preconditions) => this.#writer.powerOn(vm, preconditions);
-  check: Provider["check"] = (needs) => check(this.#port, this.#config, needs, this.#parts.scanner.hosts);
-  reload: Provider["reload"] = () => this.#port.reload();
+  check: Provider["check"] = (needs) => check(this.#parts.port, this.#parts.config, needs, this.#parts.scanner.hosts);
+  reload: Provider["reload"] = () => this.#parts.port.reload();
 
   *holders(): ReturnType<Provider["holders"]> {
-    const { vms, vmis } = this.#port.caches;
+    const { vms, vmis } = this.#parts.port.caches;
     const withoutVm = [...vmis.values()].filter(({ name, owner }) => vms.get(name)?.uid !== owner);
     for (const { name, uid, selected } of [...vms.values(), ...withoutVm].map(machineOf)) {
       const handles = (): string[] => {
@@ -68,7 +64,7 @@ export class KubeVirtProvider implements Provider {
 
   close(): Promise<void> {
     this.#parts.watcher.close();
-    this.#port.close();
+    this.#parts.port.close();
     return Promise.resolve();
   }
 }

@@ -105,7 +105,7 @@ export class SnapshotReader {
     return host;
   }
 
-  /** The CSI driver attaches by name, and only the watch would lead the loop to a later VM of that name. */
+  /** The CSI driver attaches by name, and only the watch would lead the controller to a later VM of that name. */
   #unwatched(name: string, { vm, vmi }: Pair, snapshot: Snapshot): string[] {
     const { vms, vmis } = this.#port.caches;
     const later = [vm, vmi].filter(

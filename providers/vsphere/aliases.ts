@@ -14,7 +14,7 @@ const LONGEST_WAIT_MS = 2000;
 export class AliasBook {
   readonly #workload: Workload;
   readonly #clock: Clock;
-  readonly #entries = new Map<string, { alias: string | undefined; at: number }>();
+  readonly #entries = new Map<string, { alias: string | undefined; until: number }>();
   readonly #asking = new Set<string>();
 
   constructor(workload: Workload, clock: Clock) {
@@ -27,10 +27,7 @@ export class AliasBook {
 
   /** Never rejects: a handle with no alias stays unidentified. */
   async learn(handles: readonly string[], vCenter: VCenter): Promise<void> {
-    const now = this.#clock.now();
-    for (const [handle, { alias, at }] of this.#entries) {
-      if (now - at > (alias === undefined ? ASK_AGAIN_MS : ALIAS_LIFE_MS)) this.#entries.delete(handle);
-    }
+    for (const [handle, { until }] of this.#entries) if (this.#clock.now() > until) this.#entries.delete(handle);
     const wanted = handles.filter(
       (handle) => (isDiskId(handle) || isPath(handle)) && !this.#entries.has(handle) && !this.#asking.has(handle),
     );
@@ -49,7 +46,10 @@ export class AliasBook {
       const alias = isPath(handle)
         ? migrations.find(({ path }) => normalPath(path) === normalPath(handle))?.id
         : (volumes.find(hasId)?.file ?? migrations.find(hasId)?.path);
-      this.#entries.set(handle, { alias, at: this.#clock.now() });
+      this.#entries.set(handle, {
+        alias,
+        until: this.#clock.now() + (alias === undefined ? ASK_AGAIN_MS : ALIAS_LIFE_MS),
+      });
       this.#asking.delete(handle);
     }
   }

@@ -26,12 +26,8 @@ export function parseIdentifiers({ providerId = "", systemUuid, csiNodeIds }: No
   const firm = [parseUuid(own), parseUuid(systemUuid)].filter((uuid) => uuid !== undefined);
   const loose = csiNodeIds.flatMap((id) => uuidInNodeId(id) ?? []).slice(0, MOST_IDENTIFIERS);
   const names = firm.length + loose.length > 0 ? [] : csiNodeIds.map((id) => id.trim().toLowerCase());
-  return {
-    firm,
-    loose,
-    names: names.filter((name) => /^[\w.-]{1,253}$/.test(name)),
-    ours: own !== undefined || csiNodeIds.length > 0,
-  };
+  const ours = own !== undefined || csiNodeIds.length > 0;
+  return { firm, loose, names: names.filter((name) => /^[\w.-]{1,253}$/.test(name)), ours };
 }
 
 export function uuidsOf({ firm, loose }: Identifiers): string[] {

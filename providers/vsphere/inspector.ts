@@ -140,13 +140,8 @@ export class Inspector {
     });
   }
 
-  async #present(
-    ref: VmRef,
-    { inventory, reading }: Found,
-    memory: Memory | undefined,
-    inquiry: Inquiry,
-    askedAt: number,
-  ): Promise<Inspection> {
+  async #present(ref: VmRef, found: Found, memory: Memory | undefined, inquiry: Inquiry, askedAt: number) {
+    const { inventory, reading } = found;
     // The watch notes what it delivers. To note the cache again would undo what a newer read has shown.
     const trace = (inquiry.fresh ? undefined : inventory.trace(ref.id)) ?? inventory.note(ref.id, reading, askedAt);
     const verdict = judgeVm(reading, this.#settleInMs(trace.offSince));
@@ -174,7 +169,7 @@ export class Inspector {
       recheckInMs: verdict.recheckInMs ?? (waits ? TASK_RECHECK_MS : undefined),
       incarnation: boot ?? NO_BOOT_SEEN,
       memory: writeMemory({ of: ref.id, ...place, boot, seen: encodeDeviceKeys(deviceKeys) }),
-    };
+    } satisfies Inspection;
   }
 
   async #deleted(ref: VmRef, place: Place, left: Lookup["left"], inquiry: Inquiry): Promise<Inspection> {

@@ -6,7 +6,7 @@ import type { Log } from "../../src/support/log.ts";
 import { NamedTimers } from "../../src/support/timers.ts";
 import { idOf, namesOf } from "./identity.ts";
 import type { HostFacts, VmFacts, VmReading } from "./model.ts";
-import type { VCenter, WatchListener } from "./port.ts";
+import type { VCenter } from "./port.ts";
 import { looksOff } from "./verdict.ts";
 
 const FORGET_AFTER_MS = 600_000;
@@ -54,14 +54,13 @@ export class Inventory {
 
   watch(onChange: (vmId?: string) => void): Promise<void> {
     this.monitor.notify = onChange;
-    const listener: WatchListener = {
+    return this.vCenter.watch({
       vm: (id, change) => this.#vmChanged(id, change),
       host: (id, change) => this.#hostChanged(id, change),
       listing: () => (this.#unlisted = new Set([...this.#vms.keys(), ...this.#hosts.keys()])),
       synced: () => this.#synced(),
       broken: (problem) => this.monitor.failed(problem),
-    };
-    return this.vCenter.watch(listener);
+    });
   }
 
   close(): void {
@@ -114,22 +113,13 @@ export class Inventory {
     return trace;
   }
 
-  noteGone(id: string, last: Pick<Trace, "vmId" | "host" | "boot">): Trace {
+  noteGone(id: string, { vmId, host, boot }: Pick<Trace, "vmId" | "host" | "boot">): Trace {
     const before = this.#traces.get(id);
     if (before?.goneSince !== undefined) return before;
-    const trace = {
-      vmId: last.vmId,
-      host: last.host,
-      boot: last.boot,
-      offSince: undefined,
-      goneSince: this.#clock.now(),
-    };
+    const trace = { vmId, host, boot, offSince: undefined, goneSince: this.#clock.now() };
     this.#traces.set(id, trace);
-    this.#timers.start(
-      `forget/${id}`,
-      FORGET_AFTER_MS,
-      () => this.#traces.get(id)?.goneSince !== undefined && this.#traces.delete(id),
-    );
+    const forget = (): boolean => this.#traces.get(id)?.goneSince !== undefined && this.#traces.delete(id);
+    this.#timers.start(`forget/${id}`, FORGET_AFTER_MS, forget);
     return trace;
   }
 

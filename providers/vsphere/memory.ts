@@ -9,7 +9,7 @@ const DIGEST_LENGTH = 6;
 
 const id = z.string().regex(/^[\w:.-]{1,80}$/);
 const shape = z.object({
-  /** The VM's id as the loop knows it. */
+  /** The VM's id as the controller knows it. */
   of: z.string(),
   /** `about.instanceUuid`, since the two references below mean nothing in another vCenter. */
   vCenter: id,

@@ -18,7 +18,7 @@ const REMOVE_DISK = "VirtualMachine.Config.RemoveDisk";
 const RACES = ["ConcurrentAccess", "TaskInProgress", "InvalidPowerState", "ManagedObjectNotFound"];
 /** These are about the VM or the account, so a smaller batch would fare no better. */
 const WHOLESALE = ["NoPermission", "HostNotConnected", "InvalidState", "RequestCanceled"];
-/** Between two of our tasks, another's is waited for this long. After that the loop does the waiting. */
+/** Between two of our tasks, another's is waited for this long. After that the controller does the waiting. */
 const LONGEST_WAIT_MS = 30_000;
 const BATCHES_KEPT_MS = 3_600_000;
 

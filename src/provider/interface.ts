@@ -1,5 +1,5 @@
 /**
- * What the loop asks of an infrastructure. A provider knows VMs and disks, and nothing of taints, finalizers or policy.
+ * What the controller asks of an infrastructure. A provider knows VMs and disks, and nothing of taints, finalizers or policy.
  *
  * Text that a provider returns is stored in the NodeVM, which is written on change, so it must be the same for the
  * same situation: no ages, counters or clock readings. It never holds a credential.
@@ -64,7 +64,7 @@ export interface Disk {
   removable: boolean;
   /** A volume could name this disk by a spelling that `handles` lacks. */
   inexact?: boolean;
-  /** Why a detach can't work or can't finish now. The loop shows it, and does not call `detach` for this disk. */
+  /** Why a detach can't work or can't finish now. The controller shows it, and leaves the disk alone. */
   blocked?: Cause;
   /** Its removal has been asked for. This is what it waits on, which another detach may not hasten. */
   leaving?: Cause;
@@ -136,8 +136,8 @@ interface VmDetails {
   /** The VM may hold disks that `disks` lacks, so a volume whose handle is lost can't be shown free either. */
   partial?: boolean;
   /**
-   * R9: a write to this VM's disks or power, ours or another's, is queued or running. The loop sends none meanwhile, and
-   * keeps whatever guards its own.
+   * R9: a write to this VM's disks or power, ours or another's, is queued or running. The controller sends none
+   * meanwhile, and keeps whatever guards its own.
    */
   busy?: Cause;
   /** Mistakes that an operator should hear of while the node is healthy. They change no verdict. */
@@ -238,7 +238,7 @@ export interface Provider {
   /**
    * One batch, with a read before and after. It destroys nothing, and one refused disk does not stop the others.
    *
-   * This and the power calls run beside the loop, and may take as long as their tasks do. R9: they throw
+   * This and the power calls run in the background, and may take as long as their tasks do. R9: they throw
    * `UnansweredError` if a write left and its end was not seen. After any other outcome, nothing can still land.
    */
   detach(vm: VmRef, disks: readonly Disk[], preconditions: WritePreconditions): Promise<DetachResult>;

@@ -30,6 +30,8 @@ const SERVICE_OBJECTS = [
 ] as const;
 
 type Api = keyof typeof PATHS;
+/** What every request of one login carries. */
+type Wire = { versions: Record<Api, string>; cookie: string };
 type Context = Pick<ProviderContext, "clock" | "log" | "limits" | "deadlineMs" | "onCall">;
 
 export interface CallOptions {
@@ -228,12 +230,7 @@ export class Session {
     });
   }
 
-  #call(
-    wire: { versions: Record<Api, string>; cookie: string },
-    operation: string,
-    fields: object,
-    options: CallOptions,
-  ): Promise<Xml> {
+  #call(wire: Wire, operation: string, fields: object, options: CallOptions): Promise<Xml> {
     const { api = "vim25", guard, retry, waitMs = 0, deadlineMs = waitMs + this.#context.deadlineMs, signal } = options;
     const { clock, onCall } = this.#context;
     const codec = this.#codecs[api];

@@ -43,12 +43,8 @@ export class SoapVCenter implements VCenter {
   }
 
   watch(listener: WatchListener): Promise<void> {
-    const parts = {
-      session: this.#session,
-      clock: this.#clock,
-      signal: this.#closing.signal,
-      containers: (login: Login) => this.#containers(login),
-    };
+    const containers = (login: Login): Promise<Reference[]> => this.#containers(login);
+    const parts = { session: this.#session, clock: this.#clock, signal: this.#closing.signal, containers };
     return new Promise((resolve) => {
       const synced = (): void => resolve(listener.synced());
       const broken = (problem: string): void => resolve(listener.broken(problem));

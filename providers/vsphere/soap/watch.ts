@@ -36,12 +36,8 @@ export async function keepWatching(parts: WatchParts, listener: WatchListener): 
   }
 }
 
-async function watch(
-  { clock, signal }: WatchParts,
-  login: Login,
-  views: Reference[],
-  listener: WatchListener,
-): Promise<void> {
+async function watch(parts: WatchParts, login: Login, views: Reference[], listener: WatchListener): Promise<void> {
+  const { clock, signal } = parts;
   const created = await login.call("CreatePropertyCollector", login.service.propertyCollector);
   const collector = expectReference("CreatePropertyCollector", created);
   try {
@@ -56,12 +52,8 @@ async function watch(
       const startedAt = clock.now();
       // An empty inventory has no first update to wait for.
       const options = { maxWaitSeconds: listing ? 0 : POLL_SECONDS, maxObjectUpdates: PAGE_SIZE };
-      const updates = await login.call(
-        "WaitForUpdatesEx",
-        collector,
-        { version, options },
-        { waitMs: options.maxWaitSeconds * 1000, signal },
-      );
+      const longPoll = { waitMs: options.maxWaitSeconds * 1000, signal };
+      const updates = await login.call("WaitForUpdatesEx", collector, { version, options }, longPoll);
       if (updates !== undefined) version = deliver(updates, login, listener);
       const earlyByMs = startedAt + SHORTEST_IDLE_POLL_MS - clock.now();
       if (listing && text(updates, "truncated") !== "true") {
