@@ -83,7 +83,7 @@ export class Objects {
     const where = { namespace: this.#namespace, name: object.metadata.name, subresource };
     const updated = this.#take(await this.#client.put(this.#resource, where, copy));
     if (object.metadata.finalizers?.length && copy.metadata.deletionTimestamp && !copy.metadata.finalizers?.length) {
-      this.#store.bury(entryOf(object));
+      this.#store.tombstone(entryOf(object));
     }
     return updated;
   }
@@ -107,7 +107,7 @@ export class Objects {
       .delete(this.#resource, { namespace: this.#namespace, name }, { preconditions: { uid }, gracePeriodSeconds })
       .catch((error) => (isKubeError(error, "notFound") ? undefined : Promise.reject(error)));
     if (left?.metadata.finalizers?.length || left?.metadata.deletionGracePeriodSeconds) this.#take(left);
-    else this.#store.bury({ name, uid });
+    else this.#store.tombstone({ name, uid });
   }
 
   #take(object: any): any {
