@@ -7,7 +7,7 @@ const leader = editOf("src/kube/leader.ts");
 // prettier-ignore
 export const KUBE: Mutation[] = [
   { name: "R1 call a kubelet silent at half the interval", edits: [heartbeats("lease.renewalMs + graceMs", "lease.renewalMs / 2")] },
-  { name: "R1 count an API outage as silence", edits: [heartbeats("Math.max(pulse.since, this.#calmSince)", "pulse.since")], test: "test/cluster/heartbeats.test.ts" },
+  { name: "R1 count an API outage as silence", edits: [heartbeats("Math.max(last.since, this.#healthySince)", "last.since")], test: "test/cluster/heartbeats.test.ts" },
   { name: "R1 hear no status post", edits: [editOf("src/cluster/heartbeats.ts")("this.#hear(node.name, { postedAt: node.postedAt });", "")], test: "test/cluster/heartbeats.test.ts" },
   { name: "R1 hear a Lease's deletion", edits: [editOf("src/cluster/heartbeats.ts")("lease.renewedAt ?? lease.version", "lease.version")], test: "test/kube/slow-api.test.ts" },
   { name: "R1 count an outage of 429s as silence", edits: [editOf("src/cluster/api-health.ts")("this.#throttled >= THROTTLED_IN_A_ROW", "false")], test: "test/cluster/heartbeats.test.ts" },

@@ -36,7 +36,7 @@ export type ClusterCalls = Pick<KubeClient, "get" | "list" | "create" | "put" | 
 /** Throws if the write may no longer be made. */
 export type Guard = () => void;
 
-/** One collection that the view follows. */
+/** One collection that the cache follows. */
 export interface Feed<T extends Versioned = Versioned> {
   resource: Resource;
   namespace?: string;
@@ -49,11 +49,11 @@ export interface RecordContent {
   status: NodeStatus;
 }
 
-/** Fresh reads and guarded writes of the workload cluster. Each reply goes straight into the view. */
+/** Fresh reads and guarded writes of the workload cluster. Each reply goes straight into the cache. */
 export class Cluster {
   readonly cache: ClusterCache;
   readonly feeds;
-  /** False with no CRD, and in a dry run: records then live in the view alone. */
+  /** False with no CRD, and in a dry run: records then live in the cache alone. */
   storesRecords = true;
   onRecordsInMemory: (() => void) | undefined;
   readonly #calls: ClusterCalls;
@@ -71,7 +71,7 @@ export class Cluster {
     };
   }
 
-  /** Reads one object now, so that the view holds its current state. */
+  /** Reads one object now, so that the cache holds its current state. */
   async refresh(kind: keyof Cluster["feeds"], name: string): Promise<void> {
     if (kind === "records" && !this.storesRecords) return;
     const source: Feed = this.feeds[kind];

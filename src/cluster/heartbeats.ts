@@ -17,7 +17,7 @@ export interface Kubelet {
   limitMs: number;
 }
 
-interface Pulse {
+interface LastHeartbeat {
   /** When the kubelet was last heard, or first seen: by our clock, and by `ApiHealth`'s. */
   at: number;
   since: number;
@@ -50,11 +50,11 @@ export class Heartbeats {
   readonly #leases: Store<LeaseInfo>;
   readonly #nodes: Store<NodeInfo>;
   readonly #graceMs: number;
-  readonly #pulses = new Map<string, Pulse>();
-  #calmSince: number;
+  readonly #last = new Map<string, LastHeartbeat>();
+  #healthySince: number;
   #listening = false;
   #relisting = false;
-  #deaf = false;
+  #watchDown = false;
 
   constructor(leases: Store<LeaseInfo>, nodes: Store<NodeInfo>, clock: Clock, graceMs: number) {
     this.#clock = clock;
@@ -62,16 +62,16 @@ export class Heartbeats {
     this.#leases = leases;
     this.#nodes = nodes;
     this.#graceMs = graceMs;
-    this.#calmSince = this.#api.now();
+    this.#healthySince = this.#api.now();
     leases.onChange((lease) => {
       if (!lease) return;
       // Its version also moves when someone edits it, or when it goes with its Node.
       const renewal = lease.renewedAt ?? lease.version;
-      if (renewal === this.#pulses.get(lease.name)?.renewal) return;
+      if (renewal === this.#last.get(lease.name)?.renewal) return;
       this.#hear(lease.name, { renewal, limitMs: lease.renewalMs + graceMs });
     });
     nodes.onChange((node) => {
-      if (!node?.postedAt || node.postedAt === this.#pulses.get(node.name)?.postedAt) return;
+      if (!node?.postedAt || node.postedAt === this.#last.get(node.name)?.postedAt) return;
       this.#hear(node.name, { postedAt: node.postedAt });
     });
   }
@@ -87,7 +87,7 @@ export class Heartbeats {
   startAfresh(): void {
     this.#listening = false;
     this.#relisting = true;
-    this.#pulses.clear();
+    this.#last.clear();
   }
 
   /** Takes every call of ours to the API server, answered or not. */
@@ -97,26 +97,27 @@ export class Heartbeats {
 
   /** An API server that fails us may be failing the kubelets, so silence counts anew from here. */
   interrupt(): void {
-    this.#calmSince = this.#api.now();
+    this.#healthySince = this.#api.now();
   }
 
   /** No silence counts while the watch of the Leases is down. */
-  setWatchDown(deaf: boolean): void {
-    if (this.#deaf) this.interrupt();
-    this.#deaf = deaf;
+  setWatchDown(watchDown: boolean): void {
+    if (this.#watchDown) this.interrupt();
+    this.#watchDown = watchDown;
   }
 
   of(node: string): Kubelet {
-    const pulse = this.#pulse(node);
-    const limitMs = pulse.limitMs + this.#api.slackMs;
-    const quietForMs = this.#deaf || this.#relisting ? 0 : this.#api.now() - Math.max(pulse.since, this.#calmSince);
-    const beating = pulse.moved && this.#clock.now() - pulse.at < limitMs;
-    return { state: pulse.silent ? "silent" : beating ? "beating" : "undecided", quietForMs, limitMs };
+    const last = this.#lastOf(node);
+    const limitMs = last.limitMs + this.#api.slackMs;
+    const quietForMs =
+      this.#watchDown || this.#relisting ? 0 : this.#api.now() - Math.max(last.since, this.#healthySince);
+    const beating = last.moved && this.#clock.now() - last.at < limitMs;
+    return { state: last.silent ? "silent" : beating ? "beating" : "undecided", quietForMs, limitMs };
   }
 
   /** Names the kubelet's last heartbeat. Compare two with `heardBetween`. */
   mark(node: string): string {
-    const { renewal = "", postedAt = "" } = this.#pulses.get(node) ?? {};
+    const { renewal = "", postedAt = "" } = this.#last.get(node) ?? {};
     const part = (value: string, present: unknown): string => (value === "" || present ? value : GONE + value);
     return `${part(renewal, this.#leases.get(node))}/${part(postedAt, this.#nodes.get(node)?.postedAt)}`;
   }
@@ -131,26 +132,26 @@ export class Heartbeats {
   async confirm(node: string, read: () => Promise<unknown>): Promise<void> {
     const overdue = this.isOverdue(node);
     await read();
-    if (overdue && this.isOverdue(node)) this.#pulse(node).silent = true;
+    if (overdue && this.isOverdue(node)) this.#lastOf(node).silent = true;
   }
 
   /** Not while the Node exists, or its next change would pass for a status post. */
   forget(node: string): void {
-    if (!this.#nodes.get(node)) this.#pulses.delete(node);
+    if (!this.#nodes.get(node)) this.#last.delete(node);
   }
 
-  #hear(node: string, news: Partial<Pulse>): void {
+  #hear(node: string, change: Partial<LastHeartbeat>): void {
     const heard = { at: this.#clock.now(), since: this.#api.now(), moved: this.#listening, silent: false };
-    Object.assign(this.#pulse(node), heard, news);
+    Object.assign(this.#lastOf(node), heard, change);
   }
 
-  #pulse(node: string): Pulse {
-    let pulse = this.#pulses.get(node);
-    if (!pulse) {
+  #lastOf(node: string): LastHeartbeat {
+    let last = this.#last.get(node);
+    if (!last) {
       const limitMs = DEFAULT_RENEWAL_MS + this.#graceMs;
-      pulse = { at: this.#clock.now(), since: this.#api.now(), moved: false, limitMs, silent: false };
-      this.#pulses.set(node, pulse);
+      last = { at: this.#clock.now(), since: this.#api.now(), moved: false, limitMs, silent: false };
+      this.#last.set(node, last);
     }
-    return pulse;
+    return last;
   }
 }

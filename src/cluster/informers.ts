@@ -24,7 +24,7 @@ export interface FollowOptions {
   clock: Clock;
 }
 
-/** Fills the cluster's view, which throws if a list fails, then keeps it current until `signal` aborts. */
+/** Fills the cluster's cache, which throws if a list fails, then keeps it current until `signal` aborts. */
 export async function followCluster(client: WorkloadClient, cluster: Cluster, options: FollowOptions): Promise<void> {
   const { heartbeats } = cluster.cache;
   const { records, ...others } = cluster.feeds;

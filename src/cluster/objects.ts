@@ -171,7 +171,7 @@ export interface Attachment extends Versioned {
   deleting: boolean;
   /** The attacher has tried a detach since the deletion, so no attach of its own is still running. */
   detachTried: boolean;
-  /** The driver's last word on the operation that is due. */
+  /** The driver's last error in the operation that is due. */
   error: string | undefined;
   finalizers: readonly string[];
 }

@@ -166,7 +166,7 @@ export const because = {
       `The ${step} step failed: ${error}`,
       step in TAINT_REMOVED_BY
         ? `Let the bridge patch this Node, or run \`kubectl taint node NODE ${TAINT_REMOVED_BY[step]}-\`.`
-        : "It is retried. `nodebridge check` tests connections and rights.",
+        : "It is retried. `nodebridge check` tests connections and permissions.",
     ),
   stepNotStarting: (step: string, why: string): Cause =>
     cause(

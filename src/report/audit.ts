@@ -2,7 +2,7 @@
 import type { NodeStatus, Recovery, Request } from "../cluster/nodevm.ts";
 import type { ActionRecord, Listener } from "../controller/listener.ts";
 import type { Log } from "../support/log.ts";
-import { newsOf } from "./event-messages.ts";
+import { eventsOfChange } from "./event-messages.ts";
 
 export type Mode = "recover" | "observe" | "dryRun";
 
@@ -66,7 +66,7 @@ export function auditListener(audit: Log, log: Log, mode: Mode): Listener {
   return {
     acted: (record) => audit.info({ audit: auditRecord(record, mode) }, "audit"),
     changed({ name }, now: NodeStatus, before: NodeStatus) {
-      for (const { level, reason, message, claim } of newsOf(now, before)) {
+      for (const { level, reason, message, claim } of eventsOfChange(now, before)) {
         log[level]({ node: name, reason, claim }, message);
       }
     },

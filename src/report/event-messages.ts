@@ -5,7 +5,7 @@ import type { ActionRecord } from "../controller/listener.ts";
 import { formatDuration } from "../support/duration.ts";
 import { plural } from "../support/text.ts";
 
-export interface News {
+export interface EventMessage {
   level: "info" | "warn" | "error";
   reason: string;
   message: string;
@@ -26,16 +26,16 @@ const STEP_REASONS: Partial<Record<ActionRecord["action"], string>> = {
   deleteNode: "NodeDeleted",
 };
 
-const info = (reason: string, message: string): News => ({ level: "info", reason, message });
-const warn = (reason: string, message: string): News => ({ level: "warn", reason, message });
+const info = (reason: string, message: string): EventMessage => ({ level: "info", reason, message });
+const warn = (reason: string, message: string): EventMessage => ({ level: "warn", reason, message });
 const told = ({ message, remedy }: Cause): string => `${message} ${remedy}`;
 /** A remedy starts with "Nothing" when no person is needed. */
 export const needsSomeone = ({ remedy }: Cause): boolean => !remedy.startsWith("Nothing");
 
-export function newsOfStep(record: ActionRecord): News[] {
+export function eventsOfStep(record: ActionRecord): EventMessage[] {
   const { action, result, description, failures, volumes, node, vm, caller } = record;
-  const onClaims = (news: News, which = volumes): News[] =>
-    which.flatMap(({ claim, persistentVolume: via }) => (claim === undefined ? [] : { ...news, claim, via }));
+  const onClaims = (event: EventMessage, which = volumes): EventMessage[] =>
+    which.flatMap(({ claim, persistentVolume: via }) => (claim === undefined ? [] : { ...event, claim, via }));
   const by = caller === "controller" ? "" : ` Asked for by ${caller}.`;
 
   if (result === "skipped") return [info("ObserveOnly", `Only observing. The next step would be to ${description}.`)];
@@ -47,11 +47,11 @@ export function newsOfStep(record: ActionRecord): News[] {
   if (failures[0]) return [warn("StepFailed", `Could not ${description}. ${told(failures[0])}`)];
   if (action === "record") {
     const proof = `VM ${vm} of node ${node} is ${record.vmState}. ${record.recovery?.evidence.join(" ")}`;
-    const news =
+    const event =
       record.recovery?.outcome === "Observed"
         ? warn("WouldRecover", `Only observing; a recovery would have begun now. ${proof}`)
         : (volumes.length > 0 ? warn : info)("RecoveryStarted", `${proof}${by}`);
-    return [news, ...onClaims(news)];
+    return [event, ...onClaims(event)];
   }
   if (action === "finish") {
     const freed = `${plural(volumes.length, "volume")} and ${plural(record.pods.length, "pod")}`;
@@ -59,21 +59,21 @@ export function newsOfStep(record: ActionRecord): News[] {
   }
   const reason = STEP_REASONS[action];
   if (reason === undefined) return [];
-  const news = (action === "powerOff" ? warn : info)(reason, `Done: ${description}.${by}`);
-  if (action === "release") return [news, ...onClaims(info("VolumeReleased", `Released from node ${node}.${by}`))];
+  const event = (action === "powerOff" ? warn : info)(reason, `Done: ${description}.${by}`);
+  if (action === "release") return [event, ...onClaims(info("VolumeReleased", `Released from node ${node}.${by}`))];
   // A disk with an attachment is told of when that is released.
   const loose = volumes.filter(({ attachment }) => attachment === undefined);
-  return [news, ...onClaims(info("DiskDetached", `Detached from VM ${vm} of node ${node}.${by}`), loose)];
+  return [event, ...onClaims(info("DiskDetached", `Detached from VM ${vm} of node ${node}.${by}`), loose)];
 }
 
-export function newsOf(now: NodeStatus, before: NodeStatus): News[] {
-  const news: News[] = [];
+export function eventsOfChange(now: NodeStatus, before: NodeStatus): EventMessage[] {
+  const events: EventMessage[] = [];
   const { wait, lastRequest } = now;
   // Observe mode's wait comes with a skipped step, and a recovery's with a finding.
   const known = before.wait !== undefined && before.wait.reason === wait?.reason && needsSomeone(before.wait);
   if (wait && now.phase === "Waiting" && !known && wait.reason !== "ObserveOnly") {
     const level = wait.reason === "WrongMatch" ? "error" : "warn";
-    if (needsSomeone(wait)) news.push({ level, reason: wait.reason, message: told(wait) });
+    if (needsSomeone(wait)) events.push({ level, reason: wait.reason, message: told(wait) });
   }
   for (const finding of now.findings ?? []) {
     const { subject, reason, claim } = finding;
@@ -81,11 +81,11 @@ export function newsOf(now: NodeStatus, before: NodeStatus): News[] {
       (each) => each.subject === subject && each.reason === reason && needsSomeone(each),
     );
     if (old || !needsSomeone(finding)) continue;
-    news.push(warn(reason, `${claim ?? subject}: ${told(finding)}`));
-    if (claim !== undefined) news.push({ ...warn(reason, told(finding)), claim, via: subject });
+    events.push(warn(reason, `${claim ?? subject}: ${told(finding)}`));
+    if (claim !== undefined) events.push({ ...warn(reason, told(finding)), claim, via: subject });
   }
   if (lastRequest && lastRequest.id !== before.lastRequest?.id && lastRequest.outcome !== "Done") {
-    news.push(
+    events.push(
       warn(`Request${lastRequest.outcome}`, `${lastRequest.caller} asked for a recovery. ${told(lastRequest)}`),
     );
   }
@@ -93,7 +93,7 @@ export function newsOf(now: NodeStatus, before: NodeStatus): News[] {
   if (steps?.releasedByKubernetes && !before.recoveries?.find((old) => old.id === id)?.steps.releasedByKubernetes) {
     const later = formatDuration(Date.parse(steps.releasedByKubernetes) - Date.parse(steps.recorded));
     const message = `A recovery would have begun at ${steps.recorded}. Kubernetes released the volumes ${later} later.`;
-    news.push(info("ReleasedByKubernetes", message));
+    events.push(info("ReleasedByKubernetes", message));
   }
-  return news;
+  return events;
 }

@@ -8,7 +8,7 @@ import { messageOf, StaleError } from "../support/errors.ts";
 import type { Limits } from "../support/limiter.ts";
 import type { Log } from "../support/log.ts";
 import { clip, escaped } from "../support/text.ts";
-import { type News, newsOf, newsOfStep } from "./event-messages.ts";
+import { type EventMessage, eventsOfChange, eventsOfStep } from "./event-messages.ts";
 
 /** For a client of their own, so that no Event takes a place in the recovery's queue. */
 export const EVENT_LIMITS: Limits = { concurrency: 1, requestsPerSecond: 50, burst: 100 };
@@ -32,7 +32,7 @@ export interface EventOptions {
 
 interface Queued {
   involvedObject: { apiVersion: "v1"; kind: string; namespace?: string; name: string; uid: string | undefined };
-  news: News;
+  event: EventMessage;
   wallMs: number;
   dueAt: number;
 }
@@ -54,11 +54,11 @@ export class EventRecorder implements Listener {
 
   readonly acted: NonNullable<Listener["acted"]> = (record) => {
     const node = { name: record.node, uid: record.nodeUid };
-    for (const news of newsOfStep(record)) this.#add(node, news, record.recovery?.id);
+    for (const event of eventsOfStep(record)) this.#add(node, event, record.recovery?.id);
   };
 
   readonly changed: NonNullable<Listener["changed"]> = (node, now, before) => {
-    for (const news of newsOf(now, before)) this.#add(node, news, now.lastRequest?.id);
+    for (const event of eventsOfChange(now, before)) this.#add(node, event, now.lastRequest?.id);
   };
 
   /** Sends what is queued, for at most `withinMs`, before the process ends. */
@@ -70,18 +70,18 @@ export class EventRecorder implements Listener {
     done.abort();
   }
 
-  /** The same news on another `occasion` is no repeat. */
-  #add(node: { name: string; uid: string | undefined }, news: News, occasion: string | undefined): void {
+  /** The same event on another `occasion` is no repeat. */
+  #add(node: { name: string; uid: string | undefined }, event: EventMessage, occasion: string | undefined): void {
     const { clock, claimUid } = this.#options;
-    if (this.#isRepeat([node.name, news.claim, news.reason, news.message, occasion].join("\n"))) return;
-    const queue = news.claim === undefined ? this.#ofNodes : this.#ofClaims;
+    if (this.#isRepeat([node.name, event.claim, event.reason, event.message, occasion].join("\n"))) return;
+    const queue = event.claim === undefined ? this.#ofNodes : this.#ofClaims;
     if (queue.length >= MOST_QUEUED) return this.#drop("too many are waiting to be sent");
-    const [namespace, name = ""] = news.claim?.split("/") ?? [];
+    const [namespace, name = ""] = event.claim?.split("/") ?? [];
     const target = namespace
-      ? { kind: "PersistentVolumeClaim", namespace, name, uid: claimUid(news.via ?? "") }
+      ? { kind: "PersistentVolumeClaim", namespace, name, uid: claimUid(event.via ?? "") }
       : { kind: "Node", ...node };
     const dueAt = clock.now() + (namespace ? CLAIM_DELAY_MS : 0);
-    queue.push({ involvedObject: { apiVersion: "v1", ...target }, news, wallMs: clock.wall(), dueAt });
+    queue.push({ involvedObject: { apiVersion: "v1", ...target }, event, wallMs: clock.wall(), dueAt });
     if (!namespace) this.#interrupt.abort();
     this.#sending ??= this.#drain();
   }
@@ -117,15 +117,15 @@ export class EventRecorder implements Listener {
     this.#sending = undefined;
   }
 
-  async #send({ involvedObject, news, wallMs }: Queued): Promise<void> {
+  async #send({ involvedObject, event, wallMs }: Queued): Promise<void> {
     const { client, guard } = this.#options;
     const stem = involvedObject.name.slice(0, 200).replace(/[.-]+$/, "");
     const event = {
       metadata: { name: `${stem}.${wallMs.toString(16)}${randomBytes(3).toString("hex")}` },
       involvedObject,
-      type: news.level === "info" ? "Normal" : "Warning",
-      reason: news.reason,
-      message: clip(escaped(news.message), 1000),
+      type: event.level === "info" ? "Normal" : "Warning",
+      reason: event.reason,
+      message: clip(escaped(event.message), 1000),
       source: { component: "nodebridge" },
       reportingComponent: "nodebridge",
       reportingInstance: hostname(),

@@ -1,12 +1,12 @@
 import { expect, it } from "vitest";
-import { newsOf, newsOfStep } from "../../src/report/event-messages.ts";
+import { eventsOfChange, eventsOfStep } from "../../src/report/event-messages.ts";
 
 const waiting = (remedy: string): any => ({ phase: "Waiting", wait: { reason: "Slow", message: "m", remedy } });
 
 it("warns once, when a wait that was to pass by itself comes to need a person", () => {
-  expect(newsOf(waiting("Nothing yet."), {})).toEqual([]);
-  expect(newsOf(waiting("Look."), waiting("Nothing yet."))).toMatchObject([{ level: "warn", reason: "Slow" }]);
-  expect(newsOf(waiting("Look."), waiting("Look."))).toEqual([]);
+  expect(eventsOfChange(waiting("Nothing yet."), {})).toEqual([]);
+  expect(eventsOfChange(waiting("Look."), waiting("Nothing yet."))).toMatchObject([{ level: "warn", reason: "Slow" }]);
+  expect(eventsOfChange(waiting("Look."), waiting("Look."))).toEqual([]);
 });
 
 it.each([
@@ -14,5 +14,5 @@ it.each([
   { volumes: [{}], level: "warn" },
 ])("tells of a recovery with $volumes.length volumes at level $level", ({ volumes, level }) => {
   const record: any = { action: "record", failures: [], volumes, recovery: { evidence: [] } };
-  expect(newsOfStep(record)).toMatchObject([{ reason: "RecoveryStarted", level }]);
+  expect(eventsOfStep(record)).toMatchObject([{ reason: "RecoveryStarted", level }]);
 });

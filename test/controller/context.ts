@@ -1,4 +1,4 @@
-/** A world with a real view, a clock that the test moves, and no API behind it. */
+/** A world with a real cache, a clock that the test moves, and no API behind it. */
 import { vi } from "vitest";
 import { ClusterCache } from "../../src/cluster/cache.ts";
 import { DEFAULT_POLICY } from "../../src/policy/settings.ts";
