@@ -120,7 +120,7 @@ export class EventRecorder implements Listener {
   async #send({ involvedObject, event, wallMs }: Queued): Promise<void> {
     const { client, guard } = this.#options;
     const stem = involvedObject.name.slice(0, 200).replace(/[.-]+$/, "");
-    const event = {
+    const body = {
       metadata: { name: `${stem}.${wallMs.toString(16)}${randomBytes(3).toString("hex")}` },
       involvedObject,
       type: event.level === "info" ? "Normal" : "Warning",
@@ -133,7 +133,7 @@ export class EventRecorder implements Listener {
       lastTimestamp: kubeTime(wallMs),
       count: 1,
     };
-    await client.create(EVENTS, { namespace: involvedObject.namespace ?? "default" }, event, { guard });
+    await client.create(EVENTS, { namespace: involvedObject.namespace ?? "default" }, body, { guard });
   }
 
   #drop(cause: string): void {
