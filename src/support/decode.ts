@@ -10,12 +10,7 @@ export function cleanText(saved: string, origin: string): string {
   if (text.includes("\0")) {
     throw new ConfigError(`${origin} holds zero bytes, as UTF-16 with no byte order mark does. Save it as UTF-8.`);
   }
-  // A decoder puts this character in the place of bytes that it can't read.
-  const damaged = text.indexOf("\ufffd");
-  if (damaged < 0) return text;
-  return failAt(
-    origin,
-    text.slice(0, damaged).split("\n").length,
-    "a character is not valid Unicode. Save it as UTF-8",
-  );
+  // A decoder puts this character in the place of bytes that it can't read. In a comment it does no harm.
+  const damaged = text.split("\n").findIndex((line) => line.split(/(?:^|\s)[#;]/, 1)[0]?.includes("\ufffd"));
+  return damaged < 0 ? text : failAt(origin, damaged + 1, "a character is not valid Unicode. Save it as UTF-8");
 }

@@ -78,6 +78,12 @@ describe.each<Format>([
   });
 });
 
+test("a Latin-1 character in a comment does no harm", async () => {
+  const commented = (text: string) => Buffer.from(text.replace("\n", " # Büro\n"), "latin1");
+  expect(await inConf(commented(`; Büro\n${INI}`))).toBe("wanted");
+  expect(await vmNamespace({ configFile: file("cloud", commented("namespace: wanted\n")) })).toBe("wanted");
+});
+
 // Such a file is valid UTF-8, so `kubectl create configmap` stores it as text.
 describe.each<[string, string, (value: string) => Promise<string>]>([
   [
