@@ -11,7 +11,7 @@ export interface Page {
 
 export type Pages = Record<string, () => Page | Promise<Page>>;
 
-/** Neither probe asks a provider or the Lease: a restart would mend nothing there. */
+/** Neither probe asks a provider or the Lease: a restart would fix nothing there. */
 export function probes(isReady: () => boolean): Pages {
   return {
     "/healthz": () => ({ status: 200, body: "ok\n" }),

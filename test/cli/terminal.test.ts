@@ -34,13 +34,13 @@ test.each([
 
 test("outside text neither steers the terminal nor shows a credential, and JSON keeps its meaning", () => {
   const { seen, terminal } = screen();
-  const odd = "a\u001b[2J\u009b\u202e\r\nb";
+  const hostile = "a\u001b[2J\u009b\u202e\r\nb";
   registerSecret("hunter22");
-  terminal.json({ odd, error: "bad password hunter22" });
-  expect(JSON.parse(seen.out)).toEqual({ odd, error: "bad password [redacted]" });
-  terminal.field("Label:", `${odd} hunter22`);
-  terminal.progress(odd);
-  terminal.error(`${odd} hunter22`);
+  terminal.json({ hostile, error: "bad password hunter22" });
+  expect(JSON.parse(seen.out)).toEqual({ hostile, error: "bad password [redacted]" });
+  terminal.field("Label:", `${hostile} hunter22`);
+  terminal.progress(hostile);
+  terminal.error(`${hostile} hunter22`);
   expect(seen.out + seen.err).toMatch(/^[\n -~]*$/);
   expect(seen.out + seen.err).not.toContain("hunter22");
 });

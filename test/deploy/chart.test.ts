@@ -10,8 +10,8 @@ import { CHART, IMAGE, isHook, objectsOf, ofKind, render } from "./chart.ts";
 
 const read = (path: string) => readFileSync(join(REPO, path), "utf8");
 
-/** Each right as `verb resource`, with the namespace and name that it is limited to. */
-function rights(objects: any[]): string[] {
+/** Each permission as `verb resource`, with the namespace and name that it is limited to. */
+function permissions(objects: any[]): string[] {
   return objects.flatMap(({ metadata, rules = [] }) =>
     rules.flatMap(({ verbs, resources, resourceNames = [""] }) =>
       verbs.flatMap((verb) =>
@@ -24,7 +24,7 @@ function rights(objects: any[]): string[] {
 }
 
 const ofBridge = async (example: string, values: object = {}) =>
-  rights((await render(example, { rbac: { userRoles: false }, ...values })).filter((each) => !isHook(each)));
+  permissions((await render(example, { rbac: { userRoles: false }, ...values })).filter((each) => !isHook(each)));
 
 test("the plain manifests, the values schema and the chart's CRD are current", async () => {
   await expect(run(process.execPath, ["scripts/manifests.ts", "--check"], { cwd: REPO })).resolves.toBe("");
@@ -69,7 +69,7 @@ test("no shipped role has a wildcard, and a Secret is read only by name", async 
   const plain = objectsOf(await run("kubectl", ["kustomize", join(REPO, "deploy/manifests")]));
   const all = [...plain, ...(await render("vsphere")), ...(await render("hosted", {}, "tenant-a"))];
   expect(JSON.stringify(all.flatMap(({ rules = [] }) => rules))).not.toContain("*");
-  expect(rights(all).filter((right) => /secrets|configmaps/.test(right))).toEqual([
+  expect(permissions(all).filter((permission) => /secrets|configmaps/.test(permission))).toEqual([
     "get secrets kube-system nodebridge-infra",
     "get configmaps kube-system vsphere-cloud-config",
     "get secrets kube-system vsphere-cloud-secret",
@@ -93,7 +93,9 @@ test("a permission is granted only with the value that needs it", async () => {
 
 test("observe mode may write only NodeVMs, Events and its Lease", async () => {
   const granted = await ofBridge("kubevirt", { config: { mode: "observe", policy: { deleteNodeAfter: "1h" } } });
-  const written = granted.filter((right) => !/^(get|list|watch) /.test(right)).map((right) => right.split(" ")[1]);
+  const written = granted
+    .filter((permission) => !/^(get|list|watch) /.test(permission))
+    .map((permission) => permission.split(" ")[1]);
   expect(new Set(written)).toEqual(new Set(["events", "nodevms", "leases"]));
 });
 
@@ -106,7 +108,7 @@ test("a hosted release has nothing cluster-wide, and its tenant side has no pod 
   const tenant = await render("hosted", { placement: "tenant" });
   const kinds = tenant.map(({ kind }) => kind).filter((kind) => !kind.includes("Role"));
   expect(kinds.toSorted((a, b) => a.localeCompare(b))).toEqual(["CustomResourceDefinition", "ServiceAccount"]);
-  expect(rights(tenant).join()).not.toContain("secrets");
+  expect(permissions(tenant).join()).not.toContain("secrets");
 });
 
 test("the pods are placed like a cloud controller manager's, and leave a dead node", async () => {

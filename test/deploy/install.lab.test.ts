@@ -332,7 +332,7 @@ scenario(
 );
 
 scenario<KubeVirtInfra>(
-  "rights that only read make a healthy node unrecoverable, and that raises an alert",
+  "permissions that only read make a healthy node unrecoverable, and that raises an alert",
   async (scene) => {
     await scene.addNode();
     const bridge = await scene.startBridge({ provider: await scene.infra.providerConfig({ readOnly: true }) });
