@@ -1,7 +1,8 @@
 import { resolve } from "node:path";
 import { type Connection, inClusterConnection, kubeconfigConnection, runsInPod } from "../../src/kube/connection.ts";
-import { type Document, fromFile, fromObject } from "../../src/provider/config.ts";
+import { fromFile, fromObject } from "../../src/provider/config.ts";
 import type { Sources } from "../../src/provider/interface.ts";
+import type { Document } from "../../src/support/decode.ts";
 import { ConfigError } from "../../src/support/errors.ts";
 import { type CloudConfig, parseCloudConfig } from "./cloud-config.ts";
 import { type KubeVirtConfig, NAMESPACE } from "./config.ts";

@@ -4,7 +4,7 @@ import { delimiter, dirname, join, resolve } from "node:path";
 import { isDeepStrictEqual } from "node:util";
 import { type Connection, inClusterConnection, kubeconfigConnection, runsInPod } from "../kube/connection.ts";
 import { vetReplacement } from "../kube/rotation.ts";
-import type { Document } from "../provider/config.ts";
+import type { Document } from "../support/decode.ts";
 import { ConfigError } from "../support/errors.ts";
 import { readTextFile } from "./sources.ts";
 

@@ -1,8 +1,7 @@
 import { readFileSync } from "node:fs";
 import type { RequestOptions } from "node:https";
 import { KubeConfig } from "@kubernetes/client-node/dist/config.js";
-import type { Document } from "../provider/config.ts";
-import { decodeText } from "../support/decode.ts";
+import { decodeText, type Document } from "../support/decode.ts";
 import { ConfigError } from "../support/errors.ts";
 import { parseProxy, proxyFor } from "../support/proxy.ts";
 import { registerSecret } from "../support/secrets.ts";

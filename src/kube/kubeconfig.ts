@@ -1,7 +1,7 @@
 /** Parses kubeconfigs down to the one cluster and user in use. Pure: it reads no file and runs nothing. */
 import { resolve } from "node:path";
 import * as z from "zod";
-import type { Document } from "../provider/config.ts";
+import type { Document } from "../support/decode.ts";
 import { ConfigError } from "../support/errors.ts";
 import { isNull, readYaml, uniqueEntries, type Yaml } from "../support/yaml.ts";
 

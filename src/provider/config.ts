@@ -1,25 +1,13 @@
 /** What the providers' configs share: the keys that say where a file is kept, and reading it from there. */
 import { dirname } from "node:path";
 import * as z from "zod";
-import { cleanText, decodeText } from "../support/decode.ts";
+import { cleanText, decodeText, type Document } from "../support/decode.ts";
 import { ConfigError } from "../support/errors.ts";
 import type { Sources } from "./interface.ts";
 
 export const text = z.string().trim().min(1, "it is empty; give a value or leave the key out");
 export const keyRef = z.strictObject({ namespace: text, name: text, key: text.optional() });
 export type KeyRef = z.output<typeof keyRef>;
-
-export interface Document {
-  text: string;
-  origin: {
-    /** How errors name it, such as a path or `Secret kube-system/infra`. */
-    name: string;
-    /** What relative paths inside it start from. */
-    directory?: string;
-    /** It was found in the cluster, so it may run no program and name no file. */
-    untrusted?: boolean;
-  };
-}
 
 export async function fromFile(sources: Sources, path: string): Promise<Document> {
   const file = await sources.file(path);

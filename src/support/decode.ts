@@ -1,6 +1,18 @@
 import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
 import { ConfigError, failAt } from "./errors.ts";
 
+export interface Document {
+  text: string;
+  origin: {
+    /** How errors name it, such as a path or `Secret kube-system/infra`. */
+    name: string;
+    /** What relative paths inside it start from. */
+    directory?: string;
+    /** It was found in the cluster, so it may run no program and name no file. */
+    untrusted?: boolean;
+  };
+}
+
 /** The Encoding Standard's "decode": UTF-8, or the UTF-16 that a byte order mark names. */
 export const decodeText = (bytes: Uint8Array, origin: string): string => cleanText(legacyHookDecode(bytes), origin);
 

@@ -1,9 +1,10 @@
 /** Reads vsphere.conf from wherever it is kept, with the credentials and CA that it points at. */
 import { X509Certificate } from "node:crypto";
 import { join, resolve } from "node:path";
-import { type Document, fromFile, fromObject } from "../../../src/provider/config.ts";
+import { fromFile, fromObject } from "../../../src/provider/config.ts";
 import type { ObjectRef, Sources } from "../../../src/provider/interface.ts";
 import { decodeText } from "../../../src/support/decode.ts";
+import type { Document } from "../../../src/support/decode.ts";
 import { ConfigError } from "../../../src/support/errors.ts";
 import { registerSecret } from "../../../src/support/secrets.ts";
 import { parseConf } from "./conf.ts";
