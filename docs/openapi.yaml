@@ -279,7 +279,7 @@ components:
       additionalProperties: false
       required: [kind, subject, reason, message, remedy]
       properties:
-        kind: { enum: [attachment, orphan, pod, backend] }
+        kind: { enum: [attachment, orphan, pod, backend, step, vm] }
         subject: { type: string }
         claim: { type: string }
         reason: { type: string }

@@ -116,7 +116,7 @@ spec:
                       items:
                         type: string
                     missing:
-                      description: The VM was never seen; the id stands for the node's clues.
+                      description: The VM was never seen; the id stands for the node's identifiers.
                       type: boolean
                     forgotten:
                       description: No Node leads to this VM, but it holds a volume of the cluster.
@@ -156,7 +156,7 @@ spec:
                         items:
                           type: string
                       missing:
-                        description: The VM was never seen; the id stands for the node's clues.
+                        description: The VM was never seen; the id stands for the node's identifiers.
                         type: boolean
                       forgotten:
                         description: No Node leads to this VM, but it holds a volume of the cluster.
@@ -211,6 +211,9 @@ spec:
                       type: string
                     remedy:
                       type: string
+                    benign:
+                      description: No person is needed.
+                      type: boolean
                   required:
                     - reason
                     - message
@@ -240,6 +243,9 @@ spec:
                         type: string
                       remedy:
                         type: string
+                      benign:
+                        description: No person is needed.
+                        type: boolean
                       since:
                         type: string
                     required:

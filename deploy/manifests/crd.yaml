@@ -120,7 +120,7 @@ spec:
                       type: string
                     missing:
                       description: The VM was never seen; the id stands for the node's
-                        clues.
+                        identifiers.
                       type: boolean
                     name:
                       type: string
@@ -160,6 +160,9 @@ spec:
               findings:
                 items:
                   properties:
+                    benign:
+                      description: No person is needed.
+                      type: boolean
                     claim:
                       type: string
                     kind:
@@ -420,7 +423,7 @@ spec:
                     type: string
                   missing:
                     description: The VM was never seen; the id stands for the node's
-                      clues.
+                      identifiers.
                     type: boolean
                   name:
                     type: string
@@ -439,6 +442,9 @@ spec:
               wait:
                 description: Why nothing more is being done, and what would end that.
                 properties:
+                  benign:
+                    description: No person is needed.
+                    type: boolean
                   message:
                     type: string
                   reason:

@@ -37,8 +37,8 @@ export function objection(sought: Sought, scan: Scan, trust: Trust): Doubt | und
       keysOf(machineOf(object)).some((key) => sought.keys.includes(key)) ||
       ("owner" in object && object.owner === sought.uid && !(object.uid === sought.unstarted && object.unassigned)),
   );
-  if (found)
-    return doubt("VmAppeared", `VM ${found.name} now fits this node.`, "Nothing: it is matched at the next reconcile.");
+  const remedy = "Nothing: it is matched at the next reconcile.";
+  if (found) return { ...doubt("VmAppeared", `VM ${found.name} now fits this node.`, remedy), benign: true };
 
   const vmis = new Set(scan.vmis.map(({ uid }) => uid));
   const stray = scan.launchers.find(

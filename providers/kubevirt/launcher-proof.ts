@@ -1,5 +1,6 @@
 /** Whether one qemu process is proven to have ended. Pure. */
 import { absenceUnconfirmed } from "../../src/provider/absence-timer.ts";
+import { benign } from "../../src/provider/interface.ts";
 import type { Trust } from "./config.ts";
 import type { Process } from "./boots.ts";
 import { fenceAnewCommand } from "./fences.ts";
@@ -15,8 +16,7 @@ export const HOST_RECHECK_MS = 15_000;
 /** KubeVirt's own limit for a host's heartbeat. */
 const UNRESPONSIVE_MS = 300_000;
 
-/** A remedy that starts with "Nothing" raises no warning. */
-export const NOT_YET = "Nothing yet: this usually passes by itself.";
+export const NOT_YET = benign("Nothing yet: this usually passes by itself.");
 /** The inspector puts the VM's name in. */
 export const CONFIRM_FENCED = "`nodebridge recover NODE --confirm-fenced VM`";
 
@@ -60,7 +60,7 @@ export function standingOf(
       remedy: `It has outlasted its grace period. Look for its qemu process on host ${name}; do not force-delete the pod.`,
       fenceable: host === DENIED,
     };
-    return { doubt: left > 0 ? { ...doubt, remedy: NOT_YET, settling: true, recheckInMs: left } : doubt };
+    return { doubt: left > 0 ? { ...doubt, ...NOT_YET, settling: true, recheckInMs: left } : doubt };
   }
 
   if (host === DENIED) {
@@ -94,7 +94,7 @@ function awaitingHost(
   };
   if (now - waitedAt < UNRESPONSIVE_MS) {
     const remedy = `Nothing yet: the pod's grace period and the next KubeVirt heartbeat of host ${name} take about three minutes.`;
-    return { ...doubt, remedy, settling: true };
+    return { ...doubt, ...benign(remedy), settling: true };
   }
   const remedy = `Get virt-handler to run on host ${name}. Or make sure that this qemu is off, then run ${CONFIRM_FENCED}.`;
   return { ...doubt, remedy, fenceable: true };

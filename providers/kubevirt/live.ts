@@ -82,7 +82,7 @@ function notReady({ label, target }: Snapshot, blind: boolean, elsewhere: boolea
     message: `VM ${label} is listed as running but is not Ready${blind ? ", and this account may not read its host" : ""}.`,
     fenceable: blind && !elsewhere,
   };
-  if (usualForMs > 0) return { ...doubt, remedy: NOT_YET, recheckInMs: usualForMs };
+  if (usualForMs > 0) return { ...doubt, ...NOT_YET, recheckInMs: usualForMs };
   const remedy = blind
     ? `If its host is down, make sure that it is powered off, then run ${CONFIRM_FENCED}.`
     : `Its launcher has ended, and KubeVirt has not noticed. In the infra cluster: \`kubectl delete vmi ${target}\`.`;

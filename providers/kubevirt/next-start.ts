@@ -120,14 +120,11 @@ export function startDue(snapshot: Snapshot): Cause {
     vm.runStrategy !== "RerunOnFailure";
   if (stoppedInSpec || (instance && !isEnding(instance))) {
     const message = `KubeVirt has yet to act on the present spec of VM ${label}, and could start it from an older one.`;
-    return {
-      reason,
-      message,
-      remedy: now - (snapshot.changedAt ?? -Infinity) < OVERDUE_MS ? NOT_YET : SEE_TO_CONTROLLER,
-    };
+    const overdue = now - (snapshot.changedAt ?? -Infinity) >= OVERDUE_MS;
+    return { reason, message, ...(overdue ? { remedy: SEE_TO_CONTROLLER } : NOT_YET) };
   }
   const message = `KubeVirt is due to start VM ${label} again, and may do so from a spec that still has the disk.`;
-  if (now - (newest?.endingAt ?? -Infinity) < OVERDUE_MS) return { reason, message, remedy: NOT_YET };
+  if (now - (newest?.endingAt ?? -Infinity) < OVERDUE_MS) return { reason, message, ...NOT_YET };
   const patch = `kubectl patch vm ${target}`;
   // Under Halted, KubeVirt answers a start request by setting Always.
   const commands = [

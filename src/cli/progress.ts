@@ -2,7 +2,6 @@
 import type { NodeStatus, StepName } from "../cluster/nodevm.ts";
 import type { Cause } from "../provider/interface.ts";
 import type { ActionRecord, Listener } from "../controller/listener.ts";
-import { needsSomeone } from "../report/event-messages.ts";
 import { remedyFor } from "./show.ts";
 import { type Span, styled, type Terminal } from "./terminal.ts";
 
@@ -44,7 +43,7 @@ export class StepPrinter implements Listener {
 
   /** A wait that will not end by itself must not look like progress. */
   advise(node: string, wait: Cause): void {
-    if (needsSomeone(wait) && this.#isNew(wait.reason))
+    if (!wait.benign && this.#isNew(wait.reason))
       this.#step(styled("yellow", "held  "), `${wait.message} ${remedyFor(node, wait)}`);
   }
 

@@ -9,6 +9,7 @@ export const APPLY_THE_CRD = "Apply it with: kubectl apply -f deploy/crds/";
 const text = z.string();
 const flag = z.boolean().optional();
 const cause = { reason: text.describe("A stable code."), message: text, remedy: text };
+const benign = flag.describe("No person is needed.");
 
 const identity = z.object({
   provider: text,
@@ -96,7 +97,10 @@ export const statusSchema = z.object({
   verdict: z
     .object({ state: z.enum(["running", "stopped", "gone", "unknown"]), reason: text, evidence: z.array(text) })
     .optional(),
-  wait: z.object(cause).optional().describe("Why nothing more is being done, and what would end that."),
+  wait: z
+    .object({ ...cause, benign })
+    .optional()
+    .describe("Why nothing more is being done, and what would end that."),
   findings: z
     .array(
       z.object({
@@ -104,6 +108,7 @@ export const statusSchema = z.object({
         subject: text,
         claim: text.optional(),
         ...cause,
+        benign,
         since: text,
       }),
     )

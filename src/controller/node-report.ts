@@ -142,6 +142,9 @@ export class NodeReporter {
   }
 }
 
+/** The API's schemas allow no further field. */
+const shown = <T extends Cause>(cause: T): T => ({ ...cause, benign: undefined });
+
 function reportOf(evaluation: Evaluation, policy: Policy): NodeReport {
   const { observation, step, findings } = evaluation;
   const { name, node, vm, status } = observation;
@@ -155,7 +158,7 @@ function reportOf(evaluation: Evaluation, policy: Policy): NodeReport {
     phase: phaseOf(evaluation, policy),
     kubelet: observation.kubelet.state,
     taint: ownTaint(node) ? "ours" : node && isOutOfService(node) ? "foreign" : "none",
-    vm: { provider, name: vmName, state, evidence, confirmed, ...causeOf(vm.inspection) },
+    vm: { provider, name: vmName, state, evidence, confirmed, ...shown(causeOf(vm.inspection)) },
     earlierVms: observation.earlier.map(({ identity, inspection }) => ({
       name: identity?.name,
       state: inspection.state,
@@ -174,10 +177,10 @@ function reportOf(evaluation: Evaluation, policy: Policy): NodeReport {
       };
     }),
     pods: observation.pods.filter((pod) => !pod.evicted && !isStaying(pod, node)).map(podName),
-    findings,
+    findings: findings.map(shown),
     next:
       step.do === "wait"
-        ? { step: "wait", stance: step.outcome, recheckInSeconds, ...step.cause }
+        ? { step: "wait", stance: step.outcome, recheckInSeconds, ...shown(step.cause) }
         : { step: step.do, description: describeAction(step) },
     safeToDelete: safeToDelete(observation),
     request: observation.request,

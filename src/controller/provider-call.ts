@@ -8,6 +8,7 @@ import { because } from "../policy/reasons.ts";
 import { landingMs, type Policy } from "../policy/settings.ts";
 import { type Observation, type ObservedVm, type ProviderAction, subject } from "../policy/types.ts";
 import { causeOf, PROVIDER_ERROR, type WritePreconditions } from "../provider/interface.ts";
+import { WITHDRAWN } from "../provider/write-checks.ts";
 import { kubeTime } from "../support/clock.ts";
 import { messageOf, StaleError, UnansweredError } from "../support/errors.ts";
 import { type Context, providerNamed } from "./context.ts";
@@ -59,7 +60,7 @@ export function send(
   const guard = (): void => {
     preconditions.guard();
     if (isClaimed()) throw new StaleError("the node has a new attachment");
-    if (withdrawn.signal.aborted) throw new StaleError("its preconditions no longer hold");
+    if (withdrawn.signal.aborted) throw new StaleError(WITHDRAWN);
   };
 
   const [startedAt, record] = [clock.now(), actionRecord(observation, action, observation.status, clock.wall())];

@@ -3,23 +3,25 @@ import { IGNORE } from "../cluster/objects.ts";
 import type { Pause } from "../cluster/pause.ts";
 import { APPLY_THE_CRD, type Identity } from "../cluster/nodevm.ts";
 import { OUT_OF_SERVICE, RETURNING, DETACHING } from "../cluster/taints.ts";
-import type { Cause, Inspection } from "../provider/interface.ts";
+import { benign, type Cause, type Inspection, type Remedy } from "../provider/interface.ts";
 import { formatDuration } from "../support/duration.ts";
 import type { WriteInFlight } from "./types.ts";
 
-const cause = (reason: string, message: string, remedy: string): Cause => ({ reason, message, remedy });
+function cause(reason: string, message: string, remedy: string | Remedy): Cause {
+  return { reason, message, ...(typeof remedy === "string" ? { remedy } : remedy) };
+}
 const driverSays = (error: string | undefined): string => (error ? ` The CSI driver says: ${error}` : "");
 const some = (names: readonly string[]): string =>
   names.slice(0, 3).join(", ") + (names.length > 3 ? ` and ${names.length - 3} more` : "");
 
-const BY_ITSELF = "Nothing: this passes by itself.";
-const IN_TRANSITION = "Nothing yet: the guest is booting or shutting down.";
+const BY_ITSELF = benign("Nothing: this passes by itself.");
+const IN_TRANSITION = benign("Nothing yet: the guest is booting or shutting down.");
 const ON_REQUEST = "Run `nodebridge recover NODE --detach-orphans`, or set policy.detachOrphans.";
 const POWER_OFF = "Fix the kubelet or its network, stop the VM, or run `nodebridge recover NODE --power-off`.";
 const TAINT_REMOVED_BY: Record<string, string> = { lift: OUT_OF_SERVICE, admitPods: RETURNING, unshield: DETACHING };
 
 export const because = {
-  healthy: cause("VmRunning", "The VM is running.", "Nothing: there is no death to recover from."),
+  healthy: cause("VmRunning", "The VM is running.", benign("Nothing: there is no death to recover from.")),
   recovered: cause(
     "Recovered",
     "The node's volumes and pods have been freed.",
@@ -28,7 +30,7 @@ export const because = {
   nothingLeft: cause(
     "NothingLeft",
     "The Node is gone, and its VM is down and holds nothing of this cluster.",
-    "Nothing.",
+    benign("Nothing."),
   ),
   excluded: (why: "Ignored" | "NotSelected", nodeExists: boolean): Cause => {
     if (!nodeExists) {
@@ -61,10 +63,10 @@ export const because = {
   unconfirmedMatch: cause(
     "UnconfirmedMatch",
     "This VM was never seen running beside the kubelet's heartbeats, and the Node is still Ready.",
-    "Nothing: Kubernetes marks a silent Node NotReady within about a minute.",
+    benign("Nothing: Kubernetes marks a silent Node NotReady within about a minute."),
   ),
-  earlierVmNotDown: (vm: string, { state, message, remedy }: Inspection): Cause =>
-    cause("EarlierVmNotDown", `VM ${vm} also had this node's name, and is ${state}. ${message}`, remedy),
+  earlierVmNotDown: (vm: string, { state, message, remedy, benign }: Inspection): Cause =>
+    cause("EarlierVmNotDown", `VM ${vm} also had this node's name, and is ${state}. ${message}`, { remedy, benign }),
   confirmedFenced: (caller: string, vm: string): Cause =>
     cause("ConfirmedFenced", `${caller} has confirmed that VM ${vm} is off.`, BY_ITSELF),
   otherVmNamed: (vm: string): Cause =>
@@ -90,7 +92,7 @@ export const because = {
   awaitingSilence: cause(
     "AwaitingSilence",
     "The VM is down, but the kubelet has not yet missed a heartbeat.",
-    "Nothing: a dead kubelet misses one within seconds.",
+    benign("Nothing: a dead kubelet misses one within seconds."),
   ),
   awaitingHeartbeat: cause("AwaitingHeartbeat", "It is not yet known whether the kubelet is alive.", BY_ITSELF),
   kubeletAlive: cause(
@@ -107,12 +109,12 @@ export const because = {
   awaitingRestart: cause(
     "AwaitingRestart",
     "The VM is down, but is about to be started again with its disks.",
-    "Nothing: it comes back in place, or a recovery begins within 30 s.",
+    benign("Nothing: it comes back in place, or a recovery begins within 30 s."),
   ),
   vmReturned: cause(
     "VmReturned",
     "The VM is running again, so nothing more is forced.",
-    "Nothing, if it is booting: the taint is lifted at the kubelet's first heartbeat.",
+    benign("Nothing, if it is booting: the taint is lifted at the kubelet's first heartbeat."),
   ),
   nodeDeletedVmRunning: ({ inTransition }: Inspection): Cause =>
     cause(
@@ -131,7 +133,7 @@ export const because = {
   awaitingNotReady: cause(
     "AwaitingNotReady",
     "The kubelet is silent, but may have lost only a connection. The VM is not powered off while the Node is Ready.",
-    "Nothing: Kubernetes marks a silent Node NotReady within about a minute.",
+    benign("Nothing: Kubernetes marks a silent Node NotReady within about a minute."),
   ),
 
   paused: ({ until, by }: Pause): Cause =>
@@ -149,7 +151,7 @@ export const because = {
   awaitingCount: cause(
     "AwaitingCensus",
     "The VM is gone, and it is not yet known how many others went with it.",
-    "Nothing: this takes two heartbeat intervals at most.",
+    benign("Nothing: this takes two heartbeat intervals at most."),
   ),
   observeOnly: (what: string): Cause =>
     cause(
@@ -180,7 +182,7 @@ export const because = {
       `The ${step} that was sent to VM ${vm} has not been seen to end. Until then no other is sent.`,
       overdue
         ? "See the VM's tasks at the provider, and end one that hangs. `nodebridge check` tests the connection."
-        : "Nothing yet: a task can take minutes.",
+        : benign("Nothing yet: a task can take minutes."),
     ),
   awaitingDetach: (volumes: readonly string[]): Cause =>
     cause("AwaitingDetach", `The provider does not yet show these free: ${some(volumes)}.`, BY_ITSELF),
@@ -197,12 +199,12 @@ export const because = {
   nodeReturning: cause(
     "NodeReturning",
     "The node is back. New pods stay off until its CSI node plugin has had time to clean up the old mounts.",
-    "Nothing: this takes two minutes at most.",
+    benign("Nothing: this takes two minutes at most."),
   ),
   attachMayBeUnderWay: cause(
     "AttachMayBeUnderWay",
     "The last attach call never completed, so it may still be running inside the CSI driver.",
-    "Nothing: it is released once the driver has tried a detach, or 5 minutes after policy.stuckAfter.",
+    benign("Nothing: it is released once the driver has tried a detach, or 5 minutes after policy.stuckAfter."),
   ),
   podStays: (pods: readonly string[]): Cause =>
     cause(
@@ -259,13 +261,13 @@ export const because = {
     cause(
       "StaleAttachment",
       `The disk is not on the VM, but the attachment's deletion hangs.${driverSays(error)}`,
-      "Nothing: it is released after policy.stuckAfter.",
+      benign("Nothing: it is released after policy.stuckAfter."),
     ),
   unwanted: (error?: string): Cause =>
     cause(
       "UnwantedAttachment",
       `No pod of this VM wants the attachment.${driverSays(error)}`,
-      "Nothing: it is deleted after policy.stuckAfter.",
+      benign("Nothing: it is deleted after policy.stuckAfter."),
     ),
   foreignFinalizer: (finalizers: readonly string[]): Cause =>
     cause(

@@ -61,6 +61,7 @@ export function resultOf(
   if (requestLapsed) return { outcome: "Refused", ...because.kubeletAlive };
   // Asking to recover a healthy node is a mistake that the caller should hear of.
   const pointless = wait.phase === "Healthy" && !acted && !request.detachOrphans;
-  if (wait.outcome === "refused") return { outcome: "Refused", ...wait.cause };
-  return pointless ? { outcome: "Refused", ...because.kubeletAlive } : { outcome: "Done", ...wait.cause };
+  const cause = { ...wait.cause, benign: undefined };
+  if (wait.outcome === "refused") return { outcome: "Refused", ...cause };
+  return pointless ? { outcome: "Refused", ...because.kubeletAlive } : { outcome: "Done", ...cause };
 }

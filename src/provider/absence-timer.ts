@@ -4,7 +4,7 @@
  */
 import type { Clock } from "../support/clock.ts";
 import { ExpiringMap } from "./expiring-map.ts";
-import { type Cause, type Doubt, type Inquiry, NO_POSITIVE_CONTROL } from "./interface.ts";
+import { benign, type Cause, causeOf, type Doubt, type Inquiry, NO_POSITIVE_CONTROL } from "./interface.ts";
 
 /** A scan counts for this long beyond `absenceGrace`. It is twice the controller's longest pause between two reads. */
 export const SCAN_LIFE_MS = 1_200_000;
@@ -36,11 +36,11 @@ export class AbsenceTimer {
   }
 
   /** A scan has found something that speaks against the absence. */
-  object(vmId: string, { nodeName }: Inquiry, { reason, message, remedy }: Cause): void {
+  object(vmId: string, { nodeName }: Inquiry, cause: Cause): void {
     // That one node has no positive control says nothing against the scans of another, which has one.
-    if (reason === NO_POSITIVE_CONTROL)
+    if (cause.reason === NO_POSITIVE_CONTROL)
       return this.#waits.get(vmId)?.nodes.has(nodeName) ? this.reset(vmId) : undefined;
-    const objection = nodeName === undefined ? undefined : { nodeName, reason, message, remedy };
+    const objection = nodeName === undefined ? undefined : { nodeName, ...causeOf(cause) };
     this.#waits.set(vmId, { nodes: new Set(), objection });
   }
 
@@ -54,8 +54,8 @@ export class AbsenceTimer {
     const recheckInMs = Math.max(1, wait.since + this.#graceMs - this.#clock.now());
     if (!wait.objection || wait.nodes.has(wait.objection.nodeName)) return absenceUnconfirmed(seen, recheckInMs);
     // R11: time alone will not end a wait that another node's objection keeps restarting.
-    const { nodeName: other, reason, message, remedy } = wait.objection;
-    return { reason, message: `Node ${other} has the same VM. ${message}`, remedy, recheckInMs };
+    const { nodeName: other, ...cause } = wait.objection;
+    return { ...cause, message: `Node ${other} has the same VM. ${cause.message}`, recheckInMs };
   }
 
   /** Whether the wait is over, which it then stays for as long as if a scan had just been counted. */
@@ -70,7 +70,7 @@ export function absenceUnconfirmed(seen: string, recheckInMs: number): Doubt {
   return {
     reason: "AbsenceUnconfirmed",
     message: `${seen}. That counts once a second read, absenceGrace later, shows the same.`,
-    remedy: "Nothing: this ends with absenceGrace.",
+    ...benign("Nothing: this ends with absenceGrace."),
     settling: true,
     recheckInMs,
   };

@@ -34,10 +34,16 @@ export interface Cause {
   reason: string;
   message: string;
   remedy: string;
+  /** No person is needed, so it raises no Warning. */
+  benign?: boolean;
 }
 
 /** The cause alone, out of anything that has one. */
-export const causeOf = ({ reason, message, remedy }: Cause): Cause => ({ reason, message, remedy });
+export const causeOf = ({ reason, message, remedy, benign }: Cause): Cause => ({ reason, message, remedy, benign });
+
+/** A remedy that asks nothing of anyone. */
+export const benign = (remedy: string): Remedy => ({ remedy, benign: true });
+export type Remedy = Pick<Cause, "remedy" | "benign">;
 
 export type Identification =
   | { kind: "matched"; vm: VmRef }

@@ -29,8 +29,6 @@ const STEP_REASONS: Partial<Record<ActionRecord["action"], string>> = {
 const info = (reason: string, message: string): EventMessage => ({ level: "info", reason, message });
 const warn = (reason: string, message: string): EventMessage => ({ level: "warn", reason, message });
 const told = ({ message, remedy }: Cause): string => `${message} ${remedy}`;
-/** A remedy starts with "Nothing" when no person is needed. */
-export const needsSomeone = ({ remedy }: Cause): boolean => !remedy.startsWith("Nothing");
 
 export function eventsOfStep(record: ActionRecord): EventMessage[] {
   const { action, result, description, failures, volumes, node, vm, caller } = record;
@@ -70,17 +68,14 @@ export function eventsOfChange(now: NodeStatus, before: NodeStatus): EventMessag
   const events: EventMessage[] = [];
   const { wait, lastRequest } = now;
   // Observe mode's wait comes with a skipped step, and a recovery's with a finding.
-  const known = before.wait !== undefined && before.wait.reason === wait?.reason && needsSomeone(before.wait);
-  if (wait && now.phase === "Waiting" && !known && wait.reason !== "ObserveOnly") {
-    const level = wait.reason === "WrongMatch" ? "error" : "warn";
-    if (needsSomeone(wait)) events.push({ level, reason: wait.reason, message: told(wait) });
+  const known = before.wait !== undefined && before.wait.reason === wait?.reason && !before.wait.benign;
+  if (wait && !wait.benign && now.phase === "Waiting" && !known && wait.reason !== "ObserveOnly") {
+    events.push({ level: wait.reason === "WrongMatch" ? "error" : "warn", reason: wait.reason, message: told(wait) });
   }
   for (const finding of now.findings ?? []) {
     const { subject, reason, claim } = finding;
-    const old = before.findings?.some(
-      (each) => each.subject === subject && each.reason === reason && needsSomeone(each),
-    );
-    if (old || !needsSomeone(finding)) continue;
+    const old = before.findings?.some((each) => each.subject === subject && each.reason === reason && !each.benign);
+    if (old || finding.benign) continue;
     events.push(warn(reason, `${claim ?? subject}: ${told(finding)}`));
     if (claim !== undefined) events.push({ ...warn(reason, told(finding)), claim, via: subject });
   }

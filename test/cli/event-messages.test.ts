@@ -1,11 +1,14 @@
 import { expect, it } from "vitest";
 import { eventsOfChange, eventsOfStep } from "../../src/report/event-messages.ts";
 
-const waiting = (remedy: string): any => ({ phase: "Waiting", wait: { reason: "Slow", message: "m", remedy } });
+const waiting = (remedy: string, benign?: boolean): any => ({
+  phase: "Waiting",
+  wait: { reason: "Slow", message: "m", remedy, benign },
+});
 
 it("warns once, when a wait that was to pass by itself comes to need a person", () => {
-  expect(eventsOfChange(waiting("Nothing yet."), {})).toEqual([]);
-  expect(eventsOfChange(waiting("Look."), waiting("Nothing yet."))).toMatchObject([{ level: "warn", reason: "Slow" }]);
+  expect(eventsOfChange(waiting("Wait.", true), {})).toEqual([]);
+  expect(eventsOfChange(waiting("Look."), waiting("Wait.", true))).toMatchObject([{ level: "warn", reason: "Slow" }]);
   expect(eventsOfChange(waiting("Look."), waiting("Look."))).toEqual([]);
 });
 

@@ -13,10 +13,15 @@ it("recover ends at the controller's next renewal of its Lease", async () => {
   const context = aContext();
   const lease = { spec: { holderIdentity: "controller", renewTime: "1" } };
   const reporter = { file: async (name, request) => (putRecord(context, name, {}, request), request) };
-  const narrator: any = { skip() {}, read() {}, say() {}, waiting() {} };
-  const follower = new Follower({ context, reporter, election: { lease } } as any, {} as any, "n", narrator);
+  const printer: any = { skip() {}, read() {}, advise() {} };
+  const call: any = {
+    flags: { timeout: 300_000 },
+    terminal: { note() {}, progress() {} },
+    stop: new AbortController().signal,
+  };
+  const follower = new Follower({ context, reporter, election: { lease } } as any, {} as any, "n", printer, call);
   const ended = vi.fn();
-  void follower.see(aRequest() as any, 300_000, new AbortController().signal).then(ended);
+  void follower.follow(aRequest() as any).then(ended);
 
   await vi.advanceTimersByTimeAsync(2000);
   expect(ended).not.toHaveBeenCalled();

@@ -125,6 +125,10 @@ export class Replica {
       },
       changed: (node, { phase, verdict, wait, findings }) => {
         this.#checkProblem(wait?.message ?? "");
+        const misflagged = [wait ?? [], findings ?? []]
+          .flat()
+          .find((it) => it.remedy.startsWith("Nothing") !== !!it.benign);
+        if (misflagged) universe.violate("R11", `${misflagged.reason} is marked benign against its remedy`);
         if (wait?.reason === "ForgottenVm") universe.count("event: the sweep found a VM with no Node");
         if (!universe.trace) return;
         const reasons = [verdict?.state, verdict?.reason, wait?.reason, ...(findings ?? []).map((each) => each.reason)];
