@@ -126,7 +126,7 @@ export function withCallResult(state: NodeState, policy: Policy): NodeState {
   const attempts = withTries(state.attempts, tries, policy);
   const failures = new Map(result.failures);
   for (const [key, { failure }] of attempts) if (failure && keys.includes(key)) failures.set(key, failure);
-  const actedFor = kind === "stale" ? state.actedFor : call.requestId;
+  const actedFor = kind === "stale" ? state.actedFor : (call.requestId ?? state.actedFor);
   return withResult({ ...state, attempts, actedFor }, call, { ...result, failures });
 }
 

@@ -68,14 +68,20 @@ export class Reconciler {
     return this.#state;
   }
 
-  async reconcile(run: Run): Promise<Result> {
+  reconcile(run: Run): Promise<Result> {
+    return this.#untilWait(run).catch((error: unknown) => {
+      // The metrics and the retry go by the status, of which a new leader has only the stored one.
+      this.#state = withStoredStatus(this.#state, this.#context.cluster.cache, this.#name);
+      throw error;
+    });
+  }
+
+  async #untilWait(run: Run): Promise<Result> {
     for (;;) {
       run.assertLeading();
       if (!isOurs(this.#context, this.#name)) return { skipped: true };
-      const { observation, step, findings } = await this.evaluate(
-        { read: this.#firstRead(), interrupt: run.interrupt },
-        run,
-      );
+      const options = { read: this.#firstRead(), interrupt: run.interrupt };
+      const { observation, step, findings } = await this.evaluate(options, run);
       const { vm, read } = observation;
       const unlisted = step.do === "wait" && read === "cached" && vm.inspection.state === "unknown";
       // Until the first sweep, every VM with no Node seems to have found one.
@@ -111,7 +117,6 @@ export class Reconciler {
   /** R11: a node whose reconciles keep failing gets a finding, which the next whole one removes. Never rejects. */
   async reportStall(run: Run, error: unknown): Promise<void> {
     const { cluster, clock } = this.#context;
-    this.#state = withStoredStatus(this.#state, cluster.cache, this.#name);
     const before = this.#state.status;
     if (before.findings?.some(({ kind, subject }) => kind === "step" && subject === "observe")) return;
     const cause = because.stepNotStarting("observe", messageOf(error));

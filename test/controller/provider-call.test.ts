@@ -276,3 +276,10 @@ describe("a write", () => {
     expect(it.state.attempts.get("disk/vm-id/a")?.failure?.reason).toBe("StepNotStarting");
   });
 });
+
+it("a call that nobody asked for leaves a request its credit for a later step", async () => {
+  const node = await dead(async () => ({ tasks: [], failed: [] }));
+  node.send();
+  await pass(1);
+  expect(withCallResult({ ...node.state, actedFor: "q" }, node.context.policy).actedFor).toBe("q");
+});

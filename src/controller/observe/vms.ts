@@ -21,7 +21,7 @@ export async function observeVms(
   interrupt?: AbortSignal,
 ): Promise<Vms> {
   if (!before.fresh) return inspectAll(before, status, wallMs);
-  const vms = await unlessInterrupted(inspectAll(before, status, wallMs), interrupt);
+  const vms = await unlessInterrupted(inspectAll(before, status, wallMs, interrupt), interrupt);
   const { identity, inspection } = vms.vm;
   // R1: the VM that we are about to power off may just have come back under another name.
   const { fence } = status;
@@ -40,9 +40,10 @@ function unlessInterrupted<T>(work: Promise<T>, signal: AbortSignal | undefined)
   });
 }
 
-async function inspectAll(subject: Snapshot, status: NodeStatus, wallMs: number): Promise<Vms> {
+async function inspectAll(subject: Snapshot, status: NodeStatus, wallMs: number, stop?: AbortSignal): Promise<Vms> {
   const { providers, claimed } = subject;
   const { current, doubt, earlier, unplaced } = await identify(providers, subject, status);
+  stop?.throwIfAborted();
   const confirmation = standingConfirmation(subject.request, wallMs, subject.heartbeatMark);
   const recovery = openRecovery(status);
   const fenceActedOn =
