@@ -25,7 +25,7 @@ import {
   slimPersistentVolume,
   slimPod,
 } from "./objects.ts";
-import { NODE_VMS, type NodeRecord, type NodeStatus, type RawRecord, type Request, slimRecord } from "./nodevm.ts";
+import { NODE_VMS, type NodeRecord, type RawRecord, slimRecord } from "./nodevm.ts";
 import type { Selector } from "../kube/selector.ts";
 import { PLUGINS_MARK, TAINT_MARK, TAINT_OWNER, type Tainted } from "./taints.ts";
 import type { ClusterCache } from "./cache.ts";
@@ -41,13 +41,10 @@ export interface Feed<T extends Versioned = Versioned> {
   resource: Resource;
   namespace?: string;
   store: StoreInput<T>;
-  slim(raw: KubeObject): T;
+  slim(this: void, raw: KubeObject): T;
 }
 
-export interface RecordContent {
-  request: Request | undefined;
-  status: NodeStatus;
-}
+type RecordContent = Omit<NodeRecord, keyof Versioned>;
 
 /** Fresh reads and guarded writes of the workload cluster. Each reply goes straight into the cache. */
 export class Cluster {

@@ -29,8 +29,7 @@ export async function followCluster(client: WorkloadClient, cluster: Cluster, op
   const { heartbeats } = cluster.cache;
   const { records, ...others } = cluster.feeds;
 
-  const informerOf = (feed: Feed): Informer<KubeObject, Versioned> => {
-    const { resource, namespace, store } = feed;
+  const informerOf = ({ resource, namespace, store, slim }: Feed): Informer<KubeObject, Versioned> => {
     let failing = false;
     const onHealth = (error: unknown): void => {
       if (resource === NODE_VMS && isMissingApi(error)) return cluster.keepRecordsInMemory();
@@ -40,7 +39,6 @@ export async function followCluster(client: WorkloadClient, cluster: Cluster, op
       if (failing) options.log.warn({ resource: resource.plural, cause: messageOf(error) }, "watch interrupted");
       else options.log.info({ resource: resource.plural }, "watch resumed");
     };
-    const slim = (raw: KubeObject): Versioned => feed.slim(raw);
     return new Informer(client, { resource, selection: { namespace }, store, slim, onHealth, clock: options.clock });
   };
 

@@ -2,6 +2,7 @@
 import * as z from "zod";
 import type { KubeObject } from "../kube/client.ts";
 import type { Versioned } from "../kube/store.ts";
+import { versioned } from "./objects.ts";
 
 export const NODE_VMS = { apiVersion: "nodebridge.io/v1alpha1", plural: "nodevms" };
 export const APPLY_THE_CRD = "Apply it with: kubectl apply -f deploy/crds/";
@@ -147,13 +148,8 @@ export interface NodeRecord extends Versioned {
 }
 
 export function slimRecord({ metadata, spec, status }: RawRecord): NodeRecord {
-  return {
-    name: metadata.name,
-    uid: metadata.uid,
-    version: metadata.resourceVersion,
-    request: fitting(specSchema, spec)?.request,
-    status: fitting(statusSchema, status) ?? {},
-  };
+  const { request } = fitting(specSchema, spec) ?? {};
+  return { ...versioned(metadata), request, status: fitting(statusSchema, status) ?? {} };
 }
 
 /**

@@ -35,6 +35,10 @@ const CONTROL_PLANE_ROLES = ["control-plane", "master", "controlplane", "etcd"];
 const DEFAULT_LEASE_SECONDS = 40;
 const NONE: readonly never[] = [];
 
+export function versioned({ name, uid, resourceVersion }: KubeObject["metadata"]): Versioned {
+  return { name, uid, version: resourceVersion };
+}
+
 export interface RawNode extends KubeObject {
   spec?: { providerID?: string; unschedulable?: boolean; taints?: Taint[] };
   status?: {
@@ -62,9 +66,7 @@ export function slimNode({ metadata, spec, status }: RawNode, selector: Selector
   const { labels = {}, annotations = {} } = metadata;
   const ready = status?.conditions?.find((each) => each.type === "Ready");
   return {
-    name: metadata.name,
-    uid: metadata.uid,
-    version: metadata.resourceVersion,
+    ...versioned(metadata),
     providerId: spec?.providerID || undefined,
     systemUuid: status?.nodeInfo?.systemUUID || undefined,
     idAnnotations: Object.fromEntries(
@@ -99,13 +101,7 @@ export const DEFAULT_RENEWAL_MS = (DEFAULT_LEASE_SECONDS * 1000) / 4;
 
 export function slimLease({ metadata, spec }: RawLease): LeaseInfo {
   const renewalMs = ((spec?.leaseDurationSeconds || DEFAULT_LEASE_SECONDS) * 1000) / 4;
-  return {
-    name: metadata.name,
-    uid: metadata.uid,
-    version: metadata.resourceVersion,
-    renewalMs,
-    renewedAt: spec?.renewTime || undefined,
-  };
+  return { ...versioned(metadata), renewalMs, renewedAt: spec?.renewTime || undefined };
 }
 
 interface RawVolumeSpec {
@@ -120,10 +116,6 @@ function volumeOf({ csi, vsphereVolume }: RawVolumeSpec = {}): Volume | undefine
   return vsphereVolume?.volumePath ? { driver: IN_TREE_VSPHERE_DRIVER, handle: vsphereVolume.volumePath } : undefined;
 }
 
-export interface RawPersistentVolume extends KubeObject {
-  spec?: RawVolumeSpec;
-}
-
 export interface PersistentVolumeInfo extends Versioned {
   volume: Volume | undefined;
   /** namespace/name */
@@ -133,11 +125,9 @@ export interface PersistentVolumeInfo extends Versioned {
   shared: boolean;
 }
 
-export function slimPersistentVolume({ metadata, spec }: RawPersistentVolume): PersistentVolumeInfo {
+export function slimPersistentVolume({ metadata, spec }: KubeObject & { spec?: RawVolumeSpec }): PersistentVolumeInfo {
   return {
-    name: metadata.name,
-    uid: metadata.uid,
-    version: metadata.resourceVersion,
+    ...versioned(metadata),
     volume: volumeOf(spec),
     claim: spec?.claimRef?.name ? [spec.claimRef.namespace, spec.claimRef.name].join("/") : undefined,
     claimUid: spec?.claimRef?.uid,
@@ -180,9 +170,7 @@ export function slimAttachment({ metadata, spec, status }: RawAttachment): Attac
   const { deletionTimestamp } = metadata;
   const error = (deletionTimestamp ? status?.detachError : status?.attachError)?.message;
   return {
-    name: metadata.name,
-    uid: metadata.uid,
-    version: metadata.resourceVersion,
+    ...versioned(metadata),
     node: spec.nodeName,
     driver: spec.attacher,
     persistentVolume: spec.source.persistentVolumeName,
@@ -216,7 +204,7 @@ export interface CsiNodeInfo extends Versioned {
 
 export function slimCsiNode({ metadata, spec }: RawCsiNode): CsiNodeInfo {
   const ids = (spec?.drivers ?? []).map(({ name, nodeID }) => ({ driver: name, id: nodeID }));
-  return { name: metadata.name, uid: metadata.uid, version: metadata.resourceVersion, ids };
+  return { ...versioned(metadata), ids };
 }
 
 export interface RawPod extends KubeObject {

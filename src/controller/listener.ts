@@ -40,14 +40,9 @@ export interface Listener {
 }
 
 /** The step as it was decided on, before anything has come of it. */
-export function actionRecord(
-  observation: Observation,
-  action: Action,
-  after: NodeStatus,
-  wallMs: number,
-): ActionRecord {
+export function actionRecord(observation: Observation, action: Action, wallMs: number): ActionRecord {
   const { identity, inspection } = action.do === "detach" ? action.vm : observation.vm;
-  const recovery = openRecovery(after);
+  const recovery = openRecovery(observation.status);
   return {
     node: observation.name,
     nodeUid: observation.node?.uid,

@@ -113,12 +113,8 @@ export class NodeReporter {
     const unsafe = result?.outcome === "Refused";
     const refusal = unsafe ? causeOf(result) : dryRun ? undefined : refusalByMode(policy);
     const stored = cluster.cache.records.get(name)?.request;
-    return {
-      report: { ...reportOf({ observation, step, findings }, policy), request: stored },
-      request,
-      refusal,
-      unsafe,
-    };
+    const report = { ...reportOf({ observation, step, findings }, policy), request: stored };
+    return { report, request, refusal, unsafe };
   }
 
   /** Stores the request for the leader. If the same is pending already, that one stands and is returned. */
@@ -165,16 +161,8 @@ function reportOf(evaluation: Evaluation, policy: Policy): NodeReport {
       evidence: inspection.evidence,
     })),
     volumes: observation.volumes.map((observed) => {
-      const { driver, handle, persistentVolume, claim, attachment } = recordedVolume(observed);
-      return {
-        driver,
-        handle,
-        persistentVolume,
-        claim,
-        attachment,
-        place: observed.place,
-        pods: observed.pods.map(podName),
-      };
+      const { attachmentUid: _uid, serial: _serial, ...names } = recordedVolume(observed);
+      return { ...names, place: observed.place, pods: observed.pods.map(podName) };
     }),
     pods: observation.pods.filter((pod) => !pod.evicted && !isStaying(pod, node)).map(podName),
     findings: findings.map(shown),

@@ -63,7 +63,7 @@ export function send(
     if (withdrawn.signal.aborted) throw new StaleError(WITHDRAWN);
   };
 
-  const [startedAt, record] = [clock.now(), actionRecord(observation, action, observation.status, clock.wall())];
+  const [startedAt, record] = [clock.now(), actionRecord(observation, action, clock.wall())];
   void preconditions.keepFresh(ended.signal, () => review(false));
   const { confirmed, assertLeading: cancelGuard } = preconditions;
   const given = { proof: vm.proof ?? vm.inspection, guard, confirmed, cancelGuard, withdrawn: withdrawn.signal };
@@ -86,11 +86,8 @@ async function callProvider(
     const provider = providerNamed(providers, write.provider);
     if (!provider || !identity) throw new StaleError("the VM is not known");
     if (action.do !== "detach") {
-      return {
-        kind: "accepted",
-        tasks: (await provider[action.do](identity, preconditions)).tasks,
-        failures: new Map(),
-      };
+      const { tasks } = await provider[action.do](identity, preconditions);
+      return { kind: "accepted", tasks, failures: new Map() };
     }
     const disks = [...new Set(action.volumes.flatMap((observed) => observed.holder?.disk ?? []))];
     const { tasks, failed } = await provider.detach(identity, disks, preconditions);
@@ -98,9 +95,8 @@ async function callProvider(
     return { kind: "accepted", tasks, failures };
   } catch (error) {
     if (error instanceof StaleError) return { kind: "stale", failures: new Map(), stale: error.message };
-    const failures = new Map(
-      effectsOf(write).map(({ key }) => [key, because.writeFailed(action.do, messageOf(error))]),
-    );
+    const cause = because.writeFailed(action.do, messageOf(error));
+    const failures = new Map(effectsOf(write).map(({ key }) => [key, cause]));
     return { kind: error instanceof UnansweredError ? "unanswered" : "refused", failures };
   }
 }
@@ -156,16 +152,9 @@ export function followCall(
   if (!call || (result && (result.kind !== "unanswered" || isSeenEnded(context, call, observation, waitMs)))) {
     return { state: withoutCall(state, wallMs), outstanding: inFlightForSharer(context, observation) };
   }
-  return {
-    state: { ...state, status: { ...status, outstanding: call.write } },
-    outstanding: {
-      step: call.write.step,
-      vm: call.record.vm ?? "",
-      running: !result,
-      forMs: at - call.startedAt,
-      waitMs,
-    },
-  };
+  const { write, record, startedAt } = call;
+  const outstanding = { step: write.step, vm: record.vm ?? "", running: !result, forMs: at - startedAt, waitMs };
+  return { state: { ...state, status: { ...status, outstanding: write } }, outstanding };
 }
 
 /** The other node's reconciles see it to its end. */
@@ -178,10 +167,10 @@ function inFlightForSharer({ cluster }: Context, { name, vm, wallMs }: Observati
 
 /** The last leader may have sent it at any time until its term ended. */
 function inherit(state: NodeState, write: Outstanding, observation: Observation): NodeState {
-  const { at, vm, status } = observation;
+  const { at, vm } = observation;
   const target = targetOf(observation, write) ?? vm;
   const action = write.step === "detach" ? { do: write.step, vm: target, volumes: [] } : { do: write.step };
-  const record = { ...actionRecord(observation, action, status, 0), caller: write.caller, startedAt: write.at };
+  const record = { ...actionRecord(observation, action, 0), caller: write.caller, startedAt: write.at };
   return withResult(state, { write, record, startedAt: at }, { at, kind: "unanswered", failures: new Map() });
 }
 

@@ -158,7 +158,7 @@ export class Reconciler {
     const { request, kubelet, node, wallMs } = observation;
     const { status: last, base, announced = base ?? {}, actedFor } = this.#state;
     if (wait.skipped && !sameValue(last.wait, wait.cause)) {
-      run.listener.acted?.(actionRecord(observation, wait.skipped, last, wallMs));
+      run.listener.acted?.(actionRecord(observation, wait.skipped, wallMs));
     }
     const volumeHealth = askVolumeHealth(this.#context, this.#state.volumeHealth, observation, findings);
     if (volumeHealth !== this.#state.volumeHealth) void volumeHealth.answered?.then(run.enqueue);

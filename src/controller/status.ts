@@ -108,8 +108,6 @@ function withEnds(observation: Observation): NodeStatus {
   }
   const [{ fence }, fate] = [status, fateOfPowerOff(observation)];
   if (!fence || !fate) return { ...status };
-  return {
-    ...status,
-    fence: fate === "over" ? undefined : { ...fence, restartedAt: fence.restartedAt ?? iso(wallMs) },
-  };
+  if (fate === "over") return { ...status, fence: undefined };
+  return { ...status, fence: { ...fence, restartedAt: fence.restartedAt ?? iso(wallMs) } };
 }

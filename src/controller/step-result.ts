@@ -33,21 +33,16 @@ export function afterStep(
   const { began, writes, stored, lastWriteAt = last.lastWriteAt, call = last.call } = step;
   const landed = writes.filter(({ error }) => error === undefined);
   const unanswered = writes.filter(({ error, unsent }) => !unsent && mayHaveLanded(error));
-  const status = landed.reduce(
-    (now, each) => stamped(now, action.do, [each.effect], each.wallMs),
-    stored ?? last.status,
-  );
-  const attempts = withTries(
-    last.attempts,
-    writes.map((write) => tryOf(action, write)),
-    policy,
-  );
+  let status = stored ?? last.status;
+  for (const { effect, wallMs } of landed) status = stamped(status, action.do, [effect], wallMs);
+  const tries = writes.map((write) => tryOf(action, write));
+  const attempts = withTries(last.attempts, tries, policy);
   const actedFor = landed.length > 0 ? observation.request?.id : last.actedFor;
   const state = { ...last, status, base: stored ?? last.base, attempts, actedFor, lastWriteAt, call };
 
   const done = landed.map(({ effect }) => effect);
   const failures = writes.flatMap(({ effect }) => attempts.get(effect.key)?.failure ?? []);
-  const record = actionRecord(observation, action, status, began.wallMs);
+  const record = actionRecord({ ...observation, status }, action, began.wallMs);
   if (unanswered.length > 0) {
     const effects = [
       ...done.map((effect) => ({ ...effect, shows: () => true })),

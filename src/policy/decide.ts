@@ -25,10 +25,8 @@ export function decide(seen: Observation, policy: Policy): Decision {
   const { step, findings } = decision;
   if (step.do === "read") return decision;
   if (step.do !== "wait") return { step: observeModeHold(step, observation, policy) ?? step, findings };
-  return {
-    step,
-    findings: [...findings, ...stalledSteps(observation, step, findings, policy), ...warnings(observation)],
-  };
+  const stalled = stalledSteps(observation, step, findings, policy);
+  return { step, findings: [...findings, ...stalled, ...warnings(observation)] };
 }
 
 function decideStep(observation: Observation, policy: Policy): Decision {

@@ -1,24 +1,6 @@
 /** Each step in words. The steps' names are public: they label metrics and audit records. */
 import { plural } from "../support/text.ts";
-import type { Action } from "./types.ts";
-
-const PLAIN_STEPS = {
-  record: "record the proof and the node's volumes",
-  taint: "taint the node out-of-service (NoSchedule)",
-  clearInUse: "clear the node's volumesInUse",
-  noExecute: "make the taint NoExecute",
-  finish: "mark the recovery finished",
-  lift: "lift the out-of-service taint",
-  keepPodsOff: "keep new pods off the node that is back",
-  admitPods: "let new pods onto the node that is back",
-  shield: "keep new pods off the node",
-  unshield: "let pods onto the node again",
-  recordFence: "record the power-off",
-  powerOff: "power the VM off",
-  powerOn: "start the VM again",
-  deleteNode: "delete the Node",
-  forget: "remove the node's record",
-};
+import { type Action, PLAIN_STEPS } from "./types.ts";
 
 export const BATCHES = ["detach", "release", "evict"];
 

@@ -83,12 +83,10 @@ export interface WriteInFlight {
   waitMs: number | undefined;
 }
 
-export interface Observation {
+/** Its own instant is when the reads began. */
+export interface Observation extends Instant {
   name: string;
   read: ReadLevel;
-  /** When the reads began, by the monotonic clock and by the wall clock. */
-  at: number;
-  wallMs: number;
   /** When the provider had answered, and the last reads of the cluster began. */
   confirmedAt: Instant;
   /** Why we leave this node alone, if we do. */
@@ -171,21 +169,24 @@ export interface Release {
   removeFinalizer: boolean;
 }
 
-/** Steps that need only their observation. `shield` sets the detach taint, and `recordFence` records a power-off. */
-type PlainAction =
-  | "record"
-  | "taint"
-  | "clearInUse"
-  | "noExecute"
-  | "finish"
-  | "lift"
-  | "keepPodsOff"
-  | "admitPods"
-  | "shield"
-  | "unshield"
-  | "recordFence"
-  | "deleteNode"
-  | "forget";
+/** The steps that need only their observation, with their descriptions. `shield` sets the detach taint. */
+export const PLAIN_STEPS = {
+  record: "record the proof and the node's volumes",
+  taint: "taint the node out-of-service (NoSchedule)",
+  clearInUse: "clear the node's volumesInUse",
+  noExecute: "make the taint NoExecute",
+  finish: "mark the recovery finished",
+  lift: "lift the out-of-service taint",
+  keepPodsOff: "keep new pods off the node that is back",
+  admitPods: "let new pods onto the node that is back",
+  shield: "keep new pods off the node",
+  unshield: "let pods onto the node again",
+  recordFence: "record the power-off",
+  powerOff: "power the VM off",
+  powerOn: "start the VM again",
+  deleteNode: "delete the Node",
+  forget: "remove the node's record",
+};
 
 export interface Detach {
   do: "detach";
@@ -196,7 +197,7 @@ export interface Detach {
 export type ProviderAction = { do: "powerOff" } | { do: "powerOn" } | Detach;
 
 export type Action =
-  | { do: PlainAction }
+  | { do: Exclude<keyof typeof PLAIN_STEPS, ProviderAction["do"]> }
   | ProviderAction
   | { do: "release"; releases: readonly Release[] }
   | { do: "evict"; pods: readonly PodInfo[] };

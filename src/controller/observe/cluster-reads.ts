@@ -63,11 +63,7 @@ export function snapshot(
 }
 
 /** Reads the heartbeats last, so that no verdict is newer than they are. Returns the node's pods. */
-export async function readAgain(
-  { cluster }: Context,
-  { name, read, fresh }: Snapshot,
-  vm: ObservedVm,
-): Promise<PodInfo[]> {
+export async function readAgain(cluster: Cluster, { name, read, fresh }: Snapshot, vm: ObservedVm): Promise<PodInfo[]> {
   if (read === "cached") return [];
   const kubelets = [name, ...(fresh ? sharersOf(cluster.cache, name, vm.identity) : []).map((each) => each.name)];
   const reads = [...kubelets.map((each) => cluster.readHeartbeat(each)), cluster.refresh("records", name)];

@@ -155,18 +155,12 @@ async function withPositiveControl(
   missing: Identity[],
   subject: Subject,
 ): Promise<Identity[]> {
+  const inquiry = { fresh: true, memory: undefined, nodeName: subject.name, nodeExists: subject.node !== undefined };
   const controlled = await Promise.all(
     missing.map(async (identity) => {
       const provider = providerNamed(providers, identity.provider);
       const volumes = subject.volumes.filter((volume) => provider?.drivers.includes(volume.driver));
-      const inquiry = {
-        fresh: true,
-        memory: undefined,
-        volumes,
-        nodeName: subject.name,
-        nodeExists: subject.node !== undefined,
-      };
-      return (await provider?.inspect(identity, inquiry))?.reason !== NO_POSITIVE_CONTROL;
+      return (await provider?.inspect(identity, { ...inquiry, volumes }))?.reason !== NO_POSITIVE_CONTROL;
     }),
   );
   return missing.filter((_, index) => controlled[index]);

@@ -13,10 +13,7 @@ interface Holder {
 }
 
 /** The VMs in the providers' caches that pass `test`, by their keys. */
-function holdersWhere(
-  providers: readonly Provider[],
-  test: (holder: Holder, key: string) => boolean,
-): Map<string, Holder> {
+function holdersWhere({ providers }: Context, test: (holder: Holder, key: string) => boolean): Map<string, Holder> {
   const holders = new Map<string, Holder>();
   for (const provider of providers) {
     for (const { vm, handles } of provider.holders()) {
@@ -61,7 +58,7 @@ export async function otherHolderOf(
   if (attached.length === 0) return undefined;
   // The VMs that had this node's name before are judged each by itself.
   const known = [own, ...(cache.records.get(name)?.status.earlier ?? [])].map(vmKey);
-  const holders = holdersWhere(context.providers, ({ handles }, key) => {
+  const holders = holdersWhere(context, ({ handles }, key) => {
     const taken = known.includes(key) || cache.recordsWithVm(key).some((each) => cache.nodes.get(each.name));
     return !taken && handles(attached).some((handle) => attached.includes(handle));
   });
@@ -79,7 +76,7 @@ async function scan(context: Context): Promise<Map<string, Identity>> {
     [status.vm ?? [], status.earlier ?? []].flat(),
   );
   const recorded = new Set(identities.filter((vm) => !vm.forgotten).map(vmKey));
-  const candidates = holdersWhere(context.providers, ({ provider, handles }, key) => {
+  const candidates = holdersWhere(context, ({ provider, handles }, key) => {
     const volumes = recorded.has(key) ? [] : handles().flatMap((handle) => cache.persistentVolumesWithHandle(handle));
     return volumes.some(({ volume }) => provider.drivers.includes(volume?.driver ?? ""));
   });

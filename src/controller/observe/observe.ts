@@ -1,4 +1,5 @@
 /** Gathers one observation of a node: the cluster, then the providers, then the cluster again. */
+import type { ClusterCache } from "../../cluster/cache.ts";
 import type { Request } from "../../cluster/nodevm.ts";
 import { attemptsAt } from "../../policy/backoff.ts";
 import { needsUnhealthyCount } from "../../policy/holds.ts";
@@ -38,10 +39,10 @@ export async function observe(
   const before = snapshot(context, name, state.status, options);
   const vms = await observeVms(context, before, state, began.wallMs, options.interrupt);
   const confirmedAt = instant(clock);
-  const pods = await readAgain(context, before, vms.vm);
+  const pods = await readAgain(cluster, before, vms.vm);
   assertUnchanged(context, before);
 
-  const { seenDown, ...witnesses } = compareWitnesses(context, before, vms, state, began);
+  const { seenDown, ...witnesses } = compareWitnesses(cache, before, vms, state, began);
   const { node, vm, status } = witnesses;
   const stopwatch = new Stopwatch(state.since, began.at);
   const drivers = providerNamed(before.providers, vm.identity?.provider)?.drivers ?? [];
@@ -49,14 +50,8 @@ export async function observe(
   let volumes = observeVolumes(before.claimed, around);
   if (before.fresh && (await readOrphans(cluster, before, volumes))) volumes = observeVolumes(before.claimed, around);
 
-  const seen = {
-    ...began,
-    ...witnesses,
-    confirmedAt,
-    pods,
-    volumes,
-    attempts: attemptsAt(state.attempts, clock.now()),
-  };
+  const attempts = attemptsAt(state.attempts, clock.now());
+  const seen = { ...began, ...witnesses, confirmedAt, pods, volumes, attempts };
   const observation: Observation = {
     ...seen,
     ages: agesOf(seen, stopwatch),
@@ -75,29 +70,17 @@ export async function observe(
 }
 
 /** Holds the provider's verdict against the kubelet's heartbeats, as they are now. */
-function compareWitnesses(
-  { cluster: { cache } }: Context,
-  before: Snapshot,
-  vms: Vms,
-  state: NodeState,
-  { at, wallMs }: Instant,
-) {
+function compareWitnesses(cache: ClusterCache, before: Snapshot, vms: Vms, state: NodeState, { at, wallMs }: Instant) {
   const { name, read, fresh, request, exclusion } = before;
-  const [node, kubelet, heartbeatMark] = [
-    cache.nodes.get(name),
-    cache.heartbeats.of(name),
-    cache.heartbeats.mark(name),
-  ];
+  const node = cache.nodes.get(name);
+  const [kubelet, heartbeatMark] = [cache.heartbeats.of(name), cache.heartbeats.mark(name)];
   const heard = { kubelet, fresh, at, marks: { before: before.heartbeatMark, after: heartbeatMark } };
   const requestLapsed = read !== "cached" && request !== undefined && hasLapsed(request, heartbeatMark);
   const confirmation = requestLapsed ? undefined : standingConfirmation(request, wallMs, before.heartbeatMark);
   const vm = withConfirmFenced(withMatchChecked(vms.vm, heard, state.seenDown), confirmation);
   const { earlier } = vms;
-  const identities = {
-    vm: vm.identity,
-    earlier: earlier.length > 0 ? earlier.map((each) => each.identity) : undefined,
-  };
-  const status = exclusion ? state.status : { ...state.status, ...identities };
+  const identities = earlier.length > 0 ? earlier.map((each) => each.identity) : undefined;
+  const status = exclusion ? state.status : { ...state.status, vm: vm.identity, earlier: identities };
   const seenDown = nextSeenDown(vms.vm, heard, state.seenDown);
   return { name, read, exclusion, node, kubelet, heartbeatMark, request, requestLapsed, vm, earlier, status, seenDown };
 }

@@ -41,25 +41,15 @@ function unlessInterrupted<T>(work: Promise<T>, signal: AbortSignal | undefined)
 }
 
 async function inspectAll(subject: Snapshot, status: NodeStatus, wallMs: number, stop?: AbortSignal): Promise<Vms> {
-  const { providers, claimed } = subject;
+  const { providers, claimed, fresh, name, node } = subject;
   const { current, doubt, earlier, unplaced } = await identify(providers, subject, status);
   stop?.throwIfAborted();
   const confirmation = standingConfirmation(subject.request, wallMs, subject.heartbeatMark);
   const recovery = openRecovery(status);
   const fenceActedOn =
     confirmation !== undefined && recovery?.request === confirmation.id && recovery.outcome !== "Observed";
-  const inquiry = {
-    fresh: subject.fresh,
-    nodeName: subject.name,
-    nodeExists: false,
-    fencedIncarnation: confirmation?.incarnation,
-  };
-  const ofCurrent = {
-    ...inquiry,
-    nodeExists: subject.node !== undefined,
-    fenceActedOn,
-    fenceRequest: confirmation?.id,
-  };
+  const inquiry = { fresh, nodeName: name, nodeExists: false, fencedIncarnation: confirmation?.incarnation };
+  const ofCurrent = { ...inquiry, nodeExists: node !== undefined, fenceActedOn, fenceRequest: confirmation?.id };
   const [vm, ...others] = await Promise.all([
     current && !doubt
       ? inspect(providers, current, claimed, ofCurrent)

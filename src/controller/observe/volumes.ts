@@ -54,13 +54,8 @@ export function claimedVolumes(
     const candidates = [...recorded.map((each) => each.handle), ...(node?.volumesInUse ?? []).map(handleInUse)];
     const handle = candidates.find((each) => each !== undefined && isNamedAfter(attachment, each));
     const entry = recorded.find((each) => each.attachmentUid === attachment.uid);
-    return {
-      driver,
-      volume: handle ? { driver, handle, serial: entry?.serial } : undefined,
-      pv,
-      attachment,
-      recorded: entry,
-    };
+    const proven = handle ? { driver, handle, serial: entry?.serial } : undefined;
+    return { driver, volume: proven, pv, attachment, recorded: entry };
   });
   const handles = new Set(claimed.map((each) => each.volume?.handle));
   for (const entry of recorded) {
@@ -84,7 +79,7 @@ export function observeVolumes(claimed: readonly Claimed[], around: Surroundings
       );
       if (!pv?.volume || (vm === around.vm && isSharers(pv.volume, around))) continue;
       const orphan = { driver: pv.volume.driver, volume: pv.volume, pv, attachment: undefined };
-      volumes.push(describe(orphan, { place: "held", holder: { vm, disk } }, false, around));
+      volumes.push(describe(orphan, { place: "held", holder: { vm, disk }, inherited: false }, around));
     }
   }
   return volumes.filter((observed) => observed.attachment || observed.place !== "free");
@@ -121,7 +116,7 @@ function observeVolume(claimed: Claimed, all: readonly Claimed[], around: Surrou
     found.push({ place: "unidentified", holder: undefined });
   }
   const whereabouts = found.find((each) => each.place === "held") ?? found.find((each) => each.place !== "free");
-  return describe(claimed, whereabouts ?? { place: "free", holder: undefined }, earlier.length > 0, around);
+  return describe(claimed, { place: "free", holder: undefined, ...whereabouts, inherited: earlier.length > 0 }, around);
 }
 
 function locate(
@@ -150,12 +145,8 @@ function locate(
   return { place: doubtful ? "unidentified" : "free", holder: undefined };
 }
 
-function describe(
-  claimed: Claimed,
-  { place, holder }: Whereabouts,
-  inherited: boolean,
-  around: Surroundings,
-): ObservedVolume {
+function describe(claimed: Claimed, found: Whereabouts & { inherited: boolean }, around: Surroundings): ObservedVolume {
+  const { place, holder } = found;
   const { driver, attachment, pv, recorded } = claimed;
   const hashed = attachment && !claimed.volume && holder?.disk.handles.find((each) => isNamedAfter(attachment, each));
   const volume = hashed ? { driver, handle: hashed } : claimed.volume;
@@ -179,20 +170,7 @@ function describe(
     ? `attachment/${attachment.uid}/${attachment.deleting}/${attachment.attached}`
     : `orphan/${volume?.handle}`;
   const anomalousForMs = ordinary ? undefined : around.stopwatch.age(condition);
-  return {
-    driver,
-    volume,
-    persistentVolume,
-    claim,
-    shared,
-    attachment,
-    place,
-    holder,
-    inherited,
-    inUse,
-    pods,
-    anomalousForMs,
-  };
+  return { driver, volume, persistentVolume, claim, shared, attachment, inUse, pods, anomalousForMs, ...found };
 }
 
 function isNamedAfter(attachment: Attachment, handle: string): boolean {
