@@ -59,7 +59,7 @@ export async function inspect(parts: Parts, ref: VmRef, inquiry: Inquiry): Promi
     if (!inquiry.fresh) parts.watcher.assertUsable();
     return (await inspectOrThrow(parts, ref, subject, inquiry)).inspection;
   } catch (error) {
-    parts.scanner.reset(ref.id);
+    if (inquiry.fresh) parts.scanner.reset(ref.id);
     return failedInspection(providerError(INFRA_CLUSTER, error), inquiry.memory, lastBoot());
   }
 }

@@ -43,14 +43,15 @@ export async function scanFor(sought: Sought, inquiry: Inquiry, parts: Parts, ti
   const others = nodeIds.filter((id) => !keysOfNodeId(id).some((key) => own.includes(key)));
   const control = await controlAmong(vms, others, inquiry, vCenters);
   const onlyName = sought.uuids.length === 0 && inquiry.volumes.some(({ handle }) => isForeign(handle));
-  const scan = { vms, hosts, control, elsewhere: anywhere.flat().length > 0, onlyName };
+  const scan = { vms, hosts, elsewhere: anywhere.flat().length > 0, onlyName };
   const watched = inventories.flatMap((inventory, index) => (unwatched[index] ? [] : [...inventory.vms()]));
-  const objection =
-    lookalike(sought, vms) ??
-    holder(sought, [...vms, ...watched], others, inquiry) ??
-    objectionToAbsence(sought.name, scan, inquiry.nodeExists, config.trustAbsence);
+  const found = lookalike(sought, vms) ?? holder(sought, [...vms, ...watched], others, inquiry);
+  const objectionWith = (control: string | undefined): Verdict | undefined =>
+    found ?? objectionToAbsence(sought.name, { ...scan, control }, inquiry.nodeExists, config.trustAbsence);
+  const objection = objectionWith(control);
   if (objection) {
-    timer.object(sought.id, inquiry, objection);
+    // A missing control hides the other objections, which hold for every node of this VM.
+    timer.object(sought.id, inquiry, objectionWith("assumed") ?? objection);
     return objection;
   }
   const pending = timer.count(sought.id, inquiry, startedAt, `No VM fits ${sought.name}`);

@@ -48,7 +48,7 @@ export class Inspector {
     try {
       return await this.#inspectOrThrow(ref, subject, inquiry);
     } catch (error) {
-      this.#timer.reset(ref.id);
+      if (inquiry.fresh) this.#timer.reset(ref.id);
       return failedInspection(providerError("vCenter", error), inquiry.memory, lastBoot());
     }
   }

@@ -13,7 +13,7 @@ export const PROVIDERS: Mutation[] = [
   { name: "R2 both: take an error for absence", edits: [shared("unknown")('state: "unknown", ...cause', 'state: "gone", ...cause')] },
   { name: "R2 both: take one clean scan for two", edits: [shared("absence-timer")("startedAt - wait.since >= this.#graceMs", "true")], test: KUBEVIRT_VERDICTS },
   { name: "R2 both: keep the absence timer of a node that has lost its control", edits: [shared("absence-timer")("?.nodes.has(nodeName)", "?.nodes.has(\"\")")], test: KUBEVIRT_VERDICTS },
-  { name: "R2 KubeVirt: keep the absence timer over a failed read", edits: [kubevirt("inspector")("parts.scanner.reset(ref.id);", "")], test: KUBEVIRT_VERDICTS },
+  { name: "R2 KubeVirt: keep the absence timer over a failed read", edits: [kubevirt("inspector")("if (inquiry.fresh) parts.scanner.reset(ref.id);", "")], test: KUBEVIRT_VERDICTS },
   { name: "R2 KubeVirt: believe a final instance", edits: [kubevirt("verdict")("if (doubt) return unknown(doubt);", "")] },
   { name: "R2 KubeVirt: do not wait for a returned host", edits: [kubevirt("launcher-proof")("Math.max(process.missedAt ?? now, host.steadySince ?? now)", "process.missedAt ?? now")] },
   { name: "R2 KubeVirt: need no positive control", edits: [kubevirt("verdict")("if (surroundings.control === undefined) return unknown(noControl(label, answerable));", "")], test: "test/providers/kubevirt/verdicts.test.ts" },

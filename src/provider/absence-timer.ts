@@ -30,7 +30,7 @@ export class AbsenceTimer {
     this.#clock = clock;
   }
 
-  /** A read has failed, or has found the VM. */
+  /** A read has failed, or has found the VM. Not for a cached inspection that fails: anyone may poll the reports. */
   reset(vmId: string): void {
     this.#waits.delete(vmId);
   }

@@ -188,3 +188,11 @@ it("F3 a throttled watch is no outage until it has lasted two minutes", async ()
   expect((await rig.pass(119_000).inspect({ fresh: false })).reason).toBe("VmRunning");
   expect((await rig.pass(1000).inspect({ fresh: false })).reason).toBe("ProviderError");
 });
+
+it("R11 a cached inspection during an outage of the watch does not restart the absence timer", async () => {
+  const rig = await new Rig().set([host(), vm()]).watch();
+  rig.setHealth({ error: "403", hosts: true });
+  expect((await rig.pass(10_000).inspect()).reason).toBe("AbsenceUnconfirmed");
+  expect((await rig.pass(60_000).inspect({ fresh: false })).reason).toBe("ProviderError");
+  expect((await rig.pass(61_000).inspect()).reason).toBe("VmStopped");
+});

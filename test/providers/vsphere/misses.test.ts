@@ -112,9 +112,13 @@ describe("a VM that we never saw", () => {
     const bench = slowVCenters({ nodeIds });
     bench.vCenter.addVm("w2", OTHER);
     const ref = { id: `?${diskId(7)}`, name: "w9" };
-    const after = async (ms: number, nodeName: string, { nodeExists = false, handles = [diskId(1)] } = {}) => {
+    const after = async (
+      ms: number,
+      nodeName: string,
+      { nodeExists = false, handles = [diskId(1)], fresh = true } = {},
+    ) => {
       await pass(ms);
-      return (await bench.inspect(handles, { ref, nodeName, nodeExists })).reason;
+      return (await bench.inspect(handles, { ref, nodeName, nodeExists, fresh })).reason;
     };
     return { after, vCenter: bench.vCenter };
   }
@@ -131,6 +135,22 @@ describe("a VM that we never saw", () => {
     vCenter.intercept = (operation) => (operation === "CnsQueryVolume" ? response(operation, known) : undefined);
     await after(0, "old");
     expect(await after(61_000, "new", { handles: [] })).toBe("NoPositiveControl");
+    expect(await after(61_000, "old")).toBe("VmGone");
+  });
+
+  it("is not gone while its other Node exists, though that one has no positive control", async () => {
+    const { after, vCenter } = reasons([]);
+    const known = `<returnval><volumes><volumeId><id>${diskId(1)}</id></volumeId></volumes></returnval>`;
+    vCenter.intercept = (operation) => (operation === "CnsQueryVolume" ? response(operation, known) : undefined);
+    await after(0, "old");
+    expect(await after(61_000, "new", { handles: [], nodeExists: true })).toBe("NoPositiveControl");
+    expect(await after(61_000, "old")).toBe("VmNotFound");
+  });
+
+  it("is gone though a cached inspection found the watch down between the two reads", async () => {
+    const { after } = reasons();
+    await after(0, "old");
+    expect(await after(61_000, "old", { fresh: false })).toBe("ProviderError");
     expect(await after(61_000, "old")).toBe("VmGone");
   });
 
