@@ -1,5 +1,5 @@
 /** Reads beyond a VM's own objects, for when those are missing: the positive control and the absence rule. */
-import { isKubeError } from "../../src/kube/errors.ts";
+import { ignoring } from "../../src/kube/errors.ts";
 import { AbsenceTimer, absenceUnconfirmed, SCAN_LIFE_MS } from "../../src/provider/absence-timer.ts";
 import { ExpiringMap } from "../../src/provider/expiring-map.ts";
 import type { Inquiry, Volume } from "../../src/provider/interface.ts";
@@ -150,13 +150,8 @@ export class AbsenceScanner {
   async holdsVolume({ handle, serial }: Volume): Promise<boolean> {
     if (!isName(handle)) return false;
     if (serial === undefined) return (await this.#port.getClaim(handle))?.boundTo !== undefined;
-    try {
-      return (await this.#port.getDataVolume(handle))?.uid === serial;
-    } catch (error) {
-      // This cluster serves no DataVolumes at all.
-      if (isKubeError(error, "notFound")) return false;
-      throw error;
-    }
+    // This cluster may serve no DataVolumes at all.
+    return (await this.#port.getDataVolume(handle).catch(ignoring("notFound")))?.uid === serial;
   }
 
   async #control(subject: Subject, { volumes, nodeExists }: Inquiry): Promise<string | undefined> {

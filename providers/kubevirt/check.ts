@@ -55,6 +55,8 @@ export async function check(
 
 function permissionsFor(namespace: string, config: KubeVirtConfig, needs: Needs): InfraPermission[] {
   const here = (verbs: string[], group: string, path: string): Access[] => allow(verbs, group, path, { namespace });
+  // Harvester's volumes are plain claims.
+  const onlyHarvester = config.drivers.every((each) => each === HARVESTER_DRIVER);
   const read: InfraPermission = {
     subject: "right to read VMs",
     without: "no VM can be proven dead",
@@ -63,12 +65,7 @@ function permissionsFor(namespace: string, config: KubeVirtConfig, needs: Needs)
       ...here(READ, KUBEVIRT, "virtualmachineinstances"),
       ...here(READ, "", "pods"),
       ...here(["get"], "", "persistentvolumeclaims"),
-      // Harvester's volumes are plain claims.
-      ...here(
-        config.drivers.every((each) => each === HARVESTER_DRIVER) ? [] : ["get"],
-        "cdi.kubevirt.io",
-        "datavolumes",
-      ),
+      ...here(onlyHarvester ? [] : ["get"], "cdi.kubevirt.io", "datavolumes"),
     ],
   };
   const power: InfraPermission = {
@@ -124,11 +121,7 @@ const detachPermissions = (namespace: string): InfraPermission[] => [
 ];
 
 /** `writes` are those that RBAC allows. */
-function checkRbac(
-  wanted: InfraPermission,
-  denied: Access[],
-  namespace: string,
-): { rbac: CheckResult; writes?: WriteKind[] } {
+function checkRbac(wanted: InfraPermission, denied: Access[], namespace: string) {
   const { subject, access, later, writes } = wanted;
   const missing = access.filter((each) => denied.includes(each));
   const fallback = wanted.fallback?.access.some((each) => denied.includes(each)) ? undefined : wanted.fallback;

@@ -1,6 +1,6 @@
 import { type Access, missingAccess } from "../../src/kube/access.ts";
 import { KubeClient, type KubeObject } from "../../src/kube/client.ts";
-import { isKubeError, KubeError } from "../../src/kube/errors.ts";
+import { ignoring, isKubeError, KubeError } from "../../src/kube/errors.ts";
 import { Informer, type InformerOptions } from "../../src/kube/informer.ts";
 import type { Resource, Where } from "../../src/kube/paths.ts";
 import { vetReplacement } from "../../src/kube/rotation.ts";
@@ -61,6 +61,7 @@ export class KubePort implements Port {
   async watch(onHealth: (health: WatchHealth) => void): Promise<void> {
     const { vms, vmis, launchers, hosts } = this.caches;
     const selection = { namespace: this.namespace };
+    const launcherPods = { ...selection, labelSelector: LAUNCHER_LABEL };
     const errors = new Map<Resource, unknown>();
     let hostsAllowed = true;
     let started = false;
@@ -87,12 +88,7 @@ export class KubePort implements Port {
     await Promise.all([
       follow({ resource: VMS, selection, store: vms, slim: (raw: RawVm) => slimVm(raw, this.#selector) }),
       follow({ resource: VMIS, selection, store: vmis, slim: (raw: RawVmi) => slimVmi(raw, this.#selector) }),
-      follow({
-        resource: PODS,
-        selection: { ...selection, labelSelector: LAUNCHER_LABEL },
-        store: launchers,
-        slim: slimLauncher,
-      }),
+      follow({ resource: PODS, selection: launcherPods, store: launchers, slim: slimLauncher }),
       follow({ resource: NODES, store: hosts, slim: slimHost }),
     ]);
     started = true;
@@ -273,11 +269,7 @@ export class KubePort implements Port {
     return { ...slimVm(raw, this.#selector), layout: layoutOf(raw) };
   }
 
-  async #list<Raw extends KubeObject, T>(
-    resource: Resource,
-    namespace: string | undefined,
-    slim: (raw: Raw) => T,
-  ): Promise<T[]> {
+  async #list<Raw extends KubeObject, T>(resource: Resource, namespace: string | undefined, slim: (raw: Raw) => T) {
     const all: T[] = [];
     await this.#client.listPages<Raw>(resource, { namespace }, (items) => all.push(...items.map(slim)));
     return all;
@@ -307,11 +299,6 @@ function patchFor({ name, uid, version, layout }: Vm, { removeVolumes = [], runS
   ];
 }
 
-async function unlessDenied<T>(read: Promise<T>): Promise<T | Denied> {
-  try {
-    return await read;
-  } catch (error) {
-    if (isKubeError(error, "denied")) return DENIED;
-    throw error;
-  }
+function unlessDenied<T>(read: Promise<T>): Promise<T | Denied> {
+  return read.catch((error: unknown) => ignoring("denied")(error) ?? DENIED);
 }

@@ -37,11 +37,8 @@ export function parseCloudConfig(text: string, origin: string): CloudConfig {
 
   const namespace = read("namespace")?.toLowerCase();
   if (namespace && !NAMESPACE.test(namespace)) {
-    failAt(
-      origin,
-      find("namespace")[0]?.line,
-      `"namespace" is not a namespace's name. Name the one that holds the VMs`,
-    );
+    const line = find("namespace")[0]?.line;
+    failAt(origin, line, `"namespace" is not a namespace's name. Name the one that holds the VMs`);
   }
   const kubeconfig = read("kubeconfig");
   if (kubeconfig === undefined) return { namespace };

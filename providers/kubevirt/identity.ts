@@ -67,12 +67,8 @@ export function namesIn(keys: readonly Key[]): string[] {
 }
 
 /** The Node's own name is never an identifier: it may differ from the VM's, or have passed to a new VM. */
-export function parseIdentifiers({
-  providerId = "",
-  systemUuid = "",
-  csiNodeIds,
-  annotations,
-}: NodeIdentifiers): Identifiers {
+export function parseIdentifiers(node: NodeIdentifiers): Identifiers {
+  const { providerId = "", systemUuid = "", csiNodeIds, annotations } = node;
   const [, scheme, value = ""] = /^(kubevirt|harvester):\/\/(.*)$/.exec(tidy(providerId)) ?? [];
   const annotated = annotations["csi.kubevirt.io/infra-vm-name"];
   const own = [

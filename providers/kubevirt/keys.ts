@@ -33,12 +33,7 @@ export async function unmapped(
     ({ removable, handles }) => removable && !volumes.some(({ handle }) => handles.includes(handle)),
   );
   // Only the two drivers whose source we know are sure to name a volume by its claim.
-  const foreign = missed.filter(
-    ({ driver, handle }) => unclaimed && isName(handle) && !DEFAULT_DRIVERS.includes(driver),
-  );
-  const strangers = await scanner.strangers(
-    foreign.map(({ handle }) => handle),
-    fresh,
-  );
+  const foreign = missed.flatMap(({ driver, handle }) => (DEFAULT_DRIVERS.includes(driver) ? [] : handle));
+  const strangers = unclaimed ? await scanner.strangers(foreign.filter(isName), fresh) : [];
   return missed.map(({ handle }) => handle).filter((handle) => !isName(handle) || strangers.includes(handle));
 }

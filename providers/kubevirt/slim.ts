@@ -9,10 +9,6 @@ import type { Selector } from "../../src/kube/selector.ts";
 
 export { type RawNode, slimHost } from "./slim-host.ts";
 
-interface Owned {
-  metadata: ObjectMeta & { ownerReferences?: { kind: string; uid: string }[] };
-}
-
 interface VolumeSource {
   dataVolume?: { name: string; hotpluggable?: boolean };
   persistentVolumeClaim?: { claimName: string; hotpluggable?: boolean };
@@ -48,7 +44,7 @@ export interface RawVm extends KubeObject {
   };
 }
 
-export interface RawVmi extends Owned {
+export interface RawVmi extends KubeObject {
   spec?: InstanceSpec;
   status?: {
     phase?: string;
@@ -70,7 +66,7 @@ export interface RawVmi extends Owned {
   };
 }
 
-export interface RawPod extends Owned {
+export interface RawPod extends KubeObject {
   spec?: { nodeName?: string; terminationGracePeriodSeconds?: number; volumes?: VolumeSource[] };
   status?: {
     phase?: string;

@@ -46,10 +46,8 @@ export class AliasBook {
       const alias = isPath(handle)
         ? migrations.find(({ path }) => normalPath(path) === normalPath(handle))?.id
         : (volumes.find(hasId)?.file ?? migrations.find(hasId)?.path);
-      this.#entries.set(handle, {
-        alias,
-        until: this.#clock.now() + (alias === undefined ? ASK_AGAIN_MS : ALIAS_LIFE_MS),
-      });
+      const lifeMs = alias === undefined ? ASK_AGAIN_MS : ALIAS_LIFE_MS;
+      this.#entries.set(handle, { alias, until: this.#clock.now() + lifeMs });
       this.#asking.delete(handle);
     }
   }

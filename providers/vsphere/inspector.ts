@@ -186,11 +186,8 @@ export class Inspector {
   async #absent(ref: VmRef, keys: Pick<Sought, "uuids" | "names">, inquiry: Inquiry): Promise<Inspection> {
     if (!inquiry.fresh) {
       findCached(this.#parts.inventories, []);
-      return bare(
-        unknown({ reason: "VmNotFound", message: `No VM fits ${ref.name}.`, remedy: CHECK_SCOPE }),
-        ref,
-        inquiry,
-      );
+      const cause = { reason: "VmNotFound", message: `No VM fits ${ref.name}.`, remedy: CHECK_SCOPE };
+      return bare(unknown(cause), ref, inquiry);
     }
     const verdict = await scanFor({ ...ref, ...keys }, inquiry, this.#parts, this.#timer);
     const holdsNothing = verdict.state === "gone" || verdict.fenceable;

@@ -9,20 +9,15 @@ export class VSphereError extends Error {
   /** The object that the fault names. */
   readonly object: { type: string; id: string } | undefined;
   /** Worth another try at once, if the call was a read. */
-  readonly transient: boolean;
-
+  readonly transient: boolean = false;
   /** The request was turned away unread, as with HTTP 429. */
-  readonly refused: boolean;
+  readonly refused: boolean = false;
   /** HTTP 429 or 503. */
-  readonly throttled: boolean;
+  readonly throttled: boolean = false;
 
   constructor(message: string, details: Partial<Omit<VSphereError, keyof Error>> = {}) {
     super(message);
-    this.fault = details.fault;
-    this.object = details.object;
-    this.transient = details.transient ?? false;
-    this.refused = details.refused ?? false;
-    this.throttled = details.throttled ?? false;
+    Object.assign(this, details);
   }
 }
 

@@ -78,13 +78,8 @@ function doubtOfPowerState({ vm, host, tasks }: VmReading): Doubt | undefined {
 
 function taskUnderWay(seen: string): Doubt {
   const message = `${seen}, but a power or migration task is under way.`;
-  return {
-    reason: "TaskUnderWay",
-    message,
-    remedy: "Wait for the task.",
-    settling: true,
-    recheckInMs: TASK_RECHECK_MS,
-  };
+  const remedy = "Wait for the task.";
+  return { reason: "TaskUnderWay", message, remedy, settling: true, recheckInMs: TASK_RECHECK_MS };
 }
 
 /** A VM that we saw, whose object vCenter now says does not exist, and whose UUID no vCenter knows. */

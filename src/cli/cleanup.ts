@@ -25,6 +25,7 @@ const SUMMARIES = {
   Failed: "Not everything was removed. Mend the errors, and run this again.",
   Done: "Removed. The CRD stays; to remove it too: kubectl delete crd nodevms.nodebridge.io",
 };
+type Outcome = keyof typeof SUMMARIES;
 
 export async function cleanup(call: Call): Promise<ExitStatus> {
   const { flags, terminal, stop } = call;
@@ -77,12 +78,7 @@ async function removeAsLeader(call: Call, setup: Setup, owned: OwnedObjects, fou
   }
 }
 
-function finish(
-  call: Call,
-  outcome: keyof typeof SUMMARIES,
-  inventory: Inventory,
-  failures: string[] = [],
-): ExitStatus {
+function finish(call: Call, outcome: Outcome, inventory: Inventory, failures: string[] = []): ExitStatus {
   if (call.flags.output === "json") call.terminal.json({ outcome, ...inventory, failures });
   else call.terminal.line(SUMMARIES[outcome]);
   return outcome === "Refused" ? EXIT.refused : outcome === "Failed" ? EXIT.failed : EXIT.done;

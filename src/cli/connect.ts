@@ -9,6 +9,7 @@ import {
   type Setup,
   withInstalled,
 } from "../config/load.ts";
+import { review } from "../kube/access.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { Provider } from "../provider/interface.ts";
 import type { Listener } from "../controller/listener.ts";
@@ -17,8 +18,6 @@ import { silentLog } from "../support/log.ts";
 import { closest } from "../support/suggest.ts";
 import type { Invocation } from "./flags.ts";
 import { styled, type Terminal } from "./terminal.ts";
-
-const SELF_REVIEWS = { apiVersion: "authentication.k8s.io/v1", plural: "selfsubjectreviews" };
 
 export async function findSetup({ flags }: Invocation, node?: string): Promise<Setup> {
   return withInstalled(await loadSetup(flags), flags, node);
@@ -35,17 +34,10 @@ export async function announcedProvider(plan: ProviderPlan, setup: Setup, termin
 
 /** Lists the cluster and the providers. Nothing is written unless the caller leads or files a request. */
 export async function openBridge(setup: Setup, providers: Provider[], listener: Listener = {}): Promise<Bridge> {
-  const { client, config } = setup;
+  const { client } = setup;
+  const { policy, lease } = setup.config;
   const ownNode = process.env["NODE_NAME"] || undefined;
-  const bridge = new Bridge({
-    client,
-    providers,
-    policy: config.policy,
-    lease: config.lease,
-    log: silentLog,
-    listener,
-    ownNode,
-  });
+  const bridge = new Bridge({ client, providers, policy, lease, log: silentLog, listener, ownNode });
   await bridge.open("optional");
   await bridge.providersReady;
   return bridge;
@@ -89,11 +81,9 @@ export function assertKnown({ reporter }: Bridge, node: string): void {
 
 /** As the cluster knows the operator. One that is too old to say gets the local account's name. */
 export async function callerOf(client: KubeClient): Promise<string> {
-  type Review = { status?: { userInfo?: { username?: string } } };
-  const body = { apiVersion: SELF_REVIEWS.apiVersion, kind: "SelfSubjectReview" };
-  const review = await client.create<Review>(SELF_REVIEWS, {}, body).catch(() => undefined);
+  const status = await review<{ userInfo?: { username?: string } }>(client, "SelfSubjectReview").catch(() => undefined);
   try {
-    return review?.status?.userInfo?.username ?? `local:${userInfo().username}`;
+    return status?.userInfo?.username ?? `local:${userInfo().username}`;
   } catch {
     return "local:unknown";
   }

@@ -1,6 +1,7 @@
-import { NODE_VMS, type RawRecord, type Recovery, slimRecord } from "../cluster/nodevm.ts";
+import type { NodeRecord, Recovery } from "../cluster/nodevm.ts";
+import { listRecords } from "../config/installed.ts";
 import { loadSetup } from "../config/load.ts";
-import { isKubeError } from "../kube/errors.ts";
+import { ignoring } from "../kube/errors.ts";
 import { fieldEquals } from "../kube/paths.ts";
 import { formatDuration } from "../support/duration.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
@@ -8,22 +9,18 @@ import type { Invocation } from "./flags.ts";
 
 type Entry = Recovery & { node: string };
 
+const entriesOf = ({ name, status }: NodeRecord): Entry[] =>
+  (status.recoveries ?? []).map((each) => ({ node: name, ...each }));
+
 /** Reads the NodeVMs alone, so it works while a provider is down. An empty `node` stands for all. */
 export async function history({ flags, terminal }: Invocation, node: string): Promise<ExitStatus> {
   const { client } = await loadSetup(flags);
-  const recoveries: Entry[] = [];
-  const onPage = (records: RawRecord[]): void => {
-    for (const { name, status } of records.map(slimRecord)) {
-      for (const recovery of status.recoveries ?? []) recoveries.push({ node: name, ...recovery });
-    }
-  };
-  let nothing = `No recovery is on record${node && ` for ${node}`}.`;
-  try {
-    await client.listPages(NODE_VMS, { fieldSelector: node && fieldEquals("metadata.name", node) }, onPage);
-  } catch (error) {
-    if (!isKubeError(error, "notFound")) throw error;
-    nothing = 'The NodeVM CRD is not installed, so no history is kept. "kubectl get events -A" has the recent steps.';
-  }
+  const selection = { fieldSelector: node && fieldEquals("metadata.name", node) };
+  const records = await listRecords(client, selection).catch(ignoring("notFound"));
+  const nothing = records
+    ? `No recovery is on record${node && ` for ${node}`}.`
+    : 'The NodeVM CRD is not installed, so no history is kept. "kubectl get events -A" has the recent steps.';
+  const recoveries = (records ?? []).flatMap(entriesOf);
   recoveries.sort((a, b) => b.steps.recorded.localeCompare(a.steps.recorded));
 
   if (recoveries.length === 0) terminal.note(nothing);

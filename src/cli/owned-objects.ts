@@ -1,11 +1,11 @@
 /** What one installation has put in the workload cluster, and its removal. */
 import { Cluster, type Guard } from "../cluster/cluster.ts";
 import { type NodeInfo, NODES, type RawNode } from "../cluster/objects.ts";
-import { NODE_VMS, type RawRecord, slimRecord } from "../cluster/nodevm.ts";
 import { hasOwnKey, ownTaint, withoutOurs } from "../cluster/taints.ts";
 import { ClusterCache } from "../cluster/cache.ts";
+import { listRecords } from "../config/installed.ts";
 import type { KubeClient } from "../kube/client.ts";
-import { isKubeError } from "../kube/errors.ts";
+import { ignoring } from "../kube/errors.ts";
 import { LEADER_LEASES, type LeaderLease } from "../kube/leader.ts";
 import type { ObjectRef } from "../provider/interface.ts";
 import { systemClock } from "../support/clock.ts";
@@ -51,20 +51,15 @@ export class OwnedObjects {
         }
       }
     });
-    const onRecords = (page: RawRecord[]): void => {
-      for (const record of page.map(slimRecord)) {
-        const { owner, phase, fence, vm } = record.status;
-        if (!isOurs(owner ?? record.request?.owner)) continue;
-        cache.records.put(record);
-        inventory.nodeVms.push(record.name);
-        if (phase === "Recovering")
-          inventory.warnings.push(`The recovery of ${record.name} is unfinished, and stops here.`);
-        if (fence && !fence.restartedAt) inventory.warnings.push(`We powered off VM ${vm?.name}. Start it yourself.`);
-      }
-    };
-    await this.#client.listPages(NODE_VMS, {}, onRecords).catch((error: unknown) => {
-      if (!isKubeError(error, "notFound")) throw error;
-    });
+    for (const record of (await listRecords(this.#client).catch(ignoring("notFound"))) ?? []) {
+      const { owner, phase, fence, vm } = record.status;
+      if (!isOurs(owner ?? record.request?.owner)) continue;
+      cache.records.put(record);
+      inventory.nodeVms.push(record.name);
+      if (phase === "Recovering")
+        inventory.warnings.push(`The recovery of ${record.name} is unfinished, and stops here.`);
+      if (fence && !fence.restartedAt) inventory.warnings.push(`We powered off VM ${vm?.name}. Start it yourself.`);
+    }
     if (await this.#client.get(LEADER_LEASES, this.#lease)) inventory.lease = this.owner;
     for (const other of others) {
       inventory.warnings.push(

@@ -27,34 +27,27 @@ export const remedyFor = (node: string, { remedy }: Pick<Cause, "remedy">): stri
 
 /** The kubelet's and the VM's state, and the volumes and pods that a recovery would touch. */
 export function showEvidence(terminal: Terminal, report: NodeReport): void {
-  const { node, vm, volumes, pods } = report;
+  const { node, nodeExists, ready, vm, earlierVms, volumes, pods } = report;
   const list = (label: string, lines: readonly string[]): void =>
     lines.forEach((line, index) => terminal.field(styled("bold", index === 0 ? label : ""), line));
+  const facts = vm.evidence.map((fact) => `- ${fact}`);
+  const earlier = earlierVms.map((each) => `VM ${each.name} is ${each.state}. ${each.evidence.join(" ")}`);
 
-  list("Node:", [
-    `${node} is ${report.nodeExists ? (report.ready ? "Ready" : "NotReady") : "deleted"}${TAINT[report.taint]}`,
-  ]);
+  list("Node:", [`${node} is ${nodeExists ? (ready ? "Ready" : "NotReady") : "deleted"}${TAINT[report.taint]}`]);
   list("Kubelet:", [KUBELET[report.kubelet]]);
   const name = vm.name === undefined ? "not identified, so its state is " : `${vm.name} on ${vm.provider} is `;
   terminal.line(styled("bold", "VM:"), " ".repeat(8), name, stateOf(report), ` (${vm.reason})`);
-  list(
-    "Evidence:",
-    vm.evidence.map((fact) => `- ${fact}`),
-  );
-  list(
-    "Earlier:",
-    report.earlierVms.map((each) => `VM ${each.name} is ${each.state}. ${each.evidence.join(" ")}`),
-  );
-  list(
-    "Volumes:",
-    volumes.map(({ claim, persistentVolume, handle, attachment, place }) => {
-      const volume = claim ?? persistentVolume ?? handle ?? attachment;
-      return `${volume}: ${PLACES[place]}${attachment ? "" : ", with no VolumeAttachment"}`;
-    }),
-  );
+  list("Evidence:", facts);
+  list("Earlier:", earlier);
+  list("Volumes:", volumes.map(volumeLine));
   const more = pods.length > MOST_PODS ? [`and ${pods.length - MOST_PODS} more`] : [];
   list("Pods:", [...pods.slice(0, MOST_PODS), ...more]);
-  showFindings(terminal, report.node, report.findings);
+  showFindings(terminal, node, report.findings);
+}
+
+function volumeLine({ claim, persistentVolume, handle, attachment, place }: NodeReport["volumes"][number]): string {
+  const volume = claim ?? persistentVolume ?? handle ?? attachment;
+  return `${volume}: ${PLACES[place]}${attachment ? "" : ", with no VolumeAttachment"}`;
 }
 
 const PLACES: Record<NodeReport["volumes"][number]["place"], string> = {

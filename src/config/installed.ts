@@ -1,8 +1,8 @@
 /** Finds the installed bridge, so that a command uses its policy, its providers and above all its Lease. */
 import { isDeepStrictEqual } from "node:util";
-import { NODE_VMS, type RawRecord, slimRecord } from "../cluster/nodevm.ts";
-import type { KubeClient, KubeObject } from "../kube/client.ts";
-import { isKubeError } from "../kube/errors.ts";
+import { NODE_VMS, type NodeRecord, type RawRecord, slimRecord } from "../cluster/nodevm.ts";
+import type { KubeClient, KubeObject, Selection } from "../kube/client.ts";
+import { ignoring } from "../kube/errors.ts";
 import type { ObjectRef } from "../provider/interface.ts";
 import { cleanText } from "../support/decode.ts";
 import { parseConfig } from "./file.ts";
@@ -10,6 +10,7 @@ import { type Config, DEFAULT_LEASE, defaultConfig, objectName } from "./schema.
 
 const CONFIG_MAPS = { apiVersion: "v1", plural: "configmaps" };
 const KEY = "config.yaml";
+const ifAbsent = ignoring("denied", "notFound");
 
 export interface Installed {
   config: Config;
@@ -34,21 +35,17 @@ async function readConfigMap(client: KubeClient, where: ObjectRef): Promise<Inst
   return { config: parseConfig(cleanText(text, place), place), origin };
 }
 
-/** Each NodeVM names the Lease of the controller that owns it. */
-async function leaseOfNodeVms(client: KubeClient, node: string | undefined): Promise<ObjectRef | undefined> {
-  const owners = new Set<string>();
-  let ofNode: string | undefined;
-  const onPage = (records: RawRecord[]): void => {
-    for (const { name, status } of records.map(slimRecord)) {
-      if (status.owner !== undefined) owners.add(status.owner);
-      if (name === node) ofNode = status.owner;
-    }
-  };
-  await client.listPages(NODE_VMS, {}, onPage).catch(ifAbsent);
-  const [namespace = "", name = ""] = (ofNode ?? (owners.size === 1 ? [...owners][0] : undefined))?.split("/") ?? [];
-  return [namespace, name].every((part) => objectName.safeParse(part).success) ? { namespace, name } : undefined;
+export async function listRecords(client: KubeClient, selection: Selection = {}): Promise<NodeRecord[]> {
+  const records: NodeRecord[] = [];
+  await client.listPages<RawRecord>(NODE_VMS, selection, (page) => records.push(...page.map(slimRecord)));
+  return records;
 }
 
-function ifAbsent(error: unknown): undefined {
-  if (!isKubeError(error, "denied", "notFound")) throw error;
+/** Each NodeVM names the Lease of the controller that owns it. */
+async function leaseOfNodeVms(client: KubeClient, node: string | undefined): Promise<ObjectRef | undefined> {
+  const records = (await listRecords(client).catch(ifAbsent)) ?? [];
+  const owners = new Set(records.flatMap(({ status }) => status.owner ?? []));
+  const ofNode = records.find(({ name }) => name === node)?.status.owner;
+  const [namespace = "", name = ""] = (ofNode ?? (owners.size === 1 ? [...owners][0] : undefined))?.split("/") ?? [];
+  return [namespace, name].every((part) => objectName.safeParse(part).success) ? { namespace, name } : undefined;
 }

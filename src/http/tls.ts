@@ -8,13 +8,8 @@ export interface TlsFiles {
   keyFile: string;
 }
 
-export interface KeyPair {
-  cert: string;
-  key: string;
-}
-
 /** Throws unless the two files make a pair, which they may not while they are being replaced. */
-export async function readKeyPair({ certFile, keyFile }: TlsFiles): Promise<KeyPair> {
+export async function readKeyPair({ certFile, keyFile }: TlsFiles): Promise<{ cert: string; key: string }> {
   const [cert, key] = await Promise.all([readTextFile(certFile), readTextFile(keyFile)]);
   const leaf = attempt(() => new X509Certificate(cert), `${certFile} holds no certificate. Give one in PEM.`);
   const secret = attempt(() => createPrivateKey(key), `${keyFile} holds no private key. Give one in PEM, unencrypted.`);

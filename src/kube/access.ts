@@ -1,5 +1,5 @@
 /** RBAC: what an account needs, which of it is missing, and the rules that would grant it. */
-import type { CheckResult } from "../provider/interface.ts";
+import type { CheckResult, ObjectRef } from "../provider/interface.ts";
 import type { KubeClient } from "./client.ts";
 
 export interface Access {
@@ -23,23 +23,18 @@ export interface Permission {
 export const READ = ["get", "list", "watch"];
 
 /** `path` is a resource, or `resource/subresource`. */
-export function allow(
-  verbs: string[],
-  group: string,
-  path: string,
-  where?: Pick<Access, "namespace" | "name">,
-): Access[] {
+export function allow(verbs: string[], group: string, path: string, where?: Partial<ObjectRef>): Access[] {
   const [resource = "", subresource] = path.split("/");
   return verbs.map((verb) => ({ verb, group, resource, subresource, ...where }));
 }
 
-/** The status of a TokenReview or an access review, which the server answers and does not store. */
+/** The status of a review of who someone is or what they may do, which the server answers and does not store. */
 export async function review<Status = { allowed?: boolean }>(
   client: Pick<KubeClient, "create">,
-  kind: "TokenReview" | "SubjectAccessReview" | "SelfSubjectAccessReview",
-  spec: object,
+  kind: "TokenReview" | "SelfSubjectReview" | "SubjectAccessReview" | "SelfSubjectAccessReview",
+  spec?: object,
 ): Promise<Status | undefined> {
-  const apiVersion = kind === "TokenReview" ? "authentication.k8s.io/v1" : "authorization.k8s.io/v1";
+  const apiVersion = kind.endsWith("AccessReview") ? "authorization.k8s.io/v1" : "authentication.k8s.io/v1";
   const resource = { apiVersion, plural: `${kind.toLowerCase()}s` };
   return (await client.create<{ status?: Status }>(resource, {}, { apiVersion, kind, spec })).status;
 }

@@ -18,6 +18,7 @@ export interface ObjectMeta {
   labels?: Record<string, string>;
   annotations?: Record<string, string>;
   finalizers?: string[];
+  ownerReferences?: { kind: string; uid: string }[];
 }
 
 export interface KubeObject {
@@ -158,18 +159,17 @@ export class KubeClient {
   }
 
   create<T>(resource: Resource, where: Where, body: unknown, options?: CallOptions): Promise<T> {
-    return this.#write("POST", resource, where, body, "application/json", options);
+    return this.#write("POST", resource, where, body, options);
   }
 
   /** Replaces an object, or calls a subresource such as KubeVirt's `stop`. */
   put<T>(resource: Resource, where: Where, body: unknown, options?: CallOptions): Promise<T> {
-    return this.#write("PUT", resource, where, body, "application/json", options);
+    return this.#write("PUT", resource, where, body, options);
   }
 
   /** An array is a JSON patch; anything else is a merge patch. */
   patch<T>(resource: Resource, where: Where, patch: unknown, options?: CallOptions): Promise<T> {
-    const type = Array.isArray(patch) ? "application/json-patch+json" : "application/merge-patch+json";
-    return this.#write("PATCH", resource, where, patch, type, options);
+    return this.#write("PATCH", resource, where, patch, options);
   }
 
   /** The object as the server last held it, or undefined if it answered with a Status. */
@@ -177,7 +177,7 @@ export class KubeClient {
     const { preconditions, gracePeriodSeconds } = options;
     // Kubernetes ignores the query of a DELETE that has a body.
     const body = { preconditions, gracePeriodSeconds, dryRun: options.dryRun ? ["All"] : undefined };
-    const reply = await this.#write("DELETE", resource, where, body, "application/json", options);
+    const reply = await this.#write("DELETE", resource, where, body, options);
     return isObject(reply) ? (reply as T) : undefined;
   }
 
@@ -208,12 +208,7 @@ export class KubeClient {
     }
   }
 
-  async #page<T>(
-    resource: Resource,
-    selection: Selection,
-    query: Query,
-    options?: CallOptions,
-  ): Promise<{ items: T[]; version: string; token: string | undefined }> {
+  async #page<T>(resource: Resource, selection: Selection, query: Query, options?: CallOptions) {
     const request = { path: collectionPath(resource, selection, query), list: true };
     const deadlineMs = Math.max(LIST_DEADLINE_MS, this.#deadlineMs);
     const page = (await this.#read(resource, request, { deadlineMs, ...options })) as Page<T> | null;
@@ -242,15 +237,10 @@ export class KubeClient {
     return retryRead(() => this.#call(resource, { method: "GET", ...request }, options), worthRetrying);
   }
 
-  async #write<T>(
-    method: string,
-    resource: Resource,
-    where: Where,
-    body: unknown,
-    contentType: string,
-    options: CallOptions = {},
-  ): Promise<T> {
+  async #write<T>(method: string, resource: Resource, where: Where, body: unknown, options: CallOptions = {}) {
     const path = withQuery(pathOf(resource, where), { dryRun: options.dryRun ? "All" : undefined });
+    const patchType = Array.isArray(body) ? "application/json-patch+json" : "application/merge-patch+json";
+    const contentType = method === "PATCH" ? patchType : "application/json";
     const reply = await this.#call(resource, { method, path, body: JSON.stringify(body), contentType }, options);
     const bodyIsOptional = method === "DELETE" || where.subresource !== undefined;
     if (!bodyIsOptional && !(reply as Partial<KubeObject> | null | undefined)?.metadata) {
@@ -284,12 +274,8 @@ export class KubeClient {
   }
 }
 
-function collectionPath(
-  resource: Resource,
-  { namespace, labelSelector, fieldSelector }: Selection,
-  query: Query,
-): string {
-  return withQuery(pathOf(resource, { namespace }), { labelSelector, fieldSelector, ...query });
+function collectionPath(resource: Resource, { namespace, ...selectors }: Selection, query: Query): string {
+  return withQuery(pathOf(resource, { namespace }), { ...selectors, ...query });
 }
 
 function isObject(value: unknown): value is KubeObject {

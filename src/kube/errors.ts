@@ -2,20 +2,7 @@ import { messageOf } from "../support/errors.ts";
 import { redact } from "../support/secrets.ts";
 import { clip } from "../support/text.ts";
 
-export type KubeErrorKind =
-  | "unreachable"
-  | "timeout"
-  | "malformed"
-  | "unauthorized"
-  | "denied"
-  | "notFound"
-  | "conflict"
-  | "expired"
-  | "invalid"
-  | "throttled"
-  | "server";
-
-const KIND_OF_STATUS: Record<number, KubeErrorKind> = {
+const KIND_OF_STATUS = {
   400: "invalid",
   401: "unauthorized",
   403: "denied",
@@ -24,7 +11,10 @@ const KIND_OF_STATUS: Record<number, KubeErrorKind> = {
   410: "expired",
   422: "invalid",
   429: "throttled",
-};
+} as const;
+
+type Status = keyof typeof KIND_OF_STATUS;
+export type KubeErrorKind = (typeof KIND_OF_STATUS)[Status] | "server" | "unreachable" | "timeout" | "malformed";
 
 export interface StatusBody {
   kind?: string;
@@ -56,7 +46,8 @@ export class KubeError extends Error {
     const isStatus = reply.kind === "Status";
     const cause = isStatus && typeof reply.message === "string" ? `: ${reply.message}` : "";
     const name = isStatus ? reply.details?.name : undefined;
-    const error = new KubeError(KIND_OF_STATUS[status] ?? "server", `${what} answered ${status}${cause}`, status, name);
+    const kind = status in KIND_OF_STATUS ? KIND_OF_STATUS[status as Status] : "server";
+    const error = new KubeError(kind, `${what} answered ${status}${cause}`, status, name);
     if (/^\d+$/.test(retryAfter ?? "")) error.retryAfterMs = Number(retryAfter) * 1000;
     return error;
   }
@@ -71,6 +62,13 @@ export class KubeError extends Error {
 
 export function isKubeError(error: unknown, ...kinds: KubeErrorKind[]): error is KubeError {
   return error instanceof KubeError && kinds.includes(error.kind);
+}
+
+/** For `catch`: an error of these kinds gives undefined, and any other is thrown on. */
+export function ignoring(...kinds: KubeErrorKind[]): (error: unknown) => undefined {
+  return (error) => {
+    if (!isKubeError(error, ...kinds)) throw error;
+  };
 }
 
 export const isConflict = (error: unknown): boolean => isKubeError(error, "conflict");

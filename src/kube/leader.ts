@@ -42,11 +42,6 @@ export interface ElectionOptions {
   onRestore?: () => void;
 }
 
-interface Instant {
-  at: number;
-  wall: number;
-}
-
 /** The holder is a one-off command, which will let go, and not a controller. */
 export function isHeldByCommand(lease: LeaderLease | undefined): boolean {
   return lease?.spec?.holderIdentity?.endsWith(COMMAND_SUFFIX) ?? false;
@@ -66,7 +61,7 @@ export class Election {
   #cancelExpiry: (() => void) | undefined;
   /** When we first saw the Lease's present holder and renewal. */
   #seenAt: number;
-  #renewed: (Instant & { termMs: number }) | undefined;
+  #renewed: { at: number; wall: number; termMs: number } | undefined;
   #leading = false;
   #interrupt = new AbortController();
 
@@ -179,8 +174,8 @@ export class Election {
 
   async #claim(lease: LeaderLease | undefined, signal: AbortSignal): Promise<void> {
     const { namespace, name, clock } = this.#options;
-    const wantedMs = clamp(ROUND_TRIPS_A_LEASE * this.#roundTrips.worstMs, LEASE_DURATION_MS, LONGEST_LEASE_MS);
-    const leaseDurationSeconds = Math.ceil(wantedMs / 1000);
+    const wantedMs = Math.min(ROUND_TRIPS_A_LEASE * this.#roundTrips.worstMs, LONGEST_LEASE_MS);
+    const leaseDurationSeconds = Math.ceil(Math.max(wantedMs, LEASE_DURATION_MS) / 1000);
     const termMs = leaseDurationSeconds * 1000 * TERM_SHARE;
     // A shorter Lease binds us from the send, since it may land unanswered.
     if (this.#renewed) this.#renewed.termMs = Math.min(this.#renewed.termMs, clock.now() - this.#renewed.at + termMs);
@@ -209,16 +204,12 @@ export class Election {
 
   async #get(signal: AbortSignal | undefined): Promise<LeaderLease | undefined> {
     const { namespace, name } = this.#options;
-    const get = (options: CallOptions): Promise<LeaderLease | undefined> =>
-      this.#client.get<LeaderLease>(LEADER_LEASES, { namespace, name }, options);
+    const get = (options: CallOptions) => this.#client.get<LeaderLease>(LEADER_LEASES, { namespace, name }, options);
     return (await this.#call(signal, get)).reply;
   }
 
   /** `sent` is when the try that was answered left. */
-  async #call<T>(
-    signal: AbortSignal | undefined,
-    send: (options: CallOptions) => Promise<T>,
-  ): Promise<{ reply: T; sent: Instant }> {
+  async #call<T>(signal: AbortSignal | undefined, send: (options: CallOptions) => Promise<T>) {
     const { clock } = this.#options;
     let sent = { at: clock.now(), wall: clock.wall() };
     const guard = (): void => void (sent = { at: clock.now(), wall: clock.wall() });
@@ -261,8 +252,4 @@ export class Election {
     this.#leading = !this.#leading;
     this.#options.onChange(this.#leading);
   }
-}
-
-function clamp(value: number, least: number, most: number): number {
-  return Math.max(least, Math.min(most, value));
 }

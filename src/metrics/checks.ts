@@ -7,7 +7,8 @@ const PASSED_FOR_MS = 10 * 60_000;
 const FAILED_FOR_MS = 60_000;
 
 export class ProviderChecks {
-  readonly #results = new Map<string, CheckResult[]>();
+  /** By provider, as of the last check that has ended. */
+  readonly results = new Map<string, CheckResult[]>();
   readonly #dueAt = new Map<string, number>();
   readonly #clock: Clock;
   readonly #log: Log;
@@ -15,11 +16,6 @@ export class ProviderChecks {
   constructor(clock: Clock, log: Log) {
     this.#clock = clock;
     this.#log = log;
-  }
-
-  /** By provider, as of the last check that has ended. */
-  get results(): ReadonlyMap<string, readonly CheckResult[]> {
-    return this.#results;
   }
 
   /** Starts the checks that are due, and does not wait for them: a hung provider must not hang a scrape. */
@@ -33,12 +29,12 @@ export class ProviderChecks {
 
   #keep(provider: string, results: CheckResult[]): void {
     const failures = results.filter(({ status }) => status === "failed");
-    const known = this.#results.get(provider) ?? [];
+    const known = this.results.get(provider) ?? [];
     for (const { subject, message, remedy } of failures) {
       if (known.some((each) => each.status === "failed" && each.subject === subject)) continue;
       this.#log.warn({ provider, subject, cause: message, remedy }, "provider check failed");
     }
-    this.#results.set(provider, results);
+    this.results.set(provider, results);
     this.#dueAt.set(provider, this.#clock.now() + (failures.length > 0 ? FAILED_FOR_MS : PASSED_FOR_MS));
   }
 }

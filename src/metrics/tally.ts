@@ -7,27 +7,21 @@ const MOST_REASONS = 64;
 /** A gauge that is filled anew for each scrape. Its labels are given in the order of their names. */
 export class Tally<const Names extends readonly string[]> {
   readonly #gauge: Gauge;
-  readonly #rows = new Map<string, { labels: readonly string[]; value: number }>();
+  readonly #unlabelled: boolean;
 
   constructor(registry: Registry, name: string, help: string, labelNames: Names) {
-    const collect = (): void => {
-      this.#gauge.reset();
-      // A reset leaves a gauge without labels at 0, which a standby can't vouch for.
-      if (labelNames.length === 0) this.#gauge.remove();
-      for (const { labels, value } of this.#rows.values()) this.#gauge.labels(...labels).set(value);
-    };
-    this.#gauge = new Gauge({ name: `nodebridge_${name}`, help, labelNames, registers: [registry], collect });
+    this.#gauge = new Gauge({ name: `nodebridge_${name}`, help, labelNames, registers: [registry] });
+    this.#unlabelled = labelNames.length === 0;
   }
 
   clear(): void {
-    this.#rows.clear();
+    this.#gauge.reset();
+    // A reset leaves a gauge without labels at 0, which a standby can't vouch for.
+    if (this.#unlabelled) this.#gauge.remove();
   }
 
   add(labels: { [Index in keyof Names]: string }, amount = 1): void {
-    const key = labels.join("\n");
-    const row = this.#rows.get(key);
-    if (row) row.value += amount;
-    else this.#rows.set(key, { labels, value: amount });
+    this.#gauge.labels(...labels).inc(amount);
   }
 }
 

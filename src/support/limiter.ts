@@ -1,4 +1,5 @@
-import { type Clock, systemClock } from "./clock.ts";
+import pLimit, { type LimitFunction } from "p-limit";
+import { type Clock, sleep, systemClock } from "./clock.ts";
 
 export interface Limits {
   /** Requests in flight at once. */
@@ -12,47 +13,27 @@ export interface Limits {
 export class Limiter {
   readonly #limits: Limits;
   readonly #clock: Clock;
-  readonly #waiting: (() => void)[] = [];
-  #running = 0;
+  readonly #inFlight: LimitFunction;
+  /** Below zero while requests wait for theirs. */
   #tokens: number;
   #filledAt: number;
-  #timerSet = false;
 
   constructor(limits: Limits, clock: Clock = systemClock) {
     this.#limits = limits;
     this.#clock = clock;
+    this.#inFlight = pLimit(limits.concurrency);
     this.#tokens = limits.burst;
     this.#filledAt = clock.now();
   }
 
-  async run<T>(work: () => Promise<T>): Promise<T> {
-    await new Promise<void>((resolve) => {
-      this.#waiting.push(resolve);
-      this.#admit();
-    });
-    try {
-      return await work();
-    } finally {
-      this.#running--;
-      this.#admit();
-    }
-  }
-
-  #admit(): void {
-    const { concurrency, requestsPerSecond, burst } = this.#limits;
-    const now = this.#clock.now();
-    this.#tokens = Math.min(burst, this.#tokens + ((now - this.#filledAt) / 1000) * requestsPerSecond);
-    this.#filledAt = now;
-    while (this.#waiting.length > 0 && this.#running < concurrency && this.#tokens >= 1) {
-      this.#tokens--;
-      this.#running++;
-      this.#waiting.shift()?.();
-    }
-    if (this.#waiting.length === 0 || this.#running >= concurrency || this.#timerSet) return;
-    this.#timerSet = true;
-    this.#clock.after(Math.ceil(((1 - this.#tokens) / requestsPerSecond) * 1000), () => {
-      this.#timerSet = false;
-      this.#admit();
+  run<T>(work: () => Promise<T>): Promise<T> {
+    return this.#inFlight(async () => {
+      const { requestsPerSecond, burst } = this.#limits;
+      const now = this.#clock.now();
+      this.#tokens = Math.min(burst, this.#tokens + ((now - this.#filledAt) / 1000) * requestsPerSecond) - 1;
+      this.#filledAt = now;
+      if (this.#tokens < 0) await sleep(this.#clock, Math.ceil((-this.#tokens / requestsPerSecond) * 1000));
+      return work();
     });
   }
 }

@@ -1,12 +1,14 @@
 /** The one login to a vCenter, shared by every call. */
 import pRetry from "p-retry";
 import type { ProviderContext } from "../../../src/provider/interface.ts";
+import { systemClock } from "../../../src/support/clock.ts";
 import { ConfigError, messageOf } from "../../../src/support/errors.ts";
 import { Limiter } from "../../../src/support/limiter.ts";
 import { backoffMs } from "../../../src/support/retry.ts";
 import { registerSecret } from "../../../src/support/secrets.ts";
 import { loginsOf, type Settings } from "../config/settings.ts";
 import { isFault, VSphereError } from "../port.ts";
+import { within } from "../within.ts";
 import { type Codec, isThrottled } from "./codec.ts";
 import { Http } from "./http.ts";
 import { child, refer, type Reference, referenceOf, text, type Xml } from "./values.ts";
@@ -123,10 +125,7 @@ export class Session {
 
   async close(): Promise<void> {
     this.#closed = true;
-    const timeout = new Promise<undefined>((resolve) =>
-      setTimeout(() => resolve(undefined), LOGOUT_DEADLINE_MS).unref(),
-    );
-    const login = await Promise.race([this.#login?.catch(() => undefined), timeout]);
+    const login = this.#login && (await within(systemClock, LOGOUT_DEADLINE_MS, this.#login).catch(() => undefined));
     await login?.call("Logout", login.service.sessionManager, {}, { deadlineMs: LOGOUT_DEADLINE_MS }).catch(() => {});
     this.#http.close();
   }

@@ -95,13 +95,9 @@ export class SoapVCenter implements VCenter {
   findByUuid(uuid: string, anywhere = false): Promise<string[]> {
     return this.#session.run(async (login) => {
       const datacenters = anywhere ? [] : await this.#configuredDatacenters(login);
+      const wanted = { uuid, vmSearch: true, instanceUuid: false };
       const searches = (datacenters.length > 0 ? datacenters.map(refer) : [undefined]).map((datacenter) =>
-        login.call("FindAllByUuid", login.service.searchIndex, {
-          datacenter,
-          uuid,
-          vmSearch: true,
-          instanceUuid: false,
-        }),
+        login.call("FindAllByUuid", login.service.searchIndex, { datacenter, ...wanted }),
       );
       return (await Promise.all(searches)).flatMap(many).map((value) => expectReference("FindAllByUuid", value).id);
     });
