@@ -22,6 +22,7 @@ import {
   OUT_OF_SERVICE,
   RETURNING,
   DETACHING,
+  sweptName,
   type Volume,
 } from "./truth.ts";
 import type { Universe } from "./universe.ts";
@@ -389,22 +390,21 @@ export class Checks {
     }
   }
 
+  /** Which name a write to this VM is for: one of its Nodes' that was read, or the sweep's if it has lost them all. */
+  #nameBehind(left: Departure, machine: Machine, names: string[]) {
+    const read = [...names, sweptName(machine)].filter((each) =>
+      ["leases", "nodes"].every((plural) => left.by.evidence.oldestFresh(`${plural}/${each}`, left.at)),
+    );
+    return read.find((each) => this.#universe.requests.behind(left, each)) ?? read[0] ?? names[0] ?? machine.name;
+  }
+
   infraWrite(left: Arrival, machine: Machine, kind: string, handles: readonly string[] = []): Detach {
     const universe = this.#universe;
     const { policy, volumes } = universe;
     const what = `${kind} ${handles.join()} on VM ${machine.name}`;
     this.#require(!machine.outsider, "R5", `another tenant's: ${what}`);
-    // Of two Nodes on one VM, it is for one that was read.
     const names = universe.namesOf(machine).filter((each) => this.nodes.has(each));
-    const read = names.filter((each) =>
-      ["leases", "nodes"].every((plural) => left.by.evidence.oldestFresh(`${plural}/${each}`, left.at)),
-    );
-    const name =
-      read.find((each) => universe.requests.behind(left, each)) ??
-      read[0] ??
-      names[0] ??
-      machine.reportedAs ??
-      machine.node!;
+    const name = this.#nameBehind(left, machine, names);
     this.#writer(left, what, name, true);
     const window = this.#windowOf(left, name, what, machine);
     // A PV that names a boot disk is an ordinary volume on any other VM that the driver puts it on.
@@ -437,7 +437,7 @@ export class Checks {
         `it ran before the last read: ${what}`,
       );
       if (machine.guests.length > 0) universe.reach("window: a VM started between our read and our detach");
-      if (!machine.reportedAs) return { left, blindFrom };
+      if (name !== sweptName(machine)) return { left, blindFrom };
       this.#require(policy.detachOrphans, "R5", `nobody asked, and it is no node: ${what}`);
       universe.count("event: a disk was detached from a VM with no Node");
     }

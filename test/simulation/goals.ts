@@ -1,6 +1,6 @@
 /** What must come true once the faults have stopped. */
 import { KubeVirt } from "./kubevirt.ts";
-import { isReady, type Machine, OUT_OF_SERVICE, type Volume } from "./truth.ts";
+import { isReady, type Machine, OUT_OF_SERVICE, sweptName, type Volume } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
 /** The first goal that is not met yet, as a rule and a message. */
@@ -64,12 +64,14 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
 
 /** A VM with no Node loses its volume if it is dead and the policy allows that. Otherwise it is reported. */
 function unmetSweepGoal({ api, infra, policy, setup }: Universe, machine: Machine) {
-  const { name, reportedAs, guests } = machine;
-  if (!reportedAs || setup.lastingHold || !infra.holds(machine, `${name}-disk`)) return undefined;
+  const { name, nodeless, guests } = machine;
+  if (!nodeless || setup.lastingHold || !infra.holds(machine, `${name}-disk`)) return undefined;
   if (policy.detachOrphans && policy.mode === "recover" && guests.length === 0 && infra.provable(machine)) {
     return `VM ${name} is dead and has no Node, but holds a volume's disk`;
   }
-  return api.nodevms.get(reportedAs) ? undefined : `VM ${name} has a volume's disk and no Node, and is not reported`;
+  return api.nodevms.get(sweptName(machine))
+    ? undefined
+    : `VM ${name} has a volume's disk and no Node, and is not reported`;
 }
 
 /** A leader that never saw the VM itself, in a cluster with no other VM to find, can only say so. */

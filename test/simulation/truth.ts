@@ -20,8 +20,8 @@ export interface Machine {
   node: string | undefined;
   /** The host name that it has had since a reboot, which its kubelet registers in place of that. */
   alias?: string;
-  /** It has a volume's disk and never had a Node. The bridge reports it under this name. */
-  reportedAs?: string;
+  /** It has a volume's disk and never had a Node. */
+  nodeless?: boolean;
   /** Another tenant's. */
   outsider: boolean;
   exists: boolean;
@@ -70,6 +70,8 @@ export interface Volume {
 export const OUT_OF_SERVICE = "node.kubernetes.io/out-of-service";
 export const DETACHING = "nodebridge.io/detaching";
 export const RETURNING = "nodebridge.io/returning";
+/** The name under which the bridge reports a VM that no Node leads to. */
+export const sweptName = ({ name }: Machine) => `vm.${name}`;
 export const isReady = (node) => node.status.conditions[0].status === "True";
 export const hasTaint = (node, key: string, effect?: string) =>
   node?.spec.taints?.some((taint) => taint.key === key && (effect ?? taint.effect) === taint.effect) === true;

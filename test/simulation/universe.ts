@@ -105,7 +105,7 @@ export class Universe {
   volumeNamed = (name: string) => this.volumes.find((each) => each.name === name)!;
   volumeOfPod = (pod) => this.volumeNamed(pod.metadata.name);
   volumeSpelt = (spelt: string | undefined) => this.volumes.find((each) => each.spelt === spelt);
-  namesOf = ({ reportedAs, node = reportedAs ?? this.misled!, alias }: Machine) => (alias ? [node, alias] : [node]);
+  namesOf = ({ nodeless, node = this.misled!, alias }: Machine) => (nodeless ? [] : alias ? [node, alias] : [node]);
   machinesNamed = (name: string) => this.machines.filter((each) => each.node === name || each.alias === name);
 
   departureOf(by: Process, election = false): Departure {
@@ -190,7 +190,7 @@ export class Universe {
   addNodelessMachine(off: boolean) {
     const name = `spare-${this.machines.length}`;
     const { handle } = Object.assign(this.#addVolume(`${name}-disk`, "p"), { wanted: false });
-    return Object.assign(this.addMachine(name, undefined, false, off, [handle]), { reportedAs: `vm.${name}` });
+    return Object.assign(this.addMachine(name, undefined, false, off, [handle]), { nodeless: true });
   }
 
   boot(machine: Machine, host: Host, disks: string[]) {
