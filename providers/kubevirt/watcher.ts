@@ -123,7 +123,7 @@ export class Watcher {
     if (!this.#health || same(now, before)) return;
     const ids = new Set([...this.#waiting].filter(([, hosts]) => hosts.includes(name)).map(([id]) => id));
     for (const id of ids) this.#waiting.delete(id);
-    // R10: from a host that is taken for dead, a heartbeat is news.
+    // R10: a mere heartbeat matters when it comes from a host that is taken for dead.
     const doubted = now !== undefined && (!now.ready || now.declaredFenced || now.outOfService);
     if (doubted || !same(now && { ...now, heartbeat: "" }, before && { ...before, heartbeat: "" })) {
       for (const machine of this.#history.unprovenOn(name)) ids.add(idOf(machine));
