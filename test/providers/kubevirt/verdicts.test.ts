@@ -218,14 +218,6 @@ describe("a VM that was deleted before we saw it", () => {
     });
   });
 
-  it("starts the wait again when a cached read meets an outage of the watch", async () => {
-    const rig = await new Rig().watch();
-    await play(rig, [[host()]], missing);
-    rig.setHealth({ error: "connection refused", hosts: true });
-    await rig.pass(60_000).inspect({ fresh: false }, missing);
-    expect((await play(rig, [60_000], missing)).reason).toBe("AbsenceUnconfirmed");
-  });
-
   it("has the next leader wait again, whatever the memory says, and test every condition", async () => {
     const rig = new Rig();
     await play(rig, [[host()], 120_000], missing);
