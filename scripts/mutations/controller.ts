@@ -98,7 +98,8 @@ export const CONTROLLER: Mutation[] = [
   { name: "R9 end a write while a task runs", edits: [call(" || busy)", ")")], test: OUTSTANDING },
   { name: "R9 take another's effect for our write's end", edits: [call("(spent === true && ", "(")], test: OUTSTANDING },
   { name: "R9 report a write that may still land", edits: [effects("!taken.includes(effect.key) && ", "")], test: OUTSTANDING },
-  { name: "R9 write beside the VM's other Node", edits: [editOf("src/controller/observe/shared-vm.ts")("record.name !== name &&", "false &&")], test: OUTSTANDING },
+  { name: "R9 write beside the VM's other Node", edits: [editOf("src/controller/observe/shared-vm.ts")("record.name !== name)", "false)")], test: OUTSTANDING },
+  { name: "R9 write to an earlier VM beside another Node", edits: [editOf("src/controller/provider-call.ts")("[observation.vm, ...observation.earlier]", "[observation.vm]")], test: OUTSTANDING },
   { name: "R9 send although the VM's other Node was first", edits: [editOf("src/controller/act.ts")("if (sharersWrite(", "if (false && sharersWrite(")], test: OUTSTANDING },
 
   { name: "R3 detach what is attached under the VM's other name", edits: [volumes(" || (vm === around.vm && isSharers(pv.volume, around))", "")], test: "test/controller/volumes.test.ts" },

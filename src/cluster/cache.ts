@@ -18,6 +18,10 @@ export class ClusterCache {
   readonly persistentVolumesWithHandle = this.persistentVolumes.index((each) => [each.volume?.handle]);
   /** By the `vmKey` of the record's current VM. */
   readonly recordsWithVm = this.records.index(({ status: { vm } }) => [vm && vmKey(vm)]);
+  /** By the `vmKey` of the VM that the record's outstanding write is for, which may no longer be the node's. */
+  readonly recordsWritingTo = this.records.index(({ status: { outstanding } }) => [
+    outstanding && vmKey({ provider: outstanding.provider, id: outstanding.vmId }),
+  ]);
   readonly #nodesWithMachine = this.nodes.index(({ providerId, systemUuid }) => [
     ...new Set([providerId?.toLowerCase(), systemUuid?.toLowerCase()]),
   ]);

@@ -9,7 +9,7 @@ import { type Action, type Observation, type ProviderAction, type Release, subje
 import { kubeTime } from "../support/clock.ts";
 import { StaleError } from "../support/errors.ts";
 import { type Context, instant } from "./context.ts";
-import { effectsOf, SHOWN } from "./expectations.ts";
+import { effectsOf, SHOWN, targetOf } from "./expectations.ts";
 import type { Effect, NodeState } from "./node-state.ts";
 import { sharersWrite } from "./observe/shared-vm.ts";
 import { Preconditions } from "./preconditions.ts";
@@ -78,7 +78,7 @@ export class Actor {
     try {
       await this.#store({ ...observation.status, outstanding: write });
       // Of two nodes on one VM, the second to have stored its write sees the first's.
-      if (sharersWrite(context.cluster.cache, observation.name, observation.vm.identity))
+      if (sharersWrite(context.cluster.cache, observation.name, targetOf(observation, write)?.identity))
         throw new StaleError("another node's write to the VM is outstanding");
       result.call = send(context, observation, this.#preconditions, action, write);
     } catch (error) {

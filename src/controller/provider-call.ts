@@ -158,11 +158,14 @@ export function followCall(
 }
 
 /** The other node's reconciles see it to its end. */
-function inFlightForSharer({ cluster }: Context, { name, vm, wallMs }: Observation): Observation["outstanding"] {
-  const write = sharersWrite(cluster.cache, name, vm.identity);
-  if (!write) return undefined;
-  const forMs = wallMs - Date.parse(write.at) || 0;
-  return { step: write.step, vm: vm.identity?.name ?? "", running: false, forMs, waitMs: undefined };
+function inFlightForSharer({ cluster }: Context, observation: Observation): Observation["outstanding"] {
+  for (const { identity } of [observation.vm, ...observation.earlier]) {
+    const write = sharersWrite(cluster.cache, observation.name, identity);
+    if (!write) continue;
+    const forMs = observation.wallMs - Date.parse(write.at) || 0;
+    return { step: write.step, vm: identity?.name ?? "", running: false, forMs, waitMs: undefined };
+  }
+  return undefined;
 }
 
 /** The last leader may have sent it at any time until its term ended. */

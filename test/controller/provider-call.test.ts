@@ -241,6 +241,30 @@ describe("a write", () => {
     expect([call, detach.mock.calls]).toEqual([undefined, []]);
   });
 
+  it("holds the VM after its node has been given another", async () => {
+    const it = await dead();
+    const vm = holding(["a", "b"]);
+    putRecord(it.context, "replaced", { vm: { ...vm.identity, id: "new" }, outstanding: it.write });
+    expect(it.read(vm).outstanding).toBe(true);
+  });
+
+  it("holds a Node whose earlier VM it is", async () => {
+    const it = await dead();
+    const [old, current] = [holding(["a", "b"]), aVm("running", { id: "new" })];
+    putRecord(it.context, "renamed", { vm: old.identity, outstanding: it.write });
+    expect(it.read(current).outstanding).toBe(false);
+    expect(it.read(current, { earlier: [old] }).outstanding).toBe(true);
+  });
+
+  it("is not sent to an earlier VM if another Node has stored one meanwhile", async () => {
+    const detach = vi.fn();
+    const it = await dead(detach);
+    const observation = { ...it.observation, vm: aVm("running", { id: "new" }), earlier: [it.observation.vm] };
+    it.context.cluster.writeRecord = async () => putRecord(it.context, "renamed", { outstanding: it.write });
+    const { call } = await new Actor(it.context, undefined, observation, () => {}).perform(it.action);
+    expect([call, detach.mock.calls]).toEqual([undefined, []]);
+  });
+
   it("is inherited by the next leader", async () => {
     const it = await dead();
     it.state.status.outstanding = it.write;

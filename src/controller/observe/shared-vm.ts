@@ -21,8 +21,5 @@ export function sharersOf(cache: ClusterCache, name: string, vm: Identity | unde
 
 /** R9: a write to this VM that is outstanding under another node's name. */
 export function sharersWrite(cache: ClusterCache, name: string, vm: Identity | undefined): Outstanding | undefined {
-  if (!vm) return undefined;
-  return cache
-    .recordsWithVm(vmKey(vm))
-    .find((record) => record.name !== name && record.status.outstanding?.vmId === vm.id)?.status.outstanding;
+  return vm && cache.recordsWritingTo(vmKey(vm)).find((record) => record.name !== name)?.status.outstanding;
 }
