@@ -31,6 +31,7 @@ export const CONTROLLER: Mutation[] = [
   { name: "R1 trust a match that was never confirmed", edits: [decide("if (!vm.identity?.confirmed && node?.ready)", "if (false)")], test: DECIDE },
   { name: "R1 power off with no policy or request", edits: [powerOff("if (objection) return objection;", "")] },
   { name: "R1 look for a second Node in the cache alone", edits: [editOf("src/controller/observe/vms.ts")(" await context.cluster.refreshNodes();", ";")] },
+  { name: "R1 list no Nodes as an unanswered write ends", edits: [editOf("src/controller/observe/vms.ts")("call && !call.result", "call")], test: "test/controller/vms.test.ts" },
 
   { name: "R3 leave pods bound under a slow detach", edits: [death(" && untilDetachIsSlow(observation) > 0;", ";")] },
 

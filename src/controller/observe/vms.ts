@@ -26,7 +26,9 @@ export async function observeVms(
   // R1: the VM that we are about to power off may just have come back under another name.
   const { fence } = status;
   const poweringOff = fence && !fence.restartedAt && fence.incarnation === inspection.incarnation;
-  if (poweringOff && inspection.state === "running" && !call) await context.cluster.refreshNodes();
+  // Only a call that still runs is sure to hold the power-off back in this observation.
+  const held = call && !call.result;
+  if (poweringOff && inspection.state === "running" && !held) await context.cluster.refreshNodes();
   if (!identity || !isNotFound(vms.vm)) return vms;
   return { ...vms, vm: withOtherHolder(vms.vm, await otherHolderOf(context, before.name, identity, before.claimed)) };
 }
