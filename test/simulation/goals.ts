@@ -74,15 +74,17 @@ function unmetSweepGoal({ api, infra, policy, setup }: Universe, machine: Machin
     : `VM ${name} has a volume's disk and no Node, and is not reported`;
 }
 
-/** A leader that never saw the VM itself, in a cluster with no other VM to find, can only say so. */
-function reportsNoControl({ api, checks, misled, setup, terms }: Universe, name: string) {
+/** A leader that never saw the VM itself, or whose NodeVM was deleted, can only say so if no other VM is left to find. */
+function reportsNoControl({ api, checks, misled, setup, terms, outstanding }: Universe, name: string) {
   const { wait, findings = [] } = api.nodevms.get(name)?.status ?? {};
   const alone = [...checks.nodes].every(([each, { machine }]) => each === misled || !machine.exists);
   const stuck = api.volumeattachments
     .all()
     .filter(({ spec, metadata }) => spec.nodeName === name && metadata.deletionTimestamp);
   const told = stuck.every(({ metadata }) => findings.some(({ subject }) => subject === metadata.name));
-  return (terms > 1 || setup.installedAt !== undefined) && alone && wait?.reason === "NoPositiveControl" && told;
+  const unseen =
+    terms > 1 || setup.installedAt !== undefined || outstanding.lostRecordSince(checks.nodes.get(name)!.machine, 0);
+  return unseen && alone && wait?.reason === "NoPositiveControl" && told;
 }
 
 /** R2: no VM is gone while a VM of no Node holds one of its volumes. */
