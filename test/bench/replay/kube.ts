@@ -30,7 +30,7 @@ export class KubeReplay {
   readonly #tracks: Map<string, Track>;
   readonly #channels = new Map<string, Channel>();
   /** By path and copy, once it has changed. */
-  readonly #versions = new Map<string, string>();
+  readonly #changes = new Map<string, { version: string; at: string }>();
   #version = FIRST_VERSION;
 
   private constructor(tracks: Track[], copies: number) {
@@ -50,14 +50,16 @@ export class KubeReplay {
     return replay;
   }
 
-  /** The copy's object gets a new version, as when a Lease is renewed. */
+  /** The copy's object gets a new version, and a Lease a new `renewTime`: only that is a heartbeat. */
   touch(track: Track, copy: number): void {
-    this.#versions.set(`${track.path}/${copy}`, String(++this.#version));
+    this.#changes.set(`${track.path}/${copy}`, { version: String(++this.#version), at: new Date().toISOString() });
     this.#announce(track.path, "MODIFIED", this.#text(track, copy, 0));
   }
 
   #text({ path, stencils }: Track, copy: number, stencil: number): string {
-    return stencils[stencil](copy, this.#versions.get(`${path}/${copy}`));
+    const change = this.#changes.get(`${path}/${copy}`);
+    const object = stencils[stencil](copy, change?.version);
+    return change ? object.replace(/"renewTime":"[^"]*"/, `"renewTime":"${change.at}"`) : object;
   }
 
   #announce(path: string, type: string, object: string): void {
