@@ -56,6 +56,7 @@ function trial(provider: InfraType, size: number, stored: boolean, { deaths }: S
         }),
       );
       if (!allHealthy(crowd, size)) throw new Error("The bridge has come to doubt a healthy copy.");
+      if (bridge.output.includes("starting afresh")) throw new Error("The replay looked like a restore of etcd.");
       const cores = (cpuSeconds - before.cpuSeconds) / REST_SECONDS;
       return { provider, size, ...start, residentMiB, cores, peakMiB: usageOf(bridge.child).peakMiB, recoveries };
     } finally {

@@ -9,8 +9,6 @@ import type { Detour } from "../../lab/infra.ts";
 import { type Front, passOn, startFront, type Visit } from "./front.ts";
 import { copyOf, type Track } from "./tape.ts";
 
-/** Far above any version of the real server's, so that the two can be told apart. */
-const FIRST_VERSION = 1e12;
 const RECORDS = pathOf(NODE_VMS, {});
 
 interface Channel {
@@ -30,8 +28,7 @@ export class KubeReplay {
   readonly #tracks: Map<string, Track>;
   readonly #channels = new Map<string, Channel>();
   /** By path and copy, once it has changed. */
-  readonly #changes = new Map<string, { version: string; at: string }>();
-  #version = FIRST_VERSION;
+  readonly #changes = new Map<string, { version: number; at: string }>();
 
   private constructor(tracks: Track[], copies: number) {
     this.#tracks = new Map(tracks.map((track) => [track.path, track]));
@@ -52,7 +49,8 @@ export class KubeReplay {
 
   /** The copy's object gets a new version, and a Lease a new `renewTime`: only that is a heartbeat. */
   touch(track: Track, copy: number): void {
-    this.#changes.set(`${track.path}/${copy}`, { version: String(++this.#version), at: new Date().toISOString() });
+    const key = `${track.path}/${copy}`;
+    this.#changes.set(key, { version: (this.#changes.get(key)?.version ?? 1) + 1, at: new Date().toISOString() });
     this.#announce(track.path, "MODIFIED", this.#text(track, copy, 0));
   }
 
@@ -140,7 +138,8 @@ export class KubeReplay {
     const sent = JSON.parse(body);
     const part = (path: string) => sent.find((operation: any) => operation.path === path).value;
     const record = stored ? { ...stored, spec: part("/spec"), status: part("/status") } : sent;
-    record.metadata = { uid: randomUUID(), ...record.metadata, resourceVersion: String(++this.#version) };
+    const resourceVersion = String(Number(stored?.metadata.resourceVersion ?? 0) + 1);
+    record.metadata = { uid: randomUUID(), ...record.metadata, resourceVersion };
     this.records.set(name, record);
     answer(visit, stored ? 200 : 201, JSON.stringify(record));
     this.#announce(RECORDS, stored ? "MODIFIED" : "ADDED", JSON.stringify(record));

@@ -15,8 +15,11 @@ const COPY_NAME = new RegExp(`^${STEM_START}(\\d{5})`);
 const UUID = /([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{7})[0-9a-f]{5}/gi;
 const HOLE = "\0";
 
-/** One recorded object. Copies count from 1. */
-export type Stencil = (copy: number, version?: string) => string;
+/**
+ * One recorded object. Copies count from 1, and so do each copy's versions: one above the real server's would make the
+ * real objects look restored from a backup.
+ */
+export type Stencil = (copy: number, version?: number) => string;
 
 export interface Track {
   resource: Resource;
@@ -40,11 +43,11 @@ export function multiplier(text: string): (copy: number) => string {
 }
 
 function stencilOf(object: any, nameOf?: (copy: number) => string): Stencil {
-  const { name, resourceVersion } = object.metadata;
+  const { name } = object.metadata;
   const metadata = { ...object.metadata, resourceVersion: "@version", name: nameOf ? "@name" : name };
   const textOf = multiplier(JSON.stringify({ ...object, metadata }));
-  return (copy, version = resourceVersion) => {
-    const text = textOf(copy).replace("@version", version);
+  return (copy, version = 1) => {
+    const text = textOf(copy).replace("@version", String(version));
     return nameOf ? text.replace("@name", nameOf(copy)) : text;
   };
 }
