@@ -50,7 +50,8 @@ export class KubeReplay {
   /** The copy's object gets a new version, and a Lease a new `renewTime`: only that is a heartbeat. */
   touch(track: Track, copy: number): void {
     const key = `${track.path}/${copy}`;
-    this.#changes.set(key, { version: (this.#changes.get(key)?.version ?? 1) + 1, at: new Date().toISOString() });
+    const at = new Date().toISOString().replace("Z", "000Z");
+    this.#changes.set(key, { version: (this.#changes.get(key)?.version ?? 1) + 1, at });
     this.#announce(track.path, "MODIFIED", this.#text(track, copy, 0));
   }
 
