@@ -28,6 +28,11 @@ export function hostControls(world: World) {
   const taint = async (host: string, added: object) => {
     await hosts.patch(host, { spec: { taints: [...(hosts.get(host).spec.taints ?? []), added] } });
   };
+  const announceHost = async (host: string): Promise<void> => {
+    if (!hosts.get(host)) await registerHost(world, host);
+    await hosts.patch(host, { spec: { taints: null } });
+    await setReady(host, "True", poweredOff.delete(host) ? { nodeInfo: { bootID: randomUUID() } } : {});
+  };
 
   return {
     /**
@@ -45,10 +50,11 @@ export function hostControls(world: World) {
       await settled(host);
     },
 
+    /** The first half of `restoreHost`: a kubelet posts Ready before it reports on its pods. */
+    announceHost,
+
     async restoreHost(host: string): Promise<void> {
-      if (!hosts.get(host)) await registerHost(world, host);
-      await hosts.patch(host, { spec: { taints: null } });
-      await setReady(host, "True", poweredOff.delete(host) ? { nodeInfo: { bootID: randomUUID() } } : {});
+      await announceHost(host);
       cutOff.delete(host);
       await beat(host);
       world.wakeHost(host);

@@ -2,6 +2,7 @@ import { expect } from "vitest";
 import { userOf } from "../../lab/control-plane.ts";
 import { eventually, type LabNode, type Scene, throughout } from "../../lab/index.ts";
 import type { KubeVirtInfra } from "../../lab/kubevirt/index.ts";
+import type { Child } from "../../lab/process.ts";
 import { expectBack, expectMoved, expectWait } from "../steps.ts";
 import { audits, exits, expectEvents, ownPair, type Scenario } from "./tools.ts";
 
@@ -11,6 +12,19 @@ async function powerCalls(scene: Scene, node: LabNode): Promise<string[]> {
     .filter(({ vm, action }) => vm === node.vm.name && action.startsWith("power"))
     .map(({ action }) => action);
 }
+
+async function onDeadHost(scene: Scene) {
+  const host = scene.nextName("host");
+  const [bridge, node, spare] = await Promise.all([scene.startBridge(), scene.addNode({ host }), scene.addNode()]);
+  const app = await scene.run("StatefulSet", { on: node });
+  await scene.confirmed();
+  await scene.infra.loseHost(host, "die");
+  await expectWait(node, "unknown", /./);
+  return { host, bridge, node, spare, app };
+}
+
+/** The command also prints the wait from before its request, which says nothing of the disk. */
+const heldAfterTaint = ({ stderr }: Child): boolean => /tainted the node.*Waiting \(/s.test(stderr);
 
 export function fencingScenarios(scenario: Scenario): void {
   scenario("C1 powerOffAfter fences a silent worker and restarts it, but never a special node", async (scene) => {
@@ -67,12 +81,7 @@ export function fencingScenarios(scenario: Scenario): void {
   });
 
   scenario("C4 confirmFenced stands in for a host that is out of reach", async (scene) => {
-    const host = scene.nextName("host");
-    const [bridge, node, spare] = await Promise.all([scene.startBridge(), scene.addNode({ host }), scene.addNode()]);
-    const app = await scene.run("StatefulSet", { on: node });
-    await scene.confirmed();
-    await scene.infra.loseHost(host, "die");
-    await expectWait(node, "unknown", /./);
+    const { host, bridge, node, spare, app } = await onDeadHost(scene);
 
     const [plain, misnamed] = await Promise.all([
       exits(3, bridge.cli("recover", node.name, "--yes")),
@@ -87,11 +96,33 @@ export function fencingScenarios(scenario: Scenario): void {
     const word = `${userOf(bridge.account)} has confirmed that VM ${node.record!.vm!.name} is off.`;
     expect(node.record?.recoveries?.[0]?.evidence).toContain(word);
     // The disk is not free until the infrastructure says so.
-    await eventually(() => command.stderr.includes("Waiting ("));
+    await eventually(() => heldAfterTaint(command));
     expect(node.attachments).toHaveLength(1);
 
-    await scene.infra.restoreHost(host);
+    // Each provider's own remedy.
+    await (scene.infra.type === "kubevirt"
+      ? (scene.infra as KubeVirtInfra).taintHost(host)
+      : scene.infra.restoreHost(host));
     await exits(0, command);
     await expectMoved(scene, { node, spare, app });
+    // A lost host would hold up other scenarios' proofs by absence.
+    await scene.infra.restoreHost(host);
   });
+
+  scenario(
+    "C4 a host that turns Ready ends the confirmFenced request, and its report on the launcher finishes the recovery",
+    async (scene) => {
+      const { host, bridge, node, spare, app } = await onDeadHost(scene);
+      const command = bridge.spawn(["recover", node.name, "--confirm-fenced", node.record!.vm!.name, "--yes"]);
+      await eventually(() => heldAfterTaint(command));
+
+      await (scene.infra as KubeVirtInfra).announceHost(host);
+      await exits(3, command);
+      await throughout(2000, () => node.attachments.length === 1 && node.outOfService.length > 0);
+
+      await scene.infra.restoreHost(host);
+      await expectMoved(scene, { node, spare, app });
+    },
+    { only: "kubevirt" },
+  );
 }
