@@ -108,6 +108,7 @@ export const statusSchema = z.object({
         kind: z.enum(["attachment", "orphan", "pod", "backend", "step", "vm"]),
         subject: text,
         claim: text.optional(),
+        pods: z.array(text).optional().describe("The pods that wait for it, as namespace/name."),
         ...cause,
         benign,
         since: text,

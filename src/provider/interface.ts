@@ -129,7 +129,17 @@ export type Doubt = Cause & Pick<Unknown, "settling" | "fenceable"> & Pick<Verdi
 
 export type Inspection = Verdict & VmDetails;
 
+/** The hypervisor that a VM runs on, or last ran on. */
+export interface VmHost {
+  name: string;
+  /** The infrastructure has lost touch with it. */
+  lost?: boolean;
+  /** Who or what says that it is off, if that word counts. */
+  fencedBy?: string;
+}
+
 interface VmDetails {
+  host?: VmHost;
   /** Names one boot of the VM. It changes when the VM starts again. */
   incarnation: string;
   /**
