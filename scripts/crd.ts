@@ -19,6 +19,7 @@ const version = {
     column("VM", ".status.vm.name"),
     column("State", ".status.verdict.state"),
     column("Reason", ".status.wait.reason"),
+    column("Host", ".status.host.name", 1),
     column("Provider", ".status.vm.provider", 1),
     column("Message", ".status.wait.message", 1),
     { name: "Age", type: "date", jsonPath: ".metadata.creationTimestamp" },

@@ -3,6 +3,7 @@ import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 import { Cluster } from "./cluster/cluster.ts";
 import { followCluster, type FollowOptions, type WorkloadClient } from "./cluster/informers.ts";
+import { modeAnnotations } from "./cluster/mode.ts";
 import { pauseOf } from "./cluster/pause.ts";
 import { startAfreshOnRestore } from "./cluster/restore.ts";
 import { parseSelector } from "./kube/selector.ts";
@@ -69,10 +70,12 @@ export class Bridge {
     const nodeSelector = parseSelector(policy.nodeSelector);
     if (!nodeSelector) throw new ConfigError("policy.nodeSelector is not a label selector.");
     this.#options = options;
+    const identity = options.identity ?? `${hostname()}_${randomUUID()}`;
     this.election = new Election(client, {
       namespace: lease.namespace,
       name: lease.name,
-      identity: options.identity ?? `${hostname()}_${randomUUID()}`,
+      identity,
+      annotations: modeAnnotations(policy.mode, identity),
       clock,
       log,
       onChange: (leading) => this.#setElected(leading),

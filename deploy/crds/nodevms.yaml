@@ -32,6 +32,10 @@ spec:
           type: string
           jsonPath: .status.wait.reason
           priority: 0
+        - name: Host
+          type: string
+          jsonPath: .status.host.name
+          priority: 1
         - name: Provider
           type: string
           jsonPath: .status.vm.provider
@@ -135,6 +139,20 @@ spec:
                     - id
                     - name
                     - csiNodeIds
+                host:
+                  description: The hypervisor that the VM runs on, or last ran on.
+                  type: object
+                  properties:
+                    name:
+                      type: string
+                    lost:
+                      description: The infrastructure has lost touch with it.
+                      type: boolean
+                    fencedBy:
+                      description: Who or what says that it is off.
+                      type: string
+                  required:
+                    - name
                 earlier:
                   description: Other VMs that had this node's name, with the UIDs of their unsettled attachments.
                   type: array
@@ -236,6 +254,11 @@ spec:
                         type: string
                       claim:
                         type: string
+                      pods:
+                        description: The pods that wait for it, as namespace/name.
+                        type: array
+                        items:
+                          type: string
                       reason:
                         type: string
                         description: A stable code.

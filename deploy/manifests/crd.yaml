@@ -29,6 +29,10 @@ spec:
       name: Reason
       priority: 0
       type: string
+    - jsonPath: .status.host.name
+      name: Host
+      priority: 1
+      type: string
     - jsonPath: .status.vm.provider
       name: Provider
       priority: 1
@@ -176,6 +180,11 @@ spec:
                       type: string
                     message:
                       type: string
+                    pods:
+                      description: The pods that wait for it, as namespace/name.
+                      items:
+                        type: string
+                      type: array
                     reason:
                       description: A stable code.
                       type: string
@@ -194,6 +203,20 @@ spec:
                   - since
                   type: object
                 type: array
+              host:
+                description: The hypervisor that the VM runs on, or last ran on.
+                properties:
+                  fencedBy:
+                    description: Who or what says that it is off.
+                    type: string
+                  lost:
+                    description: The infrastructure has lost touch with it.
+                    type: boolean
+                  name:
+                    type: string
+                required:
+                - name
+                type: object
               lastRequest:
                 properties:
                   at:

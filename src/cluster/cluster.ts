@@ -25,7 +25,7 @@ import {
   slimPersistentVolume,
   slimPod,
 } from "./objects.ts";
-import { NODE_VMS, type NodeRecord, type RawRecord, slimRecord } from "./nodevm.ts";
+import { NODE_VMS, type NodeRecord, type NodeStatus, type RawRecord, slimRecord } from "./nodevm.ts";
 import type { Selector } from "../kube/selector.ts";
 import { PLUGINS_MARK, TAINT_MARK, TAINT_OWNER, type Tainted } from "./taints.ts";
 import type { ClusterCache } from "./cache.ts";
@@ -164,10 +164,16 @@ export class Cluster {
     }
   }
 
-  /** Writes the record whole, over `stored` and nothing newer. */
-  async writeRecord(name: string, stored: NodeRecord | undefined, content: RecordContent, guard: Guard): Promise<void> {
+  /** Writes the record whole, over `stored` and nothing newer. Returns the status that the server kept. */
+  async writeRecord(
+    name: string,
+    stored: NodeRecord | undefined,
+    content: RecordContent,
+    guard: Guard,
+  ): Promise<NodeStatus> {
     if (!this.storesRecords) {
-      return this.cache.records.put({ name, uid: stored?.uid ?? name, version: nextVersion(stored), ...content });
+      this.cache.records.put({ name, uid: stored?.uid ?? name, version: nextVersion(stored), ...content });
+      return content.status;
     }
     const reply = await this.#write("records", name, () => {
       if (!stored) {
@@ -184,7 +190,9 @@ export class Cluster {
       ];
       return this.#calls.patch<RawRecord>(NODE_VMS, { name }, patch, { guard });
     });
-    this.cache.records.put(slimRecord(reply));
+    const kept = slimRecord(reply);
+    this.cache.records.put(kept);
+    return kept.status;
   }
 
   async deleteRecord(record: NodeRecord, guard: Guard): Promise<void> {

@@ -26,6 +26,12 @@ const identity = z.object({
   memory: text.optional().describe("The provider's own notes."),
 });
 
+const host = z.object({
+  name: text,
+  lost: flag.describe("The infrastructure has lost touch with it."),
+  fencedBy: text.optional().describe("Who or what says that it is off."),
+});
+
 const recordedVolume = z.object({
   driver: text,
   handle: text.optional(),
@@ -91,6 +97,7 @@ export const statusSchema = z.object({
   owner: text.optional().describe("The Lease of the controller that keeps this record."),
   phase: z.enum(["Healthy", "Waiting", "Recovering", "Recovered", "Excluded"]).optional(),
   vm: identity.optional(),
+  host: host.optional().describe("The hypervisor that the VM runs on, or last ran on."),
   earlier: z
     .array(identity.extend({ attachments: z.array(text) }))
     .optional()

@@ -10,7 +10,7 @@ import { kubeTime } from "../support/clock.ts";
 import { StaleError } from "../support/errors.ts";
 import { type Context, instant } from "./context.ts";
 import { effectsOf, SHOWN, targetOf } from "./expectations.ts";
-import type { Effect, NodeState } from "./node-state.ts";
+import type { Effect, NodeState, Stored } from "./node-state.ts";
 import { sharersWrite } from "./observe/shared-vm.ts";
 import { Preconditions } from "./preconditions.ts";
 import { send, writeOf } from "./provider-call.ts";
@@ -26,13 +26,12 @@ export async function storeRecord(
   state: Pick<NodeState, "status" | "base">,
   ended: Request | undefined,
   guard: Guard,
-): Promise<NodeStatus> {
+): Promise<Stored> {
   const status = { ...state.status, owner };
   const stored = cluster.cache.records.get(name);
   if (!sameValue(stored?.status, state.base)) throw new StaleError(`The record of ${name} has changed`);
   const request = stored?.request?.id === ended?.id ? undefined : stored?.request;
-  await cluster.writeRecord(name, stored, { request, status }, guard);
-  return status;
+  return { status, written: status, base: await cluster.writeRecord(name, stored, { request, status }, guard) };
 }
 
 /** Carries out one step of one observation. */

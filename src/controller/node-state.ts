@@ -13,6 +13,8 @@ export type NodeState = Readonly<{
   /** The working copy of the record's status, and the stored status that it grew from. */
   status: NodeStatus;
   base?: NodeStatus;
+  /** What we wrote that became `base`. An older CRD drops the fields that it lacks, so to write them again is futile. */
+  written?: NodeStatus;
   /** The status that the listener last heard of. */
   announced?: NodeStatus;
   /** Handles of the VM's disks that no PV names yet. */
@@ -29,6 +31,9 @@ export type NodeState = Readonly<{
   expected: readonly Expectation[];
   attempts: Attempts;
 }>;
+
+/** The state's part after a write of the record. */
+export type Stored = Required<Pick<NodeState, "status" | "base" | "written">>;
 
 export const INITIAL_STATE: NodeState = { status: {}, since: new Map(), expected: [], attempts: new Map() };
 
@@ -79,7 +84,7 @@ export interface Expectation {
 /** Someone else's write to the record, such as the last leader's, replaces our working copy. */
 export function withStoredStatus(state: NodeState, cache: ClusterCache, name: string): NodeState {
   const base = cache.records.get(name)?.status;
-  const status = sameValue(base, state.base) ? state.status : (base ?? {});
+  const { status, written } = sameValue(base, state.base) ? state : { status: base ?? {}, written: base };
   const vm = cache.nodelessVms.get(name);
-  return { ...state, base, status: vm && vm.id !== status.vm?.id ? { ...status, vm } : status };
+  return { ...state, base, written, status: vm && vm.id !== status.vm?.id ? { ...status, vm } : status };
 }

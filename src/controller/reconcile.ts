@@ -156,7 +156,7 @@ export class Reconciler {
 
   async #updateStatus(run: Run, observation: Observation, wait: Wait, findings: readonly Finding[]): Promise<Result> {
     const { request, kubelet, node, wallMs } = observation;
-    const { status: last, base, announced = base ?? {}, actedFor } = this.#state;
+    const { status: last, base, written, announced = base ?? {}, actedFor } = this.#state;
     if (wait.skipped && !sameValue(last.wait, wait.cause)) {
       run.listener.acted?.(actionRecord(observation, wait.skipped, wallMs));
     }
@@ -172,8 +172,8 @@ export class Reconciler {
     this.#update({ status, announced: status, volumeHealth, ...(healthy && { attempts: INITIAL_STATE.attempts }) });
     if (!sameValue(announced, status)) run.listener.changed?.({ name: this.#name, uid: node?.uid }, status, announced);
 
-    const changed = !sameValue(status, base) || result !== undefined;
-    const routine = observation.read === "cached" && !request && sameValue(status.recoveries, base?.recoveries);
+    const changed = !sameValue(status, written) || result !== undefined;
+    const routine = observation.read === "cached" && !request && sameValue(status.recoveries, written?.recoveries);
     const unstored = changed && routine && !run.storeRoutine;
     if (changed && !unstored) await this.#store(run, result && request);
     // The decision rested on the request, so it is made again without it.
@@ -183,8 +183,7 @@ export class Reconciler {
   }
 
   async #store(run: Run, ended?: Request): Promise<void> {
-    const status = await storeRecord(this.#context, this.#name, this.#state, ended, run.assertLeading);
-    this.#update({ status, base: status });
+    this.#update(await storeRecord(this.#context, this.#name, this.#state, ended, run.assertLeading));
   }
 
   #update(change: Partial<NodeState>): void {

@@ -3,7 +3,7 @@ import { type NodeStatus, openRecovery, type RecordedVolume, type Recovery, type
 import { kubeTime } from "../support/clock.ts";
 import { fateOfPowerOff } from "../policy/power-off.ts";
 import { isAbsent, isBack, isRecorded, isReleasedByKubernetes } from "../policy/predicates.ts";
-import type { Finding, Observation, ObservedVolume, Wait } from "../policy/types.ts";
+import type { Finding, Observation, ObservedVm, ObservedVolume, Wait } from "../policy/types.ts";
 import { type Policy, RECOVERIES_KEPT } from "../policy/settings.ts";
 
 const MOST_FINDINGS = 100;
@@ -20,7 +20,14 @@ export function recordedVolume(observed: ObservedVolume): RecordedVolume {
 
 function withVerdict(status: NodeStatus, { vm }: Observation): NodeStatus {
   const { state, reason, evidence } = vm.inspection;
-  return { ...status, verdict: { state, reason, evidence: [...evidence] } };
+  return { ...status, host: hostOf(vm, status), verdict: { state, reason, evidence: [...evidence] } };
+}
+
+/** A VM that has stopped may name no host any more. The last one still says where it died. */
+function hostOf({ identity, inspection }: ObservedVm, last: NodeStatus): NodeStatus["host"] {
+  const { host, state } = inspection;
+  if (host) return { name: host.name, lost: host.lost || undefined, fencedBy: host.fencedBy };
+  return last.host && identity?.confirmed && state !== "running" ? { name: last.host.name } : undefined;
 }
 
 function amend(status: NodeStatus, change: (recovery: Recovery) => Recovery): NodeStatus {

@@ -1,5 +1,4 @@
 /** What a step's writes mean for the node's state and for the audit log. */
-import type { NodeStatus } from "../cluster/nodevm.ts";
 import { isKubeError, mayHaveLanded } from "../kube/errors.ts";
 import { type Try, withTries } from "../policy/backoff.ts";
 import { because } from "../policy/reasons.ts";
@@ -8,14 +7,14 @@ import { messageOf, StaleError } from "../support/errors.ts";
 import type { Context } from "./context.ts";
 import { expecting, stamped } from "./expectations.ts";
 import { type ActionRecord, actionRecord, narrowed } from "./listener.ts";
-import type { Call, Effect, NodeState } from "./node-state.ts";
+import type { Call, Effect, NodeState, Stored } from "./node-state.ts";
 
 export interface StepResult {
   began: Instant;
   /** In the order in which they ended. `unsent`: a provider's write that never left. */
   writes: (Instant & { effect: Effect; error?: unknown; unsent?: boolean })[];
   /** The status, if the step stored one. */
-  stored?: NodeStatus;
+  stored?: Stored;
   /** Names a provider's write that may be in the stored record. */
   lastWriteAt?: string;
   /** It goes on beside the loop. */
@@ -33,12 +32,12 @@ export function afterStep(
   const { began, writes, stored, lastWriteAt = last.lastWriteAt, call = last.call } = step;
   const landed = writes.filter(({ error }) => error === undefined);
   const unanswered = writes.filter(({ error, unsent }) => !unsent && mayHaveLanded(error));
-  let status = stored ?? last.status;
+  let status = stored?.status ?? last.status;
   for (const { effect, wallMs } of landed) status = stamped(status, action.do, [effect], wallMs);
   const tries = writes.map((write) => tryOf(action, write));
   const attempts = withTries(last.attempts, tries, policy);
   const actedFor = landed.length > 0 ? observation.request?.id : last.actedFor;
-  const state = { ...last, status, base: stored ?? last.base, attempts, actedFor, lastWriteAt, call };
+  const state = { ...last, ...stored, status, attempts, actedFor, lastWriteAt, call };
 
   const done = landed.map(({ effect }) => effect);
   const failures = writes.flatMap(({ effect }) => attempts.get(effect.key)?.failure ?? []);

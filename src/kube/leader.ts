@@ -37,6 +37,8 @@ export interface ElectionOptions {
   identity: string;
   clock: Clock;
   log: Log;
+  /** What the holder says of itself on the Lease. */
+  annotations?: Record<string, string>;
   onChange: (leading: boolean) => void;
   /** A read showed an older Lease than we had seen. */
   onRestore?: () => void;
@@ -188,7 +190,10 @@ export class Election {
       renewTime: time,
       leaseTransitions: (lease?.spec?.leaseTransitions ?? 0) + (lease && !renewing ? 1 : 0),
     };
-    const body = { apiVersion: LEADER_LEASES.apiVersion, kind: "Lease", metadata: lease?.metadata ?? { name }, spec };
+    const { annotations } = this.#options;
+    const own = annotations && { annotations: { ...lease?.metadata.annotations, ...annotations } };
+    const metadata = { name, ...lease?.metadata, ...own };
+    const body = { apiVersion: LEADER_LEASES.apiVersion, kind: "Lease", metadata, spec };
     const { reply, sent } = await this.#call(signal, (options) =>
       lease
         ? this.#client.put<LeaderLease>(LEADER_LEASES, { namespace, name }, body, options)

@@ -79,5 +79,6 @@ export function withConfirmFenced(vm: ObservedVm, request: Request | undefined):
   const cause = because.confirmedFenced(request.caller, identity?.name ?? "");
   const evidence = [...inspection.evidence, cause.message];
   const { fenceable: _fenceable, settling: _settling, ...rest } = inspection;
-  return { identity, inspection: { ...rest, ...cause, state: "stopped", evidence }, proof: inspection };
+  const host = inspection.host && { ...inspection.host, fencedBy: request.caller };
+  return { identity, inspection: { ...rest, ...cause, host, state: "stopped", evidence }, proof: inspection };
 }
