@@ -121,6 +121,12 @@ export class Cluster {
     return pods.map(slimPod);
   }
 
+  /** Those that have a node. The ones that fit nowhere can be many, and wait for no attach. */
+  async pendingPods(): Promise<PodInfo[]> {
+    const pods = await this.#calls.list<RawPod>(PODS, { fieldSelector: "status.phase=Pending,spec.nodeName!=" });
+    return pods.map(slimPod);
+  }
+
   async setTaints(node: NodeInfo, { taints, ...marks }: Tainted, guard: Guard): Promise<void> {
     const annotations = {
       [TAINT_MARK]: marks.taintMark ?? null,

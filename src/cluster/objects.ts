@@ -121,16 +121,24 @@ export interface PersistentVolumeInfo extends Versioned {
   /** namespace/name */
   claim: string | undefined;
   claimUid?: string;
+  /** Its claim has been deleted, so a claim of that name is now another volume's. */
+  released?: boolean;
   /** Many nodes may mount it, so it may be a file share that no VM lists as a disk. */
   shared: boolean;
 }
 
-export function slimPersistentVolume({ metadata, spec }: KubeObject & { spec?: RawVolumeSpec }): PersistentVolumeInfo {
+interface RawPersistentVolume extends KubeObject {
+  spec?: RawVolumeSpec;
+  status?: { phase?: string };
+}
+
+export function slimPersistentVolume({ metadata, spec, status }: RawPersistentVolume): PersistentVolumeInfo {
   return {
     ...versioned(metadata),
     volume: volumeOf(spec),
     claim: spec?.claimRef?.name ? [spec.claimRef.namespace, spec.claimRef.name].join("/") : undefined,
     claimUid: spec?.claimRef?.uid,
+    released: status?.phase === "Released" || status?.phase === "Failed" || undefined,
     shared: spec?.accessModes?.some((mode) => mode.endsWith("Many")) ?? false,
   };
 }
@@ -208,8 +216,13 @@ export function slimCsiNode({ metadata, spec }: RawCsiNode): CsiNodeInfo {
 }
 
 export interface RawPod extends KubeObject {
-  metadata: KubeObject["metadata"] & { deletionGracePeriodSeconds?: number; ownerReferences?: { kind: string }[] };
+  metadata: KubeObject["metadata"] & {
+    creationTimestamp?: string;
+    deletionGracePeriodSeconds?: number;
+    ownerReferences?: { kind: string }[];
+  };
   spec: {
+    nodeName?: string;
     tolerations?: Toleration[];
     volumes?: {
       name: string;
@@ -219,13 +232,20 @@ export interface RawPod extends KubeObject {
       vsphereVolume?: { volumePath?: string };
     }[];
   };
-  status?: { phase?: string; containerStatuses?: { ready?: boolean; state?: { running?: { startedAt?: string } } }[] };
+  status?: {
+    phase?: string;
+    conditions?: { type: string; lastTransitionTime?: string | null }[];
+    containerStatuses?: { ready?: boolean; state?: { running?: { startedAt?: string } } }[];
+  };
 }
 
 export interface PodInfo {
   namespace: string;
   name: string;
   uid: string;
+  node?: string;
+  /** When it was given its node. Undefined once it is no longer Pending. */
+  pendingSince?: string;
   /** namespace/name */
   claims: readonly string[];
   inlineHandles: readonly string[];
@@ -249,10 +269,13 @@ export function slimPod({ metadata, spec, status }: RawPod): PodInfo {
     each.ephemeral ? [`${name}-${each.name}`] : (each.persistentVolumeClaim?.claimName ?? []),
   );
   const starts = status?.containerStatuses?.map(({ ready, state }) => (ready && state?.running?.startedAt) || "");
+  const scheduledAt = status?.conditions?.find(({ type }) => type === "PodScheduled")?.lastTransitionTime;
   return {
     namespace,
     name,
     uid,
+    node: spec.nodeName,
+    pendingSince: status?.phase === "Pending" ? (scheduledAt ?? metadata.creationTimestamp ?? "") : undefined,
     claims: claims.map((claim) => `${namespace}/${claim}`),
     inlineHandles: volumes.flatMap((each) => each.vsphereVolume?.volumePath ?? []),
     mirror: metadata.annotations?.["kubernetes.io/config.mirror"] !== undefined,

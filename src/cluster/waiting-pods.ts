@@ -1,0 +1,95 @@
+/** The pods that wait for a volume, and the nodes that hold those volumes. It asks no provider. */
+import type { Volume } from "../provider/interface.ts";
+import { groupBy } from "../support/group.ts";
+import type { ClusterCache } from "./cache.ts";
+import type { Cluster } from "./cluster.ts";
+import { type Attachment, type PodInfo, podName } from "./objects.ts";
+
+export interface AwaitedVolume {
+  /** namespace/name. An inline volume has no claim and no PV. */
+  claim?: string;
+  persistentVolume?: string;
+  /** The nodes to look at: others that have it attached, or else the pod's own. They may have no Node. */
+  holders: string[];
+  /** The names of its attachments to those nodes. */
+  attachments: string[];
+}
+
+export interface WaitingPod {
+  /** namespace/name */
+  pod: string;
+  node: string;
+  /** When it was given its node. Undefined if it is `stranded`. */
+  since: string | undefined;
+  /** It is still bound to a node that is down, as a StatefulSet's pod stays until it is evicted. */
+  stranded: boolean;
+  volumes: AwaitedVolume[];
+}
+
+type Named = Pick<AwaitedVolume, "claim" | "persistentVolume"> & { volume: Volume; shared?: boolean };
+
+/**
+ * Costs one list of the Pending pods, and one for each of the nodes that the caller holds to be `down`.
+ * With no `drivers`, the volumes of every CSI driver that attaches count.
+ */
+export async function waitingPods(
+  cluster: Pick<Cluster, "cache" | "pendingPods" | "podsOn">,
+  { drivers, down = [] }: { drivers?: readonly string[]; down?: readonly string[] } = {},
+): Promise<WaitingPod[]> {
+  const { cache } = cluster;
+  const [pending, ...onDownNodes] = await Promise.all([cluster.pendingPods(), ...down.map((n) => cluster.podsOn(n))]);
+  const pods = [
+    ...pending.filter((pod) => !pod.terminating && !down.includes(pod.node ?? "")),
+    ...onDownNodes.flat().filter((pod) => !pod.finished),
+  ];
+  if (pods.length === 0) return [];
+  const attachmentsOf = groupBy(cache.attachments.values(), (each) => each.persistentVolume ?? each.inline?.handle);
+  const counted = new Set(drivers ?? Array.from(cache.attachments.values(), (each) => each.driver));
+  const volumesOf = volumeFinder(cache, attachmentsOf);
+
+  const found = pods.flatMap((pod): WaitingPod[] => {
+    const { node = "" } = pod;
+    const stranded = down.includes(node);
+    const volumes = volumesOf(pod).flatMap(({ volume, shared, ...names }) => {
+      if (!counted.has(volume.driver)) return [];
+      const all = attachmentsOf.get(names.persistentVolume ?? volume.handle) ?? [];
+      const own = all.find((each) => each.node === node);
+      if (!stranded && own && isUsable(cache, own)) return [];
+      const others = shared || stranded ? [] : all.filter((each) => each !== own);
+      const holders =
+        others.length > 0 ? others.map((each) => each.node) : [(!stranded && formerHolder(cache, volume)) || node];
+      const attachments = all.filter((each) => holders.includes(each.node)).map((each) => each.name);
+      return [{ ...names, holders, attachments }];
+    });
+    const since = stranded ? undefined : pod.pendingSince;
+    return volumes.length > 0 ? [{ pod: podName(pod), node, since, stranded, volumes }] : [];
+  });
+  return found.toSorted((a, b) => a.pod.localeCompare(b.pod));
+}
+
+function volumeFinder(cache: ClusterCache, attachmentsOf: ReadonlyMap<string | undefined, Attachment[]>) {
+  const bound = groupBy(cache.persistentVolumes.values(), (pv) => (pv.released ? undefined : pv.claim));
+  return (pod: PodInfo): Named[] => [
+    ...pod.claims
+      .flatMap((claim) => bound.get(claim) ?? [])
+      .flatMap(({ name, claim, volume, shared }) => (volume ? { claim, persistentVolume: name, volume, shared } : [])),
+    ...pod.inlineHandles.flatMap((handle) => {
+      const volume = attachmentsOf.get(handle)?.[0]?.inline;
+      return volume ? { volume } : [];
+    }),
+  ];
+}
+
+/** An attachment that says attached is believed unless the node's record has a finding on it. */
+function isUsable(cache: ClusterCache, { name, node, attached, deleting }: Attachment): boolean {
+  return attached && !deleting && !cache.records.get(node)?.status.findings?.some(({ subject }) => subject === name);
+}
+
+/** The node whose record shows the disk on its VM with no attachment, which makes every attach elsewhere fail. */
+function formerHolder(cache: ClusterCache, { handle }: Volume): string | undefined {
+  const names = new Set([handle, ...cache.persistentVolumesWithHandle(handle).map((pv) => pv.name)]);
+  for (const { name, status } of cache.records.values()) {
+    if (status.findings?.some(({ kind, subject }) => kind === "orphan" && names.has(subject))) return name;
+  }
+  return undefined;
+}
