@@ -10,13 +10,24 @@ const texts = z.record(text, text);
 const object = z.looseObject({});
 const objects = z.array(object);
 
+const ofHosts = keys({
+  hostSelector: text,
+  redfish: objects,
+  fenceAgentsRemediation: object,
+  forceOffAfter: z.unknown(),
+  maxUnhealthy: z.unknown(),
+  tenantTimeout: z.unknown(),
+  heartbeatGrace: z.unknown(),
+});
+
 const values = keys({
-  placement: z.enum(["workload", "hosted", "tenant"]),
+  placement: z.enum(["workload", "hosted", "tenant", "watch-hosts"]),
   fullnameOverride: text.regex(/^([a-z]([-a-z0-9]{0,48}[a-z0-9])?)?$/),
   clusterName: text,
   config: fileSchema.omit({ apiVersion: true, kind: true }).extend({
     // Empty in values.yaml. The templates ask for one where it is needed.
     providers: z.array(fileSchema.shape.providers.unwrap().element).optional(),
+    ...ofHosts.shape,
   }),
   extraSecretRefs: z.array(z.strictObject({ namespace: objectName, name: objectName })),
   hostFiles: z.array(text.regex(/^\//)),

@@ -1,4 +1,4 @@
-/** Makes `deploy/manifests/`, and the chart's schema and copy of the CRD. `--check` only says what is out of date. */
+/** Makes the plain manifests, and the chart's schema and copy of the CRD. `--check` only says what is out of date. */
 import { execFileSync } from "node:child_process";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -8,16 +8,35 @@ const deploy = join(import.meta.dirname, "../deploy");
 const checking = process.argv.includes("--check");
 const HEADER = "# Made from deploy/chart by `npm run manifests`.\n";
 const IMAGE = "registry.invalid/node-lifecycle-bridge";
-const INSTALLED = ["crd", "rbac", "user-roles", "config", "deployment", "service", "disruption-budget"];
+const WORKLOAD = ["rbac", "config", "deployment", "service", "disruption-budget"];
 
-const values = {
-  image: { repository: IMAGE },
-  // People edit the config of plain manifests by hand, so the roles can't follow it.
-  rbac: { allFeatures: true },
-  config: {
-    providers: [{ name: "infra", type: "kubevirt", secretRef: { namespace: "kube-system", name: "nodebridge-infra" } }],
+interface Folder {
+  path: string;
+  release: string;
+  templates: string[];
+  values: object;
+}
+
+const inKubeSystem = (name: string) => ({ namespace: "kube-system", name });
+const FOLDERS: Folder[] = [
+  {
+    path: "manifests",
+    release: "nodebridge",
+    templates: ["crd", "user-roles", ...WORKLOAD],
+    values: {
+      config: { providers: [{ name: "infra", type: "kubevirt", secretRef: inKubeSystem("nodebridge-infra") }] },
+    },
   },
-};
+  {
+    path: "watch-hosts",
+    release: "nodebridge-watch-hosts",
+    templates: WORKLOAD,
+    values: {
+      placement: "watch-hosts",
+      config: { redfish: [{ address: "https://bmc-1.example", secretRef: inKubeSystem("nodebridge-bmc") }] },
+    },
+  },
+];
 
 function keep(path: string, text: string): void {
   const file = join(deploy, path);
@@ -28,13 +47,16 @@ function keep(path: string, text: string): void {
 }
 
 /** Each template's objects, without what only Helm understands. Sorted, since Helm's order varies by version. */
-function render(): (template: string) => string {
+function render({ release, values }: Folder): (template: string) => string {
   const args = [
     "template",
-    "nodebridge",
+    release,
     join(deploy, "chart"),
     "--namespace=kube-system",
     "--kube-version=1.34.0",
+    `--set=image.repository=${IMAGE}`,
+    // People edit the config of plain manifests by hand, so the roles can't follow it.
+    "--set=rbac.allFeatures=true",
     "--values=-",
   ];
   const documents = execFileSync("helm", args, { input: JSON.stringify(values), encoding: "utf8" }).split(/^---\n/m);
@@ -55,12 +77,14 @@ function render(): (template: string) => string {
 keep("chart/values.schema.json", `${JSON.stringify(valuesSchema, undefined, 2)}\n`);
 keep("chart/files/nodevms.yaml", readFileSync(join(deploy, "crds/nodevms.yaml"), "utf8"));
 
-const rendered = render();
-for (const template of INSTALLED) keep(`manifests/${template}.yaml`, rendered(template));
-keep(
-  "manifests/kustomization.yaml",
-  `${HEADER}apiVersion: kustomize.config.k8s.io/v1beta1
+for (const folder of FOLDERS) {
+  const rendered = render(folder);
+  for (const template of folder.templates) keep(`${folder.path}/${template}.yaml`, rendered(template));
+  keep(
+    `${folder.path}/kustomization.yaml`,
+    `${HEADER}apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-${INSTALLED.map((template) => `  - ${template}.yaml\n`).join("")}`,
-);
+${folder.templates.map((template) => `  - ${template}.yaml\n`).join("")}`,
+  );
+}

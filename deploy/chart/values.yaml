@@ -1,6 +1,7 @@
-# workload: everything, in the cluster whose nodes are watched.
-# hosted:   the pods, in another cluster, which also holds the infra credentials.
-# tenant:   what a hosted bridge needs in the workload cluster: the CRD, an account and its roles. No credential.
+# workload:    everything, in the cluster whose nodes are watched.
+# hosted:      the pods, in another cluster, which also holds the infra credentials.
+# tenant:      what a hosted bridge needs in the workload cluster: the CRD, an account and its roles. No credential.
+# watch-hosts: "nodebridge watch-hosts", once in KubeVirt's infra cluster, for all its tenants.
 placement: workload
 
 # The name of every object, and of the Lease. Change it only for a second bridge in one cluster or namespace.
@@ -10,6 +11,7 @@ fullnameOverride: ""
 clusterName: ""
 
 # The config file, without apiVersion and kind. A key that is left out has the bridge's own default.
+# For watch-hosts it is a HostsConfig, as in deploy/examples/watch-hosts.yaml.
 config:
   # recover, or observe to be granted no write to a Node, pod or VolumeAttachment.
   mode: recover
@@ -99,6 +101,7 @@ networkPolicy:
   metricsFrom: []
   apiFrom: []
   # NetworkPolicy egress rules. Empty leaves egress open; otherwise cover DNS, the API servers and each vCenter.
+  # A rule for each BMC under config.redfish is added to them.
   egress: []
 
 # Runs "nodebridge cleanup" after an uninstall, so that no taint stays behind.

@@ -3,8 +3,8 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - crd.yaml
-  - rbac.yaml
   - user-roles.yaml
+  - rbac.yaml
   - config.yaml
   - deployment.yaml
   - service.yaml

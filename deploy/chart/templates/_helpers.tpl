@@ -1,5 +1,8 @@
 {{- define "nodebridge.name" -}}
-{{ .Values.fullnameOverride | default "nodebridge" }}
+{{- if eq .Values.fullnameOverride "nodebridge-hosts" }}
+{{- fail "fullnameOverride: tenants are bound to the ClusterRole nodebridge-hosts, and would gain this release's rights. Choose another name." }}
+{{- end -}}
+{{ .Values.fullnameOverride | default (ternary "nodebridge-watch-hosts" "nodebridge" (eq .Values.placement "watch-hosts")) }}
 {{- end }}
 
 {{- define "nodebridge.serviceAccount" -}}
@@ -26,10 +29,10 @@ name: {{ $given.name | default (include "nodebridge.name" .) | quote }}
 {{- define "nodebridge.config" -}}
 {{- $config := dict "leaderElection" (include "nodebridge.lease" . | fromYaml) -}}
 {{- range $key, $value := omit .Values.config "leaderElection" }}
-{{- if $value }}{{ $_ := set $config $key $value }}{{ end }}
+{{- if not (has (toJson $value) (list "[]" "{}" "null")) }}{{ $_ := set $config $key $value }}{{ end }}
 {{- end -}}
 apiVersion: nodebridge.io/v1alpha1
-kind: Config
+kind: {{ ternary "HostsConfig" "Config" (eq .Values.placement "watch-hosts") }}
 {{ toYaml $config }}
 {{- end }}
 
@@ -44,7 +47,7 @@ imagePullPolicy: {{ $image.pullPolicy }}
 {{/* The part of a pod's spec that the controller and the cleanup share. */}}
 {{- define "nodebridge.pod" -}}
 {{- $pod := dict "securityContext" .Values.podSecurityContext -}}
-{{- if eq .Values.placement "workload" }}
+{{- if ne .Values.placement "hosted" }}
 {{- $_ := mergeOverwrite $pod (include "nodebridge.likeCloudController" . | fromYaml) }}
 {{- end }}
 {{- range $key := list "priorityClassName" "tolerations" "dnsPolicy" "nodeSelector" "imagePullSecrets" }}

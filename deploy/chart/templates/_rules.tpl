@@ -21,14 +21,7 @@
 - {apiGroups: [""], resources: [nodes], verbs: [delete]}
 {{- end }}
 {{- else }}
-{{- $tainted := list }}
-{{- range (lookup "v1" "Node" "" "").items }}
-{{- if hasKey (.metadata.annotations | default dict) "nodebridge.io/tainted-by" }}{{ $tainted = append $tainted .metadata.name }}{{ end }}
-{{- end }}
-{{- with $tainted }}
-# To lift the taints that a command or an earlier mode has left.
-- {apiGroups: [""], resources: [nodes], resourceNames: {{ toJson . }}, verbs: [patch]}
-{{- end }}
+{{- include "nodebridge.rules.lift" "nodebridge.io/tainted-by" }}
 {{- end }}
 {{- if $vsphere }}
 # For vSphere's migrated in-tree volumes.
@@ -38,6 +31,18 @@
 # For the trigger API.
 - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
 - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+{{- end }}
+{{- end }}
+
+{{/* Takes the annotation that marks a Node with our taint. */}}
+{{- define "nodebridge.rules.lift" -}}
+{{- $tainted := list }}
+{{- range (lookup "v1" "Node" "" "").items }}
+{{- if hasKey (.metadata.annotations | default dict) $ }}{{ $tainted = append $tainted .metadata.name }}{{ end }}
+{{- end }}
+{{- with $tainted }}
+# To lift the taints that a command or an earlier mode has left.
+- {apiGroups: [""], resources: [nodes], resourceNames: {{ toJson . }}, verbs: [patch]}
 {{- end }}
 {{- end }}
 
@@ -75,10 +80,19 @@
 {{- with .configMapRef }}{{ $refs = append $refs (list .namespace "configmaps" .name) }}{{ end }}
 {{- end }}
 {{- range .Values.extraSecretRefs }}{{ $refs = append $refs (list .namespace "secrets" .name) }}{{ end }}
+{{- $wanted := list -}}
+{{- range $refs }}{{ $wanted = append $wanted (list (first .) (include "nodebridge.rules.get" (rest .))) }}{{ end }}
+{{- include "nodebridge.rules.byNamespace" $wanted }}
+{{- end }}
+
+{{/* Takes a resource and a name. */}}
+{{- define "nodebridge.rules.get" -}}
+- {apiGroups: [""], resources: [{{ first . }}], resourceNames: [{{ last . | quote }}], verbs: [get]}
+{{- end }}
+
+{{/* Takes pairs of a namespace and some rules. */}}
+{{- define "nodebridge.rules.byNamespace" -}}
 {{- $rules := dict -}}
-{{- range uniq $refs }}
-{{- $rule := printf "- {apiGroups: [\"\"], resources: [%s], resourceNames: [%q], verbs: [get]}\n" (index . 1) (index . 2) }}
-{{- $_ := set $rules (first .) (print (get $rules (first .)) $rule) }}
-{{- end -}}
+{{- range uniq . }}{{ $_ := set $rules (first .) (print (get $rules (first .)) (last .) "\n") }}{{ end -}}
 {{ toYaml $rules }}
 {{- end }}

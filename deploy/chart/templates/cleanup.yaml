@@ -2,7 +2,7 @@
 After the delete, not before it: a controller that still ran would taint a dead node again. By then the release's
 account and ConfigMap are gone, so the hook brings its own.
 */}}
-{{- if and .Values.cleanup.enabled (ne .Values.placement "tenant") }}
+{{- if and .Values.cleanup.enabled (has .Values.placement (list "workload" "hosted")) }}
 {{- $name := print (include "nodebridge.name" .) "-cleanup" }}
 {{- $hosted := eq .Values.placement "hosted" }}
 {{- $lease := include "nodebridge.lease" . | fromYaml }}

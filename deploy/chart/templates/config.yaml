@@ -1,5 +1,6 @@
+{{- include "nodebridge.watchHosts.validate" . }}
 {{- if ne .Values.placement "tenant" }}
-{{- if not .Values.config.providers }}
+{{- if not (or .Values.config.providers (eq .Values.placement "watch-hosts")) }}
 {{- fail "Set config.providers: at least one kubevirt or vsphere provider. See deploy/examples/." }}
 {{- end }}
 apiVersion: v1

@@ -48,7 +48,7 @@ spec:
         - name: nodebridge
           {{- include "nodebridge.image" . | nindent 10 }}
           args:
-            - run
+            - {{ ternary "watch-hosts" "run" (eq .Values.placement "watch-hosts") }}
             - --config=/etc/nodebridge/config/config.yaml
             - --metrics-listen=:8080
             - --log-level={{ .Values.logLevel }}

@@ -27,5 +27,8 @@ spec:
   {{- with .Values.networkPolicy.egress }}
   egress:
     {{- toYaml . | nindent 4 }}
+    {{- with include "nodebridge.watchHosts.egress" $ }}
+    {{- . | nindent 4 }}
+    {{- end }}
   {{- end }}
 {{- end }}

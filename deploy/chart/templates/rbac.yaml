@@ -13,7 +13,14 @@ metadata:
     {{- toYaml . | nindent 4 }}
   {{- end }}
 {{- end }}
-{{- if and .Values.rbac.create (ne .Values.placement "hosted") }}
+{{- if and .Values.rbac.create (eq .Values.placement "watch-hosts") }}
+{{- $grant := dict "root" . "name" $name "subjects" (concat $account .Values.rbac.extraSubjects) }}
+{{ include "nodebridge.grant" (merge (dict "rules" (include "nodebridge.watchHosts.rules.cluster" .)) $grant) }}
+{{- range $namespace, $rules := include "nodebridge.watchHosts.rules.namespaces" . | fromYaml }}
+{{ include "nodebridge.grant" (merge (dict "rules" $rules "namespace" $namespace) $grant) }}
+{{- end }}
+{{- end }}
+{{- if and .Values.rbac.create (has .Values.placement (list "workload" "tenant")) }}
 {{- $subjects := concat $account .Values.rbac.extraSubjects }}
 {{- $lease := include "nodebridge.lease" . | fromYaml }}
 {{ include "nodebridge.grant" (dict "root" . "name" $name "subjects" $subjects "rules" (include "nodebridge.rules.cluster" .)) }}

@@ -1,4 +1,4 @@
-{{- if and .Values.rbac.userRoles (ne .Values.placement "hosted") }}
+{{- if and .Values.rbac.userRoles (has .Values.placement (list "workload" "tenant")) }}
 {{- range $role, $rights := dict "view" (list) "trigger" (list "nodevms/recover") "fence" (list "nodevms/recover" "nodevms/fence") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
