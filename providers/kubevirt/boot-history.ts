@@ -94,6 +94,7 @@ export class BootHistory {
     boot.version = vmi.version;
     boot.owner ??= vmi.owner;
     if (boot.owner !== vmi.owner) boot.adopter = vmi.owner;
+    boot.host = vmi.host ?? boot.host;
     boot.moved = vmi.moved || undefined;
     if (isFinal(vmi)) boot.finished = true;
     const graceSeconds = vmi.graceSeconds + LAUNCHER_EXTRA_GRACE_SECONDS;
@@ -165,6 +166,7 @@ export class BootHistory {
     for (const stored of memory?.boots ?? []) {
       const boot = this.#boot(name, stored.uid);
       if ((boot.owner ??= owner) !== owner) boot.adopter ??= owner;
+      boot.host ??= stored.host;
       boot.finished ??= stored.finished;
       if (boot.version === undefined) boot.moved ??= stored.moved;
       if (boot.version === undefined) boot.unused ??= stored.unused;

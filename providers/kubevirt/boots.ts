@@ -42,6 +42,8 @@ export interface Boot {
   /** The newest state of the VMI that we have taken in. */
   version?: string;
   processes: Process[];
+  /** The last host that the VMI named. */
+  host?: string;
   finished?: true;
   moved?: true;
   /** We missed its end, but have since proven it with no host silent. */
@@ -79,7 +81,7 @@ export function toRemember(boots: readonly Boot[]): Memory["boots"] {
   const owned = boots.filter((boot) => boot.owner !== undefined);
   return owned
     .filter((boot) => boot === owned.at(-1) || boot === lastThatRan(owned) || !isOver(boot))
-    .map(({ uid, order, processes, finished, moved, unused, cancelled }) => ({
+    .map(({ uid, order, processes, host, finished, moved, unused, cancelled }) => ({
       uid,
       order,
       processes: processes
@@ -94,6 +96,7 @@ export function toRemember(boots: readonly Boot[]): Memory["boots"] {
           mark: vouched || ended === "fenced" ? mark : undefined,
         }))
         .sort((a, b) => (a.uid + a.host < b.uid + b.host ? -1 : 1)),
+      host: processes.length > 1 ? host : undefined,
       finished,
       moved,
       unused,

@@ -11,6 +11,9 @@ import type { Judged } from "./types.ts";
  */
 export const READY_AFTER_DEATH_MS = 90_000;
 
+/** `watch-hosts` and `fence` mark a host not Ready in the call after the one that declares it fenced. */
+export const MARKED_NOT_READY_MS = 15_000;
+
 /** The newest that we know of a host. Undefined if it has no Node, or we may not read it. */
 export type HostOf = (name: string) => Host | undefined;
 
@@ -84,9 +87,10 @@ export function fenceAnewCommand({ name, bootId = "BOOT-ID" }: Host): string {
   return `${withdrawCommand(name, "annotation")} && ${write}`;
 }
 
-/** What is wrong with the fences on a host, as `HostHistory.vet` gives it. */
-export function fenceMistakes(host: Host, trustTaint: boolean): Cause[] {
-  const { name, ready, declaredFenced, outOfService, lapsed = [] } = host;
+/** What is wrong with the fences on a host, as `HostHistory.vet` gives it. `justFenced` excuses its being Ready. */
+export function fenceMistakes(host: Host, trustTaint: boolean, justFenced = false): Cause[] {
+  const { name, declaredFenced, outOfService, lapsed = [] } = host;
+  const ready = host.ready && !justFenced;
   const standing: FenceKind[] = [];
   if (ready && declaredFenced) standing.push("annotation");
   if (ready && outOfService && trustTaint) standing.push("taint");

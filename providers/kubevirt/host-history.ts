@@ -1,7 +1,7 @@
 /** What this process has seen of each host: when it was heard, and which fences on it have lapsed by that. */
 import { isNewer } from "../../src/kube/store.ts";
 import type { Clock } from "../../src/support/clock.ts";
-import { READY_AFTER_DEATH_MS } from "./fences.ts";
+import { MARKED_NOT_READY_MS, READY_AFTER_DEATH_MS } from "./fences.ts";
 import type { StoredFence } from "./memory.ts";
 import type { FenceKind, Host } from "./model.ts";
 
@@ -76,6 +76,14 @@ export class HostHistory {
     const standing = Object.values(entry?.host.ready ? entry.fences : {}).filter(({ lapsed }) => !lapsed);
     const left = standing.map(({ seenAt }) => seenAt + READY_AFTER_DEATH_MS - this.#clock.now());
     return left.filter((ms) => ms > 0).sort((a, b) => a - b)[0];
+  }
+
+  /** How much longer it may show Ready because whoever has just recorded a fence has yet to say otherwise. */
+  markedInMs(name: string): number | undefined {
+    const { host, fences } = this.#entries.get(name) ?? {};
+    const fence = host?.ready && host.declaredBy !== undefined ? fences?.annotation : undefined;
+    const left = fence && !fence.lapsed ? fence.seenAt + MARKED_NOT_READY_MS - this.#clock.now() : 0;
+    return left > 0 ? left : undefined;
   }
 
   /** This state of a host, less each fence that has lapsed or has since been taken off. */

@@ -20,6 +20,7 @@ import { DENIED, INFRA_CLUSTER, type Port } from "./port.ts";
 import type { SnapshotReader } from "./snapshot.ts";
 import type { Judged, Snapshot, Verdict } from "./types.ts";
 import { judge, judgeProcesses } from "./verdict.ts";
+import { vmHostOf } from "./vm-host.ts";
 import type { Watcher } from "./watcher.ts";
 
 export interface Parts {
@@ -140,14 +141,16 @@ function inspectionOf({ history, config }: Parts, reading: Reading, verdict: Ver
   const { inquiry, snapshot } = reading;
   const { vmi, last, newest } = snapshot;
   const inspection: Inspection = { ...verdict, incarnation: incarnationOf(snapshot), memory: inquiry.memory };
+  inspection.host = vmHostOf(snapshot, reading, verdict.state === "running", config);
   const confirmed = isConfirmed(reading, verdict);
   if (inquiry.fresh && isDown(verdict) && !vmi && last?.processes.length) last.vetted = true;
   if (confirmed && inquiry.fenceActedOn && inquiry.fresh) vouch(reading.judged, reading.hostOf);
   for (const name of reading.hosts) {
     const host = snapshot.host(name);
-    const mistakes = host && host !== DENIED ? fenceMistakes(host, config.trustHostTaint) : [];
+    const excused = history.hosts.markedInMs(name);
+    const mistakes = host && host !== DENIED ? fenceMistakes(host, config.trustHostTaint, excused !== undefined) : [];
     if (mistakes.length > 0) inspection.warnings = [...(inspection.warnings ?? []), ...mistakes];
-    const left = history.hosts.lapsesInMs(name);
+    const left = excused ?? history.hosts.lapsesInMs(name);
     if (left !== undefined) inspection.recheckInMs = Math.min(left, inspection.recheckInMs ?? Infinity);
   }
   if (inspection.state === "running") inspection.busy = stopUnderWay(snapshot);

@@ -1,6 +1,7 @@
 /** Whether one qemu process is proven to have ended. Pure. */
 import { absenceUnconfirmed } from "../../src/provider/absence-timer.ts";
 import { benign } from "../../src/provider/interface.ts";
+import { shellWord } from "../../src/support/shell.ts";
 import type { Trust } from "./config.ts";
 import type { Process } from "./boots.ts";
 import { fenceAnewCommand } from "./fences.ts";
@@ -32,7 +33,7 @@ interface Context {
 const EVIDENCE: Record<EndProof, (host: string) => string> = {
   terminated: (host) => `The kubelet of host ${host} reported the launcher's compute container terminated.`,
   reaped: (host) => `The launcher pod is gone, and host ${host} stayed Ready, with a heartbeat, past its grace period.`,
-  fenced: (host) => `Host ${host} is declared fenced.`,
+  fenced: (host) => `Host ${host} was declared fenced.`,
   trusted: (host) => `The launcher pod on host ${host} has stayed gone for absenceGrace, and trustAbsence is set.`,
 };
 
@@ -48,8 +49,11 @@ export function standingOf(
   // What the pod shows now outweighs anything remembered.
   const present = pod?.compute === "notTerminated";
   if (pod?.compute === "terminated") return ended("terminated");
-  if (process.ended && !present) return ended(process.ended);
-  if (isFenced(host, trust)) return ended("fenced");
+  const by = fencedBy(host, trust);
+  const earlier = present ? undefined : process.ended;
+  if (by !== undefined && (earlier ?? "fenced") === "fenced")
+    return { ended: "fenced", evidence: `Host ${name} is declared fenced by ${by}.` };
+  if (earlier) return ended(earlier);
   if (process.vouched && superseded && !present) return ended("fenced");
   if (host !== DENIED && !host?.ready) return { doubt: hostUnreachable(name, host) };
   if (present) {
@@ -100,11 +104,14 @@ function awaitingHost(
   return { ...doubt, remedy, fenceable: true };
 }
 
-/** A host that is Ready contradicts whoever says that it is off. */
-export function isFenced(host: Host | undefined | Denied, trust: Trust): boolean {
-  if (host === undefined || host === DENIED || host.ready) return false;
-  return host.declaredFenced || (trust.trustHostTaint && host.outOfService);
+/** Whose word that the host is off counts. A host that is Ready contradicts them all. */
+export function fencedBy(host: Host | undefined | Denied, trust: Trust): string | undefined {
+  if (host === undefined || host === DENIED || host.ready) return undefined;
+  if (host.declaredFenced) return host.declaredBy ?? `the annotation ${FENCED_ANNOTATION}`;
+  return trust.trustHostTaint && host.outOfService ? `the taint ${OUT_OF_SERVICE_TAINT}` : undefined;
 }
+
+export const isFenced = (host: Host | undefined | Denied, trust: Trust): boolean => fencedBy(host, trust) !== undefined;
 
 /** Makes Kubernetes remove a fenced host's pods. */
 export function taintCommand(host: string | undefined): string {
@@ -112,16 +119,16 @@ export function taintCommand(host: string | undefined): string {
 }
 
 export function hostUnreachable(name: string, host: Host | undefined, fenceable = true): Doubt {
-  const orConfirm = fenceable ? `, or run ${CONFIRM_FENCED}` : "";
+  const orConfirm = fenceable ? `, or for this VM alone ${CONFIRM_FENCED}` : "";
   const declare = host?.lapsed?.includes("annotation")
-    ? fenceAnewCommand(host)
-    : `kubectl annotate --overwrite node ${name} ${FENCED_ANNOTATION}=${host?.bootId ?? "BOOT-ID"}`;
+    ? `\`${fenceAnewCommand(host)}\` in the infra cluster`
+    : `\`nodebridge fence ${shellWord(name, "HOST")}\``;
   const lapsed = host?.lapsed?.length ? " It was heard from after it was declared fenced, so that does not count." : "";
   return {
     reason: "HostUnreachable",
     message: `Host ${name} ${host ? "is not Ready" : "has no Node any more"}, so the VM may still be running on it.${lapsed}`,
     remedy: host
-      ? `Bring the host back. Or power it off and say so in the infra cluster (${declare})${orConfirm}.`
+      ? `Make sure that the host is powered off, then run ${declare}${orConfirm}. Or bring the host back.`
       : `Make sure that the host is powered off, then run ${CONFIRM_FENCED}. Once is enough for that boot.`,
     fenceable,
     recheckInMs: HOST_RECHECK_MS,

@@ -31,6 +31,8 @@ const boot = z.object({
   /** Any resourceVersion that the VMI had, which orders the boots of one name. */
   order: version,
   processes: z.array(process),
+  /** The last host that the VMI named, if it has had several processes. It is only shown. */
+  host: hostName.optional(),
   /** We saw the VMI final, so `processes` is complete. */
   finished: z.literal(true).optional(),
   moved: z.literal(true).optional(),

@@ -5,6 +5,8 @@ export const RUN_STRATEGIES = ["Always", "RerunOnFailure", "Once", "Manual", "Ha
 export type RunStrategy = (typeof RUN_STRATEGIES)[number];
 
 export const FENCED_ANNOTATION = "nodebridge.io/fenced";
+/** Says who wrote that, and of which boot. It proves nothing. */
+export const FENCE_RECORD_ANNOTATION = "nodebridge.io/fence-record";
 export const OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service";
 /** The two ways to say on a host's Node that it is off. */
 export const FENCE_KINDS = ["annotation", "taint"] as const;
@@ -107,6 +109,8 @@ export interface Host extends Versioned {
   bootId: string | undefined;
   /** It carries the fenced annotation, for its present boot. */
   declaredFenced: boolean;
+  /** Who declared that, by the fence record of the same boot. */
+  declaredBy?: string;
   outOfService: boolean;
   dates?: Record<FenceKind, FenceDate | undefined>;
   /** Set by `HostHistory.vet`, which takes these fences out of the two fields above. */

@@ -1,7 +1,16 @@
 /** From an infra Node to a host, with the dates that tell a fence that stands from one that the host has outlived. */
+import * as z from "zod";
 import type { ObjectMeta } from "../../src/kube/client.ts";
+import { parseMemory } from "../../src/provider/memory.ts";
+import { clip } from "../../src/support/text.ts";
 import { READY_AFTER_DEATH_MS } from "./fences.ts";
-import { FENCED_ANNOTATION, type FenceDate, type Host, OUT_OF_SERVICE_TAINT } from "./model.ts";
+import {
+  FENCE_RECORD_ANNOTATION,
+  FENCED_ANNOTATION,
+  type FenceDate,
+  type Host,
+  OUT_OF_SERVICE_TAINT,
+} from "./model.ts";
 
 /** `time` is the API server's, from the last change to any field of the entry. */
 interface ManagedFields {
@@ -20,6 +29,8 @@ export interface RawNode {
 }
 
 const HEARTBEAT_ANNOTATION = "kubevirt.io/heartbeat";
+const LONGEST_RECORD_CHARS = 16_384;
+const fenceRecord = z.object({ bootID: z.string().trim().toLowerCase(), by: z.string().trim().min(1) });
 
 export function slimHost(raw: RawNode): Host {
   const { metadata, spec, status } = raw;
@@ -54,7 +65,9 @@ export function slimHost(raw: RawNode): Host {
     annotation: writer && dated(timeOf(writer), leaves(writer.fieldsV1) === 1),
     taint: dated(Math.max(...taints.map(({ timeAdded: time }) => timeOf({ time }))), true),
   };
-  return { ...host, dates };
+  const record = parseMemory(fenceRecord, metadata.annotations?.[FENCE_RECORD_ANNOTATION], LONGEST_RECORD_CHARS);
+  const declaredBy = record && host.declaredFenced && record.bootID === declared ? clip(record.by, 200) : undefined;
+  return { ...host, declaredBy, dates };
 }
 
 /** virt-handler is known by its heartbeat. It never writes a spec, so a manager that does is someone else. */

@@ -13,7 +13,15 @@ import { type Memory, readMemory, seenAt, writeMemory, encodeDeviceKeys } from "
 import type { HostFacts } from "./model.ts";
 import { findCached, findFresh, type Found, isConnected, lookForCopies, vmsOf } from "./search.ts";
 import { bothOrders } from "./uuid.ts";
-import { busyWith, CHECK_SCOPE, judgeDeleted, judgeVm, outsideDatacenters, TASK_RECHECK_MS } from "./verdict.ts";
+import {
+  busyWith,
+  CHECK_SCOPE,
+  judgeDeleted,
+  judgeVm,
+  outsideDatacenters,
+  TASK_RECHECK_MS,
+  vmHostOf,
+} from "./verdict.ts";
 
 interface Place extends Pick<Trace, "vmId" | "host" | "boot"> {
   inventory: Inventory;
@@ -165,6 +173,7 @@ export class Inspector {
     return {
       ...verdict,
       ...(reading.vm.disks ? { disks, unidentified } : {}),
+      host: vmHostOf(reading.host),
       busy,
       recheckInMs: verdict.recheckInMs ?? (waits ? TASK_RECHECK_MS : undefined),
       incarnation: boot ?? NO_BOOT_SEEN,
@@ -180,7 +189,13 @@ export class Inspector {
     const verdict = judgeDeleted(ref.name, host, this.#settleInMs(trace?.goneSince));
     const { seen } = readMemory(inquiry.memory, ref.id) ?? {};
     const memory = writeMemory({ of: ref.id, vCenter: await inventory.vCenter.instance(), ...place, seen });
-    return { ...verdict, ...holdingNothing(inquiry), incarnation: place.boot ?? NO_BOOT_SEEN, memory };
+    return {
+      ...verdict,
+      ...holdingNothing(inquiry),
+      host: vmHostOf(host),
+      incarnation: place.boot ?? NO_BOOT_SEEN,
+      memory,
+    };
   }
 
   async #absent(ref: VmRef, keys: Pick<Sought, "uuids" | "names">, inquiry: Inquiry): Promise<Inspection> {

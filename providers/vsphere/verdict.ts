@@ -1,7 +1,14 @@
 /** The decision table: from one read of a VM to its state. Pure, and the first match wins. */
-import { type Cause, type Doubt, NO_POSITIVE_CONTROL, type Verdict } from "../../src/provider/interface.ts";
+import {
+  type Cause,
+  type Doubt,
+  NO_POSITIVE_CONTROL,
+  type Verdict,
+  type VmHost,
+} from "../../src/provider/interface.ts";
 import { unknown } from "../../src/provider/unknown.ts";
 import { formatDuration } from "../../src/support/duration.ts";
+import { shellWord } from "../../src/support/shell.ts";
 import { clip } from "../../src/support/text.ts";
 import { unreadable } from "./identity.ts";
 import type { HostFacts, VmFacts, VmReading } from "./model.ts";
@@ -161,9 +168,15 @@ function lostHost(host: HostFacts | undefined, hostName: string, vm: string): Do
     return { reason: "HostAlive", message, remedy };
   }
   const message = `vCenter has lost host ${hostName}, so VM ${vm} may still be running on it.`;
-  const remedy =
-    "Bring the host back or wait for vSphere HA. Or make sure that it is powered off, then use --confirm-fenced.";
+  const word = host ? `run \`nodebridge fence ${shellWord(host.name, "HOST")}\`` : "use --confirm-fenced";
+  const remedy = `Make sure that the host is powered off, then ${word}. Or bring it back, or wait for vSphere HA.`;
   return { reason: "HostUnreachable", message, remedy, fenceable: true };
+}
+
+export function vmHostOf(host: HostFacts | undefined): VmHost | undefined {
+  if (!host) return undefined;
+  const lost = host.connection !== "connected" || host.haState === "hostDown";
+  return { name: clip(host.name, 253), lost: lost || undefined };
 }
 
 /** vCenter runs one task at a time on a VM. */

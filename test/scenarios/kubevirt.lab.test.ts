@@ -160,7 +160,7 @@ scenario("A11 a dead host is declared fenced once, for all its VMs", async (scen
 
   await scene.infra.loseHost(host, "die");
   await expectWait(node, "unknown", "HostUnreachable");
-  expect(node.record?.wait?.remedy).toContain(`node ${host} nodebridge.io/fenced=`);
+  expect(node.record?.wait?.remedy).toContain(`nodebridge fence ${host}`);
   await expectHandsOff(scene, PAST_SILENCE_MS);
 
   await scene.infra.declareFenced(host);

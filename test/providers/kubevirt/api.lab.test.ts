@@ -215,7 +215,7 @@ test("F11 the API server's own dates void a fence that no bridge saw lapse, and 
   expect(warnings).toMatchObject([{ reason: "FenceLapsed" }]);
   expect(await it.provider.check(ALL)).toContainEqual(expect.objectContaining({ subject: `host ${host}` }));
 
-  await shell(/\((kubectl .*?)\)/.exec(remedy)![1]!);
+  await shell(/`(kubectl .*?)`/.exec(remedy)![1]!);
   it.provider = await bench.provider();
   await it.until("stopped");
   await infra.restoreHost(host);

@@ -121,6 +121,8 @@ export function host({
   ready = true,
   beatAtMs = 0,
   fenced = undefined as string | undefined,
+  /** The text of the fence record. */
+  record = undefined as string | undefined,
   tainted = false,
   bootId = "boot-id",
   /** By the API server's clock. With it, the Node has managedFields. */
@@ -143,7 +145,11 @@ export function host({
           entry("kubectl-annotate", fencedAtMs ?? 0, ["nodebridge.io/fenced", ...(sharedManager ? ["note"] : [])]),
         ];
   const condition = { type: "Ready", status: ready ? "True" : "Unknown", lastTransitionTime: time(readyChangedMs) };
-  const annotations = { "kubevirt.io/heartbeat": new Date(beatAtMs).toISOString(), "nodebridge.io/fenced": fenced };
+  const annotations = {
+    "kubevirt.io/heartbeat": new Date(beatAtMs).toISOString(),
+    "nodebridge.io/fenced": fenced,
+    "nodebridge.io/fence-record": record,
+  };
   return {
     kind: "hosts",
     metadata: { name, uid: name, annotations, managedFields },
