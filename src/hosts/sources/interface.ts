@@ -17,6 +17,9 @@ export interface HostRef {
 export interface SurveyedHost extends HostRef {
   /** Its kubelet is being heard. */
   beating: boolean;
+  bootId: string | undefined;
+  /** Changes each time its kubelet is heard. */
+  heartbeat: string;
 }
 
 /** Whether a source could prove this host's death. */
