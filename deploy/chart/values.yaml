@@ -72,7 +72,7 @@ rbac:
   allFeatures: false
   # Also hold the bridge's roles in the workload cluster, such as the User of a hosted bridge's certificate.
   extraSubjects: []
-  # The ClusterRoles nodebridge-view, nodebridge-trigger and nodebridge-fence, bound to nobody.
+  # The ClusterRoles nodebridge-inspect, -operate, -view, -trigger and -fence, bound to nobody.
   userRoles: true
 
 # The trigger API, on port 8443 of the Service.
