@@ -28,6 +28,8 @@ const TOOLS = [
   { spec: "kubernetes-client=1.34.3", present: () => find("kubectl") },
   { spec: "etcd=3.4.16", present: () => atLeast([3, 4], "etcd", "--version") },
   { spec: "kubernetes-helm", present: () => find("helm") },
+  // For sushy-tools, which the lab installs with pip. conda-forge's Python brings pip along.
+  { spec: "python=3.12", present: () => atLeast([3, 11], "python3", "--version") && hasPip() },
 ];
 
 function say(message) {
@@ -55,6 +57,11 @@ function isExecutable(path) {
 function atLeast([major, minor], program, argument) {
   const found = /(\d+)\.(\d+)/.exec(spawnSync(program, [argument], { env, encoding: "utf8" }).stdout ?? "");
   return found !== null && (Number(found[1]) - major || Number(found[2]) - minor) >= 0;
+}
+
+function hasPip() {
+  const probe = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('pip'))";
+  return spawnSync("python3", ["-c", probe], { env }).status === 0;
 }
 
 /** Progress goes to stderr, which leaves stdout to the command. */
