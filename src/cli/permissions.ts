@@ -62,10 +62,13 @@ function permissionsFor({ policy, lease }: Config): Permission[] {
   ];
 }
 
-export function checkPermissions(client: KubeClient, config: Config): Promise<CheckResult[]> {
+export const checkPermissions = (client: KubeClient, config: Config): Promise<CheckResult[]> =>
+  checkGranted(client, permissionsFor(config));
+
+export function checkGranted(client: KubeClient, permissions: readonly Permission[]): Promise<CheckResult[]> {
   const addTo = (namespace: string | undefined): string =>
     `Add to ${namespace === undefined ? "a ClusterRole" : `a Role in namespace ${namespace}`} of this account:`;
   return Promise.all(
-    permissionsFor(config).map(async (each) => checkPermission(each, await missingAccess(client, each.access), addTo)),
+    permissions.map(async (each) => checkPermission(each, await missingAccess(client, each.access), addTo)),
   );
 }

@@ -86,8 +86,13 @@ function addInstallationCommands(add: AddCommand): void {
     .description("Remove our taints, NodeVMs and Lease, for an uninstall")
     .option("-y, --yes", "do not ask first")
     .addOption(durationOption("--timeout <duration>", "how long to wait for a running controller to stop", "1m"));
+}
 
-  const logLevel = new Option("--log-level <level>", "audit records are written at any level");
+function addControllerCommands(add: AddCommand): void {
+  const logLevel = (): Option =>
+    new Option("--log-level <level>", "audit records are written at any level")
+      .choices(["debug", "info", "warn", "error"])
+      .default("info");
   add(
     "run",
     async () => (await import("./run.ts")).run,
@@ -100,7 +105,18 @@ function addInstallationCommands(add: AddCommand): void {
     .option("--listen <host:port>", "serve the /v1 API")
     .option("--tls-cert-file <file>", "the API's certificate; needed unless it listens on loopback")
     .option("--tls-key-file <file>", "that certificate's key")
-    .addOption(logLevel.choices(["debug", "info", "warn", "error"]).default("info"));
+    .addOption(logLevel());
+
+  add(
+    "watch-hosts",
+    async () => (await import("./watch-hosts.ts")).watchHosts,
+    "--config hosts.yaml --metrics-listen :8080",
+    "--config hosts.yaml --kubeconfig infra.kubeconfig --dry-run",
+  )
+    .description("In KubeVirt's infra cluster: prove dead hosts off, and free their VMs")
+    .option("--metrics-listen <host:port>", "serve /metrics, /healthz and /readyz")
+    .option("--cluster-name <name>", "label every metric with cluster=NAME")
+    .addOption(logLevel());
 }
 
 function createProgram(terminal: Terminal): Command {
@@ -137,6 +153,7 @@ export async function main(args: string[], terminal = new Terminal()): Promise<E
   };
   addNodeCommands(add);
   addInstallationCommands(add);
+  addControllerCommands(add);
   try {
     await program.parseAsync(args, { from: "user" });
     return status;

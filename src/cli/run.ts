@@ -3,11 +3,10 @@ import { once, setMaxListeners } from "node:events";
 import { Bridge } from "../bridge.ts";
 import { type CallListener, createProvider, loadSetup, planProviders, type Setup } from "../config/load.ts";
 import { keepReloading } from "../config/reload.ts";
-import { createHealthServer, type Pages, probes } from "../http/health.ts";
-import { listen, parseAddress } from "../http/listen.ts";
+import { probes } from "../http/health.ts";
+import { parseAddress } from "../http/listen.ts";
 import type { ApiServer } from "../http/server.ts";
 import { KubeClient } from "../kube/client.ts";
-import { isOutage } from "../kube/errors.ts";
 import { watchPlugins } from "../kube/plugin.ts";
 import { Metrics } from "../metrics/metrics.ts";
 import type { Provider } from "../provider/interface.ts";
@@ -15,15 +14,12 @@ import type { NodeReporter } from "../controller/node-report.ts";
 import { auditListener, joinListeners } from "../report/audit.ts";
 import { createLogger } from "../report/logger.ts";
 import { eventsOf } from "../report/recorder.ts";
-import { sleep, systemClock } from "../support/clock.ts";
 import { ConfigError } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
-import { backoffMs } from "../support/retry.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
-import { Interrupted, unlessStopped } from "./stop.ts";
-
-const EVENT_FLUSH_MS = 1000;
+import { EVENT_FLUSH_MS, startHealth, throughOutages } from "./serve.ts";
+import { Interrupted } from "./stop.ts";
 
 interface RunFlags {
   metricsListen?: string;
@@ -92,12 +88,6 @@ async function createProviders(setup: Setup, flags: Flags, log: Log, onCall?: Ca
   return Promise.all(created);
 }
 
-async function startHealth({ metricsListen }: Flags, pages: Pages, log: Log): Promise<void> {
-  if (metricsListen === undefined) return;
-  const address = parseAddress(metricsListen, "--metrics-listen");
-  log.info({ address: await listen(createHealthServer(pages), address, "--metrics-listen") }, "serving health");
-}
-
 async function startApi(
   flags: Flags,
   { config, connection }: Setup,
@@ -124,17 +114,4 @@ async function startApi(
   const api = await serveApi({ address, tls, log, handle: (request) => routes.handle(request) });
   log.info({ url: api.url }, "serving the API");
   return api;
-}
-
-/** The API server may be the very thing that is coming back up. */
-async function throughOutages<T>(work: () => Promise<T>, log: Log, stop: AbortSignal): Promise<T> {
-  for (let failures = 1; ; failures++) {
-    try {
-      return await unlessStopped(work(), stop);
-    } catch (error) {
-      if (!isOutage(error)) throw error;
-      log.warn({ cause: error.message }, "cannot reach the cluster; trying again");
-      await sleep(systemClock, backoffMs(failures, 500, 10_000), stop);
-    }
-  }
 }

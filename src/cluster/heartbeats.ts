@@ -29,6 +29,12 @@ interface LastHeartbeat {
   postedAt?: string;
 }
 
+/** The part of a store of Nodes that shows their status posts. */
+interface Posts {
+  get(name: string): Pick<NodeInfo, "postedAt"> | undefined;
+  onChange(listener: (node: Pick<NodeInfo, "name" | "postedAt"> | undefined) => void): void;
+}
+
 /** Flags a part of a mark that is remembered, and no longer in the cluster. */
 const GONE = "~";
 
@@ -48,7 +54,7 @@ export class Heartbeats {
   readonly #clock: Clock;
   readonly #api: ApiHealth;
   readonly #leases: Store<LeaseInfo>;
-  readonly #nodes: Store<NodeInfo>;
+  readonly #nodes: Posts;
   readonly #graceMs: number;
   readonly #last = new Map<string, LastHeartbeat>();
   #healthySince: number;
@@ -56,7 +62,7 @@ export class Heartbeats {
   #relisting = false;
   #watchDown = false;
 
-  constructor(leases: Store<LeaseInfo>, nodes: Store<NodeInfo>, clock: Clock, graceMs: number) {
+  constructor(leases: Store<LeaseInfo>, nodes: Posts, clock: Clock, graceMs: number) {
     this.#clock = clock;
     this.#api = new ApiHealth(clock);
     this.#leases = leases;

@@ -3,12 +3,15 @@ import * as z from "zod";
 import { providerTypes } from "../../providers/index.ts";
 import { ConfigError } from "../support/errors.ts";
 import { closest } from "../support/suggest.ts";
-import { assertConfigSize, readYaml } from "../support/yaml.ts";
+import { assertConfigSize, fold, readYaml, type Yaml } from "../support/yaml.ts";
 import { Normalizer, type Path, type Problem, type Shape, spelling } from "./normalize.ts";
 import { API_VERSION, type Config, configOf, fileSchema } from "./schema.ts";
 
 const MOST_PROBLEMS = 10;
-const START = `Start it with "apiVersion: ${API_VERSION}" and "kind: Config"`;
+const RIGHT_COMMAND: Record<string, string> = {
+  Config: 'a Config, which "nodebridge run" takes',
+  HostsConfig: 'a HostsConfig, which only "watch-hosts", "check", "status" and "fence" take',
+};
 const SOURCE_KEYS = Object.values(providerTypes).flatMap(({ sourceKeys }) => sourceKeys);
 
 /** A template may leave a key with no value. For these the default reaches further than what was meant. */
@@ -17,6 +20,7 @@ const WIDE_DEFAULTS: Record<string, string> = {
   "providers[].namespace": "take the namespace of the kubeconfig or cloud-config",
   "providers[].drivers": "take the usual CSI drivers",
   "policy.nodeSelector": "take every node",
+  hostSelector: "take every host",
 };
 
 const FORMS: Record<string, string> = {
@@ -27,20 +31,37 @@ const FORMS: Record<string, string> = {
   number: "write a number in digits, such as 20",
 };
 
-/** Every error names the file, the line, the key and the remedy. */
-export function parseConfig(text: string, origin: string): Config {
+export const parseConfig = (text: string, origin: string): Config =>
+  configOf(parseFile(text, origin, "Config", fileSchema));
+
+function documentOf(text: string, origin: string): Yaml | undefined {
   assertConfigSize(text, origin);
   // It holds no password, so a no-break space is a mistake wherever it stands.
-  const root = readYaml(text.replaceAll("\u00a0", " "), origin);
-  if (root?.kind !== "map") throw new ConfigError(`${origin} holds no configuration. ${START}.`);
+  return readYaml(text.replaceAll("\u00a0", " "), origin);
+}
+
+/** Undefined unless it is one of ours. */
+export function kindOf(text: string, origin: string): string | undefined {
+  const root = documentOf(text, origin);
+  const kind = root?.kind === "map" ? root.entries.find(({ key }) => fold(key) === "kind")?.value : undefined;
+  return kind?.kind === "scalar" ? spelling(kind.text.trim(), Object.keys(RIGHT_COMMAND)) : undefined;
+}
+
+/** Every error names the file, the line, the key and the remedy. */
+export function parseFile<T>(text: string, origin: string, kind: string, schema: z.ZodType<T>): T {
+  const root = documentOf(text, origin);
+  const start = `Start it with "apiVersion: ${API_VERSION}" and "kind: ${kind}"`;
+  if (root?.kind !== "map") throw new ConfigError(`${origin} holds no configuration. ${start}.`);
+  const written = kindOf(text, origin) ?? kind;
+  if (written !== kind) throw new ConfigError(`${origin} is ${RIGHT_COMMAND[written]}. Give this command a ${kind}.`);
   if (root.entries.some(({ key }) => key === "clusters")) {
     throw new ConfigError(`${origin} is a kubeconfig. Pass it with --kubeconfig.`);
   }
-  const file = new Normalizer(root, z.toJSONSchema(fileSchema, { io: "input", unrepresentable: "any" }) as Shape);
+  const file = new Normalizer(root, z.toJSONSchema(schema, { io: "input", unrepresentable: "any" }) as Shape);
   const problems = [...file.problems, ...file.emptyKeys.flatMap(wideDefault)];
   if (problems.length > 0) throw errorOf(problems, file, origin);
-  const { data, error } = fileSchema.safeParse(file.value, { error: remedyFor, reportInput: true });
-  if (!error) return configOf(data);
+  const { data, error } = schema.safeParse(file.value, { error: remedyFor, reportInput: true });
+  if (!error) return data;
   const unknown = error.issues.flatMap((issue) =>
     issue.code === "unrecognized_keys" ? issue.keys.map((key) => unknownKey(key, issue.path, file)) : [],
   );

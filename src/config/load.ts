@@ -43,10 +43,19 @@ export type CallListener = (provider: string, ...call: Parameters<ProviderContex
 const clientOf = (connection: Connection, { limits, deadlines }: Config): KubeClient =>
   new KubeClient(connection, limits.workload, deadlines.workload);
 
+const configTexts = new WeakMap<ConfigFlags, Promise<string>>();
+
+/** Read once for a command, as `--config` may be a pipe. */
+export function configText(flags: ConfigFlags, path: string): Promise<string> {
+  const text = configTexts.get(flags) ?? readTextFile(path);
+  configTexts.set(flags, text);
+  return text;
+}
+
 /** Reads local files only. */
 export async function loadSetup(flags: ConfigFlags): Promise<Setup> {
   const origin = flags.config;
-  const config = origin === undefined ? defaultConfig() : parseConfig(await readTextFile(origin), origin);
+  const config = origin === undefined ? defaultConfig() : parseConfig(await configText(flags, origin), origin);
   if (providersOfFlags(flags).length > 0 && config.providers.length > 0) {
     throw new ConfigError(`${origin} lists providers, and a flag names another. Keep one of the two.`);
   }

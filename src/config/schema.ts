@@ -24,12 +24,12 @@ export const objectName = z
   .string()
   .regex(/^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$/, "write a Kubernetes name: lower-case letters, digits, - and .");
 
-const nodeSelector = z.string().refine((value) => parseSelector(value) !== undefined, {
+export const labelSelector = z.string().refine((value) => parseSelector(value) !== undefined, {
   error: ({ input }) =>
     `"${String(input)}" is not a label selector. Write key=value, key!=value, key in (a,b), key or !key.`,
 });
 
-const maxUnhealthy = z.unknown().transform((value, context): Policy["maxUnhealthy"] => {
+export const maxUnhealthy = z.unknown().transform((value, context): Policy["maxUnhealthy"] => {
   const text = typeof value === "string" || typeof value === "number" ? String(value).trim() : "";
   const percent = /^(\d+(?:\.\d+)?)\s*%$/.exec(text)?.[1];
   if (percent !== undefined && Number(percent) <= 100) return { percent: Number(percent) };
@@ -39,7 +39,7 @@ const maxUnhealthy = z.unknown().transform((value, context): Policy["maxUnhealth
 });
 
 const policy = z.strictObject({
-  nodeSelector: nodeSelector.default(DEFAULT_POLICY.nodeSelector),
+  nodeSelector: labelSelector.default(DEFAULT_POLICY.nodeSelector),
   heartbeatGrace: duration.default(DEFAULT_POLICY.heartbeatGrace),
   stuckAfter: duration.default(DEFAULT_POLICY.stuckAfter),
   maxUnhealthy: maxUnhealthy.default(DEFAULT_POLICY.maxUnhealthy),
@@ -75,18 +75,16 @@ const providers = z
     if (index >= 0) issues.push({ code: "custom", path: [index, "name"], message, input: value });
   });
 
+export const leaderElection = ({ namespace, name }: ObjectRef): z.ZodType<ObjectRef> =>
+  z.strictObject({ namespace: objectName.default(namespace), name: objectName.default(name) }).prefault({});
+
 export const fileSchema = z.strictObject({
   apiVersion: z.literal(API_VERSION),
   kind: z.literal("Config"),
   mode: z.enum(["recover", "observe"]).default(DEFAULT_POLICY.mode),
   providers: providers.optional(),
   policy: policy.prefault({}),
-  leaderElection: z
-    .strictObject({
-      namespace: objectName.default(DEFAULT_LEASE.namespace),
-      name: objectName.default(DEFAULT_LEASE.name),
-    })
-    .prefault({}),
+  leaderElection: leaderElection(DEFAULT_LEASE),
   limits: limits.prefault({}),
   deadlines: deadlines.prefault({}),
 });

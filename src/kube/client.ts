@@ -40,6 +40,8 @@ export interface CallOptions {
   urgent?: boolean;
   /** The server checks a write, with its admission, and stores nothing. KubeVirt's subresources ignore this. */
   dryRun?: boolean;
+  /** Owns the fields that a write changes, in place of `nodebridge`. */
+  fieldManager?: string;
 }
 
 export interface DeleteOptions extends CallOptions {
@@ -238,7 +240,8 @@ export class KubeClient {
   }
 
   async #write<T>(method: string, resource: Resource, where: Where, body: unknown, options: CallOptions = {}) {
-    const path = withQuery(pathOf(resource, where), { dryRun: options.dryRun ? "All" : undefined });
+    const { dryRun, fieldManager } = options;
+    const path = withQuery(pathOf(resource, where), { dryRun: dryRun ? "All" : undefined, fieldManager });
     const patchType = Array.isArray(body) ? "application/json-patch+json" : "application/merge-patch+json";
     const contentType = method === "PATCH" ? patchType : "application/json";
     const reply = await this.#call(resource, { method, path, body: JSON.stringify(body), contentType }, options);

@@ -1,5 +1,5 @@
 /** What `/metrics` serves. `docs/monitoring.md` lists it. */
-import { Counter, Gauge, Registry } from "@prometheus-io/client";
+import { Registry } from "@prometheus-io/client";
 import type { Bridge } from "../bridge.ts";
 import type { Page } from "../http/health.ts";
 import { systemClock } from "../support/clock.ts";
@@ -7,6 +7,7 @@ import type { Log } from "../support/log.ts";
 import { Activity } from "./activity.ts";
 import { ProviderChecks } from "./checks.ts";
 import { NodeGauges, type Snapshot } from "./nodes.ts";
+import { addGauge, addProcessMetrics } from "./process.ts";
 
 export class Metrics {
   readonly activity: Activity;
@@ -26,19 +27,7 @@ export class Metrics {
     this.#gauge("nodebridge_leader", "1 on the replica that runs the loop.", () => Boolean(this.#bridge?.controller));
     this.#gauge("nodebridge_paused", "1 during a pause.", () => this.#bridge?.context.pause() !== undefined);
     this.#gauge("nodebridge_observe_only", "1 in observe mode.", () => this.#bridge?.context.policy.mode === "observe");
-    // The library's own process metrics would run a timer in an idle process a hundred times a second.
-    this.#gauge("process_resident_memory_bytes", "Resident memory.", () => process.memoryUsage.rss());
-    this.#gauge("process_start_time_seconds", "Start time since the epoch.", () => performance.timeOrigin / 1000);
-    const cpu: Counter = new Counter({
-      name: "process_cpu_seconds_total",
-      help: "User and system processor time.",
-      registers: [this.#registry],
-      collect() {
-        const { user, system } = process.cpuUsage();
-        cpu.reset();
-        cpu.inc((user + system) / 1e6);
-      },
-    });
+    addProcessMetrics(this.#registry);
   }
 
   /** The page is served from the start, but the bridge exists only once its providers' Secrets have been read. */
@@ -68,7 +57,6 @@ export class Metrics {
   }
 
   #gauge(name: string, help: string, read: () => number | boolean): void {
-    const collect = (): void => gauge.set(Number(read()));
-    const gauge: Gauge = new Gauge({ name, help, registers: [this.#registry], collect });
+    addGauge(this.#registry, name, help, read);
   }
 }

@@ -54,11 +54,11 @@ export class EventRecorder implements Listener {
 
   readonly acted: NonNullable<Listener["acted"]> = (record) => {
     const node = { name: record.node, uid: record.nodeUid };
-    for (const event of eventsOfStep(record)) this.#add(node, event, record.recovery?.id);
+    for (const event of eventsOfStep(record)) this.add(node, event, record.recovery?.id);
   };
 
   readonly changed: NonNullable<Listener["changed"]> = (node, now, before) => {
-    for (const event of eventsOfChange(now, before)) this.#add(node, event, now.lastRequest?.id);
+    for (const event of eventsOfChange(now, before)) this.add(node, event, now.lastRequest?.id);
   };
 
   /** Sends what is queued, for at most `withinMs`, before the process ends. */
@@ -71,7 +71,7 @@ export class EventRecorder implements Listener {
   }
 
   /** The same event on another `occasion` is no repeat. */
-  #add(node: { name: string; uid: string | undefined }, event: EventMessage, occasion: string | undefined): void {
+  add(node: { name: string; uid: string | undefined }, event: EventMessage, occasion: string | undefined): void {
     const { clock, claimUid } = this.#options;
     if (this.#isRepeat([node.name, event.claim, event.reason, event.message, occasion].join("\n"))) return;
     const queue = event.claim === undefined ? this.#ofNodes : this.#ofClaims;

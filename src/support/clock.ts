@@ -38,3 +38,14 @@ export function sleep(clock: Clock, ms: number, signal?: AbortSignal): Promise<v
 export function kubeTime(wallMs: number): string {
   return new Date(wallMs).toISOString().replace(/\.\d+Z$/, "Z");
 }
+
+/** False if `work` outlasts `ms`. Its signal aborts either way. */
+export function endsWithin(
+  clock: Clock,
+  ms: number,
+  work: (signal: AbortSignal) => Promise<unknown>,
+): Promise<boolean> {
+  const over = new AbortController();
+  const deadline = sleep(clock, ms, over.signal).then(() => false);
+  return Promise.race([work(over.signal).then(() => true), deadline]).finally(() => over.abort());
+}

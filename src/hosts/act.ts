@@ -1,0 +1,101 @@
+/** Takes one step on a host. */
+import { isConflict, mayHaveLanded } from "../kube/errors.ts";
+import { messageOf, StaleError, UnansweredError } from "../support/errors.ts";
+import type { HostsContext, HostStepRecord } from "./context.ts";
+import type { Host } from "./objects.ts";
+import { outageKey, outageOf } from "./observe.ts";
+import type { HostAction, HostObservation } from "./policy/types.ts";
+import { HostWrites } from "./writes.ts";
+
+/** R6: a write leaves within this long of the read that it rests on. */
+const FRESH_MS = 10_000;
+
+/** Throws unless we lead, the read is recent, and the host has given no sign of life since. */
+export function guardOf(context: HostsContext, host: Host, assertLeading: () => void): () => void {
+  const { cache, clock } = context;
+  const [outage, readAt] = [outageKey(context, host), clock.now()];
+  return () => {
+    assertLeading();
+    const now = cache.hosts.get(host.name);
+    if (!now || outageKey(context, now) !== outage) throw new StaleError("the host was heard from");
+    if (clock.now() - readAt > FRESH_MS) throw new StaleError("the read that this rests on is too old");
+  };
+}
+
+/** Throws `StaleError` if the Node has changed since it was observed. */
+export async function act(
+  context: HostsContext,
+  observation: HostObservation,
+  action: HostAction,
+  assertLeading: () => void,
+): Promise<void> {
+  const { client, cache, clock, owner } = context;
+  const { host, heartbeatMark } = observation;
+  const restsOnSilence = !["match", "lift", "forgetForceOff"].includes(action.do);
+  const guard = restsOnSilence ? guardOf(context, host, assertLeading) : assertLeading;
+  const writes = new HostWrites(client, clock, { guard });
+  const witness = { heartbeat: heartbeatMark, owner };
+  const write =
+    action.do === "match"
+      ? writes.match(host, action.matches)
+      : action.do === "fence"
+        ? writes.fence(host, witness, action.by)
+        : action.do === "forceOff"
+          ? writes.recordForceOff(host, witness)
+          : writes[action.do](host);
+  const reply = await write.catch((error: unknown) => {
+    throw isConflict(error) ? new StaleError("the Node has changed") : error;
+  });
+  cache.hosts.put(cache.slim(reply));
+  if (action.do === "forceOff") await forceOff(context, host, action.source, assertLeading);
+}
+
+/** A BMC can take longer over its own reads than one of ours stays fresh, so the host is read all the while. */
+async function forceOff(context: HostsContext, host: Host, source: string, assertLeading: () => void): Promise<void> {
+  const { cache, clock, sources } = context;
+  const outage = outageKey(context, host);
+  let fresh = guardOf(context, host, assertLeading);
+  let cancel: (() => void) | undefined;
+  const renew = (): void => {
+    cancel = clock.after(FRESH_MS / 4, () => {
+      renew();
+      const next = guardOf(context, host, assertLeading);
+      cache.refresh(host.name).then(
+        () => (fresh = next),
+        () => {},
+      );
+    });
+  };
+  const guard = (): void => {
+    fresh();
+    const now = cache.hosts.get(host.name);
+    if (!now || now.ready || now.cordoned || outageKey(context, now) !== outage)
+      throw new StaleError("the host has changed");
+  };
+  renew();
+  try {
+    await sources.get(source)?.forceOff?.(outageOf(context, host, source), guard);
+  } finally {
+    cancel?.();
+  }
+}
+
+export function recordOf(host: Host, action: HostAction, seconds: number, error?: unknown): HostStepRecord {
+  return {
+    host,
+    action: action.do,
+    ...outcomeOf(error),
+    by: action.do === "fence" ? action.by : host.fence?.by,
+    evidence: action.do === "lift" ? [action.cause] : "evidence" in action ? action.evidence : undefined,
+    alarming: action.do === "lift" ? action.mistaken : action.do === "forceOff",
+    seconds,
+  };
+}
+
+export function outcomeOf(error: unknown): Pick<HostStepRecord, "result" | "error"> {
+  if (error === undefined) return { result: "done" };
+  return {
+    result: error instanceof UnansweredError || mayHaveLanded(error) ? "pending" : "failed",
+    error: messageOf(error),
+  };
+}

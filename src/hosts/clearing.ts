@@ -1,0 +1,113 @@
+/** Takes a fenced host's VMs off it, side by side. `watch-hosts` and `fence` both use it. */
+import { PODS } from "../cluster/objects.ts";
+import { ignoring } from "../kube/errors.ts";
+import type { Clock } from "../support/clock.ts";
+import { StaleError } from "../support/errors.ts";
+import { plural } from "../support/text.ts";
+import type { InfraClient } from "./cache.ts";
+import { type GuestPods, listGuests, readGuest } from "./guests.ts";
+import { decideGuest, type Guest, type GuestAction, hasDisks, isClear } from "./policy/guest.ts";
+import type { HostsPolicy } from "./policy/settings.ts";
+
+const VMI_CALLS = { apiVersion: "subresources.kubevirt.io/v1", plural: "virtualmachineinstances" };
+/** VMs are not watched. Each VM that waits lengthens the pause, which bounds the requests a second. */
+const POLL_MS = { least: 200, eachVm: 20 };
+
+export interface ClearingOptions {
+  client: InfraClient;
+  clock: Clock;
+  policy: HostsPolicy;
+  host: string;
+  namespace?: string;
+  /** Reads the host anew, and throws `StaleError` unless the fence stands. Gives the guard for one write. */
+  confirm(): Promise<() => void>;
+  /** A step has been taken, or has failed with `error`. */
+  onStep(guest: Guest, action: GuestAction, startedAt: number, error?: unknown): void;
+}
+
+export interface Progress {
+  /** What is left, in a sentence. Undefined when the host has no VM's pod any more. */
+  left: string | undefined;
+  recheckInMs: number;
+  /** The first failure. The other VMs have gone on regardless. */
+  error?: unknown;
+}
+
+interface Memory {
+  hadDisks: boolean;
+  clearSince: number | undefined;
+  tried: Set<string>;
+}
+
+export class Clearing {
+  readonly #options: ClearingOptions;
+  readonly #since: number;
+  readonly #memory = new Map<string, Memory>();
+
+  constructor(options: ClearingOptions) {
+    this.#options = options;
+    this.#since = options.clock.now();
+  }
+
+  /** At most one step for each VM. */
+  async advance(): Promise<Progress> {
+    const { client, host, namespace } = this.#options;
+    const guests = await listGuests(client, host, namespace);
+    const results = await Promise.allSettled(guests.map((guest) => this.#advance(guest)));
+    const states = results.map((each) => (each.status === "fulfilled" ? each.value : undefined));
+    const awaited = states.filter((state) => state === "tenant").length;
+    const forTenant = awaited > 0 ? ` ${awaited} of them wait for a tenant to take their disks out.` : "";
+    return {
+      left: guests.length > 0 ? `Freeing ${plural(guests.length, "VM")}.${forTenant}` : undefined,
+      recheckInMs: states.includes("acted") ? POLL_MS.eachVm : POLL_MS.least + POLL_MS.eachVm * guests.length,
+      error: results.find((each) => each.status === "rejected")?.reason,
+    };
+  }
+
+  async #advance(pods: GuestPods): Promise<"acted" | "tenant" | "release"> {
+    const { client, host, clock, policy } = this.#options;
+    const guest = await readGuest(client, host, pods);
+    const [key, now] = [guest.launcher?.uid ?? "", clock.now()];
+    const memory = this.#memory.get(key) ?? { hadDisks: false, clearSince: undefined, tried: new Set() };
+    this.#memory.set(key, memory);
+    memory.hadDisks ||= hasDisks(guest);
+    memory.clearSince = isClear(guest) ? (memory.clearSince ?? now) : undefined;
+    const history = { ...memory, fencedForMs: now - this.#since, clearForMs: now - (memory.clearSince ?? now) };
+    const step = decideGuest(guest, history, policy);
+    if (step.do === "wait") return step.for;
+    try {
+      if (step.do === "deletePods") await this.#deletePods(step.pods);
+      else if (!(await this.#unplug(guest, step.volumes, memory))) return "acted";
+      this.#options.onStep(guest, step, now);
+    } catch (error) {
+      if (!(error instanceof StaleError)) this.#options.onStep(guest, step, now, error);
+      throw error;
+    }
+    return "acted";
+  }
+
+  async #deletePods(pods: Guest["attachmentPods"]): Promise<void> {
+    for (const { namespace, name, uid } of pods) {
+      const options = { preconditions: { uid }, gracePeriodSeconds: 0, guard: await this.#options.confirm() };
+      await this.#options.client.delete(PODS, { namespace, name }, options).catch(ignoring("notFound", "conflict"));
+    }
+  }
+
+  /** False if none was accepted. That only costs time: the disks then leave with the VMI. */
+  async #unplug({ namespace, name }: Guest, volumes: readonly string[], { tried }: Memory): Promise<boolean> {
+    let accepted = false;
+    for (const volume of volumes) {
+      const guard = await this.#options.confirm();
+      tried.add(volume);
+      const call = this.#options.client.put(
+        VMI_CALLS,
+        { namespace, name, subresource: "removevolume" },
+        { name: volume },
+        { guard },
+      );
+      // Declarative hot-plug refuses the call, and mirrors the spec by itself.
+      accepted = (await call.then(() => true, ignoring("invalid", "conflict", "notFound", "denied"))) ?? accepted;
+    }
+    return accepted;
+  }
+}
