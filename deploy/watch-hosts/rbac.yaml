@@ -18,10 +18,11 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
-  - {apiGroups: [kubevirt.io], resources: [virtualmachines], verbs: [get]}
+  - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get]}
   # For mode: recover.
   - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [subresources.kubevirt.io], resources: [virtualmachineinstances/removevolume], verbs: [update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

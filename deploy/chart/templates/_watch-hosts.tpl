@@ -23,11 +23,12 @@
 {{- define "nodebridge.watchHosts.rules.cluster" -}}
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [list]}
-- {apiGroups: [kubevirt.io], resources: [virtualmachines], verbs: [get]}
+- {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get]}
 {{- if or .Values.rbac.allFeatures (ne .Values.config.mode "observe") }}
 # For mode: recover.
 - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [delete]}
+- {apiGroups: [subresources.kubevirt.io], resources: [virtualmachineinstances/removevolume], verbs: [update]}
 {{- else }}
 {{- include "nodebridge.rules.lift" "nodebridge.io/fenced" }}
 {{- end }}
