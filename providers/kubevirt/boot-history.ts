@@ -171,8 +171,9 @@ export class BootHistory {
       if (boot.version === undefined) boot.moved ??= stored.moved;
       if (boot.version === undefined) boot.unused ??= stored.unused;
       boot.cancelled ??= stored.cancelled;
-      for (const { ended, unused, vouched, mark, ...known } of stored.processes) {
+      for (const { ended, unused, vouched, mark, bootId, ...known } of stored.processes) {
         const process = processOf(boot, known);
+        if (process.uid === known.uid) process.bootId ??= bootId;
         const stillThere = process.shown === "notTerminated" && process.missedAt === undefined;
         if (process.uid !== known.uid || stillThere) continue;
         process.ended ??= ended;

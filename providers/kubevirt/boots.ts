@@ -27,6 +27,10 @@ export interface Process {
   vouched?: boolean;
   /** Its host, as it stood when a fence or `confirmFenced` was accepted as proof of its end. */
   mark?: Mark;
+  /** Its host's boot ID when we first saw it run. */
+  bootId?: string;
+  /** The same, once we are sure of it. It proves an end, so it is not stored. */
+  fencedIn?: string;
 }
 
 /** One VMI. */
@@ -86,7 +90,7 @@ export function toRemember(boots: readonly Boot[]): Memory["boots"] {
       order,
       processes: processes
         .filter((process) => !process.ended || processes.slice(-ENDED_KEPT).includes(process))
-        .map(({ uid, host, graceSeconds, ended, unused, vouched, mark }) => ({
+        .map(({ uid, host, graceSeconds, ended, unused, vouched, mark, bootId }) => ({
           uid,
           host,
           graceSeconds,
@@ -94,6 +98,7 @@ export function toRemember(boots: readonly Boot[]): Memory["boots"] {
           unused,
           vouched: vouched || undefined,
           mark: vouched || ended === "fenced" ? mark : undefined,
+          bootId,
         }))
         .sort((a, b) => (a.uid + a.host < b.uid + b.host ? -1 : 1)),
       host: processes.length > 1 ? host : undefined,

@@ -18,6 +18,9 @@ interface Entry {
 
 type Fence = Omit<StoredFence, "host" | "kind"> & { seenAt: number };
 
+/** A quick reboot may change only the last. */
+const STEADY = ["ready", "readyChanged", "bootId"] as const;
+
 export class HostHistory {
   readonly #clock: Clock;
   readonly #kinds: readonly FenceKind[];
@@ -46,7 +49,7 @@ export class HostHistory {
     if (last && !last.rewound && !isNewer(host.version, last.host.version)) return;
     const before = last?.rewound ? undefined : last;
     const beat = before !== undefined && host.heartbeat !== undefined && host.heartbeat !== before.host.heartbeat;
-    const steady = before?.host.ready === host.ready && before.host.readyChanged === host.readyChanged;
+    const steady = before !== undefined && STEADY.every((key) => before.host[key] === host[key]);
     const entry: Entry = {
       host,
       heartbeatAt: beat ? now : before?.heartbeatAt,

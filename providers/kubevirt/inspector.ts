@@ -17,6 +17,7 @@ import { type Memory, readMemory } from "./memory.ts";
 import type { RunStrategy } from "./model.ts";
 import { carriedDisks, instanceOf, isSynced, isToBeReplaced, nextStartOf, stopUnderWay } from "./next-start.ts";
 import { DENIED, INFRA_CLUSTER, type Port } from "./port.ts";
+import { endWithBoot, noteHostBoots } from "./reboots.ts";
 import type { SnapshotReader } from "./snapshot.ts";
 import type { Judged, Snapshot, Verdict } from "./types.ts";
 import { judge, judgeProcesses } from "./verdict.ts";
@@ -117,9 +118,13 @@ function reviewProcesses(parts: Parts, snapshot: Snapshot, stored: Memory | unde
     return host && host !== DENIED ? history.hosts.newest(name) : undefined;
   };
   history.hosts.recall(stored?.fences ?? []);
-  for (const process of snapshot.boots.flatMap(({ processes }) => processes)) reviewEnd(process, hostOf(process.host));
+  for (const process of snapshot.boots.flatMap(({ processes }) => processes)) {
+    reviewEnd(process, hostOf(process.host));
+    endWithBoot(process, hostOf(process.host));
+  }
   const judged = judgeProcesses(snapshot, config);
   if (fresh || watcher.current) keepProof(judged, hostOf);
+  noteHostBoots(snapshot, judged, fresh);
   const open = judged.filter(({ process }) => !process.ended || restsOnFence(process));
   return { judged, hostOf, hosts: [...new Set(open.map(({ process }) => process.host))] };
 }

@@ -3,6 +3,7 @@ import type { Cause } from "../../src/provider/interface.ts";
 import type { Launcher, Vmi } from "./model.ts";
 import { DENIED } from "./port.ts";
 import { CONFIRM_FENCED, hostUnreachable, NOT_YET } from "./launcher-proof.ts";
+import { hostRebooted } from "./reboots.ts";
 import type { Doubt, Judged, Snapshot, Verdict } from "./types.ts";
 
 const BOOT_MS = 300_000;
@@ -20,6 +21,8 @@ export function judgeLive(snapshot: Snapshot, vmi: Vmi, judged: readonly Judged[
 
   if (vmi.host !== undefined && host !== DENIED && !host?.ready)
     return unknown(hostUnreachable(vmi.host, host, !elsewhere));
+  const rebooted = host && host !== DENIED ? hostRebooted(snapshot, host) : undefined;
+  if (rebooted) return unknown(rebooted);
   const pod = own.find(({ process, pod }) => process.host === vmi.host && pod?.compute === "notTerminated")?.pod;
   // The host's loss also makes an instance not Ready, so it takes a sign that the host is there.
   const activity = activityOf(vmi, pod !== undefined && (host !== DENIED || pod.failsProbe === true) ? pod : undefined);

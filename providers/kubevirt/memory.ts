@@ -23,6 +23,8 @@ const process = z.object({
   /** An operator has said that it is off. */
   vouched: z.literal(true).optional(),
   mark: mark.optional(),
+  /** Its host's, when we first saw it run. It can only raise a doubt. */
+  bootId: z.string().optional(),
 });
 
 const boot = z.object({

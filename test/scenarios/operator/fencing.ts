@@ -3,6 +3,7 @@ import { userOf } from "../../lab/control-plane.ts";
 import { eventually, type LabNode, type Scene, throughout } from "../../lab/index.ts";
 import type { KubeVirtInfra } from "../../lab/kubevirt/index.ts";
 import type { Child } from "../../lab/process.ts";
+import { letPass } from "../remedies.ts";
 import { expectBack, expectMoved, expectWait } from "../steps.ts";
 import { audits, exits, expectEvents, ownPair, type Scenario } from "./tools.ts";
 
@@ -110,17 +111,18 @@ export function fencingScenarios(scenario: Scenario): void {
   });
 
   scenario(
-    "C4 a host that turns Ready ends the confirmFenced request, and its report on the launcher finishes the recovery",
+    "C4 a host that turns Ready in a new boot holds the confirmFenced request until its report on the launcher",
     async (scene) => {
       const { host, bridge, node, spare, app } = await onDeadHost(scene);
       const command = bridge.spawn(["recover", node.name, "--confirm-fenced", node.record!.vm!.name, "--yes"]);
       await eventually(() => heldAfterTaint(command));
 
       await (scene.infra as KubeVirtInfra).announceHost(host);
-      await exits(3, command);
-      await throughout(2000, () => node.attachments.length === 1 && node.outOfService.length > 0);
-
-      await scene.infra.restoreHost(host);
+      await letPass(node, "HostRebooted", async () => {
+        await throughout(2000, () => node.attachments.length === 1 && node.outOfService.length > 0);
+        await scene.infra.restoreHost(host);
+      });
+      await exits(0, command);
       await expectMoved(scene, { node, spare, app });
     },
     { only: "kubevirt" },
