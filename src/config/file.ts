@@ -41,8 +41,9 @@ function documentOf(text: string, origin: string): Yaml | undefined {
 }
 
 /** Undefined unless it is one of ours. */
-export function kindOf(text: string, origin: string): string | undefined {
-  const root = documentOf(text, origin);
+export const kindOf = (text: string, origin: string): string | undefined => kindIn(documentOf(text, origin));
+
+function kindIn(root: Yaml | undefined): string | undefined {
   const kind = root?.kind === "map" ? root.entries.find(({ key }) => fold(key) === "kind")?.value : undefined;
   return kind?.kind === "scalar" ? spelling(kind.text.trim(), Object.keys(RIGHT_COMMAND)) : undefined;
 }
@@ -52,7 +53,7 @@ export function parseFile<T>(text: string, origin: string, kind: string, schema:
   const root = documentOf(text, origin);
   const start = `Start it with "apiVersion: ${API_VERSION}" and "kind: ${kind}"`;
   if (root?.kind !== "map") throw new ConfigError(`${origin} holds no configuration. ${start}.`);
-  const written = kindOf(text, origin) ?? kind;
+  const written = kindIn(root) ?? kind;
   if (written !== kind) throw new ConfigError(`${origin} is ${RIGHT_COMMAND[written]}. Give this command a ${kind}.`);
   if (root.entries.some(({ key }) => key === "clusters")) {
     throw new ConfigError(`${origin} is a kubeconfig. Pass it with --kubeconfig.`);

@@ -43,12 +43,18 @@ export type CallListener = (provider: string, ...call: Parameters<ProviderContex
 const clientOf = (connection: Connection, { limits, deadlines }: Config): KubeClient =>
   new KubeClient(connection, limits.workload, deadlines.workload);
 
-const configTexts = new WeakMap<ConfigFlags, Promise<string>>();
+const peeked = new WeakMap<ConfigFlags, string>();
 
-/** Read once for a command, as `--config` may be a pipe. */
-export function configText(flags: ConfigFlags, path: string): Promise<string> {
-  const text = configTexts.get(flags) ?? readTextFile(path);
-  configTexts.set(flags, text);
+/** Keeps the text for the next read, as `--config` may be a pipe. */
+export async function peekConfig(flags: ConfigFlags, path: string): Promise<string> {
+  const text = await configText(flags, path);
+  peeked.set(flags, text);
+  return text;
+}
+
+export async function configText(flags: ConfigFlags, path: string): Promise<string> {
+  const text = peeked.get(flags) ?? (await readTextFile(path));
+  peeked.delete(flags);
   return text;
 }
 

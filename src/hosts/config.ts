@@ -1,7 +1,7 @@
 /** The config of `watch-hosts`. */
 import * as z from "zod";
 import { kindOf, parseFile } from "../config/file.ts";
-import { type ConfigFlags, configText } from "../config/load.ts";
+import { type ConfigFlags, configText, peekConfig } from "../config/load.ts";
 import { API_VERSION, labelSelector, leaderElection, maxUnhealthy } from "../config/schema.ts";
 import type { ObjectRef } from "../provider/interface.ts";
 import { duration, durationOrNever } from "../support/duration.ts";
@@ -46,7 +46,7 @@ export function parseHostsConfig(text: string, origin: string): HostsConfig {
 export const SOURCE_KEYS = anyOf(Object.keys(sourceTypes));
 
 export async function namesHostsConfig(flags: ConfigFlags): Promise<boolean> {
-  return flags.config !== undefined && kindOf(await configText(flags, flags.config), flags.config) === KIND;
+  return flags.config !== undefined && kindOf(await peekConfig(flags, flags.config), flags.config) === KIND;
 }
 
 export async function loadHostsConfig(flags: ConfigFlags): Promise<HostsConfig> {
