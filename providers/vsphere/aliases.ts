@@ -1,8 +1,8 @@
 /** A volume may go by a path on one side and a first-class disk id on the other. */
 import type { Clock } from "../../src/support/clock.ts";
+import { within } from "../../src/support/within.ts";
 import { isDiskId, isPath, normalId, normalPath } from "./handles.ts";
 import type { VCenter, Workload } from "./port.ts";
-import { within } from "./within.ts";
 
 /** Asking again on every step of a recovery would let a CNS outage slow it down. */
 const ASK_AGAIN_MS = 30_000;

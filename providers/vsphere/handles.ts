@@ -1,5 +1,5 @@
 /** The shapes of a volume handle. Only one of a known shape is a key to look for a disk by. Pure. */
-import { parseUuid } from "./uuid.ts";
+import { parseUuid } from "../../src/support/uuid.ts";
 
 export const isPath = (handle: string): boolean => handle.trimStart().startsWith("[") || /\.vmdk/i.test(handle);
 export const isDiskId = (handle: string): boolean => parseUuid(handle) !== undefined;

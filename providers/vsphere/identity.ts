@@ -1,8 +1,9 @@
 /** From a node's identifiers to one VM. Pure. */
 import type { Cause, Identification, NodeIdentifiers, VmRef } from "../../src/provider/interface.ts";
 import { clip } from "../../src/support/text.ts";
+import { bothOrders, parseUuid } from "../../src/support/uuid.ts";
 import type { VmFacts } from "./model.ts";
-import { bothOrders, parseUuid, uuidInNodeId } from "./uuid.ts";
+import { uuidInNodeId } from "./uuid.ts";
 
 /** A VM is known by its two UUIDs, which it keeps when it is registered anew or moved to another vCenter. */
 export type Subject =

@@ -2,6 +2,7 @@
 import { AbsenceTimer } from "../../src/provider/absence-timer.ts";
 import type { Cause, Inquiry, Inspection, Verdict, VmRef } from "../../src/provider/interface.ts";
 import { BAD_RECORD, failedInspection, NO_BOOT_SEEN, providerError, unknown } from "../../src/provider/unknown.ts";
+import { bothOrders } from "../../src/support/uuid.ts";
 import { type Parts, scanFor, type Sought } from "./absence.ts";
 import { AliasBook } from "./aliases.ts";
 import { disksOf } from "./disks.ts";
@@ -12,7 +13,6 @@ import type { Inventory, Trace } from "./inventory.ts";
 import { type Memory, readMemory, seenAt, writeMemory, encodeDeviceKeys } from "./memory.ts";
 import type { HostFacts } from "./model.ts";
 import { findCached, findFresh, type Found, isConnected, lookForCopies, vmsOf } from "./search.ts";
-import { bothOrders } from "./uuid.ts";
 import {
   busyWith,
   CHECK_SCOPE,

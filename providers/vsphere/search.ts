@@ -1,9 +1,9 @@
 /** Looks for VMs across every vCenter. A miss counts only if all of them answer. */
 import type { Clock } from "../../src/support/clock.ts";
+import { within } from "../../src/support/within.ts";
 import type { Inventory } from "./inventory.ts";
 import type { VmFacts, VmReading } from "./model.ts";
 import { VSphereError } from "./port.ts";
-import { within } from "./within.ts";
 
 /** How long another vCenter may lag behind the VM's own, before its cache speaks for it. */
 const LONGEST_WAIT_MS = 1000;

@@ -1,26 +1,7 @@
-const UUID = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
-
-/** In lower case, or undefined if the text is no UUID. All zeros is what firmware gives when it has none. */
-export function parseUuid(text: string | undefined): string | undefined {
-  const uuid = text?.trim().toLowerCase();
-  return uuid !== undefined && UUID.test(uuid) && /[1-9a-f]/.test(uuid) ? uuid : undefined;
-}
+import { parseUuid } from "../../src/support/uuid.ts";
 
 /** A node id may also be a providerID, or the guest's serial number `VMware-42 1a …`, or lack its dashes. */
 export function uuidInNodeId(id: string): string | undefined {
   const digits = id.replace(/^\s*(vsphere:\/*|vmware-)/i, "").replaceAll(/[\s{}-]/g, "");
   return parseUuid(digits.replace(/^(.{8})(.{4})(.{4})(.{4})/, "$1-$2-$3-$4-"));
-}
-
-/** Some guests report the first three groups with their bytes reversed. */
-export function swapByteOrder(uuid: string): string {
-  const reversed = (group: string): string => (group.match(/../g) ?? []).toReversed().join("");
-  return uuid
-    .split("-")
-    .map((group, index) => (index < 3 ? reversed(group) : group))
-    .join("-");
-}
-
-export function bothOrders(uuid: string): string[] {
-  return [...new Set([uuid, swapByteOrder(uuid)])];
 }

@@ -26,3 +26,6 @@ export function cleanText(saved: string, origin: string): string {
   const damaged = text.split("\n").findIndex((line) => line.split(/(?:^|\s)[#;]/, 1)[0]?.includes("\ufffd"));
   return damaged < 0 ? text : failAt(origin, damaged + 1, "a character is not valid Unicode. Save it as UTF-8");
 }
+
+/** `echo` and editors add line endings, which no password has. It may end in a space. */
+export const oneLine = (text: string): string => text.replace(/^([^\n]*)\n\s*$/, "$1");

@@ -3,6 +3,7 @@ import { isIPv6 } from "node:net";
 import * as z from "zod";
 import { ConfigError, failAt } from "../../../src/support/errors.ts";
 import { assertConfigSize } from "../../../src/support/yaml.ts";
+import { parseThumbprint, THUMBPRINT_FORM } from "../../../src/support/thumbprint.ts";
 import { parseIni } from "./ini.ts";
 import type { Described, Keys } from "./settings.ts";
 import { parseYaml } from "./yaml.ts";
@@ -45,10 +46,9 @@ function describe(written: string, own: Keys, global: Keys, origin: string): Des
   const port = text("port") ?? "443";
   if (!/^\d{1,5}$/.test(port) || Number(port) < 1 || Number(port) > 65_535)
     fail("port", "the port is not a number from 1 to 65535. Correct it, or leave it out for 443");
-  const thumbprint = text("thumbprint")?.replaceAll(/[:\s]/g, "").toUpperCase();
-  if (thumbprint !== undefined && !/^([0-9A-F]{40}|[0-9A-F]{64})$/.test(thumbprint)) {
-    fail("thumbprint", "the thumbprint is neither SHA-1 nor SHA-256. Write it as hex pairs, such as 2C:11:ED:…");
-  }
+  const thumbprint = parseThumbprint(text("thumbprint") ?? "");
+  if (text("thumbprint") !== undefined && !thumbprint)
+    fail("thumbprint", `the thumbprint is neither SHA-1 nor SHA-256. ${THUMBPRINT_FORM}`);
   const [name, namespace] = [text("secretname"), text("secretnamespace")];
   if (name !== undefined && namespace === undefined)
     fail("secretname", "the Secret has no namespace. Add secret-namespace (secretNamespace in YAML)");

@@ -3,7 +3,7 @@ import { X509Certificate } from "node:crypto";
 import { join, resolve } from "node:path";
 import { fromFile, fromObject } from "../../../src/provider/config.ts";
 import type { ObjectRef, Sources } from "../../../src/provider/interface.ts";
-import { decodeText, type Document } from "../../../src/support/decode.ts";
+import { decodeText, type Document, oneLine } from "../../../src/support/decode.ts";
 import { ConfigError } from "../../../src/support/errors.ts";
 import { registerSecret } from "../../../src/support/secrets.ts";
 import { parseConf } from "./conf.ts";
@@ -87,9 +87,6 @@ async function fromDirectory(server: string, directory: string, sources: Sources
     oneLine((await sources.file(join(directory, `${server}.${part}`))).text);
   return { user: (await read("username")).trim(), password: await read("password") };
 }
-
-/** `echo` and editors add line endings, which no vCenter password has. It may end in a space. */
-const oneLine = (text: string): string => text.replace(/^([^\n]*)\n\s*$/, "$1");
 
 async function readCa(path: string, sources: Sources): Promise<string> {
   const { text } = await sources.file(path);

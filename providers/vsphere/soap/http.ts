@@ -1,12 +1,11 @@
 /** HTTPS to one vCenter, verified by CA or by thumbprint. */
 import { Agent } from "node:https";
-import type { Duplex } from "node:stream";
-import { connect, type ConnectionOptions, type PeerCertificate, type TLSSocket } from "node:tls";
 import { type AxiosInstance, create } from "axios";
 import { messageOf } from "../../../src/support/errors.ts";
+import { PinningAgent } from "../../../src/support/pinning.ts";
 import { proxyFor } from "../../../src/support/proxy.ts";
 import { redact } from "../../../src/support/secrets.ts";
-import { CONNECT_DEADLINE_MS, throughProxy } from "../../../src/support/tunnel.ts";
+import { throughProxy } from "../../../src/support/tunnel.ts";
 import type { Settings } from "../config/settings.ts";
 import { VSphereError } from "../port.ts";
 
@@ -22,31 +21,6 @@ export interface HttpRequest {
   signal?: AbortSignal;
 }
 
-/** Node skips `checkServerIdentity` when the chain fails, so the pin is compared before the socket is handed over. */
-class PinningAgent extends Agent {
-  readonly #thumbprint: string;
-
-  constructor(thumbprint: string, ca: string | undefined) {
-    super({ ...AGENT_OPTIONS, ca });
-    this.#thumbprint = thumbprint;
-  }
-
-  override createConnection(options: object, done?: (error: Error | null, socket: Duplex) => void): undefined {
-    const socket: TLSSocket = connect({ ...(options as ConnectionOptions), rejectUnauthorized: false });
-    const timer = setTimeout(() => socket.destroy(new Error("the TLS handshake timed out")), CONNECT_DEADLINE_MS);
-    const failed = (error: Error): void => done?.(error, socket);
-    socket.once("error", failed).once("close", () => clearTimeout(timer));
-    socket.once("secureConnect", () => {
-      clearTimeout(timer);
-      const { fingerprint, fingerprint256 }: Partial<PeerCertificate> = socket.getPeerCertificate();
-      const pinned = [fingerprint, fingerprint256].some((each) => each?.replaceAll(":", "") === this.#thumbprint);
-      if (pinned || socket.authorized) done?.(null, socket.off("error", failed));
-      else socket.destroy(new Error(`its certificate is not trusted, and has another thumbprint (${fingerprint256})`));
-    });
-    return undefined;
-  }
-}
-
 export class Http {
   readonly #endpoint: string;
   readonly #agent: Agent;
@@ -56,7 +30,7 @@ export class Http {
     this.#endpoint = endpoint;
     const agent =
       thumbprint && !insecure
-        ? new PinningAgent(thumbprint, ca)
+        ? new PinningAgent(thumbprint, { ...AGENT_OPTIONS, ca })
         : new Agent({ ...AGENT_OPTIONS, ca, rejectUnauthorized: !insecure });
     this.#agent = throughProxy(agent, proxyFor(new URL(`https://${endpoint}`)));
     this.#axios = create({

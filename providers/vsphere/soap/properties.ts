@@ -1,7 +1,7 @@
 /** The properties that we ask for, and how each becomes a fact. */
 import { clip } from "../../../src/support/text.ts";
+import { parseUuid } from "../../../src/support/uuid.ts";
 import type { DiskFacts, HostFacts, VmFacts } from "../model.ts";
-import { parseUuid } from "../uuid.ts";
 import { child, many, text, typeOf, type Xml } from "./values.ts";
 
 /** Each gets the property's value, or undefined when it is unset. */

@@ -4,10 +4,10 @@ import { expect, it } from "vitest";
 import { parseConf } from "../../../providers/vsphere/config/conf.ts";
 import { VSphereError } from "../../../providers/vsphere/port.ts";
 import { SoapVCenter } from "../../../providers/vsphere/soap/vcenter.ts";
-import { bothOrders, parseUuid, swapByteOrder } from "../../../providers/vsphere/uuid.ts";
 import { judgeVm } from "../../../providers/vsphere/verdict.ts";
 import { systemClock } from "../../../src/support/clock.ts";
 import { ConfigError } from "../../../src/support/errors.ts";
+import { bothOrders, parseUuid, swapByteOrder } from "../../../src/support/uuid.ts";
 import { codecs, response, SETTINGS, UUID, VM_REPLY } from "./wire.ts";
 
 const RUNS = { seed: 20_240_229, numRuns: Number(process.env["FUZZ_RUNS"] ?? 2000) };

@@ -1,9 +1,9 @@
 import { describe, expect, it } from "vitest";
 import { disksOf } from "../../../providers/vsphere/disks.ts";
 import { match, parseIdentifiers } from "../../../providers/vsphere/identity.ts";
-import { swapByteOrder } from "../../../providers/vsphere/uuid.ts";
 import { judgeAbsent, judgeDeleted, judgeVm, objectionToAbsence } from "../../../providers/vsphere/verdict.ts";
 import { absenceUnconfirmed } from "../../../src/provider/absence-timer.ts";
+import { swapByteOrder } from "../../../src/support/uuid.ts";
 
 const UUID = "421a2b3c-4d5e-6f70-8192-a3b4c5d6e7f8";
 const OTHER = "42ffffff-4d5e-6f70-8192-a3b4c5d6e7f8";

@@ -1,4 +1,4 @@
-import type { Clock } from "../../src/support/clock.ts";
+import type { Clock } from "./clock.ts";
 
 /** What `work` gives, or undefined if that takes more than `ms`. The work goes on. */
 export function within<T>(clock: Clock, ms: number, work: Promise<T>): Promise<T | undefined> {
