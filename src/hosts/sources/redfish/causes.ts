@@ -59,7 +59,8 @@ export const NOT_MATCHED_YET: Cause = {
 export const miswired = (bmc: string): Cause => ({
   reason: "BmcMiswired",
   message: `BMC ${bmc} read Off while the host was running, so it speaks for another machine, or is wrong.`,
-  remedy: "Correct its address, or update its firmware and then remove the Node's annotation nodebridge.io/bmc-match.",
+  remedy:
+    "Correct its address, or update its firmware and then remove the Node's annotation nodebridge.io/matched-redfish.",
 });
 
 export const systemChanged = (bmc: string): Cause => ({

@@ -6,7 +6,7 @@ export const redfish: SourceType<RedfishConfig> = {
   schema,
   permissions: (config) =>
     [...secretsOf(config)].map(([name, ref]) => ({
-      subject: `Read Secret ${name}`,
+      subject: `right to read Secret ${name}`,
       access: allow(["get"], "", "secrets", ref),
       without: "its BMCs can't be asked",
     })),
