@@ -37,7 +37,9 @@ import { because } from "./reasons.ts";
 export function decideDeadNode(observation: Observation, policy: Policy): Decision {
   const { node, volumes, attempts, pods } = observation;
   const stays = (observed: ObservedVolume): boolean => observed.pods.some((pod) => isStaying(pod, node));
-  const moving = volumes.filter((observed) => !stays(observed) && !isDone(observed));
+  const moving = volumes.filter(
+    (observed) => !stays(observed) && !isDone(observed) && !isOutOfSight(observed, observation),
+  );
   const findings: Finding[] = [
     ...volumes.filter(stays).map((observed) => findingOn(observed, because.podStays(observed.pods.map(podName)))),
     ...moving.flatMap((observed) => {
@@ -56,6 +58,12 @@ export function decideDeadNode(observation: Observation, policy: Policy): Decisi
 /** Only someone else's finalizer is left, which is not ours to remove. */
 function isDone({ place, attachment }: ObservedVolume): boolean {
   return place === "free" && attachment?.deleting === true && !hasAttacherFinalizer(attachment);
+}
+
+/** Its attachment has gone, by the CSI driver's hand or a person's, and no read of ours can ever say more. */
+function isOutOfSight({ place, attachment, volume }: ObservedVolume, { vm, status }: Observation): boolean {
+  if (place !== "unidentified" || attachment || vm.inspection.busy) return false;
+  return openRecovery(status)?.volumes.some((each) => each.handle === volume?.handle && each.attachmentUid) === true;
 }
 
 function obstacleTo(

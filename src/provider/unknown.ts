@@ -9,6 +9,7 @@ import {
   PROVIDER_ERROR,
   type Verdict,
 } from "./interface.ts";
+import { CHECK, DELETE_NODEVM } from "./remedies.ts";
 
 /** The incarnation of a VM that we never saw running. */
 export const NO_BOOT_SEEN = "none";
@@ -16,7 +17,7 @@ export const NO_BOOT_SEEN = "none";
 export const BAD_RECORD: Cause = {
   reason: "BadRecord",
   message: "The recorded VM id is not one of this provider's.",
-  remedy: "Delete the NodeVM, so that the node is matched anew.",
+  remedy: `Run ${DELETE_NODEVM}, so that the node is matched anew.`,
 };
 
 export function unknown(doubt: Doubt, evidence = [doubt.message]): Verdict {
@@ -28,7 +29,7 @@ export function providerError(api: string, error: unknown): Cause {
   return {
     reason: PROVIDER_ERROR,
     message: clip(`Cannot read ${api}. ${messageOf(error)}`),
-    remedy: 'Run "nodebridge check", which tests the connection and names any missing permission.',
+    remedy: `Run ${CHECK}, which tests the connection and names any missing permission.`,
   };
 }
 

@@ -7,7 +7,7 @@ export const WITHDRAWN = "its preconditions no longer hold";
 const NOT_REMOVABLE: Cause = {
   reason: "NotRemovable",
   message: "It is a boot disk, or another of the VM's own.",
-  remedy: "If it must move, remove it from the VM by hand.",
+  remedy: "If it must move, remove it from the VM by hand, keeping its data.",
 };
 
 /** The reason counts too: a pause or a migration explains a silence in its own way, so the decision is made again. */

@@ -94,7 +94,7 @@ function vmFacts(row: VmRow): VmFacts {
   return facts;
 }
 
-export function vSphereProvider(universe: Universe, infra: VSphere, process: Process) {
+export function vSphereProvider(universe: Universe, infra: VSphere, process: Process, adapt = (port: VCenter) => port) {
   const { vms, hostStates, server } = infra;
   const { api } = universe;
   const read = <T>(serve: () => T, subject?: Machine) => server.call(process, serve, { subject });
@@ -174,7 +174,7 @@ export function vSphereProvider(universe: Universe, infra: VSphere, process: Pro
   };
   const nodeIds = () => api.csinodes.all().flatMap(({ spec }) => spec.drivers.map(({ nodeID }) => nodeID));
   const workload = { migrations: () => Promise.resolve([]), nodeIds: () => api.server.call(process, nodeIds) };
-  const ports = { vCenters: [vCenter], workload, reload: () => Promise.resolve() };
+  const ports = { vCenters: [adapt(vCenter)], workload, reload: () => Promise.resolve() };
   return new VSphereProvider(CONFIG, ports, { clock: process, log: silentLog });
 }
 

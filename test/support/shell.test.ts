@@ -6,8 +6,9 @@ import { shellWord } from "../../src/support/shell.ts";
 it("gives a real shell each text back as one argument", () => {
   const unit = fc.constantFrom(...String.raw`a1 '"\$(){}[];&|<>*?~#!=é-`.split(""));
   const texts = fc.sample(fc.string({ unit }), { seed: 1, numRuns: 500 }).map((text) => `x${text}`);
-  texts.push("~", "#", "=a", "$HOME", "w1 (old)");
+  texts.push("~", "#", "=a", "$HOME", "w1 (old)", "K8S-NODE-1", "a NODE b");
   const words = texts.map((text) => shellWord(text, "VM")).join(" ");
+  expect(words).not.toMatch(/\bNODE\b/);
   const printed = execFileSync("sh", ["-c", String.raw`printf '%s\n' ${words}`], { encoding: "utf8" });
   expect(printed.split("\n").slice(0, -1)).toEqual(texts);
 });

@@ -5,9 +5,12 @@ import type { Finding, Observation } from "../../policy/types.ts";
 import { causeOf, type Volume } from "../../provider/interface.ts";
 import { type Context, providerNamed } from "../context.ts";
 
+const ASK_AGAIN_MS = 60_000;
+
 /** One question to the back end. `findings` is set once it is `answered`. */
 export interface VolumeHealth {
   handles: string;
+  askedAt?: number;
   findings?: Finding[];
   answered?: Promise<void>;
 }
@@ -21,7 +24,7 @@ function troubledVolumes({ status, volumes }: Observation, findings: readonly Fi
   return [...new Map(all.map((each) => [each.handle, each])).values()];
 }
 
-/** Asks once for each set of troubled volumes: `last` is returned while they stay the same. */
+/** Asks once for each set of troubled volumes, and again each minute while it has a complaint that someone may mend. */
 export function askVolumeHealth(
   { providers }: Context,
   last: VolumeHealth | undefined,
@@ -31,9 +34,10 @@ export function askVolumeHealth(
   const provider = providerNamed(providers, observation.vm.identity?.provider);
   const volumes = troubledVolumes(observation, findings);
   const handles = String(volumes.map((volume) => volume.handle).toSorted());
-  if (last?.handles === handles) return last;
+  const mayBeMended = Boolean(last?.findings?.length) && observation.at - (last?.askedAt ?? 0) >= ASK_AGAIN_MS;
+  if (last?.handles === handles && !mayBeMended) return last;
   if (!provider?.volumeHealth || volumes.length === 0) return { handles, findings: [] };
-  const health: VolumeHealth = { handles };
+  const health: VolumeHealth = { handles, askedAt: observation.at };
   health.answered = provider.volumeHealth(volumes).then((notes) => {
     health.findings = notes.map((note) => ({ kind: "backend", subject: note.handle, ...causeOf(note) }));
   });
