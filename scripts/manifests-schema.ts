@@ -1,6 +1,7 @@
 /** The chart's values. Under `config`, the keys are the config file's own, so the two can't drift apart. */
 import { z } from "zod";
 import { fileSchema, objectName } from "../src/config/schema.ts";
+import { hostsSchema } from "../src/hosts/config.ts";
 
 const keys = <Shape extends z.ZodRawShape>(shape: Shape) => z.strictObject(shape).partial();
 const text = z.string();
@@ -10,16 +11,6 @@ const texts = z.record(text, text);
 const object = z.looseObject({});
 const objects = z.array(object);
 
-const ofHosts = keys({
-  hostSelector: text,
-  redfish: objects,
-  fenceAgentsRemediation: object,
-  forceOffAfter: z.unknown(),
-  maxUnhealthy: z.unknown(),
-  tenantTimeout: z.unknown(),
-  heartbeatGrace: z.unknown(),
-});
-
 const values = keys({
   placement: z.enum(["workload", "hosted", "tenant", "watch-hosts"]),
   fullnameOverride: text.regex(/^([a-z]([-a-z0-9]{0,48}[a-z0-9])?)?$/),
@@ -27,11 +18,19 @@ const values = keys({
   config: fileSchema.omit({ apiVersion: true, kind: true }).extend({
     // Empty in values.yaml. The templates ask for one where it is needed.
     providers: z.array(fileSchema.shape.providers.unwrap().element).optional(),
-    ...ofHosts.shape,
+    redfish: objects.optional(),
+    // For placement watch-hosts. The templates refuse a key of the other kind.
+    ...hostsSchema.omit({ apiVersion: true, kind: true, mode: true, leaderElection: true }).shape,
   }),
   extraSecretRefs: z.array(z.strictObject({ namespace: objectName, name: objectName })),
   hostFiles: z.array(text.regex(/^\//)),
-  hosted: keys({ kubeconfigSecret: keys({ name: text, key: text.regex(/^[-._a-zA-Z0-9]+$/) }) }),
+  hosted: keys({
+    adminKubeconfigSecret: keys({ name: z.union([z.literal(""), objectName]), key: text.regex(/^[-._a-zA-Z0-9]*$/) }),
+    // The API server grants no less than ten minutes, and the command asks for no more than a year.
+    tokenLifetime: text.regex(/^([1-9][0-9]{1,4}m|[1-9][0-9]{0,2}h|([1-9][0-9]?|[12][0-9]{2}|3[0-5][0-9]|36[0-5])d)$/),
+    renewSchedule: text,
+    kubeconfigSecret: keys({ name: text, key: text.regex(/^[-._a-zA-Z0-9]+$/) }),
+  }),
   image: keys({
     repository: text,
     tag: z.union([text, z.int()]),
@@ -78,5 +77,7 @@ export const valuesSchema = z.toJSONSchema(values, {
   override({ jsonSchema }) {
     // A default here is the parsed one, such as milliseconds, and would mislead an editor's completion.
     delete jsonSchema.default;
+    // The templates give a reference to a Secret or ConfigMap the release's namespace.
+    if (jsonSchema.required?.join() === "namespace,name") jsonSchema.required = ["name"];
   },
 });

@@ -1,6 +1,6 @@
 # workload:    everything, in the cluster whose nodes are watched.
 # hosted:      the pods, in another cluster, which also holds the infra credentials.
-# tenant:      what a hosted bridge needs in the workload cluster: the CRD, an account and its roles. No credential.
+# tenant:      the CRD, account and roles of a hosted bridge that is given no hosted.adminKubeconfigSecret.
 # watch-hosts: "nodebridge watch-hosts", once in KubeVirt's infra cluster, for all its tenants.
 placement: workload
 
@@ -16,7 +16,8 @@ config:
   # recover, or observe to be granted no write to a Node, pod or VolumeAttachment.
   mode: recover
   # At least one. The bridge may get each secretRef and configMapRef by name, and no other.
-  #   - {name: infra, type: kubevirt, namespace: tenant-a, secretRef: {namespace: kube-system, name: infra}}
+  # A reference with no namespace means the release's.
+  #   - {name: infra, type: kubevirt, secretRef: {name: nodebridge-infra}}
   #   - {name: dc1, type: vsphere, secretRef: {namespace: vmware-system-csi, name: vsphere-config-secret}}
   providers: []
   policy: {}
@@ -30,8 +31,18 @@ extraSecretRefs: []
 # Files of the node, mounted read-only at the same path. They need the privileged Pod Security level.
 hostFiles: []
 
+# How a hosted bridge reaches the workload cluster. Either Secret is in the release's namespace.
 hosted:
-  # A Secret in the release's namespace with a kubeconfig of the workload cluster.
+  # The administrator's kubeconfig, as Cluster API or Kamaji made it. Only Jobs read it. They install the CRD and
+  # a narrow account in the workload cluster, and keep that account's token fresh in Secret nodebridge-account.
+  adminKubeconfigSecret:
+    name: ""
+    # The default is the first of value, admin.svc, admin.conf and kubeconfig.
+    key: ""
+  tokenLifetime: 7d
+  # A cron schedule. The default is hourly.
+  renewSchedule: ""
+  # Used if the above has no name: a kubeconfig that you made for the account of placement tenant.
   kubeconfigSecret:
     name: ""
     key: kubeconfig

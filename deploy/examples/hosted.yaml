@@ -1,14 +1,15 @@
-# Beside a hosted control plane. Install it there as it is, and in the workload cluster with --set placement=tenant.
+# Beside a hosted control plane, in the tenant's own namespace of the management cluster. See docs/install.md.
 placement: hosted
-clusterName: tenant-a
 hosted:
+  # For one release: CLUSTER-kubeconfig from Cluster API, or NAME-admin-kubeconfig from Kamaji.
+  adminKubeconfigSecret: { name: "" }
+  # For two releases, with no name above: a kubeconfig that you made.
   kubeconfigSecret: { name: nodebridge-workload }
 config:
   providers:
     - name: infra
       type: kubevirt
-      namespace: tenant-a
-      # The tenant can edit its own Nodes and PVs. This keeps every infra write to its own VMs.
-      vmSelector: cluster=tenant-a
-      # In the cluster where the pods run.
-      secretRef: { namespace: tenant-a, name: nodebridge-infra }
+      # In the release's namespace. The context of its kubeconfig names the namespace of the VMs.
+      secretRef: { name: nodebridge-infra }
+      # Set this where clusters share that namespace. A tenant can edit its own Nodes and PVs.
+      # vmSelector: cluster.x-k8s.io/cluster-name=CLUSTER

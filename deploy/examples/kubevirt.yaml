@@ -3,6 +3,6 @@ config:
   providers:
     - name: infra
       type: kubevirt
-      namespace: tenant-a
-      # Its key "kubeconfig" is for the account of deploy/infra/kubevirt.yaml.
-      secretRef: { namespace: kube-system, name: nodebridge-infra }
+      # In the release's namespace. Its key "kubeconfig" is for the account of deploy/infra/kubevirt.yaml,
+      # and the context names the namespace of the VMs.
+      secretRef: { name: nodebridge-infra }

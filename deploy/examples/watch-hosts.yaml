@@ -4,7 +4,7 @@ config:
   # One entry for each BMC. It is matched to its host by system UUID.
   redfish:
     - address: https://bmc-1.example
-      # Its keys are username, password, and ca.crt or thumbprint.
-      secretRef: { namespace: kube-system, name: nodebridge-bmc }
+      # In the release's namespace. Its keys are username, password, and ca.crt or thumbprint.
+      secretRef: { name: nodebridge-bmc }
   # To act on medik8s' fences as well, or instead:
   # fenceAgentsRemediation: { namespace: medik8s, agents: [fence_ipmilan] }

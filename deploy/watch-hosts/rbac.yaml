@@ -69,7 +69,7 @@ metadata:
   namespace: kube-system
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: ["nodebridge-watch-hosts"], verbs: [get, list, watch, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: ["nodebridge-watch-hosts"], verbs: [get, update]}
   - {apiGroups: [""], resources: [secrets], resourceNames: ["nodebridge-bmc"], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -16,6 +16,7 @@ import { Interrupted, unlessStopped } from "./stop.ts";
 import { styled, type Terminal } from "./terminal.ts";
 
 type Call = Invocation<{ yes?: boolean; timeout: number }>;
+type Target = Pick<Setup, "client" | "config">;
 
 const SUMMARIES = {
   NothingFound: "Nothing of ours is left in the cluster.",
@@ -28,8 +29,11 @@ const SUMMARIES = {
 type Outcome = keyof typeof SUMMARIES;
 
 export async function cleanup(call: Call): Promise<ExitStatus> {
+  return cleanUpCluster(call, await unlessStopped(findSetup(call), call.stop));
+}
+
+export async function cleanUpCluster(call: Call, setup: Target): Promise<ExitStatus> {
   const { flags, terminal, stop } = call;
-  const setup = await unlessStopped(findSetup(call), stop);
   const owned = new OwnedObjects(setup.client, setup.config.lease);
   const found = await unlessStopped(owned.find(), stop);
   if (flags.output !== "json") show(terminal, found);
@@ -43,7 +47,7 @@ export async function cleanup(call: Call): Promise<ExitStatus> {
 }
 
 /** R8: holding the Lease shows that no controller writes while we do. */
-async function removeAsLeader(call: Call, setup: Setup, owned: OwnedObjects, found: Inventory): Promise<ExitStatus> {
+async function removeAsLeader(call: Call, setup: Target, owned: OwnedObjects, found: Inventory): Promise<ExitStatus> {
   const campaign = new AbortController();
   let lastError: unknown;
   const election = new Election(setup.client, {

@@ -119,6 +119,27 @@ function addControllerCommands(add: AddCommand): void {
     .addOption(logLevel());
 }
 
+/** These run in the management cluster, which `--kubeconfig` then names. */
+function addHostedCommands(add: AddCommand): void {
+  const withAdmin = (command: Command): Command =>
+    command
+      .requiredOption("--admin-secret <name>", "the Secret with the workload cluster's admin kubeconfig")
+      .option("--admin-key <key>", "its key (default: value, admin.svc, admin.conf or kubeconfig)");
+  const load = () => import("./enroll.ts");
+  withAdmin(add("enroll", async () => (await load()).enroll, "--admin-secret a-kubeconfig --objects a.json --secret b"))
+    .description("For the hosted chart's Job: make the bridge's account and token")
+    .requiredOption("--objects <file>", "the CRD, account and roles, as a JSON list")
+    .requiredOption("--secret <name>", "the Secret that gets the account's kubeconfig")
+    .option("--marker <key>", "also set this key of it, for pods that wait for these objects")
+    .addOption(durationOption("--token-lifetime <duration>", "how long the token lasts", "7d"))
+    .addOption(durationOption("--timeout <duration>", "how long to wait for the workload cluster", "10m"));
+
+  withAdmin(add("unenroll", async () => (await load()).unenroll, "--admin-secret a-kubeconfig"))
+    .description("For the hosted chart's uninstall: clean up, and remove that account")
+    .option("--account <name>", "the account", "nodebridge")
+    .addOption(durationOption("--timeout <duration>", "how long to wait for a running controller to stop", "1m"));
+}
+
 function createProgram(terminal: Terminal): Command {
   const types = Object.values(providerTypes);
   const program = new Command("nodebridge")
@@ -154,6 +175,7 @@ export async function main(args: string[], terminal = new Terminal()): Promise<E
   addNodeCommands(add);
   addInstallationCommands(add);
   addControllerCommands(add);
+  addHostedCommands(add);
   try {
     await program.parseAsync(args, { from: "user" });
     return status;

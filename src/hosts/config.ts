@@ -19,7 +19,7 @@ export interface HostsConfig {
   sources: Record<string, unknown>;
 }
 
-const schema = z.strictObject({
+export const hostsSchema = z.strictObject({
   ...Object.fromEntries(Object.entries(sourceTypes).map(([key, type]) => [key, type.schema.optional()])),
   apiVersion: z.literal(API_VERSION),
   kind: z.literal(KIND),
@@ -33,7 +33,7 @@ const schema = z.strictObject({
 });
 
 export function parseHostsConfig(text: string, origin: string): HostsConfig {
-  const file = parseFile(text, origin, KIND, schema);
+  const file = parseFile(text, origin, KIND, hostsSchema);
   const { mode, hostSelector, heartbeatGrace, forceOffAfter, maxUnhealthy, tenantTimeout } = file;
   const sources = Object.fromEntries(Object.entries(file).filter(([key]) => Object.hasOwn(sourceTypes, key)));
   return {

@@ -6,22 +6,9 @@ import { toleratesOutOfService } from "../../src/cluster/taints.ts";
 import { parseConfig } from "../../src/config/file.ts";
 import { REPO, run } from "../lab/process.ts";
 import { promtool } from "../metrics/promtool.ts";
-import { CHART, IMAGE, isHook, objectsOf, ofKind, render } from "./chart.ts";
+import { CHART, IMAGE, isHook, objectsOf, ofKind, permissions, render } from "./chart.ts";
 
 const read = (path: string) => readFileSync(join(REPO, path), "utf8");
-
-/** Each permission as `verb resource`, with the namespace and name that it is limited to. */
-function permissions(objects: any[]): string[] {
-  return objects.flatMap(({ metadata, rules = [] }) =>
-    rules.flatMap(({ verbs, resources, resourceNames = [""] }) =>
-      verbs.flatMap((verb) =>
-        resources.flatMap((resource) =>
-          resourceNames.map((name) => [verb, resource, metadata.namespace, name].filter(Boolean).join(" ")),
-        ),
-      ),
-    ),
-  );
-}
 
 const ofBridge = async (example: string, values: object = {}) =>
   permissions((await render(example, { rbac: { userRoles: false }, ...values })).filter((each) => !isHook(each)));

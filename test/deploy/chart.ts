@@ -26,3 +26,16 @@ export async function render(
 export const isHook = (object: any): boolean => object.metadata.annotations?.["helm.sh/hook"] !== undefined;
 export const ofKind = (objects: any[], kind: string): any =>
   objects.find((each) => each.kind === kind && !isHook(each));
+
+/** Each permission as `verb resource`, with the namespace and name that it is limited to. */
+export function permissions(objects: any[]): string[] {
+  return objects.flatMap(({ metadata, rules = [] }) =>
+    rules.flatMap(({ verbs, resources, resourceNames = [""] }) =>
+      verbs.flatMap((verb) =>
+        resources.flatMap((resource) =>
+          resourceNames.map((name) => [verb, resource, metadata.namespace, name].filter(Boolean).join(" ")),
+        ),
+      ),
+    ),
+  );
+}

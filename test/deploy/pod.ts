@@ -35,7 +35,7 @@ export async function runPod(plane: ControlPlane, directory: string, namespace: 
   }
   const given = (container.env ?? []).map(({ name, value, valueFrom }: any) => [
     name,
-    value ?? spec[valueFrom.fieldRef.fieldPath.replace("spec.", "")],
+    value?.replace(/^\//, `${root}/`) ?? spec[valueFrom.fieldRef.fieldPath.replace("spec.", "")],
   ]);
   const { hostname, port } = new URL(plane.url);
   const env = {

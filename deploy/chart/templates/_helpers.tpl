@@ -28,8 +28,11 @@ name: {{ $given.name | default (include "nodebridge.name" .) | quote }}
 
 {{- define "nodebridge.config" -}}
 {{- $config := dict "leaderElection" (include "nodebridge.lease" . | fromYaml) -}}
-{{- range $key, $value := omit .Values.config "leaderElection" }}
+{{- range $key, $value := omit (deepCopy .Values.config) "leaderElection" }}
 {{- if not (has (toJson $value) (list "[]" "{}" "null")) }}{{ $_ := set $config $key $value }}{{ end }}
+{{- end }}
+{{- range concat ($config.providers | default list) ($config.redfish | default list) }}
+{{- range pick . "secretRef" "configMapRef" }}{{ $_ := set . "namespace" (.namespace | default $.Release.Namespace) }}{{ end }}
 {{- end -}}
 apiVersion: nodebridge.io/v1alpha1
 kind: {{ ternary "HostsConfig" "Config" (eq .Values.placement "watch-hosts") }}
@@ -44,7 +47,7 @@ image: {{ print $repository $version | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}
 
-{{/* The part of a pod's spec that the controller and the cleanup share. */}}
+{{/* The part of a pod's spec that the controller and the Jobs share. */}}
 {{- define "nodebridge.pod" -}}
 {{- $pod := dict "securityContext" .Values.podSecurityContext -}}
 {{- if ne .Values.placement "hosted" }}
@@ -89,7 +92,15 @@ tolerations:
 {{- define "nodebridge.kubeconfigVolume" -}}
 - name: workload
   secret:
-    secretName: {{ required "Set hosted.kubeconfigSecret.name to the Secret with the workload cluster's kubeconfig." .Values.hosted.kubeconfigSecret.name | quote }}
+    {{- if include "nodebridge.enrolls" . }}
+    secretName: {{ include "nodebridge.name" . }}-account
+    # The kubelet holds the pod until both keys are there, so it starts with this version's CRD and roles in place.
+    items:
+      - {key: kubeconfig, path: kubeconfig}
+      - {key: {{ include "nodebridge.enroll.marker" . }}, path: enrolled}
+    {{- else }}
+    secretName: {{ required "Set hosted.kubeconfigSecret.name to a Secret with the bridge's own kubeconfig of the workload cluster, or hosted.adminKubeconfigSecret.name to have one made." .Values.hosted.kubeconfigSecret.name | quote }}
+    {{- end }}
 {{- end }}
 
 {{/* The whole Secret is mounted, as its kubeconfig may name certificate files beside it. */}}
@@ -97,8 +108,12 @@ tolerations:
 - {name: workload, mountPath: /etc/nodebridge/workload, readOnly: true}
 {{- end }}
 
+{{- define "nodebridge.kubeconfigPath" -}}
+/etc/nodebridge/workload/{{ ternary .Values.hosted.kubeconfigSecret.key "kubeconfig" (empty (include "nodebridge.enrolls" .)) }}
+{{- end }}
+
 {{- define "nodebridge.kubeconfigFlag" -}}
-- --kubeconfig=/etc/nodebridge/workload/{{ .Values.hosted.kubeconfigSecret.key }}
+- --kubeconfig={{ include "nodebridge.kubeconfigPath" . }}
 {{- end }}
 
 {{/* A role and its binding. Takes root, name, rules and subjects, and optionally namespace and annotations. */}}

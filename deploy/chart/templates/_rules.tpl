@@ -20,6 +20,9 @@
 # For policy.deleteNodeAfter.
 - {apiGroups: [""], resources: [nodes], verbs: [delete]}
 {{- end }}
+{{- else if .Enrolled }}
+# "nodebridge enroll" puts in the names, as the lookup below would.
+- {apiGroups: [""], resources: [nodes], resourceNames: ["$(TAINTED_NODES)"], verbs: [patch]}
 {{- else }}
 {{- include "nodebridge.rules.lift" "nodebridge.io/tainted-by" }}
 {{- end }}
@@ -53,7 +56,7 @@
 {{- define "nodebridge.rules.leader" -}}
 {{- $lease := include "nodebridge.lease" . | fromYaml -}}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ quote $lease.name }}], verbs: [get, list, watch, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ quote $lease.name }}], verbs: [get, {{ if ne .Values.placement "watch-hosts" }}list, watch, {{ end }}update]}
 {{- if and (eq .Values.placement "tenant") .Values.cleanup.enabled }}
 # A hosted bridge's cleanup uses the same kubeconfig.
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ quote $lease.name }}], verbs: [delete]}
@@ -75,11 +78,14 @@
 {{/* A map from each namespace to the rules that get its Secrets and ConfigMaps by name. */}}
 {{- define "nodebridge.rules.sources" -}}
 {{- $refs := list -}}
-{{- range .Values.config.providers }}
+{{- range (include "nodebridge.config" . | fromYaml).providers }}
 {{- with .secretRef }}{{ $refs = append $refs (list .namespace "secrets" .name) }}{{ end }}
 {{- with .configMapRef }}{{ $refs = append $refs (list .namespace "configmaps" .name) }}{{ end }}
 {{- end }}
-{{- range .Values.extraSecretRefs }}{{ $refs = append $refs (list .namespace "secrets" .name) }}{{ end }}
+{{- range .Values.extraSecretRefs }}{{ $refs = append $refs (list (.namespace | default $.Release.Namespace) "secrets" .name) }}{{ end }}
+{{- if and (include "nodebridge.enrolls" .) (has (list .Release.Namespace "secrets" .Values.hosted.adminKubeconfigSecret.name) $refs) }}
+{{- fail "A secretRef names hosted.adminKubeconfigSecret, which the bridge must not read. Name the provider's own Secret." }}
+{{- end }}
 {{- $wanted := list -}}
 {{- range $refs }}{{ $wanted = append $wanted (list (first .) (include "nodebridge.rules.get" (rest .))) }}{{ end }}
 {{- include "nodebridge.rules.byNamespace" $wanted }}

@@ -40,7 +40,7 @@
   (list "default" "- {apiGroups: [\"\"], resources: [events], verbs: [create]}")
   (list "kube-node-lease" (include "nodebridge.rules.heartbeats" .))
   (list (include "nodebridge.lease" . | fromYaml).namespace (include "nodebridge.rules.leader" .)) -}}
-{{- range .Values.config.redfish }}
+{{- range (include "nodebridge.config" . | fromYaml).redfish }}
 {{- $wanted = append $wanted (list .secretRef.namespace (include "nodebridge.rules.get" (list "secrets" .secretRef.name))) }}
 {{- end }}
 {{- with .Values.config.fenceAgentsRemediation }}

@@ -63,9 +63,12 @@ spec:
             - --tls-cert-file=/etc/nodebridge/tls/tls.crt
             - --tls-key-file=/etc/nodebridge/tls/tls.key
             {{- end }}
-          {{- if or (not $hosted) .Values.extraEnv }}
           env:
-            {{- if not $hosted }}
+            {{- if $hosted }}
+            # For the commands that "kubectl exec" runs.
+            - name: KUBECONFIG
+              value: {{ include "nodebridge.kubeconfigPath" . }}
+            {{- else }}
             # So that it never powers off its own node.
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
@@ -73,7 +76,6 @@ spec:
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          {{- end }}
           ports:
             - {name: metrics, containerPort: 8080}
             {{- if .Values.api.enabled }}
