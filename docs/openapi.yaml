@@ -308,8 +308,20 @@ components:
         outcome: { enum: [InProgress, Recovered, Returned, Observed] }
         caller: { type: string }
         request: { type: string }
+        reason: { type: string }
         vm: { type: string }
         state: { type: string }
+        host: { type: string }
+        fencedBy: { type: string }
+        lastHeartbeat: { type: string }
+        powerOff:
+          type: object
+          additionalProperties: false
+          required: [at, caller]
+          properties: { at: { type: string }, caller: { type: string }, reason: { type: string } }
+        nothingToFree: { type: boolean, description: The node was drained or already freed. }
+        modeChanged: { type: boolean, description: A change of mode ended it. }
+        unwatched: { type: boolean, description: Its wait may have ended while no controller was watching. }
         evidence: { $ref: "#/components/schemas/Texts" }
         volumes:
           type: array
@@ -325,6 +337,7 @@ components:
               claim: { type: string }
               attachment: { type: string }
               attachmentUid: { type: string }
+              stays: { type: boolean, description: Its pod tolerates the taint. }
         pods: { $ref: "#/components/schemas/Texts" }
         steps:
           type: object

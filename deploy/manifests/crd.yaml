@@ -92,6 +92,70 @@ spec:
               absentSince:
                 description: Since when there has been no Node and no attachment.
                 type: string
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    reason:
+                      type: string
+                    status:
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: Recoverable or VolumesDetached.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+              declined:
+                description: The latest times that nothing was done, newest first.
+                items:
+                  properties:
+                    host:
+                      type: string
+                    message:
+                      type: string
+                    proceeded:
+                      description: A recovery was recorded later in the same silence.
+                      type: boolean
+                    reason:
+                      description: A stable code.
+                      type: string
+                    since:
+                      type: string
+                    step:
+                      description: The step that only observe mode held back.
+                      type: string
+                    until:
+                      type: string
+                    volumes:
+                      type: number
+                  required:
+                  - reason
+                  - message
+                  - volumes
+                  - since
+                  type: object
+                type: array
+              drained:
+                description: The node is out of use, silent or deleted, and has no
+                  volume or pod to free.
+                type: boolean
+              droppedUntil:
+                description: Recoveries or declined cases up to this time are no longer
+                  kept.
+                type: string
               earlier:
                 description: Other VMs that had this node's name, with the UIDs of
                   their unsettled attachments.
@@ -150,6 +214,10 @@ spec:
                   caller:
                     type: string
                   incarnation:
+                    type: string
+                  poweredOffAt:
+                    type: string
+                  reason:
                     type: string
                   restartedAt:
                     type: string
@@ -311,7 +379,7 @@ spec:
                 - Excluded
                 type: string
               recoveries:
-                description: The last few, newest first.
+                description: The latest, newest first.
                 items:
                   properties:
                     caller:
@@ -321,8 +389,25 @@ spec:
                       items:
                         type: string
                       type: array
+                    fencedBy:
+                      description: Who or what said that the host, or the VM on it,
+                        was off.
+                      type: string
+                    host:
+                      type: string
                     id:
                       type: string
+                    lastHeartbeat:
+                      description: By the controller's clock or the API server's,
+                        never the node's.
+                      type: string
+                    modeChanged:
+                      description: A change of mode ended it, and not the node's return.
+                      type: boolean
+                    nothingToFree:
+                      description: The node was drained, or already freed. History
+                        and metrics leave it out.
+                      type: boolean
                     outcome:
                       enum:
                       - InProgress
@@ -335,6 +420,22 @@ spec:
                       items:
                         type: string
                       type: array
+                    powerOff:
+                      description: One of ours.
+                      properties:
+                        at:
+                          type: string
+                        caller:
+                          type: string
+                        reason:
+                          type: string
+                      required:
+                      - at
+                      - caller
+                      type: object
+                    reason:
+                      description: The caller's own words.
+                      type: string
                     request:
                       type: string
                     state:
@@ -344,7 +445,8 @@ spec:
                         detached:
                           type: string
                         ended:
-                          description: When the kubelet was heard again.
+                          description: When the kubelet was heard again, or the mode
+                            changed.
                           type: string
                         evicted:
                           type: string
@@ -362,11 +464,18 @@ spec:
                           description: 'In observe mode: when the last recorded attachment
                             went.'
                           type: string
+                        restarted:
+                          description: When we started the VM again.
+                          type: string
                         tainted:
                           type: string
                       required:
                       - recorded
                       type: object
+                    unwatched:
+                      description: 'In observe mode: its wait may have ended while
+                        no controller was watching.'
+                      type: boolean
                     vm:
                       type: string
                     volumes:
@@ -387,6 +496,10 @@ spec:
                             type: string
                           serial:
                             type: string
+                          stays:
+                            description: Its pod tolerates the taint, so it is not
+                              freed.
+                            type: boolean
                         required:
                         - driver
                         type: object

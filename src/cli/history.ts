@@ -1,46 +1,49 @@
-import type { NodeRecord, Recovery } from "../cluster/nodevm.ts";
 import { listRecords } from "../config/installed.ts";
 import { loadSetup } from "../config/load.ts";
 import { ignoring } from "../kube/errors.ts";
 import { fieldEquals } from "../kube/paths.ts";
-import { formatDuration } from "../support/duration.ts";
+import { incompleteSince, recoveriesSince } from "../report/past.ts";
+import { summaryOf } from "../report/summary.ts";
+import { kubeTime } from "../support/clock.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
+import { showIncomplete, showRecoveries, showSummary } from "./show-history.ts";
+import { parseSince } from "./since.ts";
 
-type Entry = Recovery & { node: string };
-
-const entriesOf = ({ name, status }: NodeRecord): Entry[] =>
-  (status.recoveries ?? []).map((each) => ({ node: name, ...each }));
-
-/** Reads the NodeVMs alone, so it works while a provider is down. An empty `node` stands for all. */
-export async function history({ flags, terminal }: Invocation, node: string): Promise<ExitStatus> {
+/** Reads the NodeVMs alone, so it needs no provider. An empty `node` stands for all. */
+export async function history(
+  call: Invocation<{ since?: string; summary?: boolean }>,
+  node: string,
+): Promise<ExitStatus> {
+  const { flags, terminal } = call;
+  const sinceMs = flags.since === undefined ? -Infinity : parseSince(flags.since, Date.now());
   const { client } = await loadSetup(flags);
   const selection = { fieldSelector: node && fieldEquals("metadata.name", node) };
-  const records = await listRecords(client, selection).catch(ignoring("notFound"));
-  const nothing = records
-    ? `No recovery is on record${node && ` for ${node}`}.`
-    : 'The NodeVM CRD is not installed, so no history is kept. "kubectl get events -A" has the recent steps.';
-  const recoveries = (records ?? []).flatMap(entriesOf);
-  recoveries.sort((a, b) => b.steps.recorded.localeCompare(a.steps.recorded));
+  const listed = await listRecords(client, selection).catch(ignoring("notFound"));
+  const [records, json] = [listed ?? [], flags.output === "json"];
+  if (!listed) {
+    terminal.note("The NodeVM CRD is not installed, so no history is kept.");
+    terminal.note('"kubectl get events -A" has the recent steps.');
+  } else if (records.length === 0) {
+    terminal.note(node ? `No NodeVM has the name ${node}.` : "There is no NodeVM, so no controller has run here.");
+  }
 
-  if (recoveries.length === 0) terminal.note(nothing);
-  if (flags.output === "json") terminal.json({ recoveries });
-  else if (recoveries.length > 0) {
-    terminal.table(["STARTED", "NODE", "VM STATE", "VOLUMES", "PODS", "CALLER", "OUTCOME"], recoveries.map(row));
+  if (flags.summary) {
+    const summary = summaryOf(records, sinceMs);
+    if (json) terminal.json(summary);
+    else if (records.length > 0) showSummary(terminal, summary);
+    return EXIT.done;
+  }
+  const recoveries = recoveriesSince(records, sinceMs);
+  if (recoveries.length === 0 && listed) {
+    const period = flags.since === undefined ? "" : ` since ${kubeTime(sinceMs)}`;
+    terminal.note(`No recovery is on record${node && ` for ${node}`}${period}.`);
+  }
+  const incomplete = incompleteSince(records, sinceMs);
+  if (json) terminal.json({ recoveries, incomplete });
+  else {
+    showRecoveries(terminal, recoveries);
+    showIncomplete(terminal, incomplete);
   }
   return EXIT.done;
-}
-
-function row(entry: Entry): string[] {
-  const { steps, node, state, volumes, pods, caller } = entry;
-  const started = steps.recorded.replace(/\.\d+Z$/, "Z");
-  return [started, node, state, String(volumes.length), String(pods.length), caller, outcomeOf(entry)];
-}
-
-function outcomeOf({ outcome, steps }: Entry): string {
-  const after = (time: string): string => formatDuration(Date.parse(time) - Date.parse(steps.recorded));
-  if (outcome !== "Observed")
-    return steps.finished ? `${outcome ?? "Finished"} in ${after(steps.finished)}` : (outcome ?? "Unknown");
-  if (steps.releasedByKubernetes) return `Observed; Kubernetes took ${after(steps.releasedByKubernetes)} longer`;
-  return steps.ended ? `Observed; back after ${after(steps.ended)}` : "Observed; Kubernetes has not released it";
 }

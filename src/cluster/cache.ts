@@ -15,6 +15,7 @@ export class ClusterCache {
   readonly persistentVolumes = new Store<PersistentVolumeInfo>();
   readonly records = new Store<NodeRecord>();
   readonly attachmentsOf = this.attachments.index((attachment) => [attachment.node]);
+  readonly attachmentsOfVolume = this.attachments.index((attachment) => [attachment.persistentVolume]);
   readonly persistentVolumesWithHandle = this.persistentVolumes.index((each) => [each.volume?.handle]);
   /** By the `vmKey` of the record's current VM. */
   readonly recordsWithVm = this.records.index(({ status: { vm } }) => [vm && vmKey(vm)]);

@@ -15,6 +15,8 @@ export interface Kubelet {
   quietForMs: number;
   /** How long that must last to count as silent. Longer while the API server is slow. */
   limitMs: number;
+  /** For reports: when a silent kubelet was last heard, in milliseconds since the epoch, if that is known. */
+  heardAt?: number;
 }
 
 interface LastHeartbeat {
@@ -60,6 +62,7 @@ export class Heartbeats {
   #healthySince: number;
   #listening = false;
   #relisting = false;
+  #restored = false;
   #watchDown = false;
 
   constructor(leases: Store<LeaseInfo>, nodes: Posts, clock: Clock, graceMs: number) {
@@ -93,6 +96,7 @@ export class Heartbeats {
   startAfresh(): void {
     this.#listening = false;
     this.#relisting = true;
+    this.#restored = true;
     this.#last.clear();
   }
 
@@ -118,7 +122,8 @@ export class Heartbeats {
     const quietForMs =
       this.#watchDown || this.#relisting ? 0 : this.#api.now() - Math.max(last.since, this.#healthySince);
     const beating = last.moved && this.#clock.now() - last.at < limitMs;
-    return { state: last.silent ? "silent" : beating ? "beating" : "undecided", quietForMs, limitMs };
+    if (last.silent) return { state: "silent", quietForMs, limitMs, heardAt: this.#heardAt(node, last) };
+    return { state: beating ? "beating" : "undecided", quietForMs, limitMs };
   }
 
   /** Names the kubelet's last heartbeat. Compare two with `heardBetween`. */
@@ -144,6 +149,14 @@ export class Heartbeats {
   /** Not while the Node exists, or its next change would pass for a status post. */
   forget(node: string): void {
     if (!this.#nodes.get(node)) this.#last.delete(node);
+  }
+
+  /** By our clock if we heard it, and otherwise by the API server's. A node's own clock may be hours out. */
+  #heardAt(node: string, { moved, at, postedAt = "" }: LastHeartbeat): number | undefined {
+    if (moved) return this.#clock.wall() - (this.#clock.now() - at);
+    const { storedAt, renewedAt = "" } = this.#leases.get(node) ?? {};
+    if (!storedAt || this.#restored) return undefined;
+    return Date.parse(storedAt) + Math.max(0, Date.parse(postedAt) - Date.parse(renewedAt) || 0);
   }
 
   #hear(node: string, change: Partial<LastHeartbeat>): void {

@@ -51,7 +51,8 @@ const stepTimes = z.object({
   noExecute: text.optional(),
   finished: text.optional(),
   lifted: text.optional(),
-  ended: text.optional().describe("When the kubelet was heard again."),
+  ended: text.optional().describe("When the kubelet was heard again, or the mode changed."),
+  restarted: text.optional().describe("When we started the VM again."),
   releasedByKubernetes: text.optional().describe("In observe mode: when the last recorded attachment went."),
 });
 
@@ -60,12 +61,39 @@ const recovery = z.object({
   outcome: z.enum(["InProgress", "Recovered", "Returned", "Observed"]).optional(),
   caller: text.describe("`controller`, or who asked."),
   request: text.optional(),
+  reason: text.optional().describe("The caller's own words."),
   vm: text,
   state: text,
+  host: text.optional(),
+  fencedBy: text.optional().describe("Who or what said that the host, or the VM on it, was off."),
+  lastHeartbeat: text.optional().describe("By the controller's clock or the API server's, never the node's."),
+  powerOff: z.object({ at: text, caller: text, reason: text.optional() }).optional().describe("One of ours."),
+  nothingToFree: flag.describe("The node was drained, or already freed. History and metrics leave it out."),
+  modeChanged: flag.describe("A change of mode ended it, and not the node's return."),
+  unwatched: flag.describe("In observe mode: its wait may have ended while no controller was watching."),
   evidence: z.array(text),
-  volumes: z.array(recordedVolume),
+  volumes: z.array(recordedVolume.extend({ stays: flag.describe("Its pod tolerates the taint, so it is not freed.") })),
   pods: z.array(text).describe("Evicted pods, as namespace/name."),
   steps: stepTimes,
+});
+
+const declined = z.object({
+  reason: cause.reason,
+  message: text,
+  step: text.optional().describe("The step that only observe mode held back."),
+  host: text.optional(),
+  volumes: z.number(),
+  since: text,
+  until: text.optional(),
+  proceeded: flag.describe("A recovery was recorded later in the same silence."),
+});
+
+const condition = z.object({
+  type: text.describe("Recoverable or VolumesDetached."),
+  status: z.enum(["True", "False", "Unknown"]),
+  reason: text,
+  message: text,
+  lastTransitionTime: text,
 });
 
 const request = z.object({
@@ -96,6 +124,8 @@ export const specSchema = z.object({ request: request.optional().describe("A pen
 export const statusSchema = z.object({
   owner: text.optional().describe("The Lease of the controller that keeps this record."),
   phase: z.enum(["Healthy", "Waiting", "Recovering", "Recovered", "Excluded"]).optional(),
+  conditions: z.array(condition).optional(),
+  drained: flag.describe("The node is out of use, silent or deleted, and has no volume or pod to free."),
   vm: identity.optional(),
   host: host.optional().describe("The hypervisor that the VM runs on, or last ran on."),
   earlier: z
@@ -123,11 +153,21 @@ export const statusSchema = z.object({
     )
     .optional(),
   fence: z
-    .object({ vmId: text, incarnation: text, caller: text, at: text, restartedAt: text.optional() })
+    .object({
+      vmId: text,
+      incarnation: text,
+      caller: text,
+      reason: text.optional(),
+      at: text,
+      poweredOffAt: text.optional(),
+      restartedAt: text.optional(),
+    })
     .optional()
     .describe("A power-off of ours, until the kubelet is heard again."),
   outstanding: outstanding.optional().describe("A write to the provider that may still land."),
-  recoveries: z.array(recovery).optional().describe("The last few, newest first."),
+  recoveries: z.array(recovery).optional().describe("The latest, newest first."),
+  declined: z.array(declined).optional().describe("The latest times that nothing was done, newest first."),
+  droppedUntil: text.optional().describe("Recoveries or declined cases up to this time are no longer kept."),
   lastRequest: z
     .object({ id: text, caller: text, outcome: z.enum(["Done", "Refused", "Expired"]), at: text, ...cause })
     .optional(),
@@ -140,6 +180,8 @@ export type Identity = z.infer<typeof identity>;
 export type EarlierIdentity = NonNullable<NodeStatus["earlier"]>[number];
 export type StoredFinding = NonNullable<NodeStatus["findings"]>[number];
 export type Recovery = z.infer<typeof recovery>;
+export type Declined = z.infer<typeof declined>;
+export type Condition = z.infer<typeof condition>;
 export type RecordedVolume = z.infer<typeof recordedVolume>;
 export type StepName = keyof Recovery["steps"];
 export type Outstanding = z.infer<typeof outstanding>;

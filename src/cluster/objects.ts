@@ -88,6 +88,7 @@ export function slimNode({ metadata, spec, status }: RawNode, selector: Selector
 }
 
 export interface RawLease extends KubeObject {
+  metadata: KubeObject["metadata"] & { managedFields?: { time?: string; fieldsV1?: { "f:spec"?: object } }[] };
   spec?: { leaseDurationSeconds?: number; renewTime?: string | null };
 }
 
@@ -95,13 +96,16 @@ export interface LeaseInfo extends Versioned {
   renewalMs: number;
   /** By the kubelet's clock. */
   renewedAt?: string;
+  /** The same moment by the API server's clock. */
+  storedAt?: string;
 }
 
 export const DEFAULT_RENEWAL_MS = (DEFAULT_LEASE_SECONDS * 1000) / 4;
 
 export function slimLease({ metadata, spec }: RawLease): LeaseInfo {
   const renewalMs = ((spec?.leaseDurationSeconds || DEFAULT_LEASE_SECONDS) * 1000) / 4;
-  return { ...versioned(metadata), renewalMs, renewedAt: spec?.renewTime || undefined };
+  const storedAt = metadata.managedFields?.find(({ fieldsV1 }) => "f:renewTime" in (fieldsV1?.["f:spec"] ?? {}))?.time;
+  return { ...versioned(metadata), renewalMs, renewedAt: spec?.renewTime || undefined, storedAt };
 }
 
 interface RawVolumeSpec {
@@ -250,6 +254,7 @@ export interface PodInfo {
   claims: readonly string[];
   inlineHandles: readonly string[];
   mirror: boolean;
+  daemon?: boolean;
   /** A DaemonSet's pod that registers a plugin with the kubelet, and has no volume to move. */
   csiPlugin: boolean;
   /** When its first container started, by the node's clock. Undefined unless all are ready. */
@@ -268,6 +273,7 @@ export function slimPod({ metadata, spec, status }: RawPod): PodInfo {
   const claims = volumes.flatMap((each) =>
     each.ephemeral ? [`${name}-${each.name}`] : (each.persistentVolumeClaim?.claimName ?? []),
   );
+  const daemon = (metadata.ownerReferences ?? []).some(({ kind }) => kind === "DaemonSet");
   const starts = status?.containerStatuses?.map(({ ready, state }) => (ready && state?.running?.startedAt) || "");
   const scheduledAt = status?.conditions?.find(({ type }) => type === "PodScheduled")?.lastTransitionTime;
   return {
@@ -279,10 +285,9 @@ export function slimPod({ metadata, spec, status }: RawPod): PodInfo {
     claims: claims.map((claim) => `${namespace}/${claim}`),
     inlineHandles: volumes.flatMap((each) => each.vsphereVolume?.volumePath ?? []),
     mirror: metadata.annotations?.["kubernetes.io/config.mirror"] !== undefined,
+    daemon,
     csiPlugin:
-      claims.length === 0 &&
-      (metadata.ownerReferences ?? []).some(({ kind }) => kind === "DaemonSet") &&
-      volumes.some(({ hostPath }) => hostPath?.path.includes("plugins_registry")),
+      claims.length === 0 && daemon && volumes.some(({ hostPath }) => hostPath?.path.includes("plugins_registry")),
     runningSince: starts?.toSorted()[0] || undefined,
     finished: status?.phase === "Succeeded" || status?.phase === "Failed",
     terminating: metadata.deletionTimestamp !== undefined,

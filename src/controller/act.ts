@@ -14,7 +14,8 @@ import type { Effect, NodeState, Stored } from "./node-state.ts";
 import { sharersWrite } from "./observe/shared-vm.ts";
 import { Preconditions } from "./preconditions.ts";
 import { send, writeOf } from "./provider-call.ts";
-import { recordedVolume, withRecovery, withStep } from "./status.ts";
+import { recordedVolume, withFinished } from "./recoveries.ts";
+import { withRecovery } from "./status.ts";
 import type { StepResult } from "./step-result.ts";
 
 type PlainStep = Exclude<Action["do"], ProviderAction["do"] | "release" | "evict">;
@@ -108,7 +109,7 @@ export class Actor {
       case "clearInUse":
         return cluster.clearVolumesInUse(this.#node, this.#guard);
       case "finish":
-        return this.#store(withStep(status, "finished", now, { outcome: "Recovered" }));
+        return this.#store(withFinished(this.#observation, now));
       case "shield":
       case "unshield":
         return this.#setTaints(withKey(this.#node, DETACHING, step === "shield"));
@@ -116,7 +117,8 @@ export class Actor {
         if (!vm.identity) throw new StaleError("the VM is not known");
         const { incarnation } = vm.inspection;
         const caller = request?.caller ?? "controller";
-        return this.#store({ ...status, fence: { vmId: vm.identity.id, incarnation, caller, at: kubeTime(now) } });
+        const fence = { vmId: vm.identity.id, incarnation, caller, reason: request?.reason, at: kubeTime(now) };
+        return this.#store({ ...status, fence });
       }
       case "deleteNode":
         return cluster.deleteNode(this.#node, this.#guard);

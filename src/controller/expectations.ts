@@ -5,7 +5,7 @@ import { isDown } from "../policy/predicates.ts";
 import { type Action, type Observation, type ObservedVm, subject } from "../policy/types.ts";
 import { type ActionRecord, narrowed } from "./listener.ts";
 import type { Effect, Expectation, NodeState } from "./node-state.ts";
-import { withEvicted, withStep } from "./status.ts";
+import { withEvicted, withPoweredOff, withStep } from "./recoveries.ts";
 
 /** Outside a recovery, an effect is no longer expected after this long. */
 const EXPECTED_FOR_MS = 2 * 60_000;
@@ -15,6 +15,7 @@ const STAMPS: Partial<Record<Action["do"], StepName>> = {
   detach: "detached",
   release: "released",
   noExecute: "noExecute",
+  powerOn: "restarted",
   lift: "lifted",
   keepPodsOff: "lifted",
 };
@@ -102,6 +103,7 @@ export function stamped(
   wallMs: number,
 ): NodeStatus {
   const [step, pods] = [STAMPS[action], effects.flatMap(({ pod }) => pod ?? [])];
+  if (action === "powerOff") return withPoweredOff(status, wallMs);
   if (step) return withStep(status, step, wallMs);
   return pods.length > 0 ? withEvicted(status, pods, wallMs) : status;
 }

@@ -4,7 +4,7 @@ import { type NodeStatus, openRecovery, type RecordedVolume, type Recovery } fro
 import type { Cause } from "../provider/interface.ts";
 import { BATCHES, describeAction, describeBatch } from "../policy/steps.ts";
 import type { Action, Observation } from "../policy/types.ts";
-import { recordedVolume } from "./status.ts";
+import { recordedVolume } from "./recoveries.ts";
 
 /** One step that was taken or tried. */
 export interface ActionRecord {
@@ -23,6 +23,8 @@ export interface ActionRecord {
   provider: string | undefined;
   vm: string | undefined;
   vmState: string;
+  host: string | undefined;
+  fencedBy: string | undefined;
   evidence: readonly string[];
   volumes: RecordedVolume[];
   /** namespace/name */
@@ -42,6 +44,7 @@ export interface Listener {
 /** The step as it was decided on, before anything has come of it. */
 export function actionRecord(observation: Observation, action: Action, wallMs: number): ActionRecord {
   const { identity, inspection } = action.do === "detach" ? action.vm : observation.vm;
+  const ofEarlierVm = identity?.id !== observation.vm.identity?.id;
   const recovery = openRecovery(observation.status);
   return {
     node: observation.name,
@@ -56,8 +59,10 @@ export function actionRecord(observation: Observation, action: Action, wallMs: n
     provider: identity?.provider,
     vm: identity?.name,
     vmState: inspection.state,
+    host: inspection.host?.name ?? (ofEarlierVm ? undefined : observation.status.host?.name),
+    fencedBy: inspection.host?.fencedBy ?? (ofEarlierVm ? undefined : recovery?.fencedBy),
     evidence: inspection.evidence,
-    volumes: action.do === "finish" ? (recovery?.volumes ?? []) : volumesOf(observation, action).map(recordedVolume),
+    volumes: action.do === "finish" ? freedBy(recovery) : volumesOf(observation, action).map(recordedVolume),
     pods: action.do === "evict" ? action.pods.map(podName) : action.do === "finish" ? (recovery?.pods ?? []) : [],
     tasks: [],
     startedAt: new Date(wallMs).toISOString(),
@@ -76,6 +81,8 @@ export function narrowed(
   const description = describeBatch(record.action, verb, effects.length, record.vm);
   return { ...record, volumes, pods, description: effects.length > 0 ? description : record.description };
 }
+
+const freedBy = (recovery?: Recovery): RecordedVolume[] => recovery?.volumes.filter(({ stays }) => !stays) ?? [];
 
 function volumesOf({ volumes }: Observation, action: Action): Observation["volumes"] {
   if (action.do === "detach") return action.volumes;

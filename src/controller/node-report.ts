@@ -17,7 +17,7 @@ import type { NodeState } from "./node-state.ts";
 import type { ObserveOptions } from "./observe/observe.ts";
 import { askVolumeHealth, backendFindings } from "./observe/volume-health.ts";
 import { type Evaluation, Reconciler } from "./reconcile.ts";
-import { recordedVolume } from "./status.ts";
+import { recordedVolume } from "./recoveries.ts";
 
 /** Public: this is `explain -o json` and `GET /v1/nodes/{name}`. */
 export interface NodeReport {

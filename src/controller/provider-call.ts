@@ -18,7 +18,7 @@ import type { Call, CallResult, NodeState } from "./node-state.ts";
 import { hasNewAttachment } from "./observe/cluster-reads.ts";
 import { sharersWrite } from "./observe/shared-vm.ts";
 import type { Preconditions } from "./preconditions.ts";
-import { recordedVolume } from "./status.ts";
+import { recordedVolume } from "./recoveries.ts";
 
 export function writeOf(observation: Observation, action: ProviderAction, wallMs: number): Outstanding {
   const { identity, inspection } = action.do === "detach" ? action.vm : observation.vm;

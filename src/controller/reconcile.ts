@@ -162,7 +162,8 @@ export class Reconciler {
     }
     const volumeHealth = askVolumeHealth(this.#context, this.#state.volumeHealth, observation, findings);
     if (volumeHealth !== this.#state.volumeHealth) void volumeHealth.answered?.then(run.enqueue);
-    const status = summarise(observation, wait, [...findings, ...backendFindings(volumeHealth, observation)]);
+    const found = [...findings, ...backendFindings(volumeHealth, observation)];
+    const status = summarise(observation, wait, found, this.#state.announced === undefined);
     status.owner = this.#context.owner;
     const result = request && resultOf(request, wait, status, actedFor === request.id, observation);
     if (result) status.lastRequest = { id: request.id, caller: request.caller, at: kubeTime(wallMs), ...result };

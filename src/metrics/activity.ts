@@ -55,9 +55,9 @@ export class Activity implements Listener {
     const { steps, stepSeconds, recoveries, recoveredAttachments, recoverySeconds } = this.#metrics;
     steps.inc({ step, result });
     if (result !== "skipped" && result !== "pending") stepSeconds.observe({ step }, seconds);
-    if (step !== "finish" || result !== "done" || !recovery) return;
+    if (step !== "finish" || result !== "done" || !recovery || recovery.nothingToFree) return;
     recoveries.inc({ outcome: "Recovered" });
-    recoveredAttachments.inc(recovery.volumes.filter((volume) => volume.attachment).length);
+    recoveredAttachments.inc(recovery.volumes.filter(({ attachment, stays }) => attachment && !stays).length);
     // The record may have been edited, or begun by a leader whose clock was ahead.
     const tookMs = Date.parse(recovery.steps.finished ?? "") - Date.parse(recovery.steps.recorded);
     if (tookMs >= 0) recoverySeconds.observe(tookMs / 1000);
@@ -66,6 +66,7 @@ export class Activity implements Listener {
   changed(_node: unknown, now: NodeStatus, before: NodeStatus): void {
     const { recoveries } = this.#metrics;
     const [latest, earlier] = [now.recoveries?.[0], before.recoveries?.[0]];
+    if (latest?.nothingToFree) return;
     if (latest?.outcome === "Returned" && earlier?.outcome !== "Returned") recoveries.inc({ outcome: "Returned" });
     // In observe mode nothing follows the record, so the record is what counts.
     if (latest?.outcome === "Observed" && earlier?.id !== latest.id) recoveries.inc({ outcome: "Observed" });

@@ -1,5 +1,5 @@
 /** The one function that says what happens next. It does no I/O and reads no clock. */
-import { openRecovery } from "../cluster/nodevm.ts";
+import { type NodeStatus, openRecovery } from "../cluster/nodevm.ts";
 import { hasDetachTaint, ownTaint } from "../cluster/taints.ts";
 import { type Cause, causeOf, PROVIDER_ERROR } from "../provider/interface.ts";
 import { decideDeadNode } from "./dead-node.ts";
@@ -9,7 +9,7 @@ import { decideStuckVolumes } from "./stuck-volumes.ts";
 import { observeModeHold } from "./holds.ts";
 import { findingOn, isAbsent, isDown, soonest, waiting, whenDue, writeHold } from "./predicates.ts";
 import type { Decision, Finding, Observation, Step, Wait } from "./types.ts";
-import { LATE_HEARTBEAT_MS, LONGEST_ATTACH_MS, type Policy } from "./settings.ts";
+import { LATE_HEARTBEAT_MS, LONGEST_ATTACH_MS, type Policy, TRIAL_MS } from "./settings.ts";
 import { because } from "./reasons.ts";
 import { isLive } from "./request.ts";
 
@@ -42,8 +42,9 @@ function decideStep(observation: Observation, policy: Policy): Decision {
 
   // A VM that the sweep still finds would only be recorded again.
   const expires = isAbsent(observation) && !observation.nodeless;
+  const retention = retentionOf(status, policy);
   const absentForMs = expires ? observation.wallMs - Date.parse(status.absentSince ?? "") || 0 : -Infinity;
-  if (absentForMs >= policy.retention && status.absentSince && !outstanding)
+  if (absentForMs >= retention && status.absentSince && !outstanding)
     return only(whenDue(observation, { do: "forget" }));
 
   const step = returning ? whileReturning(decision.step, returning) : { ...decision.step };
@@ -53,7 +54,7 @@ function decideStep(observation: Observation, policy: Policy): Decision {
   const nobodyWaits = isAbsent(observation) && step.outcome !== "pending";
   step.recheckInMs = soonest(
     step.recheckInMs,
-    Math.max(1, policy.retention - absentForMs),
+    Math.max(1, retention - absentForMs),
     // The end of our own call enqueues the node.
     (nobodyWaits && !proof.settling) || outstanding?.running ? undefined : inspection.recheckInMs,
     outstanding && soonest(outstanding.waitMs, SILENT_RECHECK_MS),
@@ -64,6 +65,11 @@ function decideStep(observation: Observation, policy: Policy): Decision {
   step.provisional ||=
     kubelet.state === "undecided" && asBefore && status.phase !== "Excluded" && !observation.exclusion;
   return { ...decision, step };
+}
+
+function retentionOf({ recoveries, declined }: NodeStatus, { mode, retention }: Policy): number {
+  const summedUp = declined !== undefined || recoveries?.some((each) => !each.nothingToFree);
+  return mode === "observe" && summedUp ? Math.max(retention, TRIAL_MS) : retention;
 }
 
 /** R9: the provider has accepted a detach that the running guest has yet to see. One that never does is a finding. */

@@ -1,6 +1,6 @@
 /** Every reason of the loop's own. The codes are public; `docs/troubleshooting.md` lists them. */
 import { IGNORE } from "../cluster/objects.ts";
-import type { Pause } from "../cluster/pause.ts";
+import { describePause, type Pause } from "../cluster/pause.ts";
 import { APPLY_THE_CRD, type Identity } from "../cluster/nodevm.ts";
 import { OUT_OF_SERVICE, RETURNING, DETACHING } from "../cluster/taints.ts";
 import { benign, type Cause, type Inspection, type Remedy } from "../provider/interface.ts";
@@ -136,12 +136,8 @@ export const because = {
     benign("Nothing: Kubernetes marks a silent Node NotReady within about a minute."),
   ),
 
-  paused: ({ until, by }: Pause): Cause =>
-    cause(
-      "Paused",
-      `Paused until ${until}${by ? ` by ${by}` : ""}.`,
-      "Run `nodebridge resume`, or `nodebridge recover NODE`.",
-    ),
+  paused: (pause: Pause): Cause =>
+    cause("Paused", describePause(pause), "Run `nodebridge resume`, or `nodebridge recover NODE`."),
   tooManyUnhealthy: (unhealthy: number, total: number): Cause =>
     cause(
       "TooManyUnhealthy",

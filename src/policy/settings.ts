@@ -51,4 +51,7 @@ export const LONGEST_ATTACH_MS = 5 * 60_000;
 export const RESTART_ALLOWANCE_MS = 30_000;
 /** Pods wait this long for a detach that is under way: twice a usual reconfigure on vSphere. */
 export const SLOW_DETACH_MS = 8000;
-export const RECOVERIES_KEPT = 5;
+/** Of a node's recoveries, and of its declined cases. */
+export const ENTRIES_KEPT = 20;
+/** What observe mode saw of a deleted node is kept at least this long, so that a week's trial can be summed up later. */
+export const TRIAL_MS = 14 * 86_400_000;

@@ -20,6 +20,8 @@ export interface AuditRecord {
   provider: string | null;
   vm: string | null;
   vmState: string;
+  host: string | null;
+  fencedBy: string | null;
   evidence: readonly string[];
   pods: string[];
   claims: string[];
@@ -45,6 +47,8 @@ export function auditRecord(record: ActionRecord, mode: Mode): AuditRecord {
     provider: record.provider ?? null,
     vm: record.vm ?? null,
     vmState: record.vmState,
+    host: record.host ?? null,
+    fencedBy: record.fencedBy ?? null,
     evidence: record.evidence,
     pods: record.pods,
     claims: [...new Set(record.volumes.flatMap(({ claim }) => claim ?? []))],

@@ -44,7 +44,7 @@ it("F20 loses only the field whose value it does not know", () => {
   expect(read((status) => (status.phase = "Hibernating"))).toEqual(rest);
   expect(read((status) => (status.recoveries[0].outcome = "Abandoned")).recoveries![0]).toEqual(recovery);
   expect(read((status) => (status.findings = [{ ...finding, kind: "host" }, 7, finding])).findings).toEqual([finding]);
-  expect(read((status) => (status.conditions = ["new"]))).toEqual({ ...stored.status, conditions: ["new"] });
+  expect(read((status) => (status.later = ["new"]))).toEqual({ ...stored.status, later: ["new"] });
   expect(slimRecord({ metadata, status: "text" }).status).toEqual({});
 });
 

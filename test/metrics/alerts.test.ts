@@ -37,6 +37,21 @@ const CASES: [string, Record<string, string>, number, number][] = [
   ["NodeBridgeOrphanDisk", { 'oldest_finding_age_seconds{kind="orphan"}': "0+60x70" }, 60, 61],
   ["NodeBridgePaused", { "paused{}": "1x370" }, 359, 361],
   ["NodeBridgeVolumesRecovered", { "recovered_attachments_total{}": "0x4 1x30" }, 4, 6],
+  [
+    "NodeBridgeHostLost",
+    { 'host_stranded_attachments{host="h"}': "0x4 2x30", 'host_lost{host="h"}': "0x4 1x30" },
+    4,
+    6,
+  ],
+  ["NodeBridgeHostLost", { 'host_fenced{host="h"}': "0x4 1x30" }, 4, 6],
+  ["NodeBridgeHostUnprovable", { 'host_provable{host="h"}': "0x30", 'host_lost{host="h"}': "0x30" }, 14, 16],
+  ["NodeBridgeHostStepFailing", { 'host_steps_total{step="fence",result="failed"}': "0+1x30" }, 14, 17],
+  [
+    "NodeBridgeWatchHostsNoLeader",
+    { "watch_hosts_leader{}": "1x4 stale", 'watch_hosts_leader{instance="b"}': "0x30" },
+    9,
+    11,
+  ],
 ];
 
 function series(given: Record<string, string>): object[] {
@@ -59,6 +74,7 @@ test.each(CASES)("%s fires, alone and not early", async (name, given, quiet, due
 
 test.each([
   ["a handover", { "leader{}": "1x9 0 stale", 'leader{instance="b"}': "0x10 1x30" }],
+  ["the release of watch-hosts, which has no bridge", { "leader{}": "stale", "watch_hosts_leader{}": "1x40" }],
   ["one failed step", { 'steps_total{step="detach",result="failed"}': "0x4 1x35" }],
   ["a provider's warning", { 'provider_checks{provider="p",status="warning"}': "1x40" }],
   [

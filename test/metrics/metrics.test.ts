@@ -1,48 +1,16 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test, vi } from "vitest";
+import { HostMetrics } from "../../src/hosts/metrics.ts";
 import { ProviderChecks } from "../../src/metrics/checks.ts";
-import { Metrics } from "../../src/metrics/metrics.ts";
 import { NAMED_NODES } from "../../src/metrics/tally.ts";
-import { DEFAULT_POLICY } from "../../src/policy/settings.ts";
 import { silentLog } from "../../src/support/log.ts";
 import { REPO, run } from "../lab/process.ts";
+import { many, metricsOf, pageOf, unknown, verdict } from "./pages.ts";
 import { dashboardQueries, firing, rules, samplesOf, scraped, testRules } from "./promtool.ts";
-
-const NOW = Date.parse("2030-01-01T01:00:00Z");
-const verdict = (state: string, reason: string) => ({ state, reason, evidence: [] });
-const HEALTHY = {
-  phase: "Healthy",
-  vm: { provider: "infra", confirmed: true },
-  verdict: verdict("running", "Running"),
-};
-const unknown = (reason: string) => ({ phase: "Waiting", verdict: verdict("unknown", reason), wait: { reason } });
-
-/** Metrics of a bridge whose nodes differ from a healthy one as given. `silent` and `deleted` are the Node's. */
-function metricsOf(nodes: Record<string, any>, { leading = true, checks = [] as object[], clusterName = "" } = {}) {
-  const cache = {
-    nodes: { get: (name) => (nodes[name].deleted ? undefined : { ready: true }) },
-    heartbeats: { of: (name) => ({ state: nodes[name].silent ? "silent" : "beating" }) },
-    attachmentsOf: (name) => Array.from({ length: nodes[name].attachments ?? 0 }),
-  };
-  const statuses = () => Object.entries(nodes).map(([name, status]) => [name, { ...HEALTHY, ...status }]);
-  const providers = [{ name: "infra", check: async () => checks }];
-  const context = { cluster: { cache }, providers, policy: DEFAULT_POLICY, clock: { wall: () => NOW }, pause() {} };
-  const metrics = new Metrics(clusterName, silentLog);
-  metrics.follow({ context, controller: leading ? { statuses } : undefined } as any);
-  return metrics;
-}
-
-/** The second scrape, as the first only starts the providers' checks. */
-async function pageOf(metrics: Metrics): Promise<string> {
-  await metrics.page();
-  return (await metrics.page()).body;
-}
 
 const samples = async (...args: Parameters<typeof metricsOf>) => samplesOf(await pageOf(metricsOf(...args)));
 const named = (all: object, prefix: string) => Object.keys(all).filter((key) => key.startsWith(`nodebridge_${prefix}`));
-const many = (count: number, make: (index: number) => object) =>
-  Object.fromEntries(Array.from({ length: count }, (_, index) => [`node-${index}`, make(index)]));
 
 test.each([
   ["NoProvider", { ...unknown("NoProvider"), vm: undefined }, []],
@@ -122,6 +90,9 @@ test("a recovery is counted once, however it ends", async () => {
   const steps = { recorded: "2030-01-01T00:00:00Z", finished: "2030-01-01T00:00:03Z" };
   const finish = { action: "finish", seconds: 0.1, recovery: { steps, volumes: [{ attachment: "va" }, {}] } };
   for (const result of ["failed", "done"]) metrics.activity.acted({ ...finish, result } as any);
+  // A planned scale-down.
+  metrics.activity.acted({ ...finish, result: "done", recovery: { steps, volumes: [], nothingToFree: true } } as any);
+  metrics.activity.changed({}, { recoveries: [{ id: "3", outcome: "Observed", nothingToFree: true }] } as any, {});
   expect(samplesOf(await pageOf(metrics))).toMatchObject({
     'nodebridge_recoveries_total{outcome="Returned"}': 1,
     'nodebridge_recoveries_total{outcome="Observed"}': 1,
@@ -152,6 +123,7 @@ test("a scale-down raises no alert, even where the VM's end can't be proven", as
     { silent: true, phase: "Waiting", verdict: verdict("stopped", "Stopped"), wait: { reason: "AwaitingSilence" } },
     { silent: true, phase: "Recovering", verdict: verdict("stopped", "Stopped") },
     ...Array(30).fill({ silent: true, phase: "Recovered", verdict: verdict("stopped", "Stopped") }),
+    ...Array(30).fill({ silent: true, drained: true, ...unknown("TooManyUnhealthy") }),
     ...Array(30).fill({ silent: true, ...unknown("NoPositiveControl") }),
     ...Array(30).fill({ deleted: true, ...unknown("NoPositiveControl") }),
   ];
@@ -165,9 +137,9 @@ test("a scale-down raises no alert, even where the VM's end can't be proven", as
 });
 
 test("promtool has nothing against the page, which holds every metric that a rule, panel or doc names", async () => {
-  const page = await pageOf(metricsOf({}));
-  await run("promtool", ["check", "metrics"], { input: page });
-  const served = [...page.matchAll(/^# TYPE (\w+)/gm)].map((match) => match[1]);
+  const pages = [await pageOf(metricsOf({})), (await new HostMetrics(undefined, () => undefined).page()).body];
+  for (const page of pages) await run("promtool", ["check", "metrics"], { input: page });
+  const served = [...pages.join("").matchAll(/^# TYPE (\w+)/gm)].map((match) => match[1]);
   const docs = readFileSync(join(REPO, "docs/monitoring.md"), "utf8");
   const mentioned = [...dashboardQueries, ...rules.map(({ expr }) => expr), docs]
     .join()

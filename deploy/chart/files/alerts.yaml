@@ -3,7 +3,7 @@ groups:
   - name: nodebridge
     rules:
       - alert: NodeBridgeDown
-        expr: absent(nodebridge_leader{job="nodebridge"})
+        expr: absent(nodebridge_leader{job="nodebridge"}) unless on () nodebridge_watch_hosts_leader{job="nodebridge"}
         for: 10m
         labels: { severity: critical }
         annotations:
@@ -19,7 +19,9 @@ groups:
           description: Its log says why it can't reach the workload cluster or take the Lease.
 
       - alert: NodeBridgeVolumesStranded
-        expr: max by (cluster, namespace, node) (nodebridge_node_stranded_attachments{job="nodebridge"}) > 0
+        expr: |
+          max by (cluster, namespace, node) (nodebridge_node_stranded_attachments{job="nodebridge"}) > 0
+            unless on (cluster, namespace, node) nodebridge_node_on_lost_host{job="nodebridge"}
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -27,7 +29,9 @@ groups:
           description: "`nodebridge explain {{ $labels.node }}` says what would free them."
 
       - alert: NodeBridgeNodeUnrecoverable
-        expr: max by (cluster, namespace, node) (nodebridge_node_unrecoverable{job="nodebridge"}) > 0
+        expr: |
+          max by (cluster, namespace, node) (nodebridge_node_unrecoverable{job="nodebridge"}) > 0
+            unless on (cluster, namespace, node) nodebridge_node_on_lost_host{job="nodebridge"}
         for: 15m
         labels: { severity: warning }
         annotations:
@@ -69,7 +73,9 @@ groups:
           description: "`nodebridge status` shows on which node, and what is in its way."
 
       - alert: NodeBridgeRecoveryStalled
-        expr: max by (cluster, namespace, node) (nodebridge_node_waiting{job="nodebridge",phase="Recovering"}) > 0
+        expr: |
+          max by (cluster, namespace, node) (nodebridge_node_waiting{job="nodebridge",phase="Recovering"}) > 0
+            unless on (cluster, namespace, node) nodebridge_node_on_lost_host{job="nodebridge"}
         for: 10m
         labels: { severity: warning }
         annotations:
@@ -112,3 +118,53 @@ groups:
         annotations:
           summary: A node died with volumes attached, and they were freed.
           description: "`nodebridge history` shows which."
+
+  # These read every job, so that all tenants and watch-hosts raise the same alert, which Alertmanager sends once.
+  - name: nodebridge-hosts
+    interval: 15s
+    rules:
+      - alert: NodeBridgeHostLost
+        expr: sum by (host) (nodebridge_host_stranded_attachments) > 0
+        for: 15s
+        labels: { severity: critical }
+        annotations:
+          summary: "Host {{ $labels.host }} is lost, and pods wait for the volumes of its VMs."
+          description: "Make sure that it is off, then run `nodebridge fence {{ $labels.host }}`. `nodebridge status` shows what is left."
+
+      - alert: NodeBridgeHostLost
+        expr: |
+          max by (host) (nodebridge_host_lost > 0 or nodebridge_host_fenced > 0 or nodebridge_node_on_lost_host) > 0
+            unless sum by (host) (nodebridge_host_stranded_attachments) > 0
+        for: 30s
+        labels: { severity: warning }
+        annotations:
+          summary: "Host {{ $labels.host }} is lost or fenced. No pod is known to wait for it."
+          description: "Bring it back. `nodebridge status` shows any step that is left."
+
+      - alert: NodeBridgeHostUnprovable
+        expr: |
+          max by (host) (nodebridge_host_provable) == 0
+            unless max by (host) (nodebridge_host_lost > 0 or nodebridge_host_fenced > 0)
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "If host {{ $labels.host }} died, nothing could prove it off."
+          description: "`nodebridge check`, with the config of watch-hosts, names the cause and the remedy."
+
+      - alert: NodeBridgeHostStepFailing
+        expr: sum by (cluster, namespace, step) (increase(nodebridge_host_steps_total{result="failed"}[10m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The {{ $labels.step }} step of watch-hosts keeps failing."
+          description: Its log says on which host, and why.
+
+      - alert: NodeBridgeWatchHostsNoLeader
+        expr: |
+          max by (cluster, namespace) (max_over_time(nodebridge_watch_hosts_leader[1h]))
+            unless max by (cluster, namespace) (nodebridge_watch_hosts_leader) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: No watch-hosts replica leads, so a dead host would wait for a person.
+          description: See the state and logs of its pods.

@@ -102,6 +102,35 @@ spec:
                     - Recovering
                     - Recovered
                     - Excluded
+                conditions:
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      type:
+                        type: string
+                        description: Recoverable or VolumesDetached.
+                      status:
+                        type: string
+                        enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                      reason:
+                        type: string
+                      message:
+                        type: string
+                      lastTransitionTime:
+                        type: string
+                    required:
+                      - type
+                      - status
+                      - reason
+                      - message
+                      - lastTransitionTime
+                drained:
+                  description: The node is out of use, silent or deleted, and has no volume or pod to free.
+                  type: boolean
                 vm:
                   type: object
                   properties:
@@ -288,7 +317,11 @@ spec:
                       type: string
                     caller:
                       type: string
+                    reason:
+                      type: string
                     at:
+                      type: string
+                    poweredOffAt:
                       type: string
                     restartedAt:
                       type: string
@@ -350,7 +383,7 @@ spec:
                     - caller
                     - at
                 recoveries:
-                  description: The last few, newest first.
+                  description: The latest, newest first.
                   type: array
                   items:
                     type: object
@@ -369,10 +402,43 @@ spec:
                         description: "`controller`, or who asked."
                       request:
                         type: string
+                      reason:
+                        description: The caller's own words.
+                        type: string
                       vm:
                         type: string
                       state:
                         type: string
+                      host:
+                        type: string
+                      fencedBy:
+                        description: Who or what said that the host, or the VM on it, was off.
+                        type: string
+                      lastHeartbeat:
+                        description: By the controller's clock or the API server's, never the node's.
+                        type: string
+                      powerOff:
+                        description: One of ours.
+                        type: object
+                        properties:
+                          at:
+                            type: string
+                          caller:
+                            type: string
+                          reason:
+                            type: string
+                        required:
+                          - at
+                          - caller
+                      nothingToFree:
+                        description: The node was drained, or already freed. History and metrics leave it out.
+                        type: boolean
+                      modeChanged:
+                        description: A change of mode ended it, and not the node's return.
+                        type: boolean
+                      unwatched:
+                        description: "In observe mode: its wait may have ended while no controller was watching."
+                        type: boolean
                       evidence:
                         type: array
                         items:
@@ -397,6 +463,9 @@ spec:
                               type: string
                             attachmentUid:
                               type: string
+                            stays:
+                              description: Its pod tolerates the taint, so it is not freed.
+                              type: boolean
                           required:
                             - driver
                       pods:
@@ -424,7 +493,10 @@ spec:
                           lifted:
                             type: string
                           ended:
-                            description: When the kubelet was heard again.
+                            description: When the kubelet was heard again, or the mode changed.
+                            type: string
+                          restarted:
+                            description: When we started the VM again.
                             type: string
                           releasedByKubernetes:
                             description: "In observe mode: when the last recorded attachment went."
@@ -440,6 +512,39 @@ spec:
                       - volumes
                       - pods
                       - steps
+                declined:
+                  description: The latest times that nothing was done, newest first.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      reason:
+                        type: string
+                        description: A stable code.
+                      message:
+                        type: string
+                      step:
+                        description: The step that only observe mode held back.
+                        type: string
+                      host:
+                        type: string
+                      volumes:
+                        type: number
+                      since:
+                        type: string
+                      until:
+                        type: string
+                      proceeded:
+                        description: A recovery was recorded later in the same silence.
+                        type: boolean
+                    required:
+                      - reason
+                      - message
+                      - volumes
+                      - since
+                droppedUntil:
+                  description: Recoveries or declined cases up to this time are no longer kept.
+                  type: string
                 lastRequest:
                   type: object
                   properties:

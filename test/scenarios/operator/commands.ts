@@ -61,7 +61,9 @@ export function commandScenarios(scenario: Scenario): void {
       exits(0, bridge.cli("explain", `node/${node.name}`)),
       exits(0, bridge.cli("resume")),
     ]);
-    expect(history.stdout).toMatch(new RegExp(`${node.name} +stopped +1 +1 +${caller} +Recovered in`));
+    expect(history.stdout).toMatch(
+      new RegExp(`${node.name}\n +Outcome +Recovered [^]*Asked by +${caller}:\\s+"ticket\\s+7"`),
+    );
     expect(after.stdout).toContain("The VM is safe to delete.");
     expect(resumed.stdout).toBe("Resumed.\n");
     await node.start();
