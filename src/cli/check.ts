@@ -1,72 +1,28 @@
 /** `nodebridge check`. It goes on after a failure, and what could not be checked counts as one. */
 import type { Bridge } from "../bridge.ts";
 import { loadSetup, planProviders, type Setup, withInstalled } from "../config/load.ts";
+import { namesHostsConfig } from "../hosts/config.ts";
 import type { CheckResult, Provider } from "../provider/interface.ts";
 import type { NodeReport } from "../controller/node-report.ts";
 import { reportsOf } from "../report/reports.ts";
-import { ConfigError, messageOf } from "../support/errors.ts";
 import { plural } from "../support/text.ts";
+import { Checklist } from "./checklist.ts";
 import { announcedProvider, callerOf, openBridge } from "./connect.ts";
-import { EXIT, type ExitStatus } from "./exit.ts";
+import type { ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
+import { checkHosts } from "./hosts-check.ts";
 import { isSettling } from "./wait.ts";
 import { checkPermissions } from "./permissions.ts";
 import { remedyFor } from "./show.ts";
-import { styled, type Terminal } from "./terminal.ts";
 
 type Call = Invocation<{ powerOff?: boolean }>;
 
-const MARKS = {
-  ok: styled("green", "  ok"),
-  warning: styled("yellow", "  warning"),
-  failed: styled("red", "  FAILED"),
-};
 const MOST_NODES_SHOWN = 20;
 const CLUSTER = "workload cluster";
 
-class Checklist {
-  readonly all: (CheckResult & { area: string })[] = [];
-  badConfig = false;
-  readonly #terminal: Terminal | undefined;
-
-  /** With a terminal, each result is shown as it comes. */
-  constructor(terminal: Terminal | undefined) {
-    this.#terminal = terminal;
-  }
-
-  add(area: string, results: CheckResult[], shown = results): void {
-    const terminal = this.#terminal;
-    if (this.all.at(-1)?.area !== area) terminal?.line(styled("bold", area));
-    this.all.push(...results.map((result) => ({ area, ...result })));
-    for (const { status, subject, message, remedy } of shown) {
-      const [first, ...rest] = message.split("\n");
-      terminal?.field(MARKS[status], `${subject}: ${first}`);
-      for (const line of [...rest, ...(remedy?.split("\n") ?? [])]) {
-        // A rule must stay on one line to be pasted.
-        if (/^\s*- /.test(line)) terminal?.line(" ".repeat(11), line);
-        else terminal?.field("", line);
-      }
-    }
-  }
-
-  async attempt<T>(area: string, subject: string, work: () => Promise<T>, remedy?: string): Promise<T | undefined> {
-    try {
-      return await work();
-    } catch (error) {
-      const inConfig = error instanceof ConfigError;
-      this.badConfig ||= inConfig;
-      this.add(area, [{ status: "failed", subject, message: messageOf(error), remedy: inConfig ? undefined : remedy }]);
-      return undefined;
-    }
-  }
-
-  count(status: CheckResult["status"]): number {
-    return this.all.filter((each) => each.status === status).length;
-  }
-}
-
 export async function check(call: Call): Promise<ExitStatus> {
   const { flags, terminal } = call;
+  if (await namesHostsConfig(flags)) return checkHosts(call);
   const checklist = new Checklist(flags.output === "json" ? undefined : terminal);
   const setup = await checkCluster(await loadSetup(flags), checklist, call);
   // One instance serves the whole command, so a password that was refused is not tried again.
@@ -83,14 +39,7 @@ export async function check(call: Call): Promise<ExitStatus> {
     await Promise.allSettled(providers.map((provider) => provider.close()));
   }
 
-  const [failed, warnings] = [checklist.count("failed"), checklist.count("warning")];
-  if (flags.output === "json") terminal.json({ ok: failed === 0, checks: checklist.all });
-  else {
-    const others = `${checklist.count("ok")} passed, ${plural(warnings, "warning")}, `;
-    terminal.line();
-    terminal.line(others, styled(failed > 0 ? "red" : undefined, `${failed} failed`), ".");
-  }
-  return checklist.badConfig ? EXIT.usage : failed > 0 ? EXIT.failed : EXIT.done;
+  return checklist.finish(terminal);
 }
 
 async function checkCluster(local: Setup, checklist: Checklist, { flags }: Call): Promise<Setup> {

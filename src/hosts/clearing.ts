@@ -18,7 +18,8 @@ export interface ClearingOptions {
   clock: Clock;
   policy: HostsPolicy;
   host: string;
-  namespace?: string;
+  /** Only these VMs, and not all of the host's. */
+  only?: { namespace: string; vms: readonly string[] };
   /** Reads the host anew, and throws `StaleError` unless the fence stands. Gives the guard for one write. */
   confirm(): Promise<() => void>;
   /** A step has been taken, or has failed with `error`. */
@@ -51,8 +52,9 @@ export class Clearing {
 
   /** At most one step for each VM. */
   async advance(): Promise<Progress> {
-    const { client, host, namespace } = this.#options;
-    const guests = await listGuests(client, host, namespace);
+    const { client, host, only } = this.#options;
+    const listed = await listGuests(client, host, only?.namespace);
+    const guests = listed.filter(({ name }) => only?.vms.includes(name) ?? true);
     const results = await Promise.allSettled(guests.map((guest) => this.#advance(guest)));
     const states = results.map((each) => (each.status === "fulfilled" ? each.value : undefined));
     const awaited = states.filter((state) => state === "tenant").length;

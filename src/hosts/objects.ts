@@ -36,6 +36,8 @@ export type RawHost = RawNode & RawHostNode;
 
 export interface Host extends NodeInfo {
   bootId: string | undefined;
+  /** Kubernetes itself has found its kubelet silent. */
+  unreachable: boolean;
   /** The place of Ready among its conditions. */
   readyIndex: number;
   /** virt-handler's, by the host's clock. Undefined on a node that runs no VMs. */
@@ -63,6 +65,7 @@ export function slimHostNode(raw: RawHost, selector: Selector): Host {
     ...node,
     selected: node.selected && heartbeat !== undefined,
     bootId,
+    unreachable: raw.status?.conditions?.some(({ type, status }) => type === "Ready" && status === "Unknown") ?? false,
     readyIndex: raw.status?.conditions?.findIndex(({ type }) => type === "Ready") ?? -1,
     handlerHeartbeat: heartbeat,
     annotated: declaredFenced ? { at, heardLater } : undefined,

@@ -20,6 +20,11 @@ export const because = {
   fenced: (by: string): Cause => nothing("Fenced", `It is off, says ${by}. Its VMs have been freed.`),
   freeing: (by: string, left: string): Cause => nothing("FreeingVms", `It is off, says ${by}. ${left}`),
 
+  uncovered: (host: string): Cause => ({
+    reason: "NoSourceOfProof",
+    message: `No source of proof covers host ${host}.`,
+    remedy: "Add its BMC to the config.",
+  }),
   noSource: (host: string): Cause => ({
     reason: "NoSourceOfProof",
     message: `Host ${host} is silent, and no source can say whether it is off.`,
