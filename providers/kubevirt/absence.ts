@@ -1,4 +1,5 @@
 /** The absence rule: when complete lists that show nothing of a VM may stand as proof. Pure. */
+import { shellWord } from "../../src/support/shell.ts";
 import { clip } from "../../src/support/text.ts";
 import type { Trust } from "./config.ts";
 import { type Key, keysOf, machineOf } from "./identity.ts";
@@ -37,8 +38,8 @@ export function objection(sought: Sought, scan: Scan, trust: Trust): Doubt | und
       keysOf(machineOf(object)).some((key) => sought.keys.includes(key)) ||
       ("owner" in object && object.owner === sought.uid && !(object.uid === sought.unstarted && object.unassigned)),
   );
-  const remedy = "Nothing: it is matched at the next reconcile.";
-  if (found) return { ...doubt("VmAppeared", `VM ${found.name} now fits this node.`, remedy), benign: true };
+  const nothing = "Nothing: it is matched at the next reconcile.";
+  if (found) return { ...doubt("VmAppeared", `VM ${found.name} now fits this node.`, nothing), benign: true };
 
   const vmis = new Set(scan.vmis.map(({ uid }) => uid));
   const stray = scan.launchers.find(
@@ -47,7 +48,9 @@ export function objection(sought: Sought, scan: Scan, trust: Trust): Doubt | und
   );
   if (stray) {
     const message = `Launcher pod ${stray.name} on host ${stray.host} has no instance and has not terminated.`;
-    return doubt("StrayLauncher", message, "Wait for it to end, or fence its host.");
+    const fence = `\`nodebridge fence ${shellWord(stray.host ?? "", "HOST")}\``;
+    const remedy = `Delete that pod, without --force. If its host is down, make sure that it is powered off, then run ${fence}.`;
+    return doubt("StrayLauncher", message, remedy);
   }
 
   const held = holder(sought, scan, fenced);

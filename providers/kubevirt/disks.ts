@@ -78,9 +78,10 @@ function blockOn(id: string, snapshot: Snapshot, verdict: Verdict, dead: boolean
   const vmi = instanceOf(snapshot);
   if (!dead && verdict.state === "unknown") return cause(verdict.reason, verdict.message, verdict.remedy);
   if (!dead) {
-    if (has(vm?.adding, id)) return cause("AttachPending", `KubeVirt is still adding it to VM ${label}.`, "Wait.");
+    if (has(vm?.adding, id))
+      return cause("AttachPending", `KubeVirt is still adding it to VM ${label}.`, SEE_TO_CONTROLLER);
     if (verdict.reason === "VmRunning") return undefined;
-    return cause("VmBusy", verdict.message, "Wait until the VM is simply running, or stopped.");
+    return cause("VmBusy", verdict.message, "Resume the VM, or let what it is doing end, or stop it.");
   }
 
   const plan = planDetach(snapshot, [id], true);

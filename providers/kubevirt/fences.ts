@@ -1,5 +1,7 @@
 /** R10: a fence or `confirmFenced` holds only until the host is heard from. Pure. */
 import type { Cause } from "../../src/provider/interface.ts";
+import { confirmFenced } from "../../src/provider/remedies.ts";
+import { shellWord } from "../../src/support/shell.ts";
 import type { Process } from "./boots.ts";
 import type { Confirmation, Mark } from "./memory.ts";
 import { FENCED_ANNOTATION, type FenceKind, type Host, OUT_OF_SERVICE_TAINT } from "./model.ts";
@@ -77,13 +79,13 @@ export function requestLapsed(host: string): Cause {
   return {
     reason: "FenceLapsed",
     message: `Host ${host} was heard from after the VM was confirmed fenced, so that confirmation no longer counts.`,
-    remedy: "Withdraw the request. Make sure that the host is powered off, then confirm again.",
+    remedy: `Make sure that the host is powered off, then run ${confirmFenced("VM")} again.`,
   };
 }
 
 /** Writing the same value again changes nothing, and only a field manager of its own dates an annotation exactly. */
 export function fenceAnewCommand({ name, bootId = "BOOT-ID" }: Host): string {
-  const write = `kubectl annotate --field-manager=nodebridge-fence node ${name} ${FENCED_ANNOTATION}=${bootId}`;
+  const write = `kubectl annotate --field-manager=nodebridge-fence node ${name} ${FENCED_ANNOTATION}=${shellWord(bootId, "BOOT-ID")}`;
   return `${withdrawCommand(name, "annotation")} && ${write}`;
 }
 

@@ -1,6 +1,7 @@
 /** Whether one qemu process is proven to have ended. Pure. */
 import { absenceUnconfirmed } from "../../src/provider/absence-timer.ts";
 import { benign } from "../../src/provider/interface.ts";
+import { confirmFenced } from "../../src/provider/remedies.ts";
 import { shellWord } from "../../src/support/shell.ts";
 import type { Trust } from "./config.ts";
 import type { Process } from "./boots.ts";
@@ -19,7 +20,7 @@ const UNRESPONSIVE_MS = 300_000;
 
 export const NOT_YET = benign("Nothing yet: this usually passes by itself.");
 /** The inspector puts the VM's name in. */
-export const CONFIRM_FENCED = "`nodebridge recover NODE --confirm-fenced VM`";
+export const CONFIRM_FENCED = confirmFenced("VM");
 
 interface Context {
   trust: Trust;
@@ -58,10 +59,11 @@ export function standingOf(
   if (host !== DENIED && !host?.ready) return { doubt: hostUnreachable(name, host) };
   if (present) {
     const left = (process.deletingAt ?? endingAt ?? -Infinity) + process.graceSeconds * 1000 - now;
+    const orConfirm = host === DENIED ? ` If that host is powered off, run ${CONFIRM_FENCED}.` : "";
     const doubt = {
       reason: "LauncherNotTerminated",
       message: `Launcher pod ${pod.name} on host ${name} has not reported its compute container terminated.`,
-      remedy: `It has outlasted its grace period. Look for its qemu process on host ${name}; do not force-delete the pod.`,
+      remedy: `It has outlasted its grace period. End its qemu process on host ${name}; do not force-delete the pod.${orConfirm}`,
       fenceable: host === DENIED,
     };
     return { doubt: left > 0 ? { ...doubt, ...NOT_YET, settling: true, recheckInMs: left } : doubt };
@@ -119,7 +121,7 @@ export function taintCommand(host: string | undefined): string {
 }
 
 export function hostUnreachable(name: string, host: Host | undefined, fenceable = true): Doubt {
-  const orConfirm = fenceable ? `, or for this VM alone ${CONFIRM_FENCED}` : "";
+  const orConfirm = fenceable ? ` For this VM alone, run ${CONFIRM_FENCED}.` : "";
   const declare = host?.lapsed?.includes("annotation")
     ? `\`${fenceAnewCommand(host)}\` in the infra cluster`
     : `\`nodebridge fence ${shellWord(name, "HOST")}\``;
@@ -128,7 +130,7 @@ export function hostUnreachable(name: string, host: Host | undefined, fenceable 
     reason: "HostUnreachable",
     message: `Host ${name} ${host ? "is not Ready" : "has no Node any more"}, so the VM may still be running on it.${lapsed}`,
     remedy: host
-      ? `Make sure that the host is powered off, then run ${declare}${orConfirm}. Or bring the host back.`
+      ? `Make sure that the host is powered off, then run ${declare}.${orConfirm} Or bring the host back.`
       : `Make sure that the host is powered off, then run ${CONFIRM_FENCED}. Once is enough for that boot.`,
     fenceable,
     recheckInMs: HOST_RECHECK_MS,

@@ -46,7 +46,7 @@ export function judgeLive(snapshot: Snapshot, vmi: Vmi, judged: readonly Judged[
     evidence,
     reason: `Vm${activity.reason}`,
     message: `VM ${label} is ${activity.words}.`,
-    remedy: "Stop the VM if its guest is hung.",
+    remedy: vmi.paused ? "Resume the VM, or stop it." : "Stop the VM if its guest is hung.",
     recheckInMs: waits.length > 0 ? Math.min(...waits) : undefined,
     // A new instance has no phase at first.
     settling: (vm !== undefined && vmi.host === undefined && (vmi.unassigned || vmi.phase === "")) || undefined,

@@ -1,5 +1,6 @@
 /** The decision table: from a snapshot of a VM to its state. Pure, and the first match wins. */
 import { type Cause, NO_POSITIVE_CONTROL } from "../../src/provider/interface.ts";
+import { CHECK } from "../../src/provider/remedies.ts";
 import type { Trust } from "./config.ts";
 import { outsideSelector } from "./identity.ts";
 import { CONFIRM_FENCED, isFenced, standingOf, taintCommand } from "./launcher-proof.ts";
@@ -87,7 +88,7 @@ function describe({ label, vm, unstarted, vmi = unstarted }: Snapshot): string[]
   ];
 }
 
-const CHECK_NAMESPACE = 'Check the provider\'s namespace and kubeconfig with "nodebridge check".';
+const CHECK_NAMESPACE = `Check the provider's namespace and kubeconfig with ${CHECK}.`;
 
 export function noControl(label: string, fenceable: boolean): Doubt {
   const orConfirm = ` If they are right, and the VM was deleted and is off, run ${CONFIRM_FENCED}.`;

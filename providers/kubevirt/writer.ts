@@ -251,7 +251,7 @@ function isRbac(error: KubeError): boolean {
 
 function refused(error: KubeError): Cause {
   const remedy = isRbac(error)
-    ? 'Grant the rule that "nodebridge check" prints.'
+    ? "Grant the rule that `nodebridge check` prints."
     : "Resolve what the infra cluster objects to. The detach is tried again.";
   return { reason: "DetachRefused", message: error.message, remedy };
 }
