@@ -14,7 +14,7 @@ import { eventually } from "./wait.ts";
 export interface BridgeOptions {
   /** Names its ServiceAccount, so that the audit log tells bridges apart. */
   name: string;
-  /** Its Lease in kube-system. Replicas share one. The default is `name`. */
+  /** Its Lease in kube-system, and any Secret that it may read. Replicas share one. The default is `name`. */
   lease?: string;
   /** The config file, without `apiVersion`, `kind` and `leaderElection`. */
   config: Record<string, unknown>;
@@ -22,27 +22,45 @@ export interface BridgeOptions {
   apiVia?: Detour;
   /** More arguments for `run`. */
   args?: string[];
+  /** The default is `nodebridge run`. */
+  controller?: Controller;
+  /** Another build of the product than this run's. */
+  bundle?: string;
 }
 
-const SHIPPED_NAME = "nodebridge";
+/** A long-running command, and what is shipped for it. */
+export interface Controller {
+  command: string;
+  configKind: string;
+  rbacFile: string;
+  /** Of its account and its Lease in that file. */
+  shippedName: string;
+}
+
+const RUN: Controller = {
+  command: "run",
+  configKind: "Config",
+  rbacFile: "deploy/manifests/rbac.yaml",
+  shippedName: "nodebridge",
+};
 
 /** Hundreds of processes start in a test run, and need not each compile the bundle. Benchmarks get no such help. */
 const compileCache = () => (process.env["VITEST"] ? { NODE_COMPILE_CACHE: join(dirname(bundlePath()), "cache") } : {});
 
 /** Runs any `nodebridge` command from the built bundle, with nothing of this machine's own clusters in reach. */
-export function nodebridge(args: string[], { env, ...options }: SpawnOptions = {}): Child {
+export function nodebridge(args: string[], { env, ...options }: SpawnOptions = {}, bundle = bundlePath()): Child {
   const clean = { PATH: process.env["PATH"], HOME: "/nonexistent", ...compileCache(), ...env };
-  return new Child(process.execPath, [bundlePath(), ...args], { ...options, env: clean });
+  return new Child(process.execPath, [bundle, ...args], { ...options, env: clean });
 }
 
-/** The objects of `deploy/manifests/rbac.yaml`. Only their names, the account's and the Lease's, are changed. */
-function shippedRbac(name: string, lease: string): any[] {
-  const rename = (old: string) => old.replace(SHIPPED_NAME, name);
-  const documents = parseAllDocuments(readFileSync(join(REPO, "deploy/manifests/rbac.yaml"), "utf8"));
+/** The shipped objects. Only their names, the account's, the Lease's and the Secret's, are changed. */
+function shippedRbac({ rbacFile, shippedName }: Controller, name: string, lease: string): any[] {
+  const rename = (old: string) => old.replace(shippedName, name);
+  const documents = parseAllDocuments(readFileSync(join(REPO, rbacFile), "utf8"));
   const objects = documents.map((document) => document.toJS()).filter(Boolean);
   for (const { metadata, roleRef, subjects = [], rules = [] } of objects) {
     for (const named of [metadata, ...(roleRef ? [roleRef] : []), ...subjects]) named.name = rename(named.name);
-    for (const rule of rules) if (rule.resources.includes("leases")) rule.resourceNames &&= [lease];
+    for (const rule of rules) if (/leases|secrets/.test(rule.resources)) rule.resourceNames &&= [lease];
   }
   return objects;
 }
@@ -57,10 +75,14 @@ export class Bridge {
   metricsUrl = "";
   readonly #plane: ControlPlane;
   readonly #args: string[];
+  readonly #controller: Controller;
+  readonly #bundle: string | undefined;
   readonly #children: Child[] = [];
   readonly #runs: Child[] = [];
 
-  private constructor(plane: ControlPlane, { name, lease = name, args = [] }: BridgeOptions) {
+  private constructor(plane: ControlPlane, { name, lease = name, args = [], controller = RUN, bundle }: BridgeOptions) {
+    this.#controller = controller;
+    this.#bundle = bundle;
     this.#plane = plane;
     this.#args = args;
     this.account = { namespace: "kube-system", serviceAccount: name };
@@ -69,7 +91,7 @@ export class Bridge {
 
   static async install(plane: ControlPlane, directory: string, options: BridgeOptions): Promise<Bridge> {
     const bridge = new Bridge(plane, options);
-    for (const object of shippedRbac(options.name, bridge.lease)) {
+    for (const object of shippedRbac(bridge.#controller, options.name, bridge.lease)) {
       await plane.admin.create(resourceOf(object), { namespace: object.metadata.namespace }, object);
     }
     bridge.kubeconfig = await plane.kubeconfigFor(bridge.account, options.apiVia);
@@ -83,7 +105,7 @@ export class Bridge {
     const leaderElection = { namespace: "kube-system", name: this.lease };
     writeFileSync(
       this.configPath,
-      stringify({ apiVersion: "nodebridge.io/v1alpha1", kind: "Config", leaderElection, ...config }),
+      stringify({ apiVersion: "nodebridge.io/v1alpha1", kind: this.#controller.configKind, leaderElection, ...config }),
     );
   }
 
@@ -98,7 +120,7 @@ export class Bridge {
   async launch(): Promise<void> {
     const address = `127.0.0.1:${await freePort()}`;
     this.metricsUrl = `http://${address}`;
-    this.#runs.push(this.spawn(["run", "--metrics-listen", address, ...this.#args]));
+    this.#runs.push(this.spawn([this.#controller.command, "--metrics-listen", address, ...this.#args]));
   }
 
   /** As `launch`, and waits until it is ready. */
@@ -108,7 +130,7 @@ export class Bridge {
     await eventually(ready, { what: `bridge ${this.account.serviceAccount} to be ready`, intervalMs: 200 });
     if (this.child.running) return this;
     const { code, stdout, stderr } = await this.child.exited;
-    throw new Error(`nodebridge run exited with ${code}:\n${stderr}${stdout}`);
+    throw new Error(`nodebridge ${this.#controller.command} exited with ${code}:\n${stderr}${stdout}`);
   }
 
   /** SIGKILL by default. Resolves once the process has gone. */
@@ -123,7 +145,11 @@ export class Bridge {
 
   /** Starts any command with this installation's config and account. */
   spawn(args: string[], options?: SpawnOptions): Child {
-    const child = nodebridge([...args, "--config", this.configPath, "--kubeconfig", this.kubeconfig], options);
+    const child = nodebridge(
+      [...args, "--config", this.configPath, "--kubeconfig", this.kubeconfig],
+      options,
+      this.#bundle,
+    );
     this.#children.push(child);
     return child;
   }

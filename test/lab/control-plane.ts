@@ -19,6 +19,8 @@ export interface ControlPlaneOptions {
   directory: string;
   /** Also run kube-controller-manager and kube-scheduler. */
   controllers: boolean;
+  /** False leaves out kube-scheduler. */
+  scheduler?: boolean;
   /** The names of nodes with real kubelets. Each gets a node's own limited rights, and pods get tokens. */
   realNodes?: string[];
   apiServerArgs?: string[];
@@ -32,7 +34,7 @@ export interface ControlPlane extends Detour {
   /** By the name of each of `realNodes`. */
   nodeTokens: Record<string, string>;
   /** `kubectl apply`, then a wait until any CRD in it is served. */
-  apply(yamlText: string): Promise<void>;
+  apply(yamlText: string, namespace?: string): Promise<void>;
   kubectl(...args: string[]): Promise<string>;
   /** A real token of a ServiceAccount that exists. */
   tokenFor(account: Account): Promise<string>;
@@ -189,7 +191,7 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     await untilServed("/api/v1/namespaces/default");
     if (options.controllers) {
       launch("kube-controller-manager");
-      launch("kube-scheduler");
+      if (options.scheduler !== false) launch("kube-scheduler");
       await untilServed("/api/v1/namespaces/default/serviceaccounts/default");
     }
   } catch (error) {
@@ -216,8 +218,9 @@ export async function startControlPlane(options: ControlPlaneOptions): Promise<C
     adminKubeconfig,
     adminToken: tokens.admin,
     nodeTokens,
-    async apply(yamlText) {
-      const applied = await kubectl(["apply", "--server-side", "--force-conflicts", "-o", "name", "-f", "-"], yamlText);
+    async apply(yamlText, namespace) {
+      const flags = ["--server-side", "--force-conflicts", ...(namespace ? ["-n", namespace] : [])];
+      const applied = await kubectl(["apply", ...flags, "-o", "name", "-f", "-"], yamlText);
       const crds = applied.split("\n").filter((name) => name.startsWith("customresourcedefinition"));
       for (const crd of crds) {
         const where = { name: crd.split("/")[1] };

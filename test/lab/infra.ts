@@ -88,6 +88,8 @@ export interface LabInfra {
 
   /** Each write that the bridge's account has made here, oldest first. */
   bridgeWrites(): Promise<InfraWrite[]>;
+  /** Hands over the complaints of a hidden truth of its own, such as one about hosts. */
+  violations?(): string[];
   /** Kills the API's process, or drops its logins and connections, and brings it back with its state. */
   restartApi(): Promise<void>;
   stop(): Promise<void>;

@@ -46,7 +46,7 @@ export async function register({ client, nodes }: Cluster, identity: NodeIdentit
 }
 
 export function nodeStatus(
-  identity: NodeIdentity,
+  identity: Pick<NodeIdentity, "systemUuid">,
   bootId: string,
   volumesInUse: string[],
   nowMs: number,
@@ -69,7 +69,12 @@ export function nodeStatus(
 }
 
 /** A real kubelet makes no new Lease while its Node is missing, since the Lease needs it as its owner. */
-export async function renewLease({ client }: Cluster, name: string, seconds: number, nowMs: number): Promise<void> {
+export async function renewLease(
+  { client }: Pick<Cluster, "client">,
+  name: string,
+  seconds: number,
+  nowMs: number,
+): Promise<void> {
   const renewTime = new Date(nowMs).toISOString().replace("Z", "000Z");
   const spec = { holderIdentity: name, leaseDurationSeconds: seconds, renewTime };
   try {

@@ -133,6 +133,7 @@ export class Lab {
   /** Hands over the hidden truth's complaints that name any of `names`, or all of them. */
   violations(names?: string[]): string[] {
     this.truth.judge(this.bridgeWrites());
+    for (const violation of this.infras.flatMap((infra) => infra.violations?.() ?? [])) this.truth.complain(violation);
     return this.truth.take(names);
   }
 

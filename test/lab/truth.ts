@@ -22,7 +22,7 @@ interface Guest {
 }
 
 /** A write that was decided on a fresh proof may land this long after the VM, or its kubelet, has started again. */
-const RACE_MS = 5000;
+export const RACE_MS = 5000;
 
 /** What really happens in the guests, which no API shows. It notes each thing that would have cost data. */
 export class Truth
@@ -62,6 +62,10 @@ export class Truth
 
   destroyed(what: string): void {
     this.#violations.push(`${what} was destroyed.`);
+  }
+
+  complain(violation: string): void {
+    this.#violations.push(violation);
   }
 
   /** Several guests may mount this disk at once. */

@@ -1,5 +1,5 @@
 /** `hp-volume` pods and a VMI's `volumeStatus`: pkg/virt-controller/watch/vmi/volume-hotplug.go and storage.go. */
-import { claimOf, hasVolume, isHotplug, ownedBy } from "./objects.ts";
+import { claimOf, hasVolume, isHotplug, ownedBy, takesAttachmentPods } from "./objects.ts";
 import type { World } from "./world.ts";
 
 export const isRunning = (pod: any) => pod?.status.phase === "Running";
@@ -13,7 +13,7 @@ function podsOf(world: World, vmi: any, launcher: any): { wanted: any[]; current
   const wanted = vmi.spec.volumes.filter(isHotplug);
   const all = world.attachmentPods(vmi.metadata.name, launcher);
   const current = all.find(
-    ({ spec }) => spec.volumes.length === wanted.length && wanted.every(({ name }: any) => hasVolume(spec, name)),
+    ({ spec }) => spec.volumes.length === wanted.length + 1 && wanted.every(({ name }: any) => hasVolume(spec, name)),
   );
   return { wanted, current, old: all.filter((pod) => pod !== current) };
 }
@@ -22,19 +22,22 @@ function podsOf(world: World, vmi: any, launcher: any): { wanted: any[]; current
 export async function ensureAttachmentPod(world: World, vmi: any, launcher: any): Promise<any> {
   const { wanted, current, old } = podsOf(world, vmi, launcher);
   if (current || wanted.length === 0 || !old.every(isRunning)) return current;
+  const { nodeName } = launcher.spec;
   return world.pods.create({
     kind: "Pod",
     metadata: {
+      namespace: vmi.metadata.namespace,
       generateName: "hp-volume-",
       labels: { "kubevirt.io": "hotplug-disk" },
       annotations: { "lab/vm": vmi.metadata.name },
       ownerReferences: ownedBy("Pod", launcher),
     },
     spec: {
-      nodeName: launcher.spec.nodeName,
+      // The scheduler places it, on its launcher's host or nowhere.
+      nodeName: takesAttachmentPods(world.hosts.get(nodeName)) ? nodeName : undefined,
       terminationGracePeriodSeconds: 0,
       containers: [{ name: "hotplug-disk", image: "virt-launcher" }],
-      volumes: podVolumes(wanted),
+      volumes: [{ name: "hotplug-disks", emptyDir: {} }, ...podVolumes(wanted)],
     },
   });
 }

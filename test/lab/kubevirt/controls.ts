@@ -30,11 +30,11 @@ export function vmControls(world: World, api: VirtApi, ensureHost: (name: string
   };
 
   async function define(name: string, variant: Variant, uuid: string | undefined): Promise<any> {
-    const { runStrategy, labels, evictionStrategy } = variant;
+    const { namespace, runStrategy, labels, evictionStrategy } = variant;
     world.variants.set(name, variant);
     return vms.create({
       kind: "VirtualMachine",
-      metadata: { name, labels, finalizers: [VM_FINALIZER] },
+      metadata: { namespace, name, labels, finalizers: [VM_FINALIZER] },
       spec: {
         ...(runStrategy === "running" ? { running: true } : { runStrategy }),
         template: {
@@ -59,7 +59,7 @@ export function vmControls(world: World, api: VirtApi, ensureHost: (name: string
       if (variant.runStrategy === "Manual") await api.start(name);
       await untilReady(name);
       const providerId = variant.driverAge === "harvester" ? `harvester://${metadata.uid}` : `kubevirt://${name}`;
-      return { name, providerId, systemUuid, csiNodeId: nodeIdOf(variant.driverAge, name, systemUuid) };
+      return { name, providerId, systemUuid, csiNodeId: nodeIdOf(variant, name, systemUuid) };
     },
 
     async cloneIdentity(vm: string, twin: string): Promise<void> {
@@ -147,7 +147,7 @@ export function vmControls(world: World, api: VirtApi, ensureHost: (name: string
       const targetState = { syncAddress: "sync.example.com:9185" };
       const migrationState = { completed: true, sourceState: {}, targetState };
       await vmis.patch(vm, { status: { phase: "Succeeded", migrationState } });
-      world.cutOff.add("another-cluster");
+      for (const hosts of [world.cutOff, world.untended]) hosts.add("another-cluster");
       world.discarded.add(guest.podUid);
       await change(vm, { host: "another-cluster", podUid: "" });
     },

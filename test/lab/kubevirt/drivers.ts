@@ -1,9 +1,9 @@
 /** Stands in for kubevirt/csi-driver's controller service at each of its ages, and for Harvester's. */
 import { sleep } from "../wait.ts";
 import { entryOf } from "./attachment-pods.ts";
-import { hasVolume, NAMESPACE } from "./objects.ts";
+import { hasVolume } from "./objects.ts";
 import { ApiError, type VirtApi } from "./virt-api.ts";
-import type { DriverAge, World } from "./world.ts";
+import type { DriverAge, Variant, World } from "./world.ts";
 
 export interface DiskRecord {
   shared: boolean;
@@ -98,8 +98,8 @@ export class Drivers {
   }
 }
 
-export function nodeIdOf(age: DriverAge, name: string, firmwareUuid: string): string {
-  return age === "harvester" ? name : plugsIntoInstance(age) ? firmwareUuid : `${NAMESPACE}/${name}`;
+export function nodeIdOf({ driverAge: age, namespace }: Variant, name: string, firmwareUuid: string): string {
+  return age === "harvester" ? name : plugsIntoInstance(age) ? firmwareUuid : `${namespace}/${name}`;
 }
 
 export function plugsIntoInstance(age: DriverAge): boolean {

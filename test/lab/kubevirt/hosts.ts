@@ -51,11 +51,11 @@ function plugDisks(world: World, guest: Guest, wanted: string[], mountable: stri
 
 /** The kubelet: kills what has no pod, reports each container, and completes deletions. */
 export async function syncKubelet(world: World, name: string): Promise<void> {
-  const { pods, cutOff, delays } = world;
-  const isHeard = ({ spec }: any) => spec.nodeName !== undefined && !cutOff.has(spec.nodeName);
+  const { pods, untended, delays } = world;
+  const isHeard = ({ spec }: any) => spec.nodeName !== undefined && !untended.has(spec.nodeName);
   for (const guest of world.guests(name)) {
     const orphaned = !world.launchers(name).some(({ metadata }) => metadata.uid === guest.podUid);
-    if (orphaned && guest.state !== "off" && !cutOff.has(guest.host))
+    if (orphaned && guest.state !== "off" && !untended.has(guest.host))
       world.change(guest, { state: "off", end: "destroyed" });
   }
   for (const pod of world.attachmentPods(name).filter(isHeard)) {

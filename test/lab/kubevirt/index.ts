@@ -5,9 +5,9 @@ import { WorkQueue } from "../queue.ts";
 import { sleep } from "../wait.ts";
 import { vmControls } from "./controls.ts";
 import { Drivers, plugsIntoInstance } from "./drivers.ts";
-import { hostControls, registerHost } from "./host-controls.ts";
+import { hostControls } from "./host-controls.ts";
 import { syncHandler, syncKubelet } from "./hosts.ts";
-import { ACCOUNTS, actionOf, install, untilSubresourcesServed } from "./install.ts";
+import { ACCOUNTS, actionOf, install, installTenant, untilSubresourcesServed } from "./install.ts";
 import { syncKubernetes } from "./kubernetes.ts";
 import { syncMigration } from "./migration-controller.ts";
 import { CLAIMS, DATA_VOLUMES, NAMESPACE } from "./objects.ts";
@@ -31,11 +31,19 @@ export interface KubeVirtInfra
     hosts?: boolean;
     patch?: boolean;
   }): Promise<Record<string, unknown>>;
+  /** The same cluster, as the tenant of a new namespace sees it. */
+  tenant(namespace: string): Promise<KubeVirtInfra>;
   /** The same cluster, whose new VMs and disks are of another kind. */
   variant(changes: Partial<Variant>): KubeVirtInfra;
 }
 
+export interface KubeVirtOptions extends InfraOptions {
+  /** The real kube-controller-manager marks silent hosts NotReady, evicts their pods and collects them. */
+  realControllers?: boolean;
+}
+
 const DEFAULTS: Variant = {
+  namespace: NAMESPACE,
   runStrategy: "Always",
   hotplug: "declarative",
   driverAge: "2026-06",
@@ -46,14 +54,22 @@ const DEFAULTS: Variant = {
   delaysMs: {},
 };
 const HEARTBEAT_MS = 60_000;
+const CONTROLLERS = ["node-lifecycle", "taint-eviction", "pod-garbage-collector", "serviceaccount"];
 
 /** A real API server with KubeVirt's resources, and stand-ins for everything that acts on them. */
-export async function startKubeVirt({ physics, directory }: InfraOptions): Promise<KubeVirtInfra> {
-  const plane = await startControlPlane({ directory, controllers: false });
+export async function startKubeVirt(options: KubeVirtOptions): Promise<KubeVirtInfra> {
+  const { physics, directory, realControllers = false } = options;
+  const controllerManagerArgs = [`--controllers=${CONTROLLERS.map((name) => `${name}-controller`).join(",")}`];
+  const plane = await startControlPlane({
+    directory,
+    controllers: realControllers,
+    scheduler: false,
+    controllerManagerArgs,
+  });
   const { admin } = plane;
   const abort = new AbortController();
   setMaxListeners(0, abort.signal);
-  const world = new World(admin, physics);
+  const world = new World(admin, physics, abort.signal);
   const api = new VirtApi(world);
   const drivers = new Drivers(world, api);
   const server = await api.serve();
@@ -67,12 +83,7 @@ export async function startKubeVirt({ physics, directory }: InfraOptions): Promi
     await plane.stop();
   };
 
-  const registered = new Map<string, Promise<unknown>>();
-  const ensureHost = (name: string) => {
-    if (!registered.has(name)) registered.set(name, registerHost(world, name));
-    return registered.get(name)!;
-  };
-  const { controls, wasDeletedByTest } = vmControls(world, api, ensureHost);
+  const { controls, wasDeletedByTest } = vmControls(world, api, hosts.addHost);
   world.vms.onChange(
     ({ metadata }, gone) => gone && !wasDeletedByTest(metadata.uid) && physics.destroyed(`VM ${metadata.name}`),
   );
@@ -80,7 +91,7 @@ export async function startKubeVirt({ physics, directory }: InfraOptions): Promi
   const vmController = new VmController(world, api);
   const sync = (name: string) =>
     world.turn(name, async () => {
-      await syncKubernetes(world, name);
+      await syncKubernetes(world, name, realControllers);
       await syncKubelet(world, name);
       await syncHandler(world, name);
       if (!world.delays.isOver(name, "controller")) return;
@@ -93,15 +104,16 @@ export async function startKubeVirt({ physics, directory }: InfraOptions): Promi
 
   try {
     await install(plane, server.port);
-    world.watch(abort.signal);
-    await Promise.all([DEFAULT_HOST, SPARE_HOST].map(ensureHost));
+    world.watch();
+    await Promise.all([DEFAULT_HOST, SPARE_HOST].map((name) => hosts.addHost(name)));
   } catch (error) {
     await stop();
     throw error;
   }
 
-  async function createDisk(handle: string, shared: boolean, harvester: boolean): Promise<LabDisk> {
-    const [where, metadata] = [{ namespace: NAMESPACE }, { name: handle }];
+  async function createDisk(handle: string, shared: boolean, { namespace, driverAge }: Variant): Promise<LabDisk> {
+    const harvester = driverAge === "harvester";
+    const [where, metadata] = [{ namespace }, { name: handle }];
     const spec = {
       accessModes: ["ReadWriteMany"],
       volumeName: `pv-${handle}`,
@@ -114,9 +126,9 @@ export async function startKubeVirt({ physics, directory }: InfraOptions): Promi
     return serial ? { handle, volumeAttributes: { bus: "scsi", serial } } : { handle };
   }
 
-  async function deleteDisk(name: string): Promise<void> {
+  async function deleteDisk(name: string, namespace: string): Promise<void> {
     drivers.disks.delete(name);
-    const where = { namespace: NAMESPACE, name };
+    const where = { namespace, name };
     // No controller runs here to drop a claim's protection finalizer.
     await admin.patch(CLAIMS, where, { metadata: { finalizers: null } });
     for (const resource of [DATA_VOLUMES, CLAIMS]) {
@@ -131,12 +143,17 @@ export async function startKubeVirt({ physics, directory }: InfraOptions): Promi
     type: "kubevirt",
     driver: variant.driverAge === "harvester" ? "driver.harvesterhci.io" : "csi.kubevirt.io",
     upstream: { url: plane.url, caPem: plane.caPem },
-    namespace: NAMESPACE,
+    namespace: variant.namespace,
     admin,
     plane,
     world,
     stop,
-    deleteDisk,
+    deleteDisk: (name) => deleteDisk(name, variant.namespace),
+    violations: () => world.hostTruth.take(plane.audit()),
+    async tenant(namespace) {
+      await installTenant(plane, namespace);
+      return infraOf({ ...variant, namespace, labels: { cluster: namespace } });
+    },
     variant(changes) {
       // A driver that plugs into the VMI can't work with declarative hot-plug.
       const implied = changes.driverAge && plugsIntoInstance(changes.driverAge) ? { hotplug: "legacy" as const } : {};
@@ -145,22 +162,23 @@ export async function startKubeVirt({ physics, directory }: InfraOptions): Promi
     async providerConfig({ via, readOnly, hosts: seesHosts = true, patch = true } = {}) {
       const serviceAccount =
         ACCOUNTS[readOnly ? "readOnly" : !patch ? "noPatch" : seesHosts ? "full" : "namespaceOnly"];
-      const kubeconfig = await plane.kubeconfigFor({ namespace: NAMESPACE, serviceAccount }, via);
-      return { name: "kubevirt", type: "kubevirt", namespace: NAMESPACE, kubeconfig };
+      const { namespace } = variant;
+      const kubeconfig = await plane.kubeconfigFor({ namespace, serviceAccount }, via);
+      return { name: "kubevirt", type: "kubevirt", namespace, kubeconfig };
     },
     async createVm(name, { host } = {}) {
       const vm = await controls.createVm(name, variant, host);
       drivers.ages.set(vm.csiNodeId, variant.driverAge);
       return vm;
     },
-    createDisk: (name, { shared = false } = {}) => createDisk(name, shared, variant.driverAge === "harvester"),
+    createDisk: (name, { shared = false } = {}) => createDisk(name, shared, variant),
     publish: (handle, nodeId) => drivers.publish(handle, nodeId),
     unpublish: (handle, nodeId) => drivers.unpublish(handle, nodeId),
     async bridgeWrites() {
       // The server logs a request just after it has answered it.
       await sleep(50);
       return Object.values(ACCOUNTS)
-        .flatMap((serviceAccount) => plane.writesBy({ namespace: NAMESPACE, serviceAccount }))
+        .flatMap((serviceAccount) => plane.writesBy({ namespace: variant.namespace, serviceAccount }))
         .filter(({ code, uri }) => (code < 300 || code === 403) && !uri.includes("dryRun="))
         .sort((a, b) => a.at - b.at)
         .map((entry) => ({ vm: entry.name ?? "", action: actionOf(entry), at: entry.at }));

@@ -1,6 +1,8 @@
 /** Makes a bare API server look like a KubeVirt cluster, with the accounts that deploy/infra ships. */
+import { readFileSync } from "node:fs";
 import { request } from "node:https";
 import { join } from "node:path";
+import { stringify } from "yaml";
 import type { AuditEntry } from "../audit.ts";
 import type { ControlPlane } from "../control-plane.ts";
 import { REPO } from "../process.ts";
@@ -16,8 +18,11 @@ export const ACCOUNTS = {
 const SHIPPED = ["kubevirt.yaml", "kubevirt-read-only.yaml", "kubevirt-hosts.yaml"];
 const RBAC = "rbac.authorization.k8s.io";
 
-export async function install(plane: ControlPlane, virtApiPort: number): Promise<void> {
-  const inNamespace = (name: string) => ({ name, namespace: NAMESPACE });
+const listOf = (items: object[]) => stringify({ apiVersion: "v1", kind: "List", items });
+
+/** A namespace for VMs, and the accounts of its bridge. */
+export async function installTenant(plane: ControlPlane, namespace: string): Promise<void> {
+  const inNamespace = (name: string) => ({ name, namespace });
   const account = (name: string, ...roles: string[]) => [
     { apiVersion: "v1", kind: "ServiceAccount", metadata: inNamespace(name) },
     ...roles.map((role) => ({
@@ -29,16 +34,7 @@ export async function install(plane: ControlPlane, virtApiPort: number): Promise
     })),
   ];
   const objects = [
-    definition("kubevirt.io", "v1", "VirtualMachine", true),
-    definition("kubevirt.io", "v1", "VirtualMachineInstance", false),
-    definition("cdi.kubevirt.io", "v1beta1", "DataVolume", true),
-    { apiVersion: "v1", kind: "Namespace", metadata: { name: NAMESPACE } },
-    {
-      apiVersion: "v1",
-      kind: "Service",
-      metadata: { name: "virt-api", namespace: "default" },
-      spec: { type: "ExternalName", externalName: "127.0.0.1" },
-    },
+    { apiVersion: "v1", kind: "Namespace", metadata: { name: namespace } },
     // The shipped Role without the optional ClusterRole.
     ...account(ACCOUNTS.namespaceOnly, "nodebridge"),
     // What Harvester grants before 1.8.
@@ -52,8 +48,26 @@ export async function install(plane: ControlPlane, virtApiPort: number): Promise
       ],
     },
   ];
-  await plane.apply(JSON.stringify({ apiVersion: "v1", kind: "List", items: objects }));
-  await plane.kubectl("apply", "-n", NAMESPACE, ...SHIPPED.flatMap((file) => ["-f", join(REPO, "deploy/infra", file)]));
+  const shipped = SHIPPED.map((file) =>
+    readFileSync(join(REPO, "deploy/infra", file), "utf8").replaceAll(NAMESPACE, namespace),
+  );
+  await plane.apply([listOf(objects), ...shipped].join("---\n"), namespace);
+}
+
+export async function install(plane: ControlPlane, virtApiPort: number): Promise<void> {
+  const objects = [
+    definition("kubevirt.io", "v1", "VirtualMachine", true),
+    definition("kubevirt.io", "v1", "VirtualMachineInstance", false),
+    definition("cdi.kubevirt.io", "v1beta1", "DataVolume", true),
+    {
+      apiVersion: "v1",
+      kind: "Service",
+      metadata: { name: "virt-api", namespace: "default" },
+      spec: { type: "ExternalName", externalName: "127.0.0.1" },
+    },
+  ];
+  await plane.apply(listOf(objects));
+  await installTenant(plane, NAMESPACE);
   await plane.admin.create(
     { apiVersion: "apiregistration.k8s.io/v1", plural: "apiservices" },
     {},
@@ -107,7 +121,7 @@ export function actionOf({ verb, resource, subresource, body }: AuditEntry) {
   return detaches ? "detach" : "powerOn";
 }
 
-function definition(group: string, version: string, kind: string, hasStatus: boolean): object {
+export function definition(group: string, version: string, kind: string, hasStatus: boolean): object {
   const plural = `${kind.toLowerCase()}s`;
   const schema = { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } };
   const shortNames = { VirtualMachine: ["vm"], VirtualMachineInstance: ["vmi"] }[kind];

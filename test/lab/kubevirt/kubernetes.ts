@@ -1,13 +1,23 @@
 /** Stands in for the infra cluster's scheduler and kube-controller-manager. None of them hears from a host. */
 import { computeEnded, hasTaint, isDeleting, isTrue, MIGRATION, OUT_OF_SERVICE, setCondition } from "./objects.ts";
+import { takesAttachmentPods } from "./objects.ts";
 import { DEFAULT_HOST, SPARE_HOST, type World } from "./world.ts";
 
-export async function syncKubernetes(world: World, name: string): Promise<void> {
+const evicts = (host: any) => hasTaint(host, OUT_OF_SERVICE, "NoExecute");
+
+/** With `realControllers`, only scheduling and the collection of pods whose owner has gone are left to do here. */
+export async function syncKubernetes(world: World, name: string, realControllers: boolean): Promise<void> {
   for (const pod of world.attachmentPods(name)) {
     const owner = world.launchers(name).find(({ metadata }) => metadata.uid === pod.metadata.ownerReferences[0].uid);
-    if (!owner || hasTaint(world.hosts.get(pod.spec.nodeName), OUT_OF_SERVICE)) await world.pods.delete(pod);
+    const host = world.hosts.get(owner?.spec.nodeName);
+    if (!owner || (!realControllers && pod.spec.nodeName && evicts(host))) await world.pods.delete(pod);
+    else if (!pod.spec.nodeName && takesAttachmentPods(host))
+      await world.pods.bind(pod.metadata.name, host.metadata.name);
   }
-  for (const pod of world.launchers(name)) await (pod.spec.nodeName ? tendLostPod : schedule)(world, name, pod);
+  for (const pod of world.launchers(name)) {
+    if (!pod.spec.nodeName) await schedule(world, name, pod);
+    else if (!realControllers) await tendLostPod(world, name, pod);
+  }
 }
 
 async function schedule({ pods, hosts, vmis, placement, noRoom }: World, vm: string, pod: any): Promise<void> {
@@ -29,7 +39,7 @@ async function tendLostPod({ pods, hosts, delays }: World, vm: string, pod: any)
   if (host && isTrue(pod, "Ready")) {
     await pods.update(pod, (copy) => setCondition(copy, "Ready", "False"), "status");
   } else if (host && !isDeleting(pod)) {
-    if (hasTaint(host, OUT_OF_SERVICE)) await pods.delete(pod);
+    if (evicts(host)) await pods.delete(pod);
   } else if ((!host || hasTaint(host, OUT_OF_SERVICE)) && delays.isOver(vm, "podGc", pod.metadata.uid)) {
     if (!computeEnded(pod)) await pods.patch(pod.metadata.name, { status: { phase: "Failed" } }, "status");
     await pods.delete(pod, 0);

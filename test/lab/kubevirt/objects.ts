@@ -2,9 +2,11 @@ import { isDeepStrictEqual } from "node:util";
 import type { KubeClient } from "../../../src/kube/client.ts";
 import { isKubeError } from "../../../src/kube/errors.ts";
 import { Informer } from "../../../src/kube/informer.ts";
-import type { Resource } from "../../../src/kube/paths.ts";
+import { pathOf, type Resource, type Where, withQuery } from "../../../src/kube/paths.ts";
 import { Store } from "../../../src/kube/store.ts";
+import { Transport } from "../../../src/kube/transport.ts";
 
+/** Of every VM that is not another tenant's. */
 export const NAMESPACE = "tenant-a";
 export const VMS = { apiVersion: "kubevirt.io/v1", plural: "virtualmachines" };
 export const VMIS = { apiVersion: "kubevirt.io/v1", plural: "virtualmachineinstances" };
@@ -22,6 +24,8 @@ export const MIGRATION = "kubevirt.io/migrationJobUID";
 export const GENERATION = "kubevirt.io/vm-generation";
 export const OUT_OF_SERVICE = "node.kubernetes.io/out-of-service";
 export const DRAIN = "kubevirt.io/drain";
+export const HEARTBEAT = "kubevirt.io/heartbeat";
+export const FENCED = "nodebridge.io/fenced";
 
 const entryOf = (object: any) => {
   const { name, uid, resourceVersion: version } = object.metadata;
@@ -29,22 +33,25 @@ const entryOf = (object: any) => {
   return { name, uid, version, object };
 };
 
-/** A controller's view of one kind: a watched cache that also takes in the replies to its own writes. */
+/**
+ * A controller's view of one kind: a watched cache that also takes in the replies to its own writes. In the lab a name
+ * is unique across namespaces.
+ */
 export class Objects {
   readonly #store = new Store<ReturnType<typeof entryOf>>();
   readonly #client: KubeClient;
   readonly #resource: Resource;
-  readonly #namespace: string | undefined;
+  readonly #namespaceOf: (name: string) => string | undefined;
+  #transport: Transport | undefined;
 
-  constructor(client: KubeClient, resource: Resource) {
+  constructor(client: KubeClient, resource: Resource, namespaceOf: (name: string) => string | undefined) {
     this.#client = client;
     this.#resource = resource;
-    this.#namespace = resource === NODES ? undefined : NAMESPACE;
+    this.#namespaceOf = namespaceOf;
   }
 
   watch(signal: AbortSignal): void {
-    const [resource, selection] = [this.#resource, { namespace: this.#namespace }];
-    void new Informer(this.#client, { resource, selection, store: this.#store, slim: entryOf }).run(signal);
+    void new Informer(this.#client, { resource: this.#resource, store: this.#store, slim: entryOf }).run(signal);
   }
 
   get(name: string): any {
@@ -60,19 +67,19 @@ export class Objects {
     return (key) => find(key).map(({ object }) => object);
   }
 
-  onChange(listener: (object: any, deleted: boolean) => void): void {
-    this.#store.onChange((now, before) => listener((now ?? before)!.object, !now));
+  onChange(listener: (object: any, deleted: boolean, before: any) => void): void {
+    this.#store.onChange((now, before) => listener((now ?? before)!.object, !now, before?.object));
   }
 
   /** Bypasses the cache, as virt-api does. */
   async read(name: string): Promise<any> {
-    const object = await this.#client.get(this.#resource, { namespace: this.#namespace, name });
+    const object = await this.#client.get(this.#resource, { namespace: this.#namespaceOf(name), name });
     return object && this.#take(object);
   }
 
-  async create(object: object): Promise<any> {
+  async create(object: any): Promise<any> {
     const body = { apiVersion: this.#resource.apiVersion, ...object };
-    return this.#take(await this.#client.create(this.#resource, { namespace: this.#namespace }, body));
+    return this.#take(await this.#client.create(this.#resource, { namespace: object.metadata.namespace }, body));
   }
 
   /** Writes the object back if `change` alters it, and fails if someone else has written it meanwhile. */
@@ -80,7 +87,7 @@ export class Objects {
     const copy = structuredClone(object);
     change(copy);
     if (isDeepStrictEqual(JSON.parse(JSON.stringify(copy)), object)) return object;
-    const where = { namespace: this.#namespace, name: object.metadata.name, subresource };
+    const where = { namespace: object.metadata.namespace, name: object.metadata.name, subresource };
     const updated = this.#take(await this.#client.put(this.#resource, where, copy));
     if (object.metadata.finalizers?.length && copy.metadata.deletionTimestamp && !copy.metadata.finalizers?.length) {
       this.#store.tombstone(entryOf(object));
@@ -90,21 +97,31 @@ export class Objects {
 
   async patch(name: string, patch: object, subresource?: "status"): Promise<any> {
     return this.#take(
-      await this.#client.patch(this.#resource, { namespace: this.#namespace, name, subresource }, patch),
+      await this.#client.patch(this.#resource, { namespace: this.#namespaceOf(name), name, subresource }, patch),
+    );
+  }
+
+  /** A creation or a merge patch under this field manager. */
+  async writeAs(fieldManager: string, method: "POST" | "PATCH", where: Where, body: object): Promise<any> {
+    const path = withQuery(pathOf(this.#resource, where), { fieldManager });
+    const contentType = method === "POST" ? "application/json" : "application/merge-patch+json";
+    this.#transport ??= new Transport(this.#client.connection);
+    return this.#take(
+      await this.#transport.json({ method, path, contentType, body: JSON.stringify(body), deadlineMs: 120_000 }),
     );
   }
 
   /** The scheduler's write. */
   async bind(name: string, host: string): Promise<void> {
-    const where = { namespace: this.#namespace, name, subresource: "binding" };
+    const where = { namespace: this.#namespaceOf(name), name, subresource: "binding" };
     await this.#client.create(this.#resource, where, { metadata: { name }, target: { kind: "Node", name: host } });
     await this.read(name);
   }
 
   async delete(object: any, gracePeriodSeconds?: number): Promise<void> {
-    const { name, uid } = object.metadata;
+    const { namespace, name, uid } = object.metadata;
     const left: any = await this.#client
-      .delete(this.#resource, { namespace: this.#namespace, name }, { preconditions: { uid }, gracePeriodSeconds })
+      .delete(this.#resource, { namespace, name }, { preconditions: { uid }, gracePeriodSeconds })
       .catch((error) => (isKubeError(error, "notFound") ? undefined : Promise.reject(error)));
     if (left?.metadata.finalizers?.length || left?.metadata.deletionGracePeriodSeconds) this.#take(left);
     else this.#store.tombstone({ name, uid });
@@ -126,7 +143,11 @@ export const conditionOf = (object: any, type: string) =>
   object?.status?.conditions?.find((each: any) => each.type === type);
 export const isTrue = (object: any, type: string): boolean => conditionOf(object, type)?.status === "True";
 export const isUnschedulable = (object: any) => conditionOf(object, "PodScheduled")?.reason === "Unschedulable";
-export const hasTaint = (host: any, key: string): boolean => host?.spec.taints?.some((each: any) => each.key === key);
+export const hasTaint = (host: any, key: string, effect?: string): boolean =>
+  host?.spec.taints?.some((each: any) => each.key === key && each.effect === (effect ?? each.effect));
+/** They tolerate a cordon. */
+export const takesAttachmentPods = (host: any): boolean =>
+  isTrue(host, "Ready") && !host.spec.taints?.some(({ key }: any) => key !== "node.kubernetes.io/unschedulable");
 export const computeOf = (pod: any) => pod?.status?.containerStatuses?.[0]?.state ?? {};
 export const computeEnded = (pod: any) => computeOf(pod).terminated !== undefined;
 export const isTemporary = (pod: any) => pod.metadata.annotations[TEMPORARY] !== undefined;
@@ -138,7 +159,8 @@ export function setCondition(object: any, type: string, status: string | undefin
 }
 
 export function ownedBy(kind: string, { apiVersion, metadata }: any) {
-  return [{ apiVersion: apiVersion ?? "v1", kind, name: metadata.name, uid: metadata.uid, controller: true }];
+  const { name, uid } = metadata;
+  return [{ apiVersion: apiVersion ?? "v1", kind, name, uid, controller: true, blockOwnerDeletion: true }];
 }
 
 export function dropFinalizer(object: any, finalizer: string): void {

@@ -4,7 +4,7 @@ import type { AddressInfo } from "node:net";
 import { text } from "node:stream/consumers";
 import { isKubeError } from "../../../src/kube/errors.ts";
 import { createAuthority } from "../certs.ts";
-import { applyRequest, claimOf, isFinal, isHotplug, isTrue, NAMESPACE, runStrategyOf } from "./objects.ts";
+import { applyRequest, claimOf, isFinal, isHotplug, isTrue, runStrategyOf } from "./objects.ts";
 import type { World } from "./world.ts";
 
 export class ApiError extends Error {
@@ -69,7 +69,7 @@ export class VirtApi {
     return this.#inTurn(name, async () => {
       const vmi = await this.#fetch("vmis", name);
       if (vmi.metadata.ownerReferences && this.#world.variants.get(name)?.hotplug !== "legacy") {
-        throw new ApiError(400, `VMI ${NAMESPACE}/${name} is owned by a VM`);
+        throw new ApiError(400, `VMI ${vmi.metadata.namespace}/${name} is owned by a VM`);
       }
       if (vmi.status?.phase !== "Running") throw conflict(name, "VMI is not running");
       verify(name, vmi.spec, request);
@@ -142,7 +142,8 @@ export class VirtApi {
       }
       try {
         const [namespace, kind, name = "", action] = path.split("/").slice(5);
-        if (request.method !== "PUT" || namespace !== NAMESPACE) throw new ApiError(404, "not found");
+        if (request.method !== "PUT" || namespace !== this.#world.namespaceOf(name))
+          throw new ApiError(404, "not found");
         // The routes name no type that they produce, so go-restful matches only a client that takes any.
         const accepted = (request.headers.accept || "*/*").split(",").map((type) => type.split(";")[0]!.trim());
         if (!accepted.includes("*/*")) return response.writeHead(406).end(NOT_ACCEPTABLE);

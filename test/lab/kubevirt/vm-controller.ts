@@ -164,13 +164,14 @@ export class VmController {
 }
 
 function instanceOf(vm: any): object {
-  const { name, generation } = vm.metadata;
+  const { namespace, name, generation } = vm.metadata;
   const { metadata, spec } = structuredClone(vm.spec.template);
   spec.domain.firmware ??= { uuid: derivedUuid(name) };
   return {
     kind: "VirtualMachineInstance",
     metadata: {
       ...metadata,
+      namespace,
       name,
       annotations: { [GENERATION]: `${generation}` },
       finalizers: [VM_FINALIZER, VMI_FINALIZER],

@@ -17,12 +17,19 @@ export function enterPhase(status: any, phase: string): object {
 }
 
 export function createLauncher({ pods }: World, vmi: any, more: { labels?: object; annotations?: object } = {}) {
-  const { name, uid, labels } = vmi.metadata;
+  const { namespace, name, uid, labels } = vmi.metadata;
   return pods.create({
     kind: "Pod",
     metadata: {
+      namespace,
       generateName: `virt-launcher-${name}-`,
-      labels: { ...labels, "kubevirt.io": "virt-launcher", [CREATED_BY]: uid, ...more.labels },
+      labels: {
+        ...labels,
+        "kubevirt.io": "virt-launcher",
+        [CREATED_BY]: uid,
+        "vm.kubevirt.io/name": name.slice(0, 63),
+        ...more.labels,
+      },
       annotations: { [DOMAIN]: name, ...more.annotations },
       ownerReferences: ownedBy("VirtualMachineInstance", vmi),
     },

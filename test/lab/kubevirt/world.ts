@@ -2,13 +2,16 @@ import { EventEmitter } from "node:events";
 import type { KubeClient } from "../../../src/kube/client.ts";
 import type { Physics } from "../infra.ts";
 import { Delays, DELAYS_MS } from "./delays.ts";
-import { CREATED_BY, DOMAIN, NODES, Objects, PODS, VMIS, VMS } from "./objects.ts";
+import { HostTruth } from "./host-truth.ts";
+import { CREATED_BY, DOMAIN, NAMESPACE, NODES, Objects, PODS, VMIS, VMS } from "./objects.ts";
 
 /** The releases of the KubeVirt CSI driver that detach differently, and Harvester's driver. */
 export type DriverAge = "before-2024-08" | "2024-08" | "2025-03" | "2026-06" | "harvester";
 
 /** What a real cluster sets once for all its VMs. Here each VM has its own, so that scenarios can share a cluster. */
 export interface Variant {
+  /** Set it with `infra.tenant`. */
+  namespace: string;
   /** `running` is the older boolean field, set to true. */
   runStrategy: "Always" | "RerunOnFailure" | "Once" | "Manual" | "running";
   hotplug: "legacy" | "declarative";
@@ -45,6 +48,9 @@ export interface Migration {
 
 /** The infra cluster's API objects, and what really runs on its hosts. */
 export class World {
+  readonly client: KubeClient;
+  readonly signal: AbortSignal;
+  readonly hostTruth = new HostTruth();
   readonly vms: Objects;
   readonly vmis: Objects;
   readonly pods: Objects;
@@ -54,6 +60,8 @@ export class World {
   readonly placement = new Map<string, string>();
   /** Hosts that can't reach the API server. */
   readonly cutOff = new Set<string>();
+  /** Hosts whose kubelet does nothing about its pods. */
+  readonly untended = new Set<string>();
   /** VMs that no host has room for. */
   readonly noRoom = new Set<string>();
   /** VMs whose boot disk waits for its first consumer. */
@@ -74,22 +82,25 @@ export class World {
   readonly #unsynced = new Map<string, number>();
   #wake: (vm: string) => void = () => {};
 
-  constructor(client: KubeClient, physics: Physics) {
+  constructor(client: KubeClient, physics: Physics, signal: AbortSignal) {
+    this.client = client;
+    this.signal = signal;
     this.#physics = physics;
-    this.vms = new Objects(client, VMS);
-    this.vmis = new Objects(client, VMIS);
-    this.pods = new Objects(client, PODS);
-    this.hosts = new Objects(client, NODES);
+    this.vms = new Objects(client, VMS, (name) => this.namespaceOf(name));
+    this.vmis = new Objects(client, VMIS, (name) => this.namespaceOf(name));
+    this.pods = new Objects(client, PODS, (name) => this.pods.get(name)?.metadata.namespace ?? NAMESPACE);
+    this.hosts = new Objects(client, NODES, () => undefined);
     const vmOfPod = ({ metadata }: any) => metadata.annotations?.[DOMAIN] ?? metadata.annotations?.["lab/vm"];
     this.#podsOf = this.pods.index(vmOfPod);
     this.vms.onChange(({ metadata }) => this.wake(metadata.name));
     this.vmis.onChange(({ metadata }) => this.wake(metadata.name));
     this.pods.onChange((pod) => vmOfPod(pod) && this.wake(vmOfPod(pod)));
     this.hosts.onChange(({ metadata }) => this.wakeHost(metadata.name));
+    this.hosts.onChange((node, deleted, before) => deleted || this.hostTruth.changed(node, before));
   }
 
-  watch(signal: AbortSignal): void {
-    for (const objects of [this.vms, this.vmis, this.pods, this.hosts]) objects.watch(signal);
+  watch(): void {
+    for (const objects of [this.vms, this.vmis, this.pods, this.hosts]) objects.watch(this.signal);
   }
 
   onWake(listener: (vm: string) => void): void {
@@ -115,6 +126,10 @@ export class World {
   settled(vm: string, done: () => unknown = () => true): Promise<void> {
     const idle = () => !this.#unsynced.has(vm) && !this.delays.anyUnderWay(vm);
     return this.until(vm, () => idle() && done(), `the stand-in never settled VM ${vm}: ${done.toString()}`);
+  }
+
+  namespaceOf(vm: string): string {
+    return this.variants.get(vm)?.namespace ?? NAMESPACE;
   }
 
   delayOf(vm: string, step: keyof typeof DELAYS_MS): number {
