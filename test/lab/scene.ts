@@ -190,6 +190,11 @@ export class Scene<Infra extends LabInfra = LabInfra> {
     return bridge;
   }
 
+  /** Stops this process with the scene. */
+  adopt(bridge: Bridge): void {
+    this.#bridges.push(bridge);
+  }
+
   async startBridge(options?: SceneBridgeOptions): Promise<Bridge> {
     return (await this.installBridge(options)).start();
   }
