@@ -6,6 +6,7 @@ import { type Cause, causeOf } from "../provider/interface.ts";
 import { massFailureHold, pauseHold } from "./holds.ts";
 import {
   attachEndsInMs,
+  cannotPlace,
   findingOn,
   hasAttacherFinalizer,
   isDue,
@@ -41,7 +42,7 @@ export function decideDeadNode(observation: Observation, policy: Policy): Decisi
     (observed) => !stays(observed) && !isDone(observed) && !isOutOfSight(observed, observation),
   );
   const findings: Finding[] = [
-    ...volumes.filter(stays).map((observed) => findingOn(observed, because.podStays(observed.pods.map(podName)))),
+    ...volumes.filter(stays).map((observed) => findingOn(observed, because.podStays(observed.pods))),
     ...moving.flatMap((observed) => {
       const obstacle = obstacleTo(observed, observation, policy);
       return obstacle ? [findingOn(observed, obstacle)] : [];
@@ -66,18 +67,15 @@ function isOutOfSight({ place, attachment, volume }: ObservedVolume, { vm, statu
   return openRecovery(status)?.volumes.some((each) => each.handle === volume?.handle && each.attachmentUid) === true;
 }
 
-function obstacleTo(
-  observed: ObservedVolume,
-  { attempts, outstanding }: Observation,
-  policy: Policy,
-): Cause | undefined {
+function obstacleTo(observed: ObservedVolume, observation: Observation, policy: Policy): Cause | undefined {
+  const { attempts, outstanding } = observation;
   const { holder, attachment, place } = observed;
   if (holder) {
     if (!holder.disk.removable) return because.notRemovable;
     return holder.disk.blocked ?? attempts.get(subject.disk(holder.vm, holder.disk))?.failure;
   }
   // While a task runs on the VM, no disk can be shown free. That is no fault of the volume's.
-  if (place !== "free") return outstanding?.running ? undefined : because.cannotPlace(place);
+  if (place !== "free") return outstanding?.running ? undefined : cannotPlace(observed, observation);
   if (attachment?.deleting && !noAttachUnderWay(observed, policy)) return because.attachMayBeUnderWay;
   return attachment && attempts.get(subject.attachment(attachment))?.failure;
 }

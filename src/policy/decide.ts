@@ -2,6 +2,7 @@
 import { type NodeStatus, openRecovery } from "../cluster/nodevm.ts";
 import { hasDetachTaint, ownTaint } from "../cluster/taints.ts";
 import { type Cause, causeOf, PROVIDER_ERROR } from "../provider/interface.ts";
+import { onNode } from "../provider/remedies.ts";
 import { decideDeadNode } from "./dead-node.ts";
 import { decideSilentGuest } from "./power-off.ts";
 import { decideLift, decideReturning, whileReturning } from "./returning-node.ts";
@@ -19,6 +20,14 @@ const SILENT_RECHECK_MS = 5000;
 const ABSENT_RECHECK_MS = 10 * 60_000;
 
 export function decide(seen: Observation, policy: Policy): Decision {
+  const { step, findings } = decideWithHolds(seen, policy);
+  return {
+    step: step.do === "wait" ? { ...step, cause: onNode(step.cause, seen.name) } : step,
+    findings: findings.map((finding) => onNode(finding, seen.name)),
+  };
+}
+
+function decideWithHolds(seen: Observation, policy: Policy): Decision {
   const lapsed = seen.request && (seen.requestLapsed || !isLive(seen.request, seen.wallMs));
   const observation = lapsed ? { ...seen, request: undefined } : seen;
   const decision = decideStep(observation, policy);

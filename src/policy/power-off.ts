@@ -23,6 +23,7 @@ export function decideSilentGuest(observation: Observation, policy: Policy): Ste
   // R1: unasked, we can't tell whose timer and exemptions count, so even a silent second Node stops us.
   const sharer = sharers.find(({ silent, ready }) => !silent || ready || !asked);
   if (sharer && (node || asked)) return waiting("refused", because.vmSharedWith(sharer.name));
+  if (sharer?.matched && sharer.ready) return waiting("refused", because.nodeRenamed(sharer.name));
   if (unstoppable) return waiting("refused", unstoppable);
   const objection = asked ? undefined : objectionByPolicy(observation, policy, begun);
   if (objection) return objection;

@@ -117,6 +117,13 @@ export function findingOn(observed: ObservedVolume, cause: Cause): Finding {
   return { kind, subject: findingSubject(observed), claim: observed.claim, ...causeOf(cause) };
 }
 
+/** Why the volume is shown neither held nor free. */
+export function cannotPlace({ place, attachment }: ObservedVolume, { vm, earlier }: Observation): Cause {
+  if (place !== "unreadable") return because.unidentified(attachment);
+  const unread = earlier.find(({ inspection }) => !inspection.disks || inspection.state === "unknown");
+  return because.disksUnreadable((unread ?? vm).inspection);
+}
+
 export interface Safety {
   safe: boolean;
   message: string;

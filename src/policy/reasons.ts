@@ -1,10 +1,12 @@
 /** Every reason of the loop's own. The codes are public; `docs/troubleshooting.md` lists them. */
-import { IGNORE } from "../cluster/objects.ts";
+import { attacherFinalizer, type Attachment, IGNORE, type PodInfo, podName } from "../cluster/objects.ts";
 import { describePause, type Pause } from "../cluster/pause.ts";
 import { APPLY_THE_CRD, type Identity } from "../cluster/nodevm.ts";
 import { OUT_OF_SERVICE, RETURNING, DETACHING } from "../cluster/taints.ts";
 import { benign, type Cause, type Inspection, type Remedy } from "../provider/interface.ts";
+import { REGISTER_ANEW } from "../provider/remedies.ts";
 import { formatDuration } from "../support/duration.ts";
+import { shellWord } from "../support/shell.ts";
 import type { WriteInFlight } from "./types.ts";
 
 function cause(reason: string, message: string, remedy: string | Remedy): Cause {
@@ -17,8 +19,29 @@ const some = (names: readonly string[]): string =>
 const BY_ITSELF = benign("Nothing: this passes by itself.");
 const IN_TRANSITION = benign("Nothing yet: the guest is booting or shutting down.");
 const ON_REQUEST = "Run `nodebridge recover NODE --detach-orphans`, or set policy.detachOrphans.";
-const POWER_OFF = "Fix the kubelet or its network, stop the VM, or run `nodebridge recover NODE --power-off`.";
+const ASK_POWER_OFF = "`nodebridge recover NODE --power-off`";
+const POWER_OFF = `Fix the kubelet or its network, stop the VM, or run ${ASK_POWER_OFF}.`;
 const TAINT_REMOVED_BY: Record<string, string> = { lift: OUT_OF_SERVICE, admitPods: RETURNING, unshield: DETACHING };
+
+/** A request speaks for the node's present VM alone, so `confirmFenced` is no way out. */
+function forEarlierVm({ remedy, benign }: Remedy): Remedy {
+  const others = remedy.split(/(?<=\.) /).filter((sentence) => !sentence.includes("--confirm-fenced"));
+  return { remedy: others.join(" ") || "Let the provider see that VM and its host again.", benign };
+}
+
+/** A dead kubelet confirms no deletion, so kubectl would wait for one. */
+function deletePods(pods: readonly PodInfo[]): string {
+  const names = pods.map(({ name }) => shellWord(name, "POD")).join(" ");
+  return `\`kubectl delete pod -n ${shellWord(pods[0]?.namespace ?? "", "NAMESPACE")} ${names} --wait=false\``;
+}
+
+/** Any other finalizer stays. */
+function release({ name, driver, deleting }: Attachment): string {
+  const object = `volumeattachment ${shellWord(name, "NAME")}`;
+  const patch = { metadata: { "$deleteFromPrimitiveList/finalizers": [attacherFinalizer(driver)] } };
+  const unfinalize = `kubectl patch ${object} -p ${shellWord(JSON.stringify(patch), "PATCH")}`;
+  return `\`${deleting ? "" : `kubectl delete ${object} --wait=false && `}${unfinalize}\``;
+}
 
 export const because = {
   healthy: cause("VmRunning", "The VM is running.", benign("Nothing: there is no death to recover from.")),
@@ -38,7 +61,11 @@ export const because = {
       return cause(why, message, "Run `nodebridge recover NODE`.");
     }
     return why === "Ignored"
-      ? cause(why, `The Node is annotated ${IGNORE}.`, "Remove the annotation.")
+      ? cause(
+          why,
+          `The Node is annotated ${IGNORE}.`,
+          `If it should be handled, run \`kubectl annotate node NODE ${IGNORE}-\`.`,
+        )
       : cause(why, "The Node does not match policy.nodeSelector.", "Label the Node, or widen the selector.");
   },
 
@@ -58,7 +85,7 @@ export const because = {
     cause(
       "WrongMatch",
       `The kubelet sent a heartbeat while VM ${vm} was down, so that is not this node's VM.`,
-      "Correct the Node's providerID. The match is trusted again once this VM is seen running.",
+      `To correct the match, ${REGISTER_ANEW}. It is also trusted again once this VM is seen running.`,
     ),
   unconfirmedMatch: cause(
     "UnconfirmedMatch",
@@ -66,7 +93,11 @@ export const because = {
     benign("Nothing: Kubernetes marks a silent Node NotReady within about a minute."),
   ),
   earlierVmNotDown: (vm: string, { state, message, remedy, benign }: Inspection): Cause =>
-    cause("EarlierVmNotDown", `VM ${vm} also had this node's name, and is ${state}. ${message}`, { remedy, benign }),
+    cause(
+      "EarlierVmNotDown",
+      `VM ${vm} also had this node's name, and is ${state}. ${message}`,
+      forEarlierVm({ remedy, benign }),
+    ),
   confirmedFenced: (caller: string, vm: string): Cause =>
     cause("ConfirmedFenced", `${caller} has confirmed that VM ${vm} is off.`, BY_ITSELF),
   otherVmNamed: (vm: string): Cause =>
@@ -98,13 +129,14 @@ export const because = {
   kubeletAlive: cause(
     "KubeletAlive",
     "The kubelet is sending heartbeats, so its pods may be using their volumes.",
-    "Drain the node instead.",
+    "To move them, run `kubectl drain NODE --ignore-daemonsets`.",
   ),
-  vmRunning: ({ message, inTransition }: Inspection): Cause =>
+  vmRunning: ({ reason, message, remedy, inTransition }: Inspection): Cause =>
     cause(
       "VmRunning",
       `The kubelet is silent, but the guest may still be writing to its disks. ${message}`,
-      inTransition ? IN_TRANSITION : POWER_OFF,
+      // Of a VM that is paused, say, the provider knows better.
+      inTransition ? IN_TRANSITION : reason === "VmRunning" ? POWER_OFF : `${remedy} Or run ${ASK_POWER_OFF}.`,
     ),
   awaitingRestart: cause(
     "AwaitingRestart",
@@ -121,6 +153,12 @@ export const because = {
       "NodeDeletedVmRunning",
       "The Node was deleted, but its VM is running and may be using its disks.",
       inTransition ? IN_TRANSITION : "Restart the kubelet so that it registers again, or stop the VM.",
+    ),
+  nodeRenamed: (node: string): Cause =>
+    cause(
+      "NodeDeletedVmRunning",
+      `The Node was deleted, and its VM runs on as Node ${node}.`,
+      benign("Nothing: Kubernetes detaches whatever is left under the old name within 7 minutes."),
     ),
   neverPoweredOff: (what: string): Cause =>
     cause("NeverPoweredOff", `The kubelet is silent and the VM runs, but this is ${what}.`, POWER_OFF),
@@ -202,29 +240,29 @@ export const because = {
     "The last attach call never completed, so it may still be running inside the CSI driver.",
     benign("Nothing: it is released once the driver has tried a detach, or 5 minutes after policy.stuckAfter."),
   ),
-  podStays: (pods: readonly string[]): Cause =>
+  podStays: (pods: readonly PodInfo[]): Cause =>
     cause(
       "PodToleratesTaint",
-      `The volume stays with a pod that tolerates the out-of-service taint: ${some(pods)}.`,
-      "Remove the toleration from the workload, and delete the pod.",
+      `The volume stays with a pod that tolerates the out-of-service taint: ${some(pods.map(podName))}.`,
+      `Remove the toleration from the workload, then run ${deletePods(pods)}.`,
     ),
   notRemovable: cause(
     "NotRemovable",
     "The volume is a boot disk, or another that is never detached.",
-    "Correct the PV.",
+    "If it must move, remove it from the VM by hand, keeping its data.",
   ),
-  cannotPlace: (place: string): Cause =>
-    place === "unreadable"
-      ? cause(
-          "DisksUnreadable",
-          "The disks of a VM that may hold the volume can't be read.",
-          "See that VM's verdict in `nodebridge explain NODE`.",
-        )
-      : cause(
-          "VolumeUnidentified",
-          "The volume can't be matched to a disk, or its attachment to a VM, so it can't be shown free.",
-          "Check at the provider that no VM holds the disk, then remove the attachment by hand.",
-        ),
+  disksUnreadable: (holder: Inspection): Cause =>
+    cause(
+      "DisksUnreadable",
+      `The disks of a VM that may hold the volume can't be read. ${holder.message}`,
+      forEarlierVm(holder),
+    ),
+  unidentified: (attachment: Attachment | undefined): Cause =>
+    cause(
+      "VolumeUnidentified",
+      "The volume can't be matched to a disk, or its attachment to a VM, so it can't be shown free.",
+      `Make sure at the provider that no VM holds the disk${attachment ? `. Only then run ${release(attachment)}` : ""}.`,
+    ),
 
   awaitingDriver: cause("DriversTurn", "The CSI driver has policy.stuckAfter to settle this by itself.", BY_ITSELF),
   detachingOrphan: cause(
@@ -245,13 +283,13 @@ export const because = {
     cause(
       "DiskInUse",
       `The disk has no live attachment, but a pod or the kubelet still names it.${driverSays(error)}`,
-      "Move the pod; the disk is left alone until then.",
+      "Move the pod to another node. The disk is left alone until then.",
     ),
   onEarlierVm: (vm: string, state: string): Cause =>
     cause(
       "OnEarlierVm",
       `The disk is on VM ${vm} (${state}), which had this node's name before.`,
-      "It is detached once that VM is stopped.",
+      "Stop that VM, and the disk is detached.",
     ),
   staleAttachment: (error?: string): Cause =>
     cause(
@@ -269,7 +307,7 @@ export const because = {
     cause(
       "ForeignFinalizer",
       `The disk is free, but the attachment is held by ${some(finalizers)}.`,
-      "Ask that finalizer's controller why.",
+      "See that the finalizer's controller runs, and read its log. Only it knows whether the finalizer may go.",
     ),
   attachPending: (error?: string): Cause =>
     cause(
@@ -286,6 +324,6 @@ export const because = {
   requestExpired: cause(
     "RequestExpired",
     "The request was not finished in its 15 minutes.",
-    "See why the node waits, and ask again.",
+    "`nodebridge explain NODE` shows what the node waits for. Mend that, and ask again.",
   ),
 };

@@ -2,6 +2,7 @@
 import { heardBetween } from "../cluster/heartbeats.ts";
 import { type NodeStatus, openRecovery, type Request } from "../cluster/nodevm.ts";
 import type { Cause } from "../provider/interface.ts";
+import { onNode } from "../provider/remedies.ts";
 import type { Observation, Wait } from "./types.ts";
 import { type Policy, REQUEST_LIFE_MS } from "./settings.ts";
 import { because } from "./reasons.ts";
@@ -52,16 +53,16 @@ export function resultOf(
   wait: Wait,
   status: NodeStatus,
   acted: boolean,
-  { wallMs, requestLapsed }: Pick<Observation, "wallMs" | "requestLapsed">,
+  { name, wallMs, requestLapsed }: Pick<Observation, "name" | "wallMs" | "requestLapsed">,
 ): RequestResult | undefined {
-  if (!isLive(request, wallMs)) return { outcome: "Expired", ...because.requestExpired };
+  if (!isLive(request, wallMs)) return { outcome: "Expired", ...onNode(because.requestExpired, name) };
   if (wait.outcome === "pending" && !requestLapsed) return undefined;
   const recovery = openRecovery(status) ?? status.recoveries?.[0];
   if (recovery?.request === request.id && recovery.steps.finished) return { outcome: "Done", ...because.recovered };
-  if (requestLapsed) return { outcome: "Refused", ...because.kubeletAlive };
+  if (requestLapsed) return { outcome: "Refused", ...onNode(because.kubeletAlive, name) };
   // Asking to recover a healthy node is a mistake that the caller should hear of.
   const pointless = wait.phase === "Healthy" && !acted && !request.detachOrphans;
   const cause = { ...wait.cause, benign: undefined };
   if (wait.outcome === "refused") return { outcome: "Refused", ...cause };
-  return pointless ? { outcome: "Refused", ...because.kubeletAlive } : { outcome: "Done", ...cause };
+  return pointless ? { outcome: "Refused", ...onNode(because.kubeletAlive, name) } : { outcome: "Done", ...cause };
 }

@@ -3,6 +3,7 @@ import { hasDetachTaint } from "../cluster/taints.ts";
 import type { Cause } from "../provider/interface.ts";
 import { pauseHold } from "./holds.ts";
 import {
+  cannotPlace,
   findingOn,
   findingSubject,
   hasAttacherFinalizer,
@@ -121,7 +122,7 @@ function diagnose(observed: ObservedVolume, observation: Observation, policy: Po
   ) {
     return diagnosis(because.attachPending(attachment.error));
   }
-  if (place === "unidentified" || place === "unreadable") return diagnosis(because.cannotPlace(place));
+  if (place === "unidentified" || place === "unreadable") return diagnosis(cannotPlace(observed, observation));
   if (attachment.deleting) {
     if (!hasAttacherFinalizer(attachment)) return diagnosis(because.foreignFinalizer(attachment.finalizers));
     const settled = noAttachUnderWay(observed, policy);

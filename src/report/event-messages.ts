@@ -2,6 +2,7 @@
 import type { NodeStatus } from "../cluster/nodevm.ts";
 import type { Cause } from "../provider/interface.ts";
 import type { ActionRecord } from "../controller/listener.ts";
+import { onNode } from "../provider/remedies.ts";
 import { formatDuration } from "../support/duration.ts";
 import { plural } from "../support/text.ts";
 
@@ -57,7 +58,7 @@ export function eventsOfStep(record: ActionRecord): EventMessage[] {
       ? [warn("StepUnanswered", `It is not yet known whether we could ${description}. ${failures[0].message}`)]
       : [];
   }
-  if (failures[0]) return [warn("StepFailed", `Could not ${description}. ${told(failures[0])}`)];
+  if (failures[0]) return [warn("StepFailed", `Could not ${description}. ${told(onNode(failures[0], node))}`)];
   if (action === "record") {
     const level = volumes.length > 0 ? warn : info;
     const proof = `VM ${vm} of node ${node} is ${record.vmState}.${whereOf(record)} ${record.recovery?.evidence.join(" ")}`;

@@ -77,7 +77,7 @@ describe("before a recovery begins", () => {
 
 describe("during a recovery", () => {
   const status = { recoveries: [aRecovery()] };
-  const failed = { count: 1, dueInMs: 500, failure: { reason: "DetachRefused" } };
+  const failed = { count: 1, dueInMs: 500, failure: { reason: "DetachRefused", remedy: "r" } };
   const stuck = { volumes: [heldBy(stopped, { pods: [pod] })], pods: [pod], attempts: { "disk/vm-id/d": failed } };
   const unattached = (over, anomalousForMs = 0) => ({
     volumes: [free({ attachment: anAttachment({ attached: false, ...over }), anomalousForMs })],
@@ -97,7 +97,11 @@ describe("during a recovery", () => {
     ["someone else set the taint", { node: taintedByOthers(), volumes: [heldBy(stopped)] }, "detach"],
     ["the Node is gone", { node: undefined, volumes: [heldBy(stopped)] }, "detach"],
     ["it is a boot disk", { volumes: [heldBy(stopped, {}, { removable: false })] }, "NotRemovable"],
-    ["a snapshot holds it", { volumes: [heldBy(stopped, {}, { blocked: { reason: "Snapshot" } })] }, "Snapshot"],
+    [
+      "a snapshot holds it",
+      { volumes: [heldBy(stopped, {}, { blocked: { reason: "Snapshot", remedy: "r" } })] },
+      "Snapshot",
+    ],
     ["it can't be identified", { volumes: [free({ place: "unidentified" })] }, "VolumeUnidentified"],
     ["the disk is free", { volumes: [free({ pods: [pod] })], pods: [pod] }, "release"],
     ["the attach never finished", unattached({}), "release without its finalizer"],
