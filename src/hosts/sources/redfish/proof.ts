@@ -3,6 +3,7 @@ import type { Cause } from "../../../provider/interface.ts";
 import type { Clock } from "../../../support/clock.ts";
 import type { Reading } from "../interface.ts";
 import { confirming, powerUnclear } from "./causes.ts";
+import type { Bmc } from "./matches.ts";
 
 const APART_MS = 2000;
 /** After a longer gap between two readings, the earlier no longer counts. */
@@ -15,15 +16,17 @@ export class Proof {
   /** Names the boot, the outage and the match. */
   readonly key: string;
   readonly #bmc: string;
+  readonly #uuid: string | undefined;
   readonly #clock: Clock;
   readonly #startedAt: number;
   /** When the first and the last of an unbroken run of Off were answered. */
   #off: { first: number; last: number } | undefined;
   #held: { reading: Reading; until: number } | undefined;
 
-  constructor(key: string, bmc: string, clock: Clock) {
+  constructor(key: string, bmc: string, uuid: string | undefined, clock: Clock) {
     this.key = key;
     this.#bmc = bmc;
+    this.#uuid = uuid;
     this.#clock = clock;
     this.#startedAt = clock.now();
   }
@@ -35,9 +38,10 @@ export class Proof {
     return reading?.power === "unknown" ? { ...reading, recheckInMs: Math.ceil(left) } : reading;
   }
 
-  /** Something other than Off was seen. */
-  interrupt(): void {
-    this.#off = undefined;
+  /** A survey can break a run of Off, but never adds to one. */
+  surveyed({ name, problem, systems }: Bmc): void {
+    const stillOff = !problem && systems?.some(({ uuid, power }) => uuid === this.#uuid && power === "Off");
+    if (name === this.#bmc && !stillOff) this.#off = undefined;
   }
 
   doubt(cause: Cause): Reading {
@@ -61,7 +65,7 @@ export class Proof {
   #notOff(reading: Reading): Reading {
     const now = this.#clock.now();
     const age = now - this.#startedAt;
-    this.interrupt();
+    this.#off = undefined;
     this.#held = { reading, until: age < EAGER_MS ? now : now + Math.min(age / 20, SLOWEST_POLL_MS) };
     return reading;
   }

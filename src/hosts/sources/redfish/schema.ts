@@ -15,7 +15,7 @@ const address = z.string().transform((written, context) => {
   if (text.includes("@")) return refuse("it holds a login. Put username and password in the Secret");
   const whole = text.includes("://") ? text : `https://${text}`;
   if (!/^https:\/\//i.test(whole)) return refuse("only https keeps the password safe. Write https://HOST[:PORT]");
-  const url = URL.canParse(whole) && !/\s|^https?\W/i.test(whole.slice(8)) ? new URL(whole) : undefined;
+  const url = URL.canParse(whole) && !/\s|^https?(:\/|\/)/i.test(whole.slice(8)) ? new URL(whole) : undefined;
   if (!url) return refuse("it is no address. Write https://HOST[:PORT], with an IPv6 host in brackets");
   const bare = /^(\/redfish(\/v1)?)?\/?$/.test(url.pathname) && !url.search && !url.hash;
   return bare ? url.origin : refuse("it has a path. Write https://HOST[:PORT]; the system is found by its UUID");

@@ -58,15 +58,13 @@ export class RedfishSource implements ProofSource {
     this.#matches.follow(hosts);
     return this.#oneSurvey(async () => {
       const before = hosts();
-      await pLimit(SURVEYED_AT_ONCE).map(this.#bmcs, (bmc) => this.#list(bmc).catch(() => {}));
+      await pLimit(SURVEYED_AT_ONCE).map(this.#bmcs, async (bmc) => {
+        await this.#list(bmc).catch(() => {});
+        for (const proof of this.#proofs.values()) proof.surveyed(bmc);
+      });
       this.#matches.judge(before);
-      const silent = new Map(hosts().flatMap((host) => (host.beating ? [] : [[host.name, host] as const])));
-      for (const [name, proof] of this.#proofs) {
-        const host = silent.get(name);
-        const found = host && this.#matches.lookUp(host);
-        if (!found) this.#proofs.delete(name);
-        else if (found.cause || found.bmc.problem || found.system?.power !== "Off") proof.interrupt();
-      }
+      const silent = new Set(hosts().flatMap(({ name, beating }) => (beating ? [] : [name])));
+      for (const name of this.#proofs.keys()) if (!silent.has(name)) this.#proofs.delete(name);
     });
   }
 
@@ -92,7 +90,8 @@ export class RedfishSource implements ProofSource {
     }
     const key = [outage.bootId, outage.lastHeardAt, found.match].join(" ");
     let proof = this.#proofs.get(outage.name);
-    if (proof?.key !== key) this.#proofs.set(outage.name, (proof = new Proof(key, found.bmc.name, clock)));
+    if (proof?.key !== key) proof = new Proof(key, found.bmc.name, identityOf(outage.systemUuid), clock);
+    this.#proofs.set(outage.name, proof);
     const { held } = proof;
     if (held) return held;
     const askedAt = clock.now();
