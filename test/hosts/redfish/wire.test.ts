@@ -14,7 +14,7 @@ const redirect = (location: string) => ({ status: 308, headers: { location }, bo
 
 async function standIn(certifiedFor?: string[]) {
   const bmc = await startStandIn([{ uuid: uuidOf(0), power: "On" }], certifiedFor);
-  onTestFinished(bmc.stop);
+  onTestFinished(() => bmc.stop());
   return bmc;
 }
 
