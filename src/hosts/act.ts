@@ -47,7 +47,19 @@ export async function act(
     throw isConflict(error) ? new StaleError("the Node has changed") : error;
   });
   cache.hosts.put(cache.slim(reply));
-  if (action.do === "forceOff") await forceOff(context, host, action.source, assertLeading);
+  if (action.do !== "forceOff") return;
+  await forceOff(context, host, action.source, assertLeading).catch(async (error: unknown) => {
+    // Nothing can land, so the record would only say what did not happen.
+    const now = cache.hosts.get(host.name);
+    if (now && !(error instanceof UnansweredError)) {
+      const forgotten = new HostWrites(client, clock, { guard: assertLeading }).forgetForceOff(now);
+      await forgotten.then(
+        (raw) => cache.hosts.put(cache.slim(raw)),
+        () => {},
+      );
+    }
+    throw error;
+  });
 }
 
 /** A BMC can take longer over its own reads than one of ours stays fresh, so the host is read all the while. */

@@ -8,6 +8,7 @@ import type { HostsContext, HostsListener, HostStatus } from "./context.ts";
 import type { Host } from "./objects.ts";
 import { askSources, observe, outageKey, type Reads, type SourceReader } from "./observe.ts";
 import { decideHost } from "./policy/decide.ts";
+import { OUTSTANDING_MS } from "./policy/force-off.ts";
 import { because, HOST_STEPS } from "./policy/reasons.ts";
 import type { HostAction, HostObservation, HostStep } from "./policy/types.ts";
 
@@ -21,6 +22,7 @@ interface Memory {
   failures: number;
   skipped?: string;
   forcedOff?: { at: string | undefined; seenAt: number };
+  refusedAt?: number;
   clearing?: { outage: string; work: Clearing; emptyLists: number };
   asking: Set<string>;
 }
@@ -144,7 +146,9 @@ export class HostLoop {
       await act(this.#context, observation, action, this.#assertLeading);
       tell();
     } catch (error) {
-      if (!(error instanceof StaleError)) tell(error);
+      if (error instanceof StaleError) throw error;
+      tell(error);
+      if (action.do === "forceOff") this.#memoryOf(host.name).refusedAt = clock.now();
       throw error;
     } finally {
       if (action.do === "forceOff") [this.#forcing, this.#memoryOf(host.name).forcedOff] = [undefined, undefined];
@@ -154,8 +158,9 @@ export class HostLoop {
   /** By our own clock, from when this term first saw the record. */
   #forcedOffForMs({ name, forceOff }: Host): number | undefined {
     if (this.#forcing === name) return 0;
-    if (!forceOff) return undefined;
     const [memory, now] = [this.#memoryOf(name), this.#context.clock.now()];
+    // One that was refused can't land, and only waits for its retry.
+    if (!forceOff) return memory.refusedAt === undefined ? undefined : OUTSTANDING_MS + now - memory.refusedAt;
     if (memory.forcedOff?.at !== forceOff.at) memory.forcedOff = { at: forceOff.at, seenAt: now };
     return now - memory.forcedOff.seenAt;
   }

@@ -5,7 +5,7 @@ import type { HostsPolicy } from "./settings.ts";
 import type { HostAction, HostObservation, SourceReading } from "./types.ts";
 
 /** R9: for this long a power-off may still take effect, so no other is sent to any host. */
-const OUTSTANDING_MS = 2 * 60_000;
+export const OUTSTANDING_MS = 2 * 60_000;
 /** Longer, so that a BMC which ignores us does not keep the other hosts from their turn. */
 const RETRY_MS = 3 * 60_000;
 /** Hosts come back one by one after a shared fault, and the last of them must not pass for a lone failure. */
