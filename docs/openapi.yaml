@@ -207,6 +207,15 @@ components:
             reason: { type: string }
             message: { type: string }
             remedy: { type: string }
+        host:
+          type: object
+          description: The hypervisor that the VM runs on, or last ran on.
+          additionalProperties: false
+          required: [name]
+          properties:
+            name: { type: string }
+            lost: { type: boolean, description: The infrastructure has lost touch with it. }
+            fencedBy: { type: string, description: Who or what says that it is off. }
         earlierVms:
           type: array
           description: Other VMs that had this node's name, and may still hold its disks.
@@ -299,6 +308,7 @@ components:
         detachOrphans: { type: boolean }
         confirmFenced: { type: string }
         incarnation: { type: string, description: The boot of the VM that powerOff and confirmFenced apply to. }
+        heartbeat: { type: string, description: The kubelet's last heartbeat. Those two lapse at the next. }
     Recovery:
       type: object
       additionalProperties: false

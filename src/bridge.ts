@@ -3,6 +3,7 @@ import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 import { Cluster } from "./cluster/cluster.ts";
 import { followCluster, type FollowOptions, type WorkloadClient } from "./cluster/informers.ts";
+import { settingsAnnotation } from "./cluster/leader-settings.ts";
 import { modeAnnotations } from "./cluster/mode.ts";
 import { pauseOf } from "./cluster/pause.ts";
 import { startAfreshOnRestore } from "./cluster/restore.ts";
@@ -57,7 +58,8 @@ export class Bridge {
   readonly #leases = new Store<CachedLease>();
   #controller: Controller | undefined;
   #campaign: Promise<void> | undefined;
-  #only: string | undefined;
+  #resigning = new AbortController();
+  #only: readonly string[] | undefined;
   #providersStarting = true;
   #relisting = false;
   /** The Lease is ours, or this is a dry run that has been told to lead. */
@@ -75,7 +77,7 @@ export class Bridge {
       namespace: lease.namespace,
       name: lease.name,
       identity,
-      annotations: modeAnnotations(policy.mode, identity),
+      annotations: { ...modeAnnotations(policy.mode, identity), ...settingsAnnotation({ policy, providers }) },
       clock,
       log,
       onChange: (leading) => this.#setElected(leading),
@@ -128,24 +130,36 @@ export class Bridge {
     });
   }
 
-  /** Campaigns for the Lease, and runs the controller while it holds it: for every node, or for `only` that one. */
-  lead(only?: string): void {
+  /** Campaigns for the Lease, and runs the controller while it holds it: for every node, or for `only` those. */
+  lead(only?: readonly string[]): void {
     this.#only = only;
+    this.#resigning = new AbortController();
+    if (this.#closing.signal.aborted) return;
     if (this.#options.dryRun) this.#setElected(true);
-    else this.#campaign = this.election.run(this.#closing.signal, only === undefined ? "controller" : "command");
+    else this.#campaign = this.election.run(this.#resigning.signal, only === undefined ? "controller" : "command");
   }
 
-  /** Stops writing, hands the Lease over, and closes the providers. The caller closes the client. */
-  async close(): Promise<void> {
-    const { providers, log } = this.#options;
-    this.#closing.abort();
+  /** Stops writing and hands the Lease over. It may `lead` again. */
+  async stepDown(): Promise<void> {
+    const campaign = this.#campaign;
+    this.#campaign = undefined;
+    this.#resigning.abort();
     this.#endTerm();
-    await this.#campaign;
+    await campaign;
     // If a write may still be under way, the Lease is left to run out.
-    if ((await this.#endsWithin(SHUTDOWN_MS.reconciles, () => Promise.all(this.#endedTerms))) && this.#campaign) {
-      const warn = (error: unknown): void => log.warn({ cause: messageOf(error) }, "cannot release the Lease");
+    if ((await this.#endsWithin(SHUTDOWN_MS.reconciles, () => Promise.all(this.#endedTerms))) && campaign) {
+      const warn = (error: unknown): void =>
+        this.#options.log.warn({ cause: messageOf(error) }, "cannot release the Lease");
       await this.#endsWithin(SHUTDOWN_MS.release, (signal) => this.election.release(signal).catch(warn));
     }
+    this.election.resign();
+  }
+
+  /** Steps down, and closes the providers. The caller closes the client. */
+  async close(): Promise<void> {
+    const { providers } = this.#options;
+    this.#closing.abort();
+    await this.stepDown();
     await this.#endsWithin(SHUTDOWN_MS.providers, () => Promise.allSettled(providers.map((each) => each.close())));
   }
 
@@ -170,7 +184,7 @@ export class Bridge {
   }
 
   #beginTerm(): void {
-    if (this.#closing.signal.aborted) return;
+    if (this.#closing.signal.aborted || this.#resigning.signal.aborted) return;
     const { listener, log, dryRun } = this.#options;
     const assertLeading = (): void => (dryRun ? undefined : this.election.assertLeading());
     log.info({ lease: this.context.owner }, dryRun ? "dry run: nothing will be written" : "leading");

@@ -285,6 +285,183 @@ spec:
                 required:
                 - name
                 type: object
+              inspection:
+                description: The rest of the provider's answer, for commands with
+                  no credentials.
+                properties:
+                  disks:
+                    description: Left out while a running VM simply holds what is
+                      attached.
+                    items:
+                      properties:
+                        blocked:
+                          properties:
+                            benign:
+                              description: No person is needed.
+                              type: boolean
+                            message:
+                              type: string
+                            reason:
+                              description: A stable code.
+                              type: string
+                            remedy:
+                              type: string
+                          required:
+                          - reason
+                          - message
+                          - remedy
+                          type: object
+                        handles:
+                          items:
+                            type: string
+                          type: array
+                        removable:
+                          type: boolean
+                      required:
+                      - handles
+                      - removable
+                      type: object
+                    type: array
+                  earlier:
+                    items:
+                      properties:
+                        disks:
+                          description: Left out while a running VM simply holds what
+                            is attached.
+                          items:
+                            properties:
+                              blocked:
+                                properties:
+                                  benign:
+                                    description: No person is needed.
+                                    type: boolean
+                                  message:
+                                    type: string
+                                  reason:
+                                    description: A stable code.
+                                    type: string
+                                  remedy:
+                                    type: string
+                                required:
+                                - reason
+                                - message
+                                - remedy
+                                type: object
+                              handles:
+                                items:
+                                  type: string
+                                type: array
+                              removable:
+                                type: boolean
+                            required:
+                            - handles
+                            - removable
+                            type: object
+                          type: array
+                        evidence:
+                          items:
+                            type: string
+                          type: array
+                        fenceable:
+                          type: boolean
+                        id:
+                          type: string
+                        incarnation:
+                          type: string
+                        message:
+                          type: string
+                        nextStart:
+                          enum:
+                          - due
+                          - stalled
+                          - owed
+                          type: string
+                        reason:
+                          type: string
+                        remedy:
+                          type: string
+                        settling:
+                          type: boolean
+                        state:
+                          enum:
+                          - running
+                          - stopped
+                          - gone
+                          - unknown
+                          type: string
+                        unstoppable:
+                          properties:
+                            benign:
+                              description: No person is needed.
+                              type: boolean
+                            message:
+                              type: string
+                            reason:
+                              description: A stable code.
+                              type: string
+                            remedy:
+                              type: string
+                          required:
+                          - reason
+                          - message
+                          - remedy
+                          type: object
+                      required:
+                      - state
+                      - reason
+                      - evidence
+                      - id
+                      - message
+                      - remedy
+                      - incarnation
+                      type: object
+                    type: array
+                  fenceable:
+                    type: boolean
+                  incarnation:
+                    type: string
+                  message:
+                    type: string
+                  nextStart:
+                    enum:
+                    - due
+                    - stalled
+                    - owed
+                    type: string
+                  remedy:
+                    type: string
+                  settling:
+                    type: boolean
+                  silentAfter:
+                    description: The last heartbeat of a kubelet that has missed the
+                      next.
+                    type: string
+                  unidentified:
+                    items:
+                      type: string
+                    type: array
+                  unstoppable:
+                    properties:
+                      benign:
+                        description: No person is needed.
+                        type: boolean
+                      message:
+                        type: string
+                      reason:
+                        description: A stable code.
+                        type: string
+                      remedy:
+                        type: string
+                    required:
+                    - reason
+                    - message
+                    - remedy
+                    type: object
+                required:
+                - message
+                - remedy
+                - incarnation
+                type: object
               lastRequest:
                 properties:
                   at:

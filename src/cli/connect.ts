@@ -57,25 +57,11 @@ export async function connect(call: Invocation, setup: Setup, listener?: Listene
   }
 }
 
-/** Closing logs out, which matters to a vCenter that limits its sessions. */
-export async function withBridge<T>(
-  call: Invocation,
-  node: string | undefined,
-  work: (bridge: Bridge) => Promise<T>,
-): Promise<T> {
-  const bridge = await connect(call, await findSetup(call, node));
-  try {
-    return await work(bridge);
-  } finally {
-    await bridge.close();
-  }
-}
-
 export function assertKnown({ reporter }: Bridge, node: string): void {
   if (reporter.knows(node)) return;
   const names = reporter.names();
   const guess = names.find((name) => name.startsWith(`${node}.`)) ?? closest(node, names);
-  const remedy = guess ? `Did you mean ${guess}?` : '"nodebridge status" lists the names.';
+  const remedy = guess ? `Did you mean ${guess}?` : 'No pod has it either. "nodebridge status" lists the names.';
   throw new Error(`No Node, NodeVM or attachment has the name "${node}". ${remedy}`);
 }
 

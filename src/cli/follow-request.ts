@@ -1,183 +1,229 @@
-/** Files a request and waits for its outcome: the leader serves it if there is one, and otherwise this process leads for the one node. */
-import type { Bridge } from "../bridge.ts";
-import type { NodeRecord, Request } from "../cluster/nodevm.ts";
-import { missingAccess, rulesFor } from "../kube/access.ts";
-import type { KubeClient } from "../kube/client.ts";
-import { isHeldByCommand, LEASE_DURATION_MS } from "../kube/leader.ts";
-import type { Cause } from "../provider/interface.ts";
+/** Files requests and waits for their outcomes: a controller serves them if there is one, and otherwise this process does. */
+import type { NodeRecord, NodeStatus, Request } from "../cluster/nodevm.ts";
+import type { Assessment } from "../controller/node-report.ts";
+import { isKubeError } from "../kube/errors.ts";
+import { isHeldByCommand } from "../kube/leader.ts";
 import { because } from "../policy/reasons.ts";
-import { sleep } from "../support/clock.ts";
+import { type Cause, causeOf } from "../provider/interface.ts";
+import { kubeTime, sleep } from "../support/clock.ts";
 import { formatDuration } from "../support/duration.ts";
 import { messageOf } from "../support/errors.ts";
 import { retryOnConflict } from "../support/retry.ts";
 import type { Invocation } from "./flags.ts";
+import { LeaseTurn } from "./lease-turn.ts";
 import type { StepPrinter } from "./progress.ts";
-import { leaseAccess } from "./permissions.ts";
-
-/** A standby gets the first chance at the Lease, since it looks after every node. */
-const STANDBY_FIRST_MS = 3000;
+import type { Session } from "./session.ts";
 
 export interface RequestResult extends Cause {
+  node: string;
   outcome: "Done" | "Refused" | "Expired" | "Stopped";
   request: Request;
   ledBy: "controller" | "command";
 }
 
-type Outcome = Omit<RequestResult, "request" | "ledBy">;
+export interface FollowOptions {
+  printer: StepPrinter;
+  /** Asked again and again of each node that waits. A cause stops the following of that node, and its request stands. */
+  stopAt?: (node: string, wait: Cause, status: NodeStatus) => Cause | undefined;
+}
+
+type Outcome = Pick<RequestResult, "outcome"> & Cause;
 type Call = Invocation<{ timeout: number }>;
+
+interface Filed {
+  node: string;
+  request: Request;
+  /** Otherwise someone had asked for the same already. */
+  ours: boolean;
+  /** The record's wait from before the request, for as long as it stands and says nothing of the request. */
+  staleWait: string | undefined;
+  result?: RequestResult;
+}
 
 const stopped = ({ reason, message, remedy }: Cause): Outcome => ({ outcome: "Stopped", reason, message, remedy });
 
-export class Follower {
-  readonly #bridge: Bridge;
-  readonly #node: string;
-  readonly #printer: StepPrinter;
-  readonly #client: KubeClient;
-  readonly #call: Call;
-  #leads = false;
-  #firstRenewal: string | undefined;
-  #lease = { state: "", since: 0 };
+/** One result for each assessment, in their order. */
+export function followRequests(
+  session: Session,
+  assessments: readonly Pick<Assessment, "report" | "request">[],
+  call: Call,
+  options: FollowOptions,
+): Promise<RequestResult[]> {
+  const nodes = assessments.map(({ report }) => report.node);
+  return new Follower(session, new LeaseTurn(session, nodes, call.terminal), call, options).follow(assessments);
+}
 
-  constructor(bridge: Bridge, client: KubeClient, node: string, printer: StepPrinter, call: Call) {
-    this.#bridge = bridge;
-    this.#client = client;
-    this.#node = node;
-    this.#printer = printer;
+class Follower {
+  readonly #session: Session;
+  readonly #turn: LeaseTurn;
+  readonly #call: Call;
+  readonly #options: FollowOptions;
+  readonly #outcomes = new Map<string, Outcome>();
+  #firstRenewal: string | undefined;
+
+  constructor(session: Session, turn: LeaseTurn, call: Call, options: FollowOptions) {
+    this.#session = session;
+    this.#turn = turn;
     this.#call = call;
+    this.#options = options;
   }
 
-  async follow(wanted: Request): Promise<RequestResult> {
+  async follow(assessments: readonly Pick<Assessment, "report" | "request">[]): Promise<RequestResult[]> {
     const { flags, terminal, stop } = this.#call;
-    const { reporter, context, election } = this.#bridge;
-    const { cluster, clock, owner } = context;
-    const outcomes = new Map<string, Outcome>();
+    const { cluster, clock } = this.#session.bridge.context;
     cluster.cache.records.onChange((record) => {
-      if (record?.name !== this.#node || !record.status.lastRequest) return;
-      const { id, outcome, reason, message, remedy } = record.status.lastRequest;
-      outcomes.set(id, { outcome, reason, message, remedy });
+      const last = record?.status.lastRequest;
+      if (last) this.#outcomes.set(last.id, { outcome: last.outcome, ...causeOf(last) });
     });
-    this.#printer.skip(this.#record?.status);
-    const holder = election.lease?.spec?.holderIdentity;
-    if (!holder) await this.#assertMayLead();
+    const ourJob = this.#turn.isOurJob;
+    if (ourJob) await this.#turn.assertMayLead();
     // Filed first, or the loop could begin the recovery in nobody's name.
-    const request = await reporter.file(this.#node, wanted);
-    if (request !== wanted) terminal.note(`${request.caller} has asked for the same. Following that request.`);
-    if (!holder) this.#lead(`No controller holds Lease ${owner}, so this command does the work.`);
-    else if (cluster.storesRecords) terminal.note(`Filed with the holder of Lease ${owner}, ${holder}.`);
+    const all = await Promise.all(assessments.map((each) => this.#file(each)));
+    this.#begin(ourJob, all);
 
     const deadline = clock.now() + flags.timeout;
     for (;;) {
-      if (!this.#leads) this.#printer.read(this.#record?.status);
-      const ended =
-        outcomes.get(request.id) ??
-        this.#unreachable() ??
-        this.#replaced(request) ??
-        (stop.aborted || clock.now() > deadline ? await this.#giveUp(request, request === wanted) : undefined);
-      if (ended) return { ...withRemedy(ended), request, ledBy: this.#leads ? "command" : "controller" };
-      if (!this.#leads && this.#isAbandoned()) {
-        await this.#assertMayLead();
-        this.#lead(`Nobody renews Lease ${owner}, so this command takes over.`);
-      }
-      const { phase, wait } = this.#record?.status ?? {};
-      if (phase === "Recovering" && wait) this.#printer.advise(this.#node, wait);
-      terminal.progress(this.#waitingFor());
+      const over = stop.aborted || clock.now() > deadline;
+      for (const filed of all.filter(({ result }) => !result)) await this.#review(filed, over);
+      const [first, ...others] = all.filter(({ result }) => !result);
+      if (!first) break;
+      await this.#turn.tick();
+      const whose = all.length > 1 ? `${first.node}${others.length > 0 ? ` and ${others.length} more` : ""}: ` : "";
+      terminal.progress(whose + this.#waitingFor(first));
       await sleep(clock, 100, stop);
     }
+    terminal.progress(undefined);
+    return all.flatMap(({ result }) => result ?? []);
   }
 
-  get #record(): NodeRecord | undefined {
-    return this.#bridge.context.cluster.cache.records.get(this.#node);
+  async #file({ report: { node, next }, request: assessed }: Pick<Assessment, "report" | "request">): Promise<Filed> {
+    const { reporter, context } = this.#session.bridge;
+    const before = this.#record(node)?.status;
+    this.#options.printer.skip(node, before);
+    // A question may have waited a long time for its answer.
+    const wanted = { ...assessed, at: kubeTime(context.clock.wall()) };
+    const request = await reporter.file(node, wanted).catch((error: unknown) => {
+      if (!isKubeError(error, "denied")) throw error;
+      const remedy = "Whoever files a request needs ClusterRole nodebridge-operate, or create and patch on nodevms.";
+      throw new Error(`${error.message}\n${remedy}`, { cause: error });
+    });
+    const stillApplies = next.step === "wait" && next.reason === before?.wait?.reason;
+    return { node, request, ours: request === wanted, staleWait: stillApplies ? undefined : before?.wait?.message };
   }
 
-  async #assertMayLead(): Promise<void> {
-    const { context, election } = this.#bridge;
-    const [namespace = "", name = ""] = context.owner.split("/");
-    const needed = leaseAccess({ namespace, name }).filter(({ verb }) => verb !== "create" || !election.lease);
-    // Without this check the election would retry for ever, and print nothing.
-    const missing = await missingAccess(this.#client, needed);
-    if (missing.length > 0) {
-      const problem = `No controller is running, and this account may not take its Lease. Add to a Role in ${namespace}:`;
-      throw new Error([problem, ...rulesFor(missing)].join("\n"));
+  #begin(ourJob: boolean, all: readonly Filed[]): void {
+    const { terminal } = this.#call;
+    const { election, context } = this.#session.bridge;
+    const holder = election.lease?.spec?.holderIdentity;
+    for (const { node, request, ours } of all) {
+      if (!ours) terminal.note(`${request.caller} has asked for the same for ${node}. Following that request.`);
+    }
+    if (!ourJob) {
+      if (context.cluster.storesRecords) terminal.note(`Filed with the controller that holds Lease ${context.owner}.`);
+    } else if (!holder || all.some(({ ours }) => ours)) {
+      const turns = `Another command holds Lease ${context.owner}. This one does its own work in its turn.`;
+      terminal.note(holder ? turns : `No controller holds Lease ${context.owner}, so this command does the work.`);
+      this.#turn.campaign();
     }
   }
 
-  #lead(why: string): void {
-    this.#call.terminal.note(why);
-    this.#leads = true;
-    this.#bridge.lead(this.#node);
+  async #review(filed: Filed, over: boolean): Promise<void> {
+    const { node, request } = filed;
+    const { printer, stopAt } = this.#options;
+    const { election } = this.#session.bridge;
+    const status = this.#record(node)?.status ?? {};
+    // The loop tells the printer of its own steps.
+    if (election.leading) printer.skip(node, status);
+    else printer.read(node, status);
+    if (status.wait?.message !== filed.staleWait) filed.staleWait = undefined;
+    const wait = this.#waitOf(filed);
+    const halt = wait && stopAt?.(node, wait, status);
+    const ended =
+      this.#outcomes.get(request.id) ??
+      this.#unreachable() ??
+      this.#replaced(filed) ??
+      (halt ? stopped(halt) : over ? await this.#giveUp(filed) : undefined);
+    if (ended)
+      filed.result = { node, ...withRemedy(ended), request, ledBy: this.#turn.isOurJob ? "command" : "controller" };
+    else if (wait && status.phase === "Recovering") printer.advise(node, wait);
   }
 
-  /** By our own clock, as in the election. */
-  #isAbandoned(): boolean {
-    const { election, context } = this.#bridge;
-    const { holderIdentity, renewTime, leaseDurationSeconds } = election.lease?.spec ?? {};
-    const state = `${holderIdentity}/${renewTime}`;
-    if (state !== this.#lease.state) this.#lease = { state, since: context.clock.now() };
-    const heldForMs = holderIdentity ? (leaseDurationSeconds ?? LEASE_DURATION_MS / 1000) * 1000 : 0;
-    return context.clock.now() - this.#lease.since > heldForMs + STANDBY_FIRST_MS;
+  #record(node: string): NodeRecord | undefined {
+    return this.#session.bridge.context.cluster.cache.records.get(node);
   }
 
-  #waitingFor(): string {
-    const { election, context } = this.#bridge;
-    // Without the CRD no request can reach the holder, who must be another `recover`.
-    if (this.#leads ? !election.leading : !context.cluster.storesRecords)
-      return `Waiting for Lease ${context.owner}...`;
-    const { wait, phase } = this.#record?.status ?? {};
-    if (wait && phase !== "Recovered") return `Waiting (${wait.reason}): ${wait.message}`;
-    return this.#leads ? "Working..." : "Waiting for the controller...";
+  #waitOf({ node, staleWait }: Filed): Cause | undefined {
+    const { wait, phase } = this.#record(node)?.status ?? {};
+    return staleWait === undefined && phase !== "Recovered" ? wait : undefined;
+  }
+
+  #waitingFor(filed: Filed): string {
+    const { election, context } = this.#session.bridge;
+    if (this.#turn.isOurJob && filed.ours && !election.leading) return `Waiting for Lease ${context.owner}...`;
+    const wait = this.#waitOf(filed);
+    if (wait) return `Waiting (${wait.reason}): ${wait.message}`;
+    return election.leading ? "Working..." : "Waiting for the controller...";
   }
 
   /** Without the CRD, a request reaches only the process that it was filed in. */
   #unreachable(): Outcome | undefined {
-    const { election, context } = this.#bridge;
+    const { election, context } = this.#session.bridge;
+    if (this.#session.source === "record" && this.#turn.isAbandoned) {
+      const message = `The controller has stopped renewing Lease ${context.owner}. The request stands for 15 minutes.`;
+      const remedy = "Start the controller, or run the command again with provider credentials.";
+      return stopped({ reason: "ControllerGone", message, remedy });
+    }
     const { holderIdentity, renewTime } = election.lease?.spec ?? {};
     this.#firstRenewal ??= renewTime;
     const live = holderIdentity && renewTime !== this.#firstRenewal && !isHeldByCommand(election.lease);
-    return context.cluster.storesRecords || this.#leads || !live ? undefined : stopped(because.noCrd);
+    return context.cluster.storesRecords || !live ? undefined : stopped(because.noCrd);
   }
 
-  #replaced({ id }: Request): Outcome | undefined {
-    const pending = this.#record?.request;
-    if (pending?.id === id) return undefined;
+  #replaced({ node, request }: Filed): Outcome | undefined {
+    const pending = this.#record(node)?.request;
+    if (pending?.id === request.id) return undefined;
     const how = pending ? `replaced by one from ${pending.caller}` : "removed from the NodeVM";
     const remedy = "Run `nodebridge explain NODE`, and ask again if need be.";
     return stopped({ reason: "RequestReplaced", message: `The request was ${how}.`, remedy });
   }
 
   /** Ctrl-C takes the request back, and so does leaving when nobody else is there to serve it soon. */
-  async #giveUp(request: Request, ours: boolean): Promise<Outcome> {
+  async #giveUp(filed: Filed): Promise<Outcome> {
     const { flags, stop } = this.#call;
-    const { wait } = this.#record?.status ?? {};
-    const state = wait ? `${wait.message} ${wait.remedy}` : this.#waitingFor();
+    const { bridge } = this.#session;
+    const wait = this.#waitOf(filed);
+    const state = wait ? wait.message : this.#waitingFor(filed);
     const cause = stop.aborted
       ? { reason: "Interrupted", message: "Interrupted." }
       : { reason: "TimedOut", message: `Not finished after ${formatDuration(flags.timeout)}. ${state}` };
-    const unserved = this.#leads || !this.#bridge.context.cluster.storesRecords;
-    if (!ours || !(unserved || stop.reason === "SIGINT")) {
-      const remedy = "The request stands for 15 minutes. `nodebridge explain NODE` shows how it goes.";
-      return stopped({ ...cause, remedy });
+    const advice = wait && !wait.benign && !stop.aborted ? `${wait.remedy} ` : "";
+    const unserved = this.#turn.isOurJob || !bridge.context.cluster.storesRecords;
+    if (!filed.ours || !(unserved || stop.reason === "SIGINT")) {
+      const remedy = "The request stands for 15 minutes. To see how it goes, run `nodebridge explain NODE`.";
+      return stopped({ ...cause, remedy: advice + remedy });
     }
     // Our own loop must not be in the middle of a step when its request goes.
-    if (this.#leads) await this.#bridge.controller?.stop();
-    const remedy = await retryOnConflict(() => this.#withdraw(request)).then(
+    await bridge.controller?.stop();
+    const remedy = await retryOnConflict(() => this.#withdraw(filed)).then(
       () => "The request is withdrawn, and the steps already taken stay. Run the command again to carry on.",
       (error: unknown) => `The request stands for 15 minutes, as it could not be withdrawn: ${messageOf(error)}`,
     );
-    return stopped({ ...cause, remedy });
+    return stopped({ ...cause, remedy: advice + remedy });
   }
 
-  async #withdraw({ id }: Request): Promise<void> {
-    const record = this.#record;
-    if (record?.request?.id !== id) return;
+  async #withdraw({ node, request }: Filed): Promise<void> {
+    const record = this.#record(node);
+    if (record?.request?.id !== request.id) return;
     const content = { request: undefined, status: record.status };
-    await this.#bridge.context.cluster.writeRecord(this.#node, record, content, () => {});
+    await this.#session.bridge.context.cluster.writeRecord(node, record, content, () => {});
   }
 }
 
-function withRemedy(ended: Outcome): Outcome {
-  if (ended.reason !== "ObserveOnly") return ended;
+/** What someone at the command line can do about a controller that only observes. */
+export function withRemedy<T extends Cause>(cause: T): T {
+  if (cause.reason !== "ObserveOnly") return cause;
   const remedy =
-    "The controller is in observe mode and holds the Lease. Set `mode: recover` and restart it; " +
-    "or scale it to 0 and run this again, with provider credentials that may detach.";
-  return { ...ended, remedy };
+    "The controller only observes. Set mode: recover in its config and restart it; " +
+    "or scale it to 0 and run recover with provider credentials that may detach.";
+  return { ...cause, remedy };
 }

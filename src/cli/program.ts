@@ -8,6 +8,7 @@ import { ConfigError, messageOf } from "../support/errors.ts";
 import { anyOf } from "../support/text.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
+import { ownFlags } from "./own-flags.ts";
 import { Interrupted, stopSignal, unlessStopped } from "./stop.ts";
 import { Terminal } from "./terminal.ts";
 
@@ -42,22 +43,40 @@ const nodeName = (text: string): string =>
     .toLowerCase()
     .replace(/^(nodes?|nodevms?[\w.]*)\//, "");
 
+const TARGET_USAGE = "[options] NODE | pod/NAME | pvc/NAME | pv/NAME";
+
+const namespaceOption = (): Option =>
+  new Option("-n, --namespace <name>", "the pod's or the claim's (default: the context's)");
+
 function addNodeCommands(add: AddCommand): void {
-  add("status", async () => (await import("./status.ts")).status, "", "--vsphere-config csi-vsphere.conf -o json")
-    .description("List nodes with their VMs, stuck volumes and orphans")
+  add(
+    "status",
+    async () => (await import("./status.ts")).status,
+    "",
+    "-o wide",
+    "--vsphere-config csi-vsphere.conf -o json",
+  )
+    .description("Show what is stuck and what to run, then each node")
     .option("--no-wait", "answer at once, even if a kubelet may turn out to be silent");
 
-  add("explain <node>", async () => (await import("./explain.ts")).explain, "worker-3", "worker-3 -o json")
+  add("explain <node>", async () => (await import("./explain.ts")).explain, "pod/db-0 -n shop", "worker-3 -o json")
+    .usage(TARGET_USAGE)
+    .allowExcessArguments()
+    .addOption(namespaceOption())
     .description("Show the evidence, the verdict, and what would happen next")
     .option("--no-wait", "answer at once, without listening for the kubelet");
 
   add(
     "recover <node>",
     async () => (await import("./recover.ts")).recover,
+    "pod/db-0 -n shop",
     "worker-3 --dry-run",
     'worker-3 --power-off --reason "kernel hang"',
     "worker-3 --confirm-fenced worker-3-vm --yes",
   )
+    .usage(TARGET_USAGE)
+    .allowExcessArguments()
+    .addOption(namespaceOption())
     .description("Free a dead node's volumes and pods now, or lift our taint from one that is back")
     .option("--power-off", "power the VM off first, if it runs and its kubelet is silent")
     .option("--detach-orphans", "detach unused disks from the running VM")
@@ -72,12 +91,20 @@ function addInstallationCommands(add: AddCommand): void {
     .description("Test the config, connections, rights and each node's match to a VM")
     .option("--power-off", "also test the rights that a power-off needs");
 
-  add("history [node]", async () => (await import("./history.ts")).history, "", "worker-3 -o json").description(
-    "List past recoveries",
-  );
+  add(
+    "history [node]",
+    async () => (await import("./history.ts")).history,
+    "",
+    "worker-3 --since 2h -o json",
+    "--summary --since 7d",
+  )
+    .description("List past recoveries")
+    .option("--since <when>", "only what began within a duration, such as 7d, or since a time")
+    .option("--summary", "sum up what observe mode would have done, declined and saved");
 
-  add("pause", async () => (await import("./pause.ts")).pause, "--for 2h")
+  add("pause", async () => (await import("./pause.ts")).pause, '--for 2h --reason "storage upgrade"')
     .description("Hold automatic recoveries for a while")
+    .option("--reason <text>", "why, shown wherever the pause is")
     .addOption(durationOption("--for <duration>", "how long", "1h"));
 
   add("resume", async () => (await import("./pause.ts")).resume, "").description("End a pause");
@@ -151,10 +178,12 @@ function createProgram(terminal: Terminal): Command {
   for (const { flags } of types) for (const flag of Object.values(flags)) program.addOption(flag);
   return program
     .option("--dry-run", "write nothing at all")
-    .addOption(new Option("-o, --output <format>", "how to print results").choices(["table", "json"]).default("table"))
+    .addOption(
+      new Option("-o, --output <format>", "how to print results").choices(["table", "json", "wide"]).default("table"),
+    )
     .configureHelp({ showGlobalOptions: true })
     .configureOutput({ outputError: (text) => terminal.error(`${text.replace(/^error: /, "")}${SEE_HELP}`) })
-    .addHelpText("after", examples("status", "explain worker-3", "recover worker-3"))
+    .addHelpText("after", examples("status", "explain pod/db-0 -n shop", "recover worker-3"))
     .addHelpText("after", "\nExit status: 0 done, 1 failed, 2 bad usage or config, 3 refused as unsafe.")
     .exitOverride();
 }
@@ -168,7 +197,9 @@ export async function main(args: string[], terminal = new Terminal()): Promise<E
     return command.action(async () => {
       const stop = stopSignal();
       const node = nodeName(command.args[0] ?? "");
-      const result = load().then((handle) => handle({ flags: command.optsWithGlobals(), terminal, stop }, node));
+      terminal.ownFlags = ownFlags(command.optsWithGlobals());
+      const call = { args: command.args, terminal, stop };
+      const result = load().then((handle) => handle({ ...call, flags: command.optsWithGlobals() }, node));
       status = await (READ_ONLY.includes(command.name()) ? unlessStopped(result, stop) : result);
     });
   };

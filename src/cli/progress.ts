@@ -18,41 +18,46 @@ const STEPS: [StepName, string][] = [
 
 export class StepPrinter implements Listener {
   readonly #terminal: Terminal;
+  readonly #namesNodes: boolean;
   readonly #printed = new Set<string>();
 
-  constructor(terminal: Terminal) {
+  /** With several nodes, each line has to say whose step it is. */
+  constructor(terminal: Terminal, { namesNodes = false } = {}) {
     this.#terminal = terminal;
+    this.#namesNodes = namesNodes;
   }
 
-  acted({ description, failures, result }: ActionRecord): void {
+  acted({ node, description, failures, result }: ActionRecord): void {
     const [failure] = failures;
-    if (result === "pending") return this.#step(styled("yellow", "sent  "), description);
-    if (!failure) return this.#step(styled("green", "done  "), description);
-    if (this.#isNew(`${description}/${failure.message}`))
-      this.#step(styled("red", "failed"), `${description}: ${failure.message}`);
+    if (result === "pending") return this.#step(node, styled("yellow", "sent  "), description);
+    if (!failure) return this.#step(node, styled("green", "done  "), description);
+    if (this.#isNew(node, `${description}/${failure.message}`))
+      this.#step(node, styled("red", "failed"), `${description}: ${failure.message}`);
   }
 
   /** The steps of earlier recoveries are not printed. */
-  skip(status: NodeStatus | undefined): void {
-    for (const { key } of stepsOf(status)) this.#printed.add(key);
+  skip(node: string, status: NodeStatus | undefined): void {
+    for (const { key } of stepsOf(status)) this.#isNew(node, key);
   }
 
-  read(status: NodeStatus | undefined): void {
-    for (const { key, text } of stepsOf(status)) if (this.#isNew(key)) this.#step(styled("green", "done  "), text);
+  read(node: string, status: NodeStatus | undefined): void {
+    for (const { key, text } of stepsOf(status))
+      if (this.#isNew(node, key)) this.#step(node, styled("green", "done  "), text);
   }
 
   /** A wait that will not end by itself must not look like progress. */
   advise(node: string, wait: Cause): void {
-    if (!wait.benign && this.#isNew(wait.reason))
-      this.#step(styled("yellow", "held  "), `${wait.message} ${remedyFor(node, wait)}`);
+    if (!wait.benign && this.#isNew(node, wait.reason))
+      this.#step(node, styled("yellow", "held  "), `${wait.message} ${remedyFor(node, wait)}`);
   }
 
-  #isNew(key: string): boolean {
-    return this.#printed.size < this.#printed.add(key).size;
+  #isNew(node: string, key: string): boolean {
+    return this.#printed.size < this.#printed.add(`${node}/${key}`).size;
   }
 
-  #step(mark: Span, text: string): void {
-    this.#terminal.note(styled("dim", `${new Date().toTimeString().slice(0, 8)}  `), mark, "  ", text);
+  #step(node: string, mark: Span, text: string): void {
+    const time = styled("dim", `${new Date().toTimeString().slice(0, 8)}  `);
+    this.#terminal.noteUnder([time, mark, "  "], this.#namesNodes ? `${node}: ${text}` : text);
   }
 }
 

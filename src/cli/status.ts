@@ -1,81 +1,57 @@
-import type { Bridge } from "../bridge.ts";
+import { describePause } from "../cluster/pause.ts";
+import { type WaitingPod, waitingPods } from "../cluster/waiting-pods.ts";
 import type { NodeReport } from "../controller/node-report.ts";
-import { reportsOf } from "../report/reports.ts";
-import { withBridge } from "./connect.ts";
+import { namesHostsConfig } from "../hosts/config.ts";
+import { findSetup } from "./connect.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
-import { isSettling, settledReports } from "./wait.ts";
-import { readiness, remedyFor, showFindings, stateOf } from "./show.ts";
-import { type Span, styled, type Terminal } from "./terminal.ts";
+import { isDownNode } from "./holders.ts";
+import { hostsStatus } from "./hosts-status.ts";
+import { type Session, withSession } from "./session.ts";
+import { showNodes, showTroubles } from "./show-status.ts";
+import { showSource } from "./show.ts";
+import { styled, type Terminal } from "./terminal.ts";
+import { troublesOf } from "./troubles.ts";
 
-export function status(call: Invocation<{ wait: boolean }>): Promise<ExitStatus> {
+export async function status(call: Invocation<{ wait: boolean }>): Promise<ExitStatus> {
   const { flags, terminal } = call;
-  return withBridge(call, undefined, async (bridge) => {
-    let nodes = await reportsOf(bridge.reporter, bridge.reporter.names());
-    const doubtful = flags.wait
-      ? nodes.filter((each) => dependsOnKubelet(each) || isSettling(each)).map(({ node }) => node)
-      : [];
-    const again = new Map((await settledReports(bridge, doubtful, call)).map((report) => [report.node, report]));
-    nodes = nodes.map((report) => again.get(report.node) ?? report);
-
+  if (await namesHostsConfig(flags)) return hostsStatus(call);
+  return withSession(call, await findSetup(call), async (session) => {
+    const nodes = await session.reports(call, flags.wait);
+    const { controller, source, bridge } = session;
+    const stuck = troublesOf(nodes, await waitingIn(session, nodes), controller);
     const pause = bridge.context.pause();
-    const paused = pause && { until: pause.until, by: pause.by };
-    if (flags.output === "json") terminal.json({ nodes, leader: leaderOf(bridge), paused });
-    else show(terminal, nodes, bridge);
+    if (flags.output === "json") {
+      const paused = pause && { ...pause, remainingMs: undefined };
+      terminal.json({ stuck, nodes, leader: leaderOf(session), mode: controller?.mode, paused, source });
+      return EXIT.done;
+    }
+    showTroubles(terminal, stuck, nodes, bridge.context.clock.wall());
+    showNodes(terminal, nodes, flags.output === "wide");
+    showController(terminal, session);
     return EXIT.done;
   });
 }
 
-/** A Ready node whose VM is not known to be down costs no wait. */
-function dependsOnKubelet({ kubelet, phase, ready, taint, vm }: NodeReport): boolean {
-  const suspect = !ready || taint === "ours" || vm.state === "stopped" || vm.state === "gone";
-  return kubelet === "undecided" && phase !== "Excluded" && suspect;
+function waitingIn({ bridge: { context } }: Session, nodes: readonly NodeReport[]): Promise<WaitingPod[]> {
+  const down = nodes.filter((each) => each.phase !== "Excluded" && isDownNode(each)).map(({ node }) => node);
+  return waitingPods(context.cluster, { drivers: context.providers.flatMap(({ drivers }) => drivers), down });
 }
 
 /** By the Lease's own timestamp, which is good enough for a hint. */
-function leaderOf({ election, context }: Bridge): string | undefined {
+function leaderOf({ bridge: { election, context }, source }: Session): string | undefined {
   const { holderIdentity, renewTime = "" } = election.lease?.spec ?? {};
-  return (context.clock.wall() - Date.parse(renewTime) < 60_000 && holderIdentity) || undefined;
+  const recent = source === "record" || context.clock.wall() - Date.parse(renewTime) < 60_000;
+  return (recent && holderIdentity) || undefined;
 }
 
-function show(terminal: Terminal, nodes: NodeReport[], bridge: Bridge): void {
-  if (nodes.length === 0) return terminal.note("The cluster has no nodes.");
-  terminal.table(["NODE", "STATUS", "VM", "VM STATE", "VOLUMES", "STUCK", "ORPHANS", "NEXT"], nodes.map(row));
-  for (const { node, findings } of nodes.filter((each) => each.findings.length > 0)) {
-    terminal.line();
-    terminal.line(styled("bold", node));
-    showFindings(terminal, node, findings);
-  }
-
-  const hints: string[] = [];
-  const [leader, pause] = [leaderOf(bridge), bridge.context.pause()];
-  if (pause)
-    hints.push(`Paused until ${pause.until}${pause.by ? ` by ${pause.by}` : ""}. "nodebridge resume" ends that.`);
-  const due = nodes.find(({ next }) => next.step !== "wait" || next.reason === "UnconfirmedMatch");
-  const held = nodes.find(({ next, phase }) => next.step === "wait" && phase === "Waiting");
-  if (due)
-    hints.push(
-      `${leader ? "To follow or force it" : "No controller is running. To act now"}: nodebridge recover ${due.node}`,
-    );
-  else if (held?.next.step === "wait") {
-    hints.push(`${held.node}: ${held.next.message} ${remedyFor(held.node, held.next)}`);
-    hints.push(`For the evidence: nodebridge explain ${held.node}`);
-  }
-  if (hints.length > 0) terminal.note();
-  for (const hint of hints) terminal.note(hint);
-}
-
-function row(report: NodeReport): Span[] {
-  const { node, vm, volumes, findings, phase } = report;
-  const orphans = findings.filter(({ kind }) => kind === "orphan").length;
-  const count = (found: number): Span => styled(found > 0 ? "yellow" : undefined, String(found));
-  const state = phase === "Excluded" ? "-" : stateOf(report);
-  const counts = [String(volumes.length), count(findings.length - orphans), count(orphans)];
-  return [node, readiness(report), vm.name ?? "-", state, ...counts, nextOf(report)];
-}
-
-function nextOf({ next, phase }: NodeReport): Span {
-  if (next.step !== "wait") return styled("red", ["lift", "admitPods"].includes(next.step) ? "Lift taint" : "Recover");
-  if (phase === "Healthy") return "-";
-  return styled(phase === "Waiting" ? "yellow" : undefined, next.reason);
+function showController(terminal: Terminal, session: Session): void {
+  const { controller, bridge } = session;
+  const pause = bridge.context.pause();
+  const warn = (text: string): void => terminal.note(styled("yellow", text));
+  terminal.note();
+  if (!controller) warn("No controller is running, so nothing is recovered unless you ask.");
+  if (controller?.mode === "observe") warn("The controller only observes: it recovers nothing.");
+  if (pause) warn(`${describePause(pause)} "nodebridge resume" ends that.`);
+  showSource(terminal, session);
 }

@@ -4,8 +4,11 @@ import { inspect } from "node:util";
 import { ConfigError } from "../support/errors.ts";
 import { escaped, safeJson } from "../support/text.ts";
 import { Interrupted } from "./stop.ts";
+import { wrap, wrapCommand } from "./wrap.ts";
 
 const SPINNER = "|/-\\";
+const GAP = 3;
+const NARROWEST = 40;
 const CLEAR_LINE = "\r\u001b[K";
 
 export type Style = "bold" | "dim" | "red" | "green" | "yellow";
@@ -23,6 +26,8 @@ const textOf = (span: Span): string => escaped(typeof span === "string" ? span :
 const styleOf = (span: Span): Style | undefined => (typeof span === "string" ? undefined : span.style);
 
 export class Terminal {
+  /** The flags that chose this cluster and its providers. A printed `nodebridge` command must reach the same ones. */
+  ownFlags = "";
   readonly #out: Stream;
   readonly #err: Stream;
   readonly #env: NodeJS.ProcessEnv;
@@ -34,39 +39,62 @@ export class Terminal {
     this.#env = env;
   }
 
+  /** The columns that results may fill. A pipe has no limit, unless COLUMNS sets one. */
+  get width(): number {
+    return this.#widthOf(this.#out);
+  }
+
   line(...spans: Span[]): void {
     this.#write(this.#out, spans.map((span) => this.#paint(this.#out, textOf(span), styleOf(span))).join(""));
   }
 
-  note(...spans: Span[]): void {
-    this.#write(this.#err, spans.map((span) => this.#paint(this.#err, textOf(span), styleOf(span))).join(""));
+  note(text: Span = ""): void {
+    this.noteUnder([], text);
+  }
+
+  /** A note that wraps under itself, beside `head`. */
+  noteUnder(head: Span[], text: Span): void {
+    this.#hang(this.#err, head, text, wrap);
   }
 
   error(message: string): void {
     for (const [index, line] of message.split("\n").entries()) {
-      this.note(index === 0 ? styled("red", "error: ") : "       ", line);
+      const head = [index === 0 ? styled("red", "error: ") : "       "];
+      // An indented line is a command, and a list item is YAML to paste.
+      if (line.startsWith("  nodebridge "))
+        this.#hang(this.#err, [...head, "  "], this.#whole(line.trim()), wrapCommand);
+      else this.#hang(this.#err, head, line, /^[- ]/.test(line) ? (text) => [text] : wrap);
     }
   }
 
   /** A label and a text, which on a terminal wraps under itself. */
   field(label: Span, text: Span, indent = 11): void {
-    const room = this.#out.isTTY && this.#out.columns ? Math.max(30, this.#out.columns - indent - 1) : Infinity;
-    for (const [index, part] of wrap(textOf(text), room).entries()) {
-      const head = index === 0 ? textOf(label) : "";
-      const gap = " ".repeat(Math.max(head ? 1 : 0, indent - head.length));
-      this.line(styled(styleOf(label), head), gap, styled(styleOf(text), part));
-    }
+    this.#hang(this.#out, headOf(label, indent), text, wrap);
   }
 
-  table(header: string[], rows: Span[][]): void {
+  /** As `field`, for a command that works when it is pasted, however many lines it takes. */
+  command(label: Span, text: string, indent = 11): void {
+    this.#hang(this.#out, headOf(label, indent), styled("bold", this.#whole(text)), wrapCommand);
+  }
+
+  /** With `spare`, it fits the width: those columns go in that order, and then a long first cell gets its own line. */
+  table(header: string[], rows: Span[][], spare?: string[]): void {
     const all = [header.map((title) => styled("bold", title)), ...rows];
     const widths = header.map((_, column) =>
       all.reduce((most, row) => Math.max(most, textOf(row[column] ?? "").length), 0),
     );
-    for (const row of all) {
+    const excess = spare ? widths.reduce((sum, each) => sum + each + GAP, 1 - GAP) - this.width : 0;
+    if (excess > 0 && spare?.length) {
+      const without = <T>(cells: T[]): T[] => cells.filter((_, column) => header[column] !== spare[0]);
+      return this.table(without(header), rows.map(without), spare.slice(1));
+    }
+    if (excess > 0) widths[0] = Math.max(header[0]?.length ?? 0, (widths[0] ?? 0) - excess);
+    for (const [first = "", ...rest] of all) {
+      const alone = textOf(first).length > (widths[0] ?? 0);
+      if (alone) this.field("", first, 0);
       const gap = (cell: Span, column: number): string =>
-        column === row.length - 1 ? "" : " ".repeat((widths[column] ?? 0) - textOf(cell).length + 3);
-      this.line(...row.flatMap((cell, column) => [cell, gap(cell, column)]));
+        column === rest.length ? "" : " ".repeat((widths[column] ?? 0) - textOf(cell).length + GAP);
+      this.line(...[alone ? "" : first, ...rest].flatMap((cell, column) => [cell, gap(cell, column)]));
     }
   }
 
@@ -93,15 +121,33 @@ export class Terminal {
   async confirm(question: string, stop: AbortSignal): Promise<boolean> {
     if (!process.stdin.isTTY) throw new ConfigError("There is no terminal to ask on. Pass --yes to go ahead.");
     this.progress(undefined);
+    const asked = wrap(`${escaped(question)} [y/N]`, this.#widthOf(this.#err) - 5).join("\n");
     const reader = createInterface({ input: process.stdin, output: process.stderr, terminal: false });
     const ended = new Promise<string>((resolve) => reader.once("close", () => resolve("")));
     try {
-      const answer = await Promise.race([reader.question(`${escaped(question)} [y/N] `, { signal: stop }), ended]);
+      const answer = await Promise.race([reader.question(`${asked} `, { signal: stop }), ended]);
       return /^y(es)?$/i.test(answer.trim());
     } catch {
       throw new Interrupted();
     } finally {
       reader.close();
+    }
+  }
+
+  #whole(command: string): string {
+    return command.startsWith("nodebridge ") ? `${command} ${this.ownFlags}`.trim() : command;
+  }
+
+  #widthOf(stream: Stream): number {
+    return Math.max(NARROWEST, (stream.isTTY && stream.columns) || Number(this.#env["COLUMNS"]) || Infinity);
+  }
+
+  /** Writes `text` beside `head`, on as many lines as `fold` makes of it. */
+  #hang(stream: Stream, head: Span[], text: Span, fold: typeof wrap): void {
+    const indent = head.reduce((sum, span) => sum + textOf(span).length, 0);
+    const start = head.map((span) => this.#paint(stream, textOf(span), styleOf(span))).join("");
+    for (const [index, line] of fold(textOf(text), this.#widthOf(stream) - 1, indent).entries()) {
+      this.#write(stream, (index === 0 ? start : "") + this.#paint(stream, line, styleOf(text)));
     }
   }
 
@@ -125,13 +171,7 @@ export class Terminal {
   }
 }
 
-function wrap(text: string, room: number): string[] {
-  if (text.length <= room) return [text];
-  const lines: string[] = [];
-  for (const word of text.split(" ")) {
-    const last = lines.at(-1);
-    if (last !== undefined && last.length + 1 + word.length <= room) lines[lines.length - 1] = `${last} ${word}`;
-    else lines.push(word);
-  }
-  return lines;
+function headOf(label: Span, indent: number): Span[] {
+  const { length } = textOf(label);
+  return [label, " ".repeat(Math.max(length > 0 ? 1 : 0, indent - length))];
 }

@@ -1,6 +1,6 @@
 /** A process that has just started knows neither whether a kubelet is silent nor whether a VM has stayed off. */
 import type { Bridge } from "../bridge.ts";
-import type { NodeReport } from "../controller/node-report.ts";
+import type { NodeReport, NodeReporter } from "../controller/node-report.ts";
 import { reportsOf } from "../report/reports.ts";
 import { sleep, systemClock } from "../support/clock.ts";
 import { plural } from "../support/text.ts";
@@ -35,17 +35,17 @@ export async function waitForKubelets(bridge: Bridge, names: readonly string[], 
 
 /** These nodes' reports once each kubelet's state is known, and a short settle time has passed. */
 export async function settledReports(
-  bridge: Bridge,
+  session: Pick<NodeReporter, "report"> & { bridge: Bridge },
   names: readonly string[],
   call: Invocation,
 ): Promise<NodeReport[]> {
-  await waitForKubelets(bridge, names, call);
-  const reports = await reportsOf(bridge.reporter, names, true);
+  await waitForKubelets(session.bridge, names, call);
+  const reports = await reportsOf(session, names, true);
   const waits = reports.filter(isSettling).map(({ next }) => (next.step === "wait" && next.recheckInSeconds) || 0);
   const seconds = Math.max(0, ...waits.filter((each) => each <= LONGEST_SETTLE_SECONDS));
   if (seconds === 0) return reports;
   call.terminal.progress("Seeing whether the VM stays down...");
   await sleep(systemClock, seconds * 1000, call.stop);
   call.terminal.progress(undefined);
-  return reportsOf(bridge.reporter, names, true);
+  return reportsOf(session, names, true);
 }

@@ -146,6 +146,11 @@ export class Heartbeats {
     if (overdue && this.isOverdue(node)) this.#lastOf(node).silent = true;
   }
 
+  /** For a process that takes no step, on a live leader's word. The next heartbeat ends it. */
+  takeAsSilent(node: string): void {
+    this.#lastOf(node).silent = true;
+  }
+
   /** Not while the Node exists, or its next change would pass for a status post. */
   forget(node: string): void {
     if (!this.#nodes.get(node)) this.#last.delete(node);

@@ -119,6 +119,35 @@ const outstanding = z.object({
   disks: z.array(recordedVolume.extend({ id: text })).optional(),
 });
 
+const verdict = z.object({
+  state: z.enum(["running", "stopped", "gone", "unknown"]),
+  reason: text,
+  evidence: z.array(text),
+});
+
+const details = {
+  message: text,
+  remedy: text,
+  incarnation: text,
+  settling: flag,
+  fenceable: flag,
+  unstoppable: z.object({ ...cause, benign }).optional(),
+  nextStart: z.enum(["due", "stalled", "owed"]).optional(),
+  disks: z
+    .array(
+      z.object({ handles: z.array(text), removable: z.boolean(), blocked: z.object({ ...cause, benign }).optional() }),
+    )
+    .optional()
+    .describe("Left out while a running VM simply holds what is attached."),
+};
+
+const inspection = z.object({
+  ...details,
+  unidentified: z.array(text).optional(),
+  silentAfter: text.optional().describe("The last heartbeat of a kubelet that has missed the next."),
+  earlier: z.array(verdict.extend({ id: text, ...details })).optional(),
+});
+
 export const specSchema = z.object({ request: request.optional().describe("A pending manual request.") });
 
 export const statusSchema = z.object({
@@ -132,9 +161,8 @@ export const statusSchema = z.object({
     .array(identity.extend({ attachments: z.array(text) }))
     .optional()
     .describe("Other VMs that had this node's name, with the UIDs of their unsettled attachments."),
-  verdict: z
-    .object({ state: z.enum(["running", "stopped", "gone", "unknown"]), reason: text, evidence: z.array(text) })
-    .optional(),
+  verdict: verdict.optional(),
+  inspection: inspection.optional().describe("The rest of the provider's answer, for commands with no credentials."),
   wait: z
     .object({ ...cause, benign })
     .optional()
@@ -179,6 +207,7 @@ export type Phase = NonNullable<NodeStatus["phase"]>;
 export type Identity = z.infer<typeof identity>;
 export type EarlierIdentity = NonNullable<NodeStatus["earlier"]>[number];
 export type StoredFinding = NonNullable<NodeStatus["findings"]>[number];
+export type RecordedInspection = z.infer<typeof inspection>;
 export type Recovery = z.infer<typeof recovery>;
 export type Declined = z.infer<typeof declined>;
 export type Condition = z.infer<typeof condition>;

@@ -23,8 +23,8 @@ export interface ControllerOptions {
   log: Log;
   /** Throws unless this process may write. */
   assertLeading: Guard;
-  /** Reconciles this node alone, for a one-off recovery. */
-  only?: string;
+  /** Reconciles these nodes alone, for a one-off recovery. */
+  only?: readonly string[];
 }
 
 interface Entry {
@@ -68,7 +68,7 @@ export class Controller {
     this.#context = context;
     this.#options = options;
     this.#queue = new WorkQueue(context.clock, {
-      accepts: (name) => (options.only ?? name) === name && isOurs(context, name),
+      accepts: (name) => (options.only?.includes(name) ?? true) && isOurs(context, name),
       process: (name) => this.#process(name),
       forgets: (name) => this.#forgets(name),
     });

@@ -9,15 +9,18 @@ import { asksTheSame, isLive, refusalByMode, type RequestOptions, resultOf } fro
 import type { Policy } from "../policy/settings.ts";
 import { describeAction } from "../policy/steps.ts";
 import type { Action, Finding, ObservedVolume, Wait } from "../policy/types.ts";
-import { type Cause, causeOf, type VmState } from "../provider/interface.ts";
+import { type Cause, causeOf, type VmHost, type VmState } from "../provider/interface.ts";
 import { kubeTime } from "../support/clock.ts";
 import { retryOnConflict } from "../support/retry.ts";
 import { type Context, isKnown } from "./context.ts";
+import { type Drill, drill } from "./drill.ts";
 import type { NodeState } from "./node-state.ts";
 import type { ObserveOptions } from "./observe/observe.ts";
+import { observePeers } from "./observe/peers.ts";
 import { askVolumeHealth, backendFindings } from "./observe/volume-health.ts";
 import { type Evaluation, Reconciler } from "./reconcile.ts";
 import { recordedVolume } from "./recoveries.ts";
+import { hostOf } from "./status.ts";
 
 /** Public: this is `explain -o json` and `GET /v1/nodes/{name}`. */
 export interface NodeReport {
@@ -29,6 +32,8 @@ export interface NodeReport {
   /** Who set the out-of-service taint. */
   taint: "none" | "ours" | "foreign";
   vm: Cause & { provider?: string; name?: string; state: VmState; evidence: readonly string[]; confirmed: boolean };
+  /** The hypervisor that the VM runs on, or last ran on. */
+  host?: VmHost;
   earlierVms: { name?: string; state: VmState; evidence: readonly string[] }[];
   volumes: (Omit<RecordedVolume, "attachmentUid" | "serial"> & { place: ObservedVolume["place"]; pods: string[] })[];
   /** The pods that a recovery would evict. Read only for a node that is in doubt, or for a deep report. */
@@ -117,6 +122,13 @@ export class NodeReporter {
     return { report, request, refusal, unsafe };
   }
 
+  /** What would happen if this node died now, under a controller in `mode`. Writes nothing. */
+  async drill(name: string, mode = this.#context.policy.mode): Promise<Drill> {
+    const { observation } = await this.#evaluate(name, { read: "fresh" });
+    const counted = await observePeers(this.#context, observation.vm.identity);
+    return drill({ ...observation, ...counted }, { ...this.#context.policy, mode });
+  }
+
   /** Stores the request for the leader. If the same is pending already, that one stands and is returned. */
   async file(name: string, request: Request): Promise<Request> {
     const { cluster, clock } = this.#context;
@@ -155,6 +167,7 @@ function reportOf(evaluation: Evaluation, policy: Policy): NodeReport {
     kubelet: observation.kubelet.state,
     taint: ownTaint(node) ? "ours" : node && isOutOfService(node) ? "foreign" : "none",
     vm: { provider, name: vmName, state, evidence, confirmed, ...shown(causeOf(vm.inspection)) },
+    host: hostOf(vm, status),
     earlierVms: observation.earlier.map(({ identity, inspection }) => ({
       name: identity?.name,
       state: inspection.state,

@@ -8,17 +8,19 @@ import type { Finding, Observation, ObservedVm, Wait } from "../policy/types.ts"
 import type { Policy } from "../policy/settings.ts";
 import { withConditions, withoutStaleDetached } from "./conditions.ts";
 import { withDeclined, withDeclineEnded } from "./declined.ts";
+import { recordedInspection } from "./recorded-inspection.ts";
 import { iso, withOpened, withProgress } from "./recoveries.ts";
 
 const MOST_FINDINGS = 100;
 
-function withVerdict(status: NodeStatus, { vm }: Observation): NodeStatus {
-  const { state, reason, evidence } = vm.inspection;
-  return { ...status, host: hostOf(vm, status), verdict: { state, reason, evidence: [...evidence] } };
+function withVerdict(status: NodeStatus, observation: Observation, findings: readonly Finding[] = []): NodeStatus {
+  const { state, reason, evidence } = observation.vm.inspection;
+  const [host, inspection] = [hostOf(observation.vm, status), recordedInspection(observation, findings)];
+  return { ...status, host, verdict: { state, reason, evidence: [...evidence] }, inspection };
 }
 
 /** A VM that has stopped may name no host any more. The last one still says where it died. */
-function hostOf({ identity, inspection }: ObservedVm, last: NodeStatus): NodeStatus["host"] {
+export function hostOf({ identity, inspection }: ObservedVm, last: NodeStatus): NodeStatus["host"] {
   const { host, state } = inspection;
   if (host) return { name: host.name, lost: host.lost || undefined, fencedBy: host.fencedBy };
   return last.host && identity?.confirmed && state !== "running" ? { name: last.host.name } : undefined;
@@ -47,7 +49,7 @@ export function summarise(
   status.absentSince = isAbsent(observation) ? (status.absentSince ?? kubeTime(wallMs)) : undefined;
   if (wait.provisional && status.phase) return withoutStaleDetached(status, observation);
 
-  if (!exclusion) status = withVerdict(status, observation);
+  if (!exclusion) status = withVerdict(status, observation, findings);
   const dated = findings.slice(0, MOST_FINDINGS).map((finding) => {
     const earlier = status.findings?.find((each) => each.kind === finding.kind && each.subject === finding.subject);
     return { ...finding, since: earlier?.since ?? kubeTime(wallMs) };

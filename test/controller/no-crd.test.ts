@@ -1,7 +1,7 @@
 /** F16: a request that no controller could hear of is refused at once. */
 import { Readable } from "node:stream";
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
-import { Follower } from "../../src/cli/follow-request.ts";
+import { followRequests } from "../../src/cli/follow-request.ts";
 import { Routes } from "../../src/http/routes.ts";
 import { aRequest } from "../policy/builders.ts";
 import { aContext, putRecord } from "./context.ts";
@@ -19,9 +19,10 @@ it("recover ends at the controller's next renewal of its Lease", async () => {
     terminal: { note() {}, progress() {} },
     stop: new AbortController().signal,
   };
-  const follower = new Follower({ context, reporter, election: { lease } } as any, {} as any, "n", printer, call);
+  const session: any = { source: "provider", bridge: { context, reporter, election: { lease } } };
+  const assessment: any = { report: { node: "n", next: { step: "record" } }, request: aRequest() };
   const ended = vi.fn();
-  void follower.follow(aRequest() as any).then(ended);
+  void followRequests(session, [assessment], call, { printer }).then(([result]) => ended(result));
 
   await vi.advanceTimersByTimeAsync(2000);
   expect(ended).not.toHaveBeenCalled();

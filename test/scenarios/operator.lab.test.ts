@@ -3,7 +3,9 @@ import { useLab } from "../lab/index.ts";
 import { apiScenarios } from "./operator/api.ts";
 import { commandScenarios } from "./operator/commands.ts";
 import { fencingScenarios } from "./operator/fencing.ts";
+import { incidentScenarios } from "./operator/incident.ts";
 import { trustScenarios } from "./operator/trust.ts";
+import { turnScenarios } from "./operator/turns.ts";
 
 const { scenario } = useLab();
 
@@ -11,3 +13,5 @@ commandScenarios(scenario);
 apiScenarios(scenario);
 trustScenarios(scenario);
 fencingScenarios(scenario);
+incidentScenarios(scenario);
+turnScenarios(scenario);

@@ -247,6 +247,179 @@ spec:
                     - state
                     - reason
                     - evidence
+                inspection:
+                  description: The rest of the provider's answer, for commands with no credentials.
+                  type: object
+                  properties:
+                    message:
+                      type: string
+                    remedy:
+                      type: string
+                    incarnation:
+                      type: string
+                    settling:
+                      type: boolean
+                    fenceable:
+                      type: boolean
+                    unstoppable:
+                      type: object
+                      properties:
+                        reason:
+                          type: string
+                          description: A stable code.
+                        message:
+                          type: string
+                        remedy:
+                          type: string
+                        benign:
+                          description: No person is needed.
+                          type: boolean
+                      required:
+                        - reason
+                        - message
+                        - remedy
+                    nextStart:
+                      type: string
+                      enum:
+                        - due
+                        - stalled
+                        - owed
+                    disks:
+                      description: Left out while a running VM simply holds what is attached.
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          handles:
+                            type: array
+                            items:
+                              type: string
+                          removable:
+                            type: boolean
+                          blocked:
+                            type: object
+                            properties:
+                              reason:
+                                type: string
+                                description: A stable code.
+                              message:
+                                type: string
+                              remedy:
+                                type: string
+                              benign:
+                                description: No person is needed.
+                                type: boolean
+                            required:
+                              - reason
+                              - message
+                              - remedy
+                        required:
+                          - handles
+                          - removable
+                    unidentified:
+                      type: array
+                      items:
+                        type: string
+                    silentAfter:
+                      description: The last heartbeat of a kubelet that has missed the next.
+                      type: string
+                    earlier:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          state:
+                            type: string
+                            enum:
+                              - running
+                              - stopped
+                              - gone
+                              - unknown
+                          reason:
+                            type: string
+                          evidence:
+                            type: array
+                            items:
+                              type: string
+                          id:
+                            type: string
+                          message:
+                            type: string
+                          remedy:
+                            type: string
+                          incarnation:
+                            type: string
+                          settling:
+                            type: boolean
+                          fenceable:
+                            type: boolean
+                          unstoppable:
+                            type: object
+                            properties:
+                              reason:
+                                type: string
+                                description: A stable code.
+                              message:
+                                type: string
+                              remedy:
+                                type: string
+                              benign:
+                                description: No person is needed.
+                                type: boolean
+                            required:
+                              - reason
+                              - message
+                              - remedy
+                          nextStart:
+                            type: string
+                            enum:
+                              - due
+                              - stalled
+                              - owed
+                          disks:
+                            description: Left out while a running VM simply holds what is attached.
+                            type: array
+                            items:
+                              type: object
+                              properties:
+                                handles:
+                                  type: array
+                                  items:
+                                    type: string
+                                removable:
+                                  type: boolean
+                                blocked:
+                                  type: object
+                                  properties:
+                                    reason:
+                                      type: string
+                                      description: A stable code.
+                                    message:
+                                      type: string
+                                    remedy:
+                                      type: string
+                                    benign:
+                                      description: No person is needed.
+                                      type: boolean
+                                  required:
+                                    - reason
+                                    - message
+                                    - remedy
+                              required:
+                                - handles
+                                - removable
+                        required:
+                          - state
+                          - reason
+                          - evidence
+                          - id
+                          - message
+                          - remedy
+                          - incarnation
+                  required:
+                    - message
+                    - remedy
+                    - incarnation
                 wait:
                   description: Why nothing more is being done, and what would end that.
                   type: object

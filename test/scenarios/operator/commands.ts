@@ -23,6 +23,10 @@ export function commandScenarios(scenario: Scenario): void {
     ]);
     expect(status.stdout).toMatch(new RegExp(`^${node.name} .* stopped +1 +0 +0 +Paused$`, "m"));
     expect(status.stdout).toMatch(new RegExp(`^${spare.name} +Ready .* running .* -$`, "m"));
+    expect(status.stdout).toContain(`Pod:       ${pod} is on a node that is down`);
+    expect(status.stdout).toContain(
+      `Run:       nodebridge recover ${node.name} --kubeconfig ${bridge.kubeconfig} --config`,
+    );
     expect(status.stderr).toContain(`by ${caller}`);
     expect(explained).toMatchObject({
       kubelet: "silent",

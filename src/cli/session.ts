@@ -1,0 +1,160 @@
+/** A command's view of the cluster: through the providers, or through a live controller's records. */
+import type { Bridge } from "../bridge.ts";
+import { type LeaderSettings, settingsOf } from "../cluster/leader-settings.ts";
+import { modeOf } from "../cluster/mode.ts";
+import type { NodeStatus } from "../cluster/nodevm.ts";
+import type { Setup } from "../config/load.ts";
+import { providersOfFlags } from "../config/provider-flags.ts";
+import type { Listener } from "../controller/listener.ts";
+import type { Assessment, NodeReport } from "../controller/node-report.ts";
+import type { RequestOptions } from "../policy/request.ts";
+import type { Policy } from "../policy/settings.ts";
+import { reportsOf } from "../report/reports.ts";
+import { systemClock } from "../support/clock.ts";
+import { ConfigError } from "../support/errors.ts";
+import { connect, openBridge } from "./connect.ts";
+import type { Invocation } from "./flags.ts";
+import { renewedLease, seemsLed } from "./live-controller.ts";
+import { adoptSilences, recordedProvider } from "./recorded-provider.ts";
+import { styled } from "./terminal.ts";
+import { isSettling, settledReports } from "./wait.ts";
+
+export interface SessionOptions {
+  /** Hears the steps that this command takes itself. */
+  listener?: Listener;
+  /** Uses whatever provider credentials can be found, though the operator has named none and a controller is live. */
+  wantsProviders?: boolean;
+}
+
+export class Session {
+  readonly setup: Setup;
+  readonly bridge: Bridge;
+  /** With `record`, the bridge's providers can't write, and it must not lead. */
+  readonly source: "provider" | "record";
+
+  constructor(setup: Setup, bridge: Bridge, source: Session["source"]) {
+    this.setup = setup;
+    this.bridge = bridge;
+    this.source = source;
+  }
+
+  /** The controller that leads, if one does. One of an older release states no mode. */
+  get controller(): { mode: Policy["mode"] | undefined } | undefined {
+    const { election, context } = this.bridge;
+    const live = this.source === "record" || seemsLed(election.lease, context.clock.wall());
+    return live ? { mode: modeOf(election.lease) } : undefined;
+  }
+
+  async report(name: string, deep: boolean): Promise<NodeReport> {
+    const report = await this.bridge.reporter.report(name, deep);
+    const status = this.#recordOf(report);
+    return status ? withDecision(withFindings(report, status), status) : report;
+  }
+
+  /** Every node's report. With `wait`, a node in doubt is listened to first. */
+  async reports(call: Invocation, wait = true): Promise<NodeReport[]> {
+    const reports = await reportsOf(this, this.bridge.reporter.names());
+    const doubtful = reports.filter((each) => wait && (dependsOnKubelet(each) || isSettling(each)));
+    const names = doubtful.map(({ node }) => node);
+    const again = new Map((await settledReports(this, names, call)).map((report) => [report.node, report]));
+    return reports.map((report) => again.get(report.node) ?? report);
+  }
+
+  /** What a request would lead to. Whoever serves it decides again, on reads of its own. */
+  async assess(name: string, options: RequestOptions, dryRun?: boolean): Promise<Assessment> {
+    const assessment = await this.bridge.reporter.assess(name, options, dryRun);
+    const status = this.#recordOf(assessment.report);
+    return status ? { ...assessment, report: withFindings(assessment.report, status) } : assessment;
+  }
+
+  /** Closing logs out, which matters to a vCenter that limits its sessions. */
+  close(): Promise<void> {
+    return this.bridge.close();
+  }
+
+  #recordOf({ node, phase }: NodeReport): NodeStatus | undefined {
+    if (this.source !== "record" || phase === "Excluded") return undefined;
+    return this.bridge.context.cluster.cache.records.get(node)?.status;
+  }
+}
+
+/** A provider that the operator names is asked. Otherwise a live controller's records answer, and no login is needed. */
+export async function openSession(call: Invocation, setup: Setup, options: SessionOptions = {}): Promise<Session> {
+  const { flags, terminal } = call;
+  const flagged = providersOfFlags(flags).length > 0;
+  const named = flagged || (flags.config !== undefined && setup.config.providers.length > 0);
+  const providersFirst = named || options.wantsProviders === true;
+  const settings = providersFirst ? undefined : await liveSettings(call, setup);
+  if (settings) return openRecords(setup, settings);
+  try {
+    return new Session(setup, await connect(call, setup, options.listener), "provider");
+  } catch (error) {
+    if (!(error instanceof ConfigError) || flagged) throw error;
+    const instead = providersFirst ? await liveSettings(call, setup) : undefined;
+    if (!instead) {
+      const { namespace, name } = setup.config.lease;
+      const why = `Credentials are needed because no controller of this release renews Lease ${namespace}/${name}.`;
+      throw new ConfigError(`${error.message}\n${why}`);
+    }
+    terminal.note(styled("dim", `No provider is asked: ${error.message.split("\n")[0]}`));
+    return openRecords(setup, instead);
+  }
+}
+
+export async function withSession<T>(
+  call: Invocation,
+  setup: Setup,
+  work: (session: Session) => Promise<T>,
+  options?: SessionOptions,
+): Promise<T> {
+  const session = await openSession(call, setup, options);
+  try {
+    return await work(session);
+  } finally {
+    await session.close();
+  }
+}
+
+async function liveSettings({ terminal }: Invocation, { client, config }: Setup): Promise<LeaderSettings | undefined> {
+  const cancel = systemClock.after(3000, () => terminal.progress("Waiting for the controller to renew its Lease..."));
+  try {
+    return settingsOf(await renewedLease(client, config.lease, systemClock));
+  } finally {
+    cancel();
+    terminal.progress(undefined);
+  }
+}
+
+async function openRecords(given: Setup, { policy, providers }: LeaderSettings): Promise<Session> {
+  const setup = { ...given, config: { ...given.config, policy } };
+  const recorded = providers.map((each) => recordedProvider(each, () => bridge.context.cluster.cache));
+  // These providers list no VM, so nothing asks them about one while the bridge opens.
+  const bridge: Bridge = await openBridge(setup, recorded);
+  adoptSilences(bridge.context.cluster.cache);
+  return new Session(setup, bridge, "record");
+}
+
+/** A Ready node whose VM is not known to be down costs no wait. */
+function dependsOnKubelet({ kubelet, phase, ready, taint, vm }: NodeReport): boolean {
+  const suspect = !ready || taint === "ours" || vm.state === "stopped" || vm.state === "gone";
+  return kubelet === "undecided" && phase !== "Excluded" && suspect;
+}
+
+function withFindings(report: NodeReport, { findings = [] }: NodeStatus): NodeReport {
+  return { ...report, findings: findings.map(({ since: _since, benign: _benign, ...finding }) => finding) };
+}
+
+/** The controller knows of failed tries and of timers, so its own account of a wait stands. */
+function withDecision(report: NodeReport, { phase, wait, inspection }: NodeStatus): NodeReport {
+  const { next, kubelet, ready, vm } = report;
+  if (phase === "Healthy") {
+    const heard = kubelet === "undecided" && ready && vm.confirmed && inspection?.silentAfter === undefined;
+    return heard ? { ...report, kubelet: "beating" } : report;
+  }
+  if (!phase || !wait) return report;
+  const { benign, ...cause } = wait;
+  const same = next.step === "wait" && next.reason === wait.reason;
+  const pending = benign === true || phase === "Recovering";
+  const stance = same ? next.stance : phase === "Recovered" ? "settled" : pending ? "pending" : "refused";
+  return { ...report, phase, next: { step: "wait", stance, ...cause } };
+}
