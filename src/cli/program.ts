@@ -43,7 +43,7 @@ const nodeName = (text: string): string =>
     .toLowerCase()
     .replace(/^(nodes?|nodevms?[\w.]*)\//, "");
 
-const TARGET_USAGE = "[options] NODE | pod/NAME | pvc/NAME | pv/NAME";
+const TARGET_USAGE = "[options] <node> | pod/NAME | pvc/NAME | pv/NAME";
 
 const namespaceOption = (): Option =>
   new Option("-n, --namespace <name>", "the pod's or the claim's (default: the context's)");
