@@ -5,6 +5,7 @@ import { shellWord } from "../support/shell.ts";
 import { assertKnown } from "./connect.ts";
 import type { Invocation } from "./flags.ts";
 import { type Lead, leadOf } from "./holders.ts";
+import { pathWord } from "./own-flags.ts";
 import { openSession, type Session, type SessionOptions } from "./session.ts";
 import { parseTarget } from "./target.ts";
 import { styled, type Terminal } from "./terminal.ts";
@@ -54,7 +55,7 @@ function likelyNode({ pod, volumes }: Trace): string | undefined {
 
 function describeCommand({ namespace, name }: { namespace: string; name: string }, { flags }: Invocation): string {
   const cluster = (["kubeconfig", "context"] as const).flatMap((key) =>
-    flags[key] === undefined ? [] : [`--${key}`, shellWord(flags[key], key.toUpperCase())],
+    flags[key] === undefined ? [] : [`--${key}`, pathWord(flags[key])],
   );
   return ["kubectl describe pod", shellWord(name, "POD"), "-n", shellWord(namespace, "NAMESPACE"), ...cluster].join(
     " ",

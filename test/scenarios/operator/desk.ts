@@ -43,11 +43,12 @@ export async function deskOf(scene: Scene, bridge: Bridge, role: "inspect" | "op
     const keyboard = join(mkdtempSync(join(home, "tty-")), "keys");
     await run("mkfifo", [keyboard]);
     const inside = `stty cols ${COLUMNS} rows 50; ${command}`;
-    const child = new Child("sh", ["-c", 'exec script -qec "$1" /dev/null <>"$2"', "sh", inside, keyboard], {
+    // Under a shell of its own: script never ends if it inherits a child, such as the one that ties it to us.
+    const child = new Child("sh", ["-c", 'script -qec "$1" /dev/null <>"$2"; exit $?', "sh", inside, keyboard], {
       env: shellEnv,
       cwd: home,
     });
-    scene.defer(() => child.kill());
+    scene.defer(() => child.running && process.kill(-child.process.pid!, "SIGKILL"));
     await eventually(() => !child.running || child.stdout.includes("[y/N]"), { what: `${command} to ask or end` });
     if (child.running) writeFileSync(keyboard, "y\n");
     const { code, stdout, stderr } = await child.exited;
