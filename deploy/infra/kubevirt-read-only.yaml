@@ -1,5 +1,5 @@
 # Instead of kubevirt.yaml: enough for "mode: observe", dry runs, status and explain.
-#   kubectl apply -n tenant-a -f kubevirt-read-only.yaml
+#   kubectl apply -n NAMESPACE -f kubevirt-read-only.yaml
 apiVersion: v1
 kind: ServiceAccount
 metadata:

@@ -1,5 +1,5 @@
 # The account of nodebridge in the infra cluster. Apply it to the namespace of the VMs:
-#   kubectl apply -n tenant-a -f kubevirt.yaml
+#   kubectl apply -n NAMESPACE -f kubevirt.yaml
 apiVersion: v1
 kind: ServiceAccount
 metadata:

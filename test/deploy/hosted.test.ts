@@ -17,7 +17,7 @@ function grantedTo(account: string, objects: any[]): string[] {
 }
 
 test("no shipped file names a tenant's namespace, and an unedited example reads only its own", async () => {
-  for (const file of globSync("deploy/examples/*.yaml", { cwd: REPO })) {
+  for (const file of globSync("deploy/{examples,infra}/*.yaml", { cwd: REPO })) {
     expect([file, JSON.stringify(objectsOf(readFileSync(join(REPO, file), "utf8"))).match(/tenant-/)]).toEqual([
       file,
       null,

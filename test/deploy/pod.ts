@@ -22,8 +22,12 @@ export async function runPod(plane: ControlPlane, directory: string, namespace: 
   for (const { name, mountPath } of container.volumeMounts) {
     const { configMap, secret } = spec.volumes.find((volume: any) => volume.name === name);
     const where = { namespace, name: configMap?.name ?? secret.secretName };
-    const { data } = await plane.admin.get<any>(configMap ? CONFIG_MAPS : SECRETS, where);
-    mount(mountPath, data, configMap ? "utf8" : "base64");
+    const { data = {} } = await plane.admin.get<any>(configMap ? CONFIG_MAPS : SECRETS, where);
+    const listed = secret?.items?.map(({ key, path }: any) => {
+      if (!(key in data)) throw new Error(`references non-existent secret key: ${key}`);
+      return [path, data[key]];
+    });
+    mount(mountPath, listed ? Object.fromEntries(listed) : data, configMap ? "utf8" : "base64");
   }
 
   // Each declared port becomes one on loopback.
@@ -50,6 +54,8 @@ export async function runPod(plane: ControlPlane, directory: string, namespace: 
 
   return {
     child,
+    root,
+    env,
     addresses,
     /** Another command in the same container, as `kubectl exec` runs it. */
     exec: (command: string) =>

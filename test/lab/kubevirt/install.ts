@@ -47,10 +47,15 @@ export async function installTenant(plane: ControlPlane, namespace: string): Pro
         { apiGroups: ["subresources.kubevirt.io"], resources: ["virtualmachines/removevolume"], verbs: ["update"] },
       ],
     },
+    {
+      apiVersion: `${RBAC}/v1`,
+      kind: "ClusterRoleBinding",
+      metadata: { name: `nodebridge-hosts-${namespace}` },
+      roleRef: { apiGroup: RBAC, kind: "ClusterRole", name: "nodebridge-hosts" },
+      subjects: [ACCOUNTS.full, ACCOUNTS.readOnly].map((name) => ({ kind: "ServiceAccount", name, namespace })),
+    },
   ];
-  const shipped = SHIPPED.map((file) =>
-    readFileSync(join(REPO, "deploy/infra", file), "utf8").replaceAll(NAMESPACE, namespace),
-  );
+  const shipped = SHIPPED.map((file) => readFileSync(join(REPO, "deploy/infra", file), "utf8"));
   await plane.apply([listOf(objects), ...shipped].join("---\n"), namespace);
 }
 
