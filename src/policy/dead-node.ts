@@ -84,14 +84,16 @@ function obstacleTo(observed: ObservedVolume, observation: Observation, policy: 
 function begin(observation: Observation, policy: Policy): Step | undefined {
   const { node, volumes, pods, vm, request, ages } = observation;
   const recovery = openRecovery(observation.status);
-  if (recovery && (recovery.outcome === "Observed") === (policy.mode === "observe")) {
+  const nothingLeft = !node && volumes.length === 0 && !pods.some((pod) => isEvictable(pod, node));
+  // An observed recovery never finishes, so its record would never expire.
+  const goesOn =
+    recovery?.outcome === "Observed" ? policy.mode === "observe" && !nothingLeft : policy.mode !== "observe";
+  if (recovery && goesOn) {
     return volumes.every((observed) => isRecorded(observed, recovery))
       ? undefined
       : whenDue(observation, { do: "record" });
   }
-  if (!node && volumes.length === 0 && !pods.some((pod) => isEvictable(pod, node))) {
-    return { ...waiting("settled", because.nothingLeft), phase: "Recovered" };
-  }
+  if (nothingLeft) return { ...waiting("settled", because.nothingLeft), phase: "Recovered" };
   // No disk can be freed ahead of that start, so to begin now would only spoil an ordinary restart.
   const allowanceMs = Math.min(RESTART_ALLOWANCE_MS, policy.stuckAfter) - ages.state;
   if (vm.inspection.nextStart === "due" && !request && allowanceMs > 0) {

@@ -1,9 +1,10 @@
 /** Three tenants' real pages and a watcher's series in one Prometheus. Host h7 is lost at minute 1. */
 import { expect, test } from "vitest";
 import { many, metricsOf, NOW, pageOf, unknown, verdict } from "./pages.ts";
-import { samplesOf, scraped, testRules } from "./promtool.ts";
+import { rules, samplesOf, scraped, testRules } from "./promtool.ts";
 
 const MINUTES = 25;
+const QUERIED = rules.map(({ expr }) => expr).join();
 const ago = (seconds: number) => new Date(NOW - seconds * 1000).toISOString();
 const host = { name: "h7", lost: true };
 const findings = [{ kind: "attachment", reason: "HostUnreachable", since: ago(3600) }];
@@ -20,7 +21,9 @@ async function tenants(status: object, others = {}) {
   const nodes = { ...many(30, () => status), ...others };
   const all = ["a", "b", "c"].map(async (clusterName) => {
     const [before, after] = await Promise.all([{}, nodes].map((each) => pageOf(metricsOf(each, { clusterName }))));
-    return scraped([before, ...Array(MINUTES).fill(after)]).filter(({ series }) => !/_(total|bucket)\{/.test(series));
+    return scraped([before, ...Array(MINUTES).fill(after)]).filter(({ series }) =>
+      QUERIED.includes(series.split("{")[0]!),
+    );
   });
   return (await Promise.all(all)).flat();
 }

@@ -227,6 +227,7 @@ describe("the summary", () => {
 
   it.each([
     ["observe", 9, "wait"],
+    ["observe", 15, "forget"],
     ["recover", 8, "forget"],
   ])("in %s mode, %d days after a dead node was deleted, its record's next step is to %s", (mode, days, step) => {
     const gone = silent("gone", {}, { node: undefined, volumes: [] });
