@@ -86,6 +86,20 @@ function addNodeCommands(add: AddCommand): void {
     .addOption(durationOption("--timeout <duration>", "how long to wait for the end", "5m"));
 }
 
+function addFenceCommand(add: AddCommand): void {
+  add(
+    "fence <host>",
+    async () => (await import("./fence/fence.ts")).fence,
+    'host-7 --reason "PDU tripped"',
+    "host-7 --lift",
+  )
+    .description("Give your word that a host is off, and free the volumes of all its VMs")
+    .option("--reason <text>", "why, for the record")
+    .option("--lift", "take the fence off a KubeVirt host, where no watch-hosts does")
+    .option("-y, --yes", "do not ask first")
+    .addOption(durationOption("--timeout <duration>", "how long to wait for the end", "5m"));
+}
+
 function addInstallationCommands(add: AddCommand): void {
   add("check", async () => (await import("./check.ts")).check, "--config config.yaml", "--power-off")
     .description("Test the config, connections, rights and each node's match to a VM")
@@ -204,6 +218,7 @@ export async function main(args: string[], terminal = new Terminal()): Promise<E
     });
   };
   addNodeCommands(add);
+  addFenceCommand(add);
   addInstallationCommands(add);
   addControllerCommands(add);
   addHostedCommands(add);

@@ -27,7 +27,12 @@ export class StepPrinter implements Listener {
     this.#namesNodes = namesNodes;
   }
 
-  acted({ node, description, failures, result }: ActionRecord): void {
+  acted({
+    node,
+    description,
+    failures,
+    result,
+  }: Pick<ActionRecord, "node" | "description" | "failures" | "result">): void {
     const [failure] = failures;
     if (result === "pending") return this.#step(node, styled("yellow", "sent  "), description);
     if (!failure) return this.#step(node, styled("green", "done  "), description);
