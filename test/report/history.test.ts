@@ -49,8 +49,8 @@ describe("a recovery's entry", () => {
         Power-off  by nodebridge at 2030-01-01T00:01:13Z, on request
         Restart    by nodebridge at 2030-01-01T00:01:21Z
         Volumes    1 freed: ns/data
-        Asked by   system:serviceaccount:operations:on-call: "kernel hang\\u001b[2J,
-                   see ticket 7"
+        Asked by   system:serviceaccount:operations:on-call:
+                   "kernel hang\\u001b[2J, see ticket 7"
       "
     `);
   });
