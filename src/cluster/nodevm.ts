@@ -5,7 +5,7 @@ import type { Versioned } from "../kube/store.ts";
 import { versioned } from "./objects.ts";
 
 export const NODE_VMS = { apiVersion: "nodebridge.io/v1alpha1", plural: "nodevms" };
-export const APPLY_THE_CRD = "Apply it with: kubectl apply -f deploy/crds/";
+export const APPLY_THE_CRD = "Apply it, from the folder of this release: `kubectl apply -f deploy/crds/`.";
 
 const text = z.string();
 const flag = z.boolean().optional();

@@ -3,7 +3,7 @@ import type { Guard } from "../cluster/cluster.ts";
 import { openRecovery, type Request, sameValue } from "../cluster/nodevm.ts";
 import { hasDetachTaint, ownTaint, returningTaint } from "../cluster/taints.ts";
 import { decide } from "../policy/decide.ts";
-import { isDown } from "../policy/predicates.ts";
+import { isDown, soonest } from "../policy/predicates.ts";
 import { because } from "../policy/reasons.ts";
 import { resultOf } from "../policy/request.ts";
 import type { Action, Finding, Observation, ReadLevel, Wait } from "../policy/types.ts";
@@ -15,7 +15,7 @@ import { confirmEffects } from "./expectations.ts";
 import { actionRecord, type Listener } from "./listener.ts";
 import { INITIAL_STATE, type NodeState, withStoredStatus } from "./node-state.ts";
 import { observe, type ObserveOptions } from "./observe/observe.ts";
-import { askVolumeHealth, backendFindings } from "./observe/volume-health.ts";
+import { ASK_AGAIN_MS, askVolumeHealth, backendFindings } from "./observe/volume-health.ts";
 import { followCall, reviewCall, withCallResult } from "./provider-call.ts";
 import { summarise } from "./status.ts";
 import { afterStep } from "./step-result.ts";
@@ -180,7 +180,8 @@ export class Reconciler {
     // The decision rested on the request, so it is made again without it.
     if (result) run.enqueue();
     const steady = healthy && status.vm?.confirmed === true && !openRecovery(status);
-    return { requeueAfterMs: wait.recheckInMs, unstored, steady };
+    const requeueAfterMs = volumeHealth.findings?.length ? soonest(wait.recheckInMs, ASK_AGAIN_MS) : wait.recheckInMs;
+    return { requeueAfterMs, unstored, steady };
   }
 
   async #store(run: Run, ended?: Request): Promise<void> {

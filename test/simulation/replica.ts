@@ -72,6 +72,9 @@ export class Replica {
     void this.#bridge.close();
   }
 
+  /** As `GET /v1/nodes/{name}`. */
+  explain = (node: string) => this.#bridge.reporter.report(node, true);
+
   /** As `POST /v1/nodes/{name}/recover`. The caller withdraws if `stillMeant` turns false before it is filed. */
   request(node: string, options: RequestOptions, stillMeant: () => boolean) {
     const universe = this.#universe;

@@ -5,7 +5,7 @@ import type { Finding, Observation } from "../../policy/types.ts";
 import { causeOf, type Volume } from "../../provider/interface.ts";
 import { type Context, providerNamed } from "../context.ts";
 
-const ASK_AGAIN_MS = 60_000;
+export const ASK_AGAIN_MS = 60_000;
 
 /** One question to the back end. `findings` is set once it is `answered`. */
 export interface VolumeHealth {
