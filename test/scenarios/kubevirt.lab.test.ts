@@ -7,6 +7,7 @@ import { cast, hang, type KubeVirtScene, SHARED, silence, writesTo } from "./kub
 import { proofScenarios } from "./kubevirt/proofs.ts";
 import { restartScenarios } from "./kubevirt/restarts.ts";
 import { writeScenarios } from "./kubevirt/writes.ts";
+import { pasteRemedy } from "./remedies.ts";
 import { breakDetach, expectBack, expectFinding, expectHandsOff, expectMoved, expectWait } from "./steps.ts";
 import { PAST_SILENCE_MS } from "./steps.ts";
 
@@ -167,7 +168,7 @@ scenario("A11 a dead host is declared fenced once, for all its VMs", async (scen
   // Under either kind of hot-plug, the instance lists the disk until the dead host's pods have gone.
   for (const each of [node, neighbour]) await expectFinding(each, "InstanceLingers");
   await throughout(3000, () => expect([...node.attachments, ...neighbour.attachments]).toHaveLength(2));
-  await scene.infra.taintHost(host);
+  await pasteRemedy(scene, node, "InstanceLingers");
   await Promise.all([pair, second].map((each) => expectMoved(scene, each)));
 });
 

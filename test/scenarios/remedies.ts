@@ -8,7 +8,7 @@ import { expect } from "vitest";
 import { bundlePath } from "../lab/bundle.ts";
 import { type Bridge, eventually, type LabNode, type Scene } from "../lab/index.ts";
 import type { KubeVirtInfra } from "../lab/kubevirt/index.ts";
-import { Child, REPO } from "../lab/process.ts";
+import { Child, type Exit, REPO } from "../lab/process.ts";
 import { expectAdvice, parseCode, pickCommands, shownIn } from "../remedies/advice.ts";
 
 type Subject = Pick<LabNode, "name" | "record" | "infra">;
@@ -36,6 +36,18 @@ export async function letPass(node: Subject, code: string, release?: () => unkno
   await untilShown(node, code, true);
   await release?.();
   await untilGone(node, code);
+}
+
+/** For a code that only a command's answer has. `refused` is that command, with `-o json`. */
+export async function pasteRefusal(
+  scene: Scene,
+  code: string,
+  refused: Promise<Exit>,
+  options?: PasteOptions,
+): Promise<void> {
+  const cause = JSON.parse((await refused).stdout);
+  expect(cause).toMatchObject({ reason: code });
+  await paste(scene, cause.remedy, options);
 }
 
 /** In a real shell, which is pointed at the infra cluster where the remedy says so. Each command must succeed. */

@@ -1,8 +1,6 @@
 /** What the KubeVirt scenarios share. */
-import { expect } from "vitest";
 import type { Bridge, LabNode, Scene } from "../../lab/index.ts";
 import type { KubeVirtInfra, Variant } from "../../lab/kubevirt/index.ts";
-import { run } from "../../lab/process.ts";
 import type { Pair } from "../steps.ts";
 
 export type KubeVirtScene = Scene<KubeVirtInfra>;
@@ -74,14 +72,6 @@ export async function silence({ kubelet }: LabNode): Promise<void> {
 export async function hang(node: LabNode): Promise<void> {
   await silence(node);
   await node.patch({ status: { conditions: [{ type: "Ready", status: "Unknown" }] } }, "status");
-}
-
-/** Runs the last command that a remedy quotes, as the infra cluster's administrator. */
-export async function paste({ infra, lab }: KubeVirtScene, remedy = ""): Promise<void> {
-  const command = [...remedy.matchAll(/`(.+?)`/g)].at(-1)?.[1];
-  expect(command, remedy).toMatch(/^kubectl /);
-  const env = { PATH: process.env["PATH"], HOME: lab.directory, KUBECONFIG: infra.plane.adminKubeconfig };
-  await run("sh", ["-c", command!], { env });
 }
 
 export const findingOf = (node: LabNode, reason: string) =>

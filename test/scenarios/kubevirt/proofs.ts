@@ -2,9 +2,10 @@
 import { expect } from "vitest";
 import { eventually } from "../../lab/index.ts";
 import { MIGRATION } from "../../lab/kubevirt/objects.ts";
-import { eventsOn, exits } from "../operator/tools.ts";
+import { eventsOn } from "../operator/tools.ts";
+import { pasteRemedy } from "../remedies.ts";
 import { expectHandsOff, expectLifted, expectMoved, expectWait } from "../steps.ts";
-import { cast, paste, type Scenario, silence } from "./cast.ts";
+import { cast, findingOf, type Scenario, silence } from "./cast.ts";
 
 export function proofScenarios(scenario: Scenario): void {
   scenario("D4 with no sight of hosts, a migration is cancelled, and later the VM stops", async (scene) => {
@@ -45,7 +46,7 @@ export function proofScenarios(scenario: Scenario): void {
     await eventually(() => expect(node.record?.wait?.message).toContain(target.metadata.name));
     await expectWait(node, "unknown", "MigrationTargetRemains");
     await expectHandsOff(scene, 0);
-    await paste(scene, node.record?.wait?.remedy);
+    await pasteRemedy(scene, node, "MigrationTargetRemains");
     await expectMoved(scene, pair);
   });
 
@@ -62,7 +63,7 @@ export function proofScenarios(scenario: Scenario): void {
     await silence(node);
     await infra.stopVm(vm);
     await expectWait(node, "unknown", "HostUnreachable");
-    await exits(0, bridge.cli("recover", node.name, "--confirm-fenced", node.record!.vm!.name, "--yes"));
+    await pasteRemedy(scene, node, "kubevirt:HostUnreachable", { bridge });
     await expectMoved(scene, pair);
     await node.start();
     await expectLifted(node);
@@ -71,6 +72,23 @@ export function proofScenarios(scenario: Scenario): void {
     await infra.stopVm(vm);
 
     await eventually(() => expect(node.record).toMatchObject({ phase: "Recovered", verdict: { state: "stopped" } }));
+  });
+
+  scenario("R10 a fence on a healthy host is taken off, before and after the host is heard from", async (scene) => {
+    const { infra } = scene;
+    const host = scene.nextName("host");
+    const [node] = await Promise.all([scene.addNode({ host }), scene.useSharedBridge()]);
+    // Other scenarios make every host send heartbeats.
+    infra.world.cutOff.add(host);
+    await infra.declareFenced(host);
+    await pasteRemedy(scene, node, "FencedHostIsReady");
+
+    infra.world.cutOff.delete(host);
+    await infra.declareFenced(host);
+    await eventually(() => infra.heartbeats().then(() => findingOf(node, "FenceLapsed") !== undefined), {
+      intervalMs: 1000,
+    });
+    await pasteRemedy(scene, node, "FenceLapsed");
   });
 
   scenario("D10 an ordinary stop, boot and scale-down raise no Warning", async (scene) => {
@@ -120,7 +138,7 @@ export function proofScenarios(scenario: Scenario): void {
 
     await expectWait(pair.node, "running", "InstanceWithoutVm");
     await expectHandsOff(scene, 0);
-    await paste(scene, pair.node.record?.wait?.remedy);
+    await pasteRemedy(scene, pair.node, "InstanceWithoutVm");
     await expectMoved(scene, pair);
   });
 }

@@ -1,6 +1,7 @@
 /** KubeVirt starts a VM again by itself: soon, late, from an old spec, or with no host to go to. */
 import { expect } from "vitest";
 import { eventually, throughout } from "../../lab/index.ts";
+import { pasteRemedy } from "../remedies.ts";
 import {
   breakDetach,
   expectFinding,
@@ -10,7 +11,7 @@ import {
   expectWait,
   type Pair,
 } from "../steps.ts";
-import { cast, findingOf, type KubeVirtScene, paste, type Scenario, silence, writesTo } from "./cast.ts";
+import { cast, findingOf, type KubeVirtScene, type Scenario, silence, writesTo } from "./cast.ts";
 
 const IMPATIENT = { policy: { stuckAfter: "3s" } };
 const PAST_STUCK_MS = 5000;
@@ -89,7 +90,7 @@ export function restartScenarios(scenario: Scenario): void {
 
     await eventually(() => expect(findingOf(pair.node, "StartDue")?.remedy).toContain("kubectl"));
     expect(pair.node.attachments).toHaveLength(1);
-    await paste(scene, findingOf(pair.node, "StartDue")?.remedy);
+    await pasteRemedy(scene, pair.node, "StartDue");
 
     await expectMoved(scene, pair);
   });

@@ -3,6 +3,7 @@ import { expect } from "vitest";
 import { type Bridge, eventually, type LabNode } from "../../lab/index.ts";
 import { entryOf } from "../../lab/kubevirt/attachment-pods.ts";
 import { NOT_ACCEPTABLE } from "../../lab/kubevirt/virt-api.ts";
+import { followRemedy } from "../remedies.ts";
 import { breakDetach, expectFinding, expectLifted, expectMoved } from "../steps.ts";
 import { cast, EAGER, findingOf, hang, type KubeVirtScene, type Scenario, writesTo } from "./cast.ts";
 
@@ -65,7 +66,7 @@ export function writeScenarios(scenario: Scenario): void {
     const named = () => entryOf(infra.world.vmis.get(vm), orphan).hotplugVolume.attachPodName;
     await eventually(() => expect(findingOf(node, "UnplugPending")?.message).toContain(named()));
     expect(findingOf(node, "UnplugPending")?.remedy).toContain(`virtctl restart -n ${infra.namespace} ${vm}`);
-    await infra.restartVm(vm);
+    await followRemedy(node, "UnplugPending", () => infra.restartVm(vm));
     await app.runsOn(node);
     await eventually(() => expect([node.record?.findings ?? [], node.taints]).toEqual([[], []]));
     expect(await node.disks()).toEqual([app.volume.handle]);
