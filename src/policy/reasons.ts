@@ -158,7 +158,7 @@ export const because = {
     cause(
       "NodeDeletedVmRunning",
       `The Node was deleted, and its VM runs on as Node ${node}.`,
-      benign("Nothing: Kubernetes detaches whatever is left under the old name within 7 minutes."),
+      benign("Nothing: Kubernetes detaches whatever is left under the old name in about 7 minutes."),
     ),
   neverPoweredOff: (what: string): Cause =>
     cause("NeverPoweredOff", `The kubelet is silent and the VM runs, but this is ${what}.`, POWER_OFF),
