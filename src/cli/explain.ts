@@ -4,7 +4,7 @@ import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
 import { withRemedy } from "./follow-request.ts";
 import type { Session } from "./session.ts";
-import { showEvidence, showNext, showRemedy, showSource } from "./show.ts";
+import { showController, showEvidence, showNext, showRemedy, showSource } from "./show.ts";
 import { styled, type Terminal } from "./terminal.ts";
 import { isSettling, settledReports } from "./wait.ts";
 
@@ -26,6 +26,7 @@ export async function explain(call: Call): Promise<ExitStatus> {
       if (index > 0) terminal.line();
       show(terminal, report, session);
     }
+    if (reports.some(({ phase }) => phase !== "Healthy")) showController(terminal, session);
     showSource(terminal, session);
     return EXIT.done;
   } finally {

@@ -1,5 +1,5 @@
 /** Answers in a provider's place from the NodeVMs of a live controller. R6: it can't write, so no step rests on it. */
-import type { ClusterCache } from "../cluster/cache.ts";
+import { type ClusterCache, vmKey } from "../cluster/cache.ts";
 import { heardBetween } from "../cluster/heartbeats.ts";
 import type { LeaderSettings } from "../cluster/leader-settings.ts";
 import type { NodeRecord, NodeStatus, RecordedInspection } from "../cluster/nodevm.ts";
@@ -25,7 +25,10 @@ export function recordedProvider(named: LeaderSettings["providers"][number], cac
     endpoints: [],
     conditionalDetach: false,
     identify: async ({ nodeName }) => identify(named.name, statusOf(nodeName)),
-    inspect: async ({ id }, inquiry) => inspect(id, statusOf(inquiry.nodeName), inquiry),
+    inspect: async ({ id }, inquiry) => {
+      const node = inquiry.nodeName ?? cache().recordsWithVm(vmKey({ provider: named.name, id }))[0]?.name;
+      return inspect(id, statusOf(node), inquiry);
+    },
     holders: () => [],
     detach: refuse,
     powerOff: refuse,

@@ -49,8 +49,8 @@ async function lastLook(session: Session, node: string): Promise<Vm> {
 }
 
 /** Who starts a VM that we have powered off. */
-function restartOf({ bridge: { context } }: Session, { outcome, ledBy }: RequestResult): string {
-  if (context.policy.afterPowerOff === "leaveOff") return "It is left off until you start it.";
+function restartOf({ policy, bridge: { context } }: Session, { outcome, ledBy }: RequestResult): string {
+  if (policy.afterPowerOff === "leaveOff") return "It is left off until you start it.";
   if (ledBy === "controller") return "The controller starts it again once the recovery has finished.";
   const again = outcome !== "Done" && context.cluster.storesRecords;
   return again ? "It stays off until you start it, or run this command again." : "It stays off until you start it.";

@@ -45,10 +45,20 @@ export class Session {
     return live ? { mode: modeOf(election.lease) } : undefined;
   }
 
+  /** That of whoever would serve a request. */
+  get policy(): Policy {
+    const { election, context } = this.bridge;
+    return (this.controller && settingsOf(election.lease)?.policy) ?? context.policy;
+  }
+
   async report(name: string, deep: boolean): Promise<NodeReport> {
     const report = await this.bridge.reporter.report(name, deep);
     const status = this.#recordOf(report);
-    return status ? withDecision(withFindings(report, status), status) : report;
+    if (!status) return report;
+    if (this.source === "record") return withDecision({ ...report, findings: findingsIn(status) }, status);
+    // Only the controller knows which of its writes were refused, and what has waited for long.
+    const more = findingsIn(status).filter(({ subject }) => !report.findings.some((each) => each.subject === subject));
+    return { ...report, findings: [...report.findings, ...more] };
   }
 
   /** Every node's report. With `wait`, a node in doubt is listened to first. */
@@ -64,7 +74,8 @@ export class Session {
   async assess(name: string, options: RequestOptions, dryRun?: boolean): Promise<Assessment> {
     const assessment = await this.bridge.reporter.assess(name, options, dryRun);
     const status = this.#recordOf(assessment.report);
-    return status ? { ...assessment, report: withFindings(assessment.report, status) } : assessment;
+    if (!status || this.source !== "record") return assessment;
+    return { ...assessment, report: { ...assessment.report, findings: findingsIn(status) } };
   }
 
   /** Closing logs out, which matters to a vCenter that limits its sessions. */
@@ -73,7 +84,7 @@ export class Session {
   }
 
   #recordOf({ node, phase }: NodeReport): NodeStatus | undefined {
-    if (this.source !== "record" || phase === "Excluded") return undefined;
+    if (!this.controller || phase === "Excluded") return undefined;
     return this.bridge.context.cluster.cache.records.get(node)?.status;
   }
 }
@@ -140,8 +151,8 @@ function dependsOnKubelet({ kubelet, phase, ready, taint, vm }: NodeReport): boo
   return kubelet === "undecided" && phase !== "Excluded" && suspect;
 }
 
-function withFindings(report: NodeReport, { findings = [] }: NodeStatus): NodeReport {
-  return { ...report, findings: findings.map(({ since: _since, benign: _benign, ...finding }) => finding) };
+function findingsIn({ findings = [] }: NodeStatus): NodeReport["findings"] {
+  return findings.map(({ since: _since, benign: _benign, ...finding }) => finding);
 }
 
 /** The controller knows of failed tries and of timers, so its own account of a wait stands. */

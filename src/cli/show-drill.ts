@@ -14,6 +14,13 @@ export interface FullDrill extends Drill {
 }
 
 const IN_THE_POD = "For the controller's own, run nodebridge check in its pod.";
+/** The loop's own remedies for these are for a node that has died. */
+const BEFOREHAND: Record<string, string> = {
+  Paused: "Run `nodebridge resume`.",
+  ObserveOnly: "Set mode: recover in the controller's config, and restart it.",
+  TooManyUnhealthy: "Bring the other nodes back, or raise the limit.",
+  UnconfirmedMatch: "Nothing, once a controller has run for a few seconds. Until then it costs about a minute.",
+};
 
 /** Undefined unless the node is alive. */
 export async function drillOn(session: Session, report: NodeReport): Promise<FullDrill | undefined> {
@@ -41,7 +48,8 @@ export async function drillOn(session: Session, report: NodeReport): Promise<Ful
         ? "Only this account's in this cluster were asked about."
         : "They were not tested.";
   const rights = controller && !(own && source === "provider") ? `${tested} ${IN_THE_POD}` : tested;
-  return { ...drill, obstacles: [...(controller ? [] : [nobody]), ...drill.obstacles, ...missing], rights };
+  const found = drill.obstacles.map((each) => ({ ...each, remedy: BEFOREHAND[each.reason] ?? each.remedy }));
+  return { ...drill, obstacles: [...(controller ? [] : [nobody]), ...found, ...missing], rights };
 }
 
 /** Someone who only reads the controller's records has rights that say nothing of the controller's. */
@@ -55,7 +63,7 @@ async function rightsOf({ source, setup, bridge }: Session, provider: string | u
 }
 
 export function showDrill(terminal: Terminal, node: string, { steps, obstacles, rights }: FullDrill): void {
-  const unless = obstacles.length > 0 ? ", unless stopped as said below" : "";
+  const unless = obstacles.length > 0 ? ", but for the obstacles below" : "";
   const opening =
     steps.length > 0
       ? `If its VM stopped now, these steps would follow${unless}:`

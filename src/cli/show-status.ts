@@ -10,11 +10,14 @@ import type { Trouble } from "./troubles.ts";
 const MOST_LISTED = 8;
 const MOST_QUIET_ROWS = 10;
 
-export function showTroubles(terminal: Terminal, troubles: Trouble[], nodes: NodeReport[], wallMs: number): void {
+export function showHeadline(terminal: Terminal, troubles: Trouble[]): void {
   const waiting = new Set(troubles.flatMap(({ pods }) => pods.map(({ pod }) => pod))).size;
   if (waiting > 0)
     terminal.line(styled("red", `${plural(waiting, "pod")} ${waiting === 1 ? "is" : "are"} waiting for a volume.`));
   else terminal.line(styled(troubles.length > 0 ? "yellow" : "green", "No pod is waiting for a volume."));
+}
+
+export function showTroubles(terminal: Terminal, troubles: Trouble[], nodes: NodeReport[], wallMs: number): void {
   const reports = new Map(nodes.map((report) => [report.node, report]));
   for (const trouble of troubles) {
     terminal.line();
@@ -46,7 +49,7 @@ function showTrouble(terminal: Terminal, trouble: Trouble, reports: Map<string, 
     terminal.field(label(pods.length > 0 ? "Held by:" : "Node:", first), text);
   });
   terminal.field(label("Why:"), `${message} (${reason})`);
-  each(remedies, "node", (remedy) => showRemedy(terminal, remedy));
+  showRemedy(terminal, ...(terminal.width === Infinity ? remedies : remedies.slice(0, MOST_LISTED)));
 }
 
 function holderLine(node: string, report: NodeReport | undefined): string {
@@ -67,7 +70,12 @@ export function showNodes(terminal: Terminal, nodes: NodeReport[], wide: boolean
   const crowded = terminal.width < Infinity && quiet > MOST_QUIET_ROWS;
   const shown = crowded ? nodes.filter((each) => !isQuiet(each)) : nodes;
   if (shown.length > 0) terminal.table(header, shown.map(row), ["VM", "ORPHANS", "VOLUMES", "STUCK"]);
-  if (crowded) terminal.field("", `${plural(quiet, "node")} are healthy or left alone. -o wide lists every node.`, 0);
+  if (crowded)
+    terminal.field(
+      "",
+      `${quiet}${shown.length > 0 ? " more" : ""} nodes are healthy or left alone. -o wide lists every node.`,
+      0,
+    );
 }
 
 const isQuiet = ({ phase, findings, ready, next }: NodeReport): boolean =>

@@ -1,6 +1,7 @@
 /** A node's report, for people. */
 import type { Cause, VmHost, VmState } from "../provider/interface.ts";
 import type { NodeReport } from "../controller/node-report.ts";
+import { groupBy } from "../support/group.ts";
 import type { Session } from "./session.ts";
 import { type Span, type Style, styled, type Terminal } from "./terminal.ts";
 
@@ -16,7 +17,7 @@ const TAINT = {
   foreign: ", with someone else's out-of-service taint",
 };
 const MOST_PODS = 20;
-const COMMAND = /`((?:nodebridge|kubectl|virtctl|govc|helm) [^`]+)`/;
+export const COMMAND = /`((?:nodebridge|kubectl|virtctl|govc|helm) [^`]+)`/;
 
 export const stateOf = ({ vm }: NodeReport): Span => styled(STATE_STYLES[vm.state], vm.state);
 
@@ -53,9 +54,18 @@ function hostLine({ name, lost, fencedBy }: VmHost): string {
   return `${name}${lost ? " is out of reach" : ""}${fencedBy === undefined ? "" : `; fenced by ${fencedBy}`}`;
 }
 
-function volumeLine({ claim, persistentVolume, handle, attachment, place }: NodeReport["volumes"][number]): string {
+function volumeLine({
+  claim,
+  persistentVolume,
+  handle,
+  attachment,
+  place,
+  pods,
+}: NodeReport["volumes"][number]): string {
   const volume = claim ?? persistentVolume ?? handle ?? attachment;
-  return `${volume}: ${PLACES[place]}${attachment ? "" : ", with no VolumeAttachment"}`;
+  const users =
+    pods[0] === undefined ? "" : `, for pod ${pods[0]}${pods.length > 1 ? ` and ${pods.length - 1} more` : ""}`;
+  return `${volume}: ${PLACES[place]}${attachment ? "" : ", with no VolumeAttachment"}${users}`;
 }
 
 const PLACES: Record<NodeReport["volumes"][number]["place"], string> = {
@@ -79,20 +89,32 @@ export function showCause(terminal: Terminal, node: string, label: Span, cause: 
   showRemedy(terminal, remedyFor(node, cause));
 }
 
-/** Each command gets lines of its own, so that it can be pasted. */
-export function showRemedy(terminal: Terminal, remedy: string): void {
-  const alone = /^Run `([^`]+)`\.$/.exec(remedy)?.[1];
-  if (alone !== undefined) return terminal.command(styled("bold", "Run:"), alone);
-  const parts = remedy
-    .split(COMMAND)
-    .map((part, index) => (index % 2 === 0 ? part.replace(/^[.,;]/, "").trim() : part));
-  let label = "To do:";
-  for (const [index, part] of parts.entries()) {
-    if (part === "") continue;
-    if (index % 2 === 0) terminal.field(styled("bold", label), part);
-    else terminal.command(styled("bold", label), part, 13);
-    label = "";
+/** Each command gets lines of its own, so that it can be pasted. What several nodes' remedies share is said once. */
+export function showRemedy(terminal: Terminal, ...remedies: string[]): void {
+  const split = remedies.map((remedy) => remedy.split(COMMAND));
+  const proseOf = (parts: string[]): string[] => parts.filter((_, index) => index % 2 === 0);
+  for (const alike of groupBy(split, (parts) => proseOf(parts).join("\n")).values()) {
+    const prose = proseOf(alike[0] ?? []).map((part) => part.replace(/^[.,;]/, "").trim());
+    const bare = prose.join("") === "Run";
+    let label = bare ? "Run:" : "To do:";
+    const labelOnce = (): Span => {
+      const shown = styled("bold", label);
+      label = "";
+      return shown;
+    };
+    for (const [index, text] of prose.entries()) {
+      if (text !== "" && !bare) terminal.field(labelOnce(), text);
+      const commands = new Set(alike.flatMap((parts) => parts[2 * index + 1] ?? []));
+      for (const command of commands) terminal.command(labelOnce(), command, bare ? 11 : 13);
+    }
   }
+}
+
+/** What keeps a step that is due from being taken unasked. */
+export function showController(terminal: Terminal, { controller }: Pick<Session, "controller">): void {
+  const warn = (text: string): void => terminal.field("", styled("yellow", text), 0);
+  if (!controller) warn("No controller is running, so nothing is recovered unless you ask.");
+  if (controller?.mode === "observe") warn("The controller only observes: it recovers nothing.");
 }
 
 export function showSource(terminal: Terminal, { source }: Pick<Session, "source">): void {

@@ -8,9 +8,9 @@ import type { Invocation } from "./flags.ts";
 import { isDownNode } from "./holders.ts";
 import { hostsStatus } from "./hosts-status.ts";
 import { type Session, withSession } from "./session.ts";
-import { showNodes, showTroubles } from "./show-status.ts";
-import { showSource } from "./show.ts";
-import { styled, type Terminal } from "./terminal.ts";
+import { showHeadline, showNodes, showTroubles } from "./show-status.ts";
+import { showController, showSource } from "./show.ts";
+import { styled } from "./terminal.ts";
 import { troublesOf } from "./troubles.ts";
 
 export async function status(call: Invocation<{ wait: boolean }>): Promise<ExitStatus> {
@@ -26,9 +26,12 @@ export async function status(call: Invocation<{ wait: boolean }>): Promise<ExitS
       terminal.json({ stuck, nodes, leader: leaderOf(session), mode: controller?.mode, paused, source });
       return EXIT.done;
     }
+    showHeadline(terminal, stuck);
+    showController(terminal, session);
     showTroubles(terminal, stuck, nodes, bridge.context.clock.wall());
     showNodes(terminal, nodes, flags.output === "wide");
-    showController(terminal, session);
+    if (pause) terminal.note(styled("yellow", `${describePause(pause)} "nodebridge resume" ends that.`));
+    showSource(terminal, session);
     return EXIT.done;
   });
 }
@@ -43,15 +46,4 @@ function leaderOf({ bridge: { election, context }, source }: Session): string | 
   const { holderIdentity, renewTime = "" } = election.lease?.spec ?? {};
   const recent = source === "record" || context.clock.wall() - Date.parse(renewTime) < 60_000;
   return (recent && holderIdentity) || undefined;
-}
-
-function showController(terminal: Terminal, session: Session): void {
-  const { controller, bridge } = session;
-  const pause = bridge.context.pause();
-  const warn = (text: string): void => terminal.note(styled("yellow", text));
-  terminal.note();
-  if (!controller) warn("No controller is running, so nothing is recovered unless you ask.");
-  if (controller?.mode === "observe") warn("The controller only observes: it recovers nothing.");
-  if (pause) warn(`${describePause(pause)} "nodebridge resume" ends that.`);
-  showSource(terminal, session);
 }

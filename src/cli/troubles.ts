@@ -6,7 +6,7 @@ import { groupBy } from "../support/group.ts";
 import { shellWord } from "../support/shell.ts";
 import { withRemedy } from "./follow-request.ts";
 import type { Session } from "./session.ts";
-import { remedyFor } from "./show.ts";
+import { COMMAND, remedyFor } from "./show.ts";
 
 /** Public: `stuck` in `status -o json`. */
 export interface Trouble {
@@ -58,7 +58,8 @@ export function troublesOf(
     ),
   );
   const ofNodes = reports
-    .filter(({ phase }) => phase !== "Excluded")
+    // A node that was drained and deleted holds nothing up, whatever has become of its VM.
+    .filter(({ phase, nodeExists, volumes }) => phase !== "Excluded" && (nodeExists || volumes.length > 0))
     .flatMap((report) => [undefined, ...report.findings].flatMap((each) => caseOf(report, each, controller) ?? []));
   return [...groupBy([...ofPods, ...ofNodes], keyOf).values()].map(troubleOf);
 }
@@ -105,7 +106,7 @@ function keyOf({ host, reason, message, report }: Case): string {
 }
 
 function troubleOf(cases: readonly Case[]): Trouble {
-  const [{ reason, message, host }] = cases as [Case];
+  const [{ reason, message, host, report }] = cases as [Case];
   const unique = (pick: (each: Case) => string | undefined, among = cases): string[] => [
     ...new Set(among.flatMap((each) => pick(each) ?? [])),
   ];
@@ -114,11 +115,13 @@ function troubleOf(cases: readonly Case[]): Trouble {
     const { pod, node, since, stranded } = waiting;
     return [{ pod, node, since, stranded, volumes: unique(({ waiter }) => waiter?.volume, its) }];
   });
+  const remedies = unique((each) => remedyFor(each.report.node, each));
+  const explain = ` For the evidence, run \`nodebridge explain ${shellWord(report.node, "NODE")}\`.`;
   const awaited = pods.flatMap(({ volumes }) => volumes);
   return {
     reason,
     message,
-    remedies: unique((each) => remedyFor(each.report.node, each)),
+    remedies: remedies.map((each) => (COMMAND.test(each) || ENDS_BY_ITSELF.test(each) ? each : each + explain)),
     host,
     nodes: unique(({ report }) => report.node),
     subjects: unique(({ subject }) => subject).filter((each) => !awaited.includes(each)),

@@ -23,8 +23,8 @@ export function wrap(text: string, width: number, indent = 0): string[] {
 /** A shell reads the lines as the one command. A quoted word is never broken, and so may be too wide. */
 export function wrapCommand(command: string, width: number, indent = 0): string[] {
   if (indent + command.length <= width) return [command];
-  const [first = "", ...words] = command.match(SHELL_WORD) ?? [];
   const room = width - CONTINUED.length;
+  const [first = "", ...words] = withValues(command.match(SHELL_WORD) ?? [], room - indent - 2);
   const lines: string[] = [];
   let line = " ".repeat(indent) + first;
   for (const word of words) {
@@ -37,4 +37,16 @@ export function wrapCommand(command: string, width: number, indent = 0): string[
     for (; line.length > room && !/['"\\]/.test(word); line = line.slice(room)) lines.push(`${line.slice(0, room)}\\`);
   }
   return [...lines, line].map((each, index) => (index === 0 ? each.slice(indent) : each));
+}
+
+/** Keeps a flag and the word after it together, where they fit. */
+function withValues(words: readonly string[], room: number): string[] {
+  const joined: string[] = [];
+  for (const word of words) {
+    const last = joined.at(-1) ?? "";
+    if (/^-\S+$/.test(last) && !word.startsWith("-") && last.length + 1 + word.length <= room)
+      joined.push(`${joined.pop()} ${word}`);
+    else joined.push(word);
+  }
+  return joined;
 }

@@ -88,5 +88,14 @@ it.each([8, 45, 63, 253])("it fits 80 columns, and a screen, with names of %i ch
   expect(out.split("\n").filter((line) => line.length > 80)).toEqual([]);
   expect(out.split("\n").length).toBeLessThan(50);
   expect(out.replaceAll("\\\n", "")).toMatch(new RegExp(`^ +nodebridge recover +${node}$`, "m"));
-  expect(out).toContain("500 nodes are healthy");
+  expect(out).toContain("500 more nodes are healthy");
+});
+
+it("says once what several nodes' remedies share", () => {
+  let out = "";
+  const stream = { write: (text: string) => (out += text) };
+  const next = waits("VmRunning", "Stop it, or run `nodebridge recover NODE`.");
+  const reports = [report("a", { next }), report("b", { next }), report("drained", { next, nodeExists: false })];
+  showTroubles(new Terminal(stream, stream, {}), troublesOf(reports, [], LIVE), reports, 0);
+  expect(out).toMatch(/To do: +Stop it, or run\n +nodebridge recover a\n +nodebridge recover b\n\n$/);
 });

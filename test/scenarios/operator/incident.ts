@@ -61,9 +61,10 @@ export function incidentScenarios(scenario: Scenario): void {
       expect(misnamed.text).toMatch(/--confirm-fenced.*OtherVmNamed/);
       expect(await scene.forced()).toEqual([]);
 
+      const before = node.record!.wait!.message;
       const command = desk.cli("recover", pod, "--confirm-fenced", node.record!.vm!.name, "--yes");
       await eventually(() => /tainted the node.*Waiting \(/s.test(command.stderr));
-      expect(command.stderr).not.toContain(nodes[1]!.record!.wait!.message);
+      expect(command.stderr).not.toContain(before);
       // R10: the word lapses at the next heartbeat, and is for this boot alone.
       expect(scene.lab.cluster.records.get(node.name).spec.request).toMatchObject({
         heartbeat: node.record!.inspection!.silentAfter,
@@ -99,7 +100,9 @@ export function incidentScenarios(scenario: Scenario): void {
         runEphemeral(scene, "brief", scratch, third.name),
       ]);
       await eventually(() => scene.lab.cluster.pods.get(`${scene.name}/nowhere`).status.conditions.length > 0);
-      await eventually(() => third.attachments.length > 0);
+      await eventually(() =>
+        third.attachments.some(({ spec }) => spec.source.persistentVolumeName.includes("scratch")),
+      );
 
       const [ephemeral, several, nowhere, elsewhere] = await Promise.all([
         jsonOf(0, desk.cli("explain", "pods", "brief", "-o", "json", "--no-wait")),
