@@ -4,7 +4,7 @@ import { cpSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync }
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { MUTATIONS } from "./mutations/index.ts";
-import type { Mutation } from "./mutations/mutation.ts";
+import { HOST_HISTORIES, type Mutation } from "./mutations/mutation.ts";
 
 const root = join(import.meta.dirname, "..");
 const COPIED = ["src", "providers", "test", "scripts", "deploy", "package.json", "tsconfig.json", "vitest.config.ts"];
@@ -12,13 +12,14 @@ const LONGEST_TEST_MS = 600_000;
 
 /** The test's objection, or undefined if it passed. Throws if it failed in any other way. */
 function objection(scratch: string, test: string | undefined): string | undefined {
-  const args = test
+  const isUnit = test !== undefined && test !== HOST_HISTORIES;
+  const args = isUnit
     ? ["node_modules/vitest/vitest.mjs", "run", "--project=unit", "--bail=1", test]
-    : ["test/simulation/main.ts", "--quick", "--bail"];
+    : ["test/simulation/main.ts", "--quick", "--bail", ...(test ? ["--hosts"] : [])];
   const env = { ...process.env, NO_COLOR: "1" };
   const result = spawnSync(process.execPath, args, { cwd: scratch, env, encoding: "utf8", timeout: LONGEST_TEST_MS });
   const output = result.stdout + result.stderr;
-  const found = (test ? /FAIL .*? > (.*)/ : /^broken (?!crash)(.*)/m).exec(output)?.[1];
+  const found = (isUnit ? /FAIL .*? > (.*)/ : /^broken (?!crash)(.*)/m).exec(output)?.[1];
   if (found || result.status === 0) return found;
   throw new Error(
     `${test ?? "The simulation"} failed without breaking a rule or an assertion:\n${output.slice(-2000)}`,

@@ -38,6 +38,8 @@ export interface Host extends NodeInfo {
   bootId: string | undefined;
   /** Kubernetes itself has found its kubelet silent. */
   unreachable: boolean;
+  /** When its kubelet last posted it, by the API server's clock. */
+  statusWrittenAt: number | undefined;
   /** The place of Ready among its conditions. */
   readyIndex: number;
   /** virt-handler's, by the host's clock. Undefined on a node that runs no VMs. */
@@ -66,6 +68,7 @@ export function slimHostNode(raw: RawHost, selector: Selector): Host {
     selected: node.selected && heartbeat !== undefined,
     bootId,
     unreachable: raw.status?.conditions?.some(({ type, status }) => type === "Ready" && status === "Unknown") ?? false,
+    statusWrittenAt: lastWrite(raw.metadata.managedFields?.filter(({ manager }) => manager === "kubelet")),
     readyIndex: raw.status?.conditions?.findIndex(({ type }) => type === "Ready") ?? -1,
     handlerHeartbeat: heartbeat,
     annotated: declaredFenced ? { at, heardLater } : undefined,
@@ -81,8 +84,12 @@ export function slimHostNode(raw: RawHost, selector: Selector): Host {
 }
 
 export function slimHostLease(raw: RawLease & { metadata: { managedFields?: { time?: string }[] } }): HostLease {
-  const times = raw.metadata.managedFields?.map(({ time = "" }) => Date.parse(time)).filter(Number.isFinite) ?? [];
-  return { ...slimLease(raw), writtenAt: times.length > 0 ? Math.max(...times) : undefined };
+  return { ...slimLease(raw), writtenAt: lastWrite(raw.metadata.managedFields) };
+}
+
+function lastWrite(entries: readonly { time?: string }[] = []): number | undefined {
+  const times = entries.map(({ time = "" }) => Date.parse(time)).filter(Number.isFinite);
+  return times.length > 0 ? Math.max(...times) : undefined;
 }
 
 export function ownHostTaint({ taints, fence }: Host): Taint | undefined {

@@ -17,7 +17,10 @@ export function refOf({ name, systemUuid, matches }: Host, source: string): Host
 }
 
 export function outageOf({ cache }: HostsContext, host: Host, source: string): Outage {
-  return { ...refOf(host, source), bootId: host.bootId ?? "", lastHeardAt: cache.leases.get(host.name)?.writtenAt };
+  const renewedAt = cache.leases.get(host.name)?.writtenAt;
+  // A new boot may post its Node, and be cut off before it has renewed its Lease.
+  const lastHeardAt = renewedAt === undefined ? undefined : Math.max(renewedAt, host.statusWrittenAt ?? 0);
+  return { ...refOf(host, source), bootId: host.bootId ?? "", lastHeardAt };
 }
 
 /** Differs after any sign of life, and for another Node of that name. */

@@ -30,9 +30,9 @@ export class ApiWatch implements Watched {
   #compacted = 0;
   #broke = false;
 
-  constructor(universe: Universe, process: Process, table: Table) {
+  constructor(universe: Universe, process: Process, table: Table, server = universe.api.server) {
     this.#universe = universe;
-    this.#server = universe.api.server;
+    this.#server = server;
     this.process = process;
     this.#table = table;
     this.#server.watches.add(this);

@@ -221,10 +221,10 @@ export class Api {
   }
 }
 
-const overTheWire = (value: unknown) => JSON.parse(JSON.stringify(value));
+export const overTheWire = (value: unknown) => JSON.parse(JSON.stringify(value));
 
 /** RFC 7386. */
-function merge(target: any, patch: any) {
+export function merge(target: any, patch: any) {
   if (typeof patch !== "object" || Array.isArray(patch)) return patch;
   const result = { ...target };
   for (const key in patch) {

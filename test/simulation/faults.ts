@@ -1,5 +1,6 @@
 /** Everything that a history can do to the world. */
 import { LEAST_BOOT_MS } from "./assumptions.ts";
+import { HOST_FAULT_KINDS, inflictOnHosts } from "./hosts/faults.ts";
 import { wallTime } from "./kernel.ts";
 import { KubeVirt } from "./kubevirt.ts";
 import { LEASE } from "./replica.ts";
@@ -311,6 +312,7 @@ export const LASTING = ["apiCrawls", "infraCrawls", "apiThrottles", "infraThrott
 export const FAULT_KINDS = [...Object.keys(OF_A_NODE), ...Object.keys(OTHERS)];
 
 export function inflict(universe: Universe, kind: string, target: Target) {
+  if (HOST_FAULT_KINDS.includes(kind)) return inflictOnHosts(universe, kind, target);
   if (kind in OF_A_NODE && !universe.maySilence(target.machine)) return false;
   return (OF_A_NODE[kind] ?? OTHERS[kind])(universe, target) !== false;
 }

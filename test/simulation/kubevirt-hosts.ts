@@ -1,7 +1,7 @@
 /** The infra cluster's Nodes, and what Kubernetes does about them: readiness, scheduling, eviction and pod GC. */
 import type { Objects } from "./kubevirt-objects.ts";
 import type { KubeVirt } from "./kubevirt.ts";
-import type { Host } from "./truth.ts";
+import { type Host, OUT_OF_SERVICE } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
 export const isUp = (host: Host) => host.powered && host.linked;
@@ -46,12 +46,13 @@ export class KubeVirtHosts {
     if (!host.powered || isUp(host)) this.#chatty.delete(host);
     if (isUp(host)) {
       this.#lostAt.delete(host);
-      const { ready, boots, readyChangedAt } = nodes.get(host.name)!;
+      const { ready, boots, readyChangedAt, postedAt } = nodes.get(host.name)!;
       nodes.change(host.name, {
         ready: true,
         readyChangedAt: ready ? readyChangedAt : kernel.now,
         boots: boots + Number(this.#wasOff.delete(host)),
         heartbeatAt: kernel.now,
+        postedAt: postedAt === undefined ? undefined : kernel.now,
       });
     } else if (!this.#lostAt.has(host)) {
       const at = kernel.now;
@@ -93,14 +94,18 @@ export class KubeVirtHosts {
         const source = pod.role === "target" ? vmis.get(pod.vmiName)?.host : undefined;
         const fits = nodes
           .all()
-          .filter((node) => node.ready && node.schedulable && !node.outOfService && node.name !== source);
+          .filter(
+            (node) =>
+              node.ready && node.schedulable && !node.outOfService && !node.taints?.length && node.name !== source,
+          );
         const host = (this.fullUntil.get(pod.vmiName) ?? 0) > kernel.now ? undefined : dice.pick(fits)?.name;
         launchers.change(pod.name, { host, unschedulable: host ? undefined : true });
         if (!host && !pod.role) this.#universe.count("event: no host had room for a VM");
         continue;
       }
-      const { outOfService, ready } = nodes.get(pod.host)!;
-      if (!outOfService) continue;
+      const { outOfService, ready, taints } = nodes.get(pod.host)!;
+      // Pod GC takes a terminating pod whatever the taint's effect.
+      if (!outOfService && !(pod.deleting && taints?.some(({ key }) => key === OUT_OF_SERVICE))) continue;
       this.#objects.deletePod(pod);
       if (!ready)
         kernel.once(`reap ${pod.uid}`, dice.between(0, POD_GC_MS), () => this.#infra.kubelets.forceDelete(pod));

@@ -80,7 +80,17 @@ export interface HostNode extends Row {
   boots: number;
   /** The annotation: which boot it names, and when it was written. */
   fence?: { boot: number; at: number };
+  /** The out-of-service taint that evicts. */
   outOfService?: boolean;
+  /** The rest are set only where `watch-hosts` runs. */
+  uuid?: string;
+  postedAt?: number;
+  /** When a watcher wrote Ready=False. */
+  markedAt?: number;
+  annotations?: Readonly<Record<string, string>>;
+  taints?: readonly { key: string; value?: string; effect: string }[];
+  cordoned?: boolean;
+  controlPlane?: boolean;
 }
 
 export class Objects {
@@ -217,28 +227,34 @@ export function rawAttachmentPod(pod: AttachmentPod): any {
 
 export function rawNode(node: HostNode): any {
   const bootID = `boot-${node.boots}`;
-  const annotations = { "kubevirt.io/heartbeat": wallTime(node.heartbeatAt) };
+  const annotations = { ...node.annotations, "kubevirt.io/heartbeat": wallTime(node.heartbeatAt) };
   if (node.fence) annotations["nodebridge.io/fenced"] = `boot-${node.fence.boot}`;
   const owner = (manager: string, at: number, key: string) => ({
     manager,
     time: wallTime(at),
     fieldsV1: { "f:metadata": { "f:annotations": { [`f:${key}`]: {} } } },
   });
+  const postedAt = node.postedAt === undefined ? undefined : wallTime(node.postedAt);
   const managedFields = [
     owner("virt-handler", node.heartbeatAt, "kubevirt.io/heartbeat"),
     ...(node.fence ? [owner("kubectl-annotate", node.fence.at, "nodebridge.io/fenced")] : []),
+    ...(postedAt ? [{ manager: "kubelet", time: postedAt }] : []),
   ];
-  const status = node.ready ? "True" : "Unknown";
+  const status = node.ready ? "True" : node.markedAt === node.readyChangedAt ? "False" : "Unknown";
+  const evicting = node.outOfService ? [{ key: "node.kubernetes.io/out-of-service", effect: "NoExecute" }] : [];
+  const role = node.controlPlane && { "node-role.kubernetes.io/control-plane": "" };
   return {
     metadata: metadataOf(node, {
-      labels: { "kubevirt.io/schedulable": String(node.schedulable) },
+      labels: { "kubevirt.io/schedulable": String(node.schedulable), ...role },
       annotations,
       managedFields,
     }),
-    spec: { taints: node.outOfService ? [{ key: "node.kubernetes.io/out-of-service", effect: "NoExecute" }] : [] },
+    spec: { taints: [...evicting, ...(node.taints ?? [])], unschedulable: node.cordoned },
     status: {
-      conditions: [{ type: "Ready", status, lastTransitionTime: wallTime(node.readyChangedAt) }],
-      nodeInfo: { bootID },
+      conditions: [
+        { type: "Ready", status, lastTransitionTime: wallTime(node.readyChangedAt), lastHeartbeatTime: postedAt },
+      ],
+      nodeInfo: { bootID, systemUUID: node.uuid },
     },
   };
 }

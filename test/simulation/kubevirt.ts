@@ -3,6 +3,7 @@ import { KubeError } from "../../src/kube/errors.ts";
 import { kubeClient } from "./api.ts";
 import { PROVIDER_DEADLINE_MS } from "./assumptions.ts";
 import type { Detach } from "./checks.ts";
+import { leavesAHostInDoubt } from "./hosts/goals.ts";
 import type { Process } from "./kernel.ts";
 import { Subresources } from "./kubevirt-api.ts";
 import { isUp, KubeVirtHosts } from "./kubevirt-hosts.ts";
@@ -75,10 +76,16 @@ export class KubeVirt implements Infra {
   seemsGone = (machine: Machine) => !this.vmiOf(machine);
   nameIsFree = (machine: Machine) => !this.objects.vms.get(machine.name);
   guestEnded = (guest: Guest) => this.kubelets.guestEnded(guest);
-  declareFenced = (host: Host) => this.#hosts.declareFenced(host);
   annotateFenced = (host: Host) => this.#hosts.annotate(host);
 
+  declareFenced(host: Host) {
+    const metal = this.#universe.hostWatch?.metalNamed(host.name);
+    if (metal) metal.declared = true;
+    this.#hosts.declareFenced(host);
+  }
+
   hostChanged(host: Host) {
+    this.#universe.hostWatch?.hostChanged(host);
     this.#hosts.changed(host);
     this.kubelets.hostChanged(host);
   }
@@ -86,6 +93,7 @@ export class KubeVirt implements Infra {
   /** An account that can't read hosts has only what each pod showed, for a moment, to a bridge that was watching. */
   provable(machine: Machine) {
     const { setup, hinderedAt } = this.#universe;
+    if (leavesAHostInDoubt(this.#universe)) return false;
     // Only a patch can halt a VM whose finished VMI stays.
     if (setup.noPatch && this.vmOf(machine)?.runStrategy === "Once") return false;
     if (!setup.blind) return true;

@@ -4,6 +4,7 @@ import { parseArgs } from "node:util";
 import { plural } from "../../src/support/text.ts";
 import { Coverage } from "./coverage.ts";
 import { type History, historyOf } from "./history.ts";
+import { hostsHistoryOf } from "./hosts/history.ts";
 import { quickSet, SAVED, seeded, type Trial } from "./quick.ts";
 import { run, shrink } from "./run.ts";
 
@@ -11,6 +12,7 @@ const USAGE = `Usage: npm run simulate -- [options]
   --histories N   how many to run (default 5000)
   --from SEED     the first seed (default 0)
   --quick         run CI's set instead
+  --hosts         only histories with watch-hosts, whose seeds are a series of their own
   --bail          stop at the first violation
   --seed SEED     print one history's trace, shrunk if it fails
   --saved NAME    the same for a history of saved.json, with its own seed or --seed
@@ -21,7 +23,16 @@ const MOST_SHOWN = 20;
 
 function readOptions() {
   const [text, flag] = [{ type: "string" }, { type: "boolean" }] as const;
-  const options = { histories: text, from: text, seed: text, saved: text, replay: text, quick: flag, bail: flag };
+  const options = {
+    histories: text,
+    from: text,
+    seed: text,
+    saved: text,
+    replay: text,
+    quick: flag,
+    bail: flag,
+    hosts: flag,
+  };
   try {
     const { values } = parseArgs({ options });
     const whole = (name: "histories" | "from" | "seed") => {
@@ -32,9 +43,13 @@ function readOptions() {
     if (values.saved && !SAVED[values.saved])
       throw new Error(`--saved takes one of: ${Object.keys(SAVED).join(", ")}.`);
     const given = values.replay ? JSON.parse(readFileSync(values.replay, "utf8")) : SAVED[values.saved ?? ""];
-    const one = given ? { ...given, seed: seed ?? given.seed } : seed === undefined ? undefined : historyOf(seed);
-    const trials = values.quick ? quickSet() : seeded(whole("from") ?? 0, whole("histories") ?? 5000);
-    return { one, trials, bail: values.bail === true };
+    const hosts = values.hosts === true;
+    const generate = hosts ? hostsHistoryOf : historyOf;
+    const one = given ? { ...given, seed: seed ?? given.seed } : seed === undefined ? undefined : generate(seed);
+    const trials = values.quick
+      ? quickSet().filter(({ history }) => !hosts || history.setup.hosts)
+      : seeded(whole("from") ?? 0, whole("histories") ?? 5000, hosts);
+    return { one, trials, bail: values.bail === true, hosts };
   } catch (error) {
     console.error(`${(error as Error).message}\n${USAGE}`);
     return process.exit(2);
@@ -49,8 +64,8 @@ async function runOne(history: History) {
   return { count: 1, violations: violation ? 1 : 0 };
 }
 
-async function runAll(trials: Iterable<Trial>, bail: boolean) {
-  const coverage = new Coverage();
+async function runAll(trials: Iterable<Trial>, bail: boolean, hosts: boolean) {
+  const coverage = new Coverage(hosts);
   let [count, violations, virtualMs] = [0, 0, 0];
   for (const { replay, history } of trials) {
     const { violation, reached, virtualMs: ms } = await run(history);
@@ -74,9 +89,9 @@ async function runAll(trials: Iterable<Trial>, bail: boolean) {
   return { count, violations };
 }
 
-const { one, trials, bail } = readOptions();
+const { one, trials, bail, hosts } = readOptions();
 // Most errors are the model's own refusals, and their stacks are costly.
 if (!one) Error.stackTraceLimit = 0;
-const { count, violations } = one ? await runOne(one) : await runAll(trials, bail);
+const { count, violations } = one ? await runOne(one) : await runAll(trials, bail, hosts);
 console.log(`${count} ${count === 1 ? "history" : "histories"}, ${plural(violations, "violation")}`);
 if (violations > 0) process.exitCode = 1;

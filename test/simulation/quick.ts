@@ -1,6 +1,7 @@
 /** The set that CI runs, and that `npm run mutate` holds against each removed guard. */
 import { readFileSync } from "node:fs";
 import { type History, historyOf } from "./history.ts";
+import { hostsHistoryOf } from "./hosts/history.ts";
 
 const QUICK_SEEDS = 700;
 /** Any change to the product moves every delay, so one seed alone would soon miss its race. */
@@ -12,13 +13,20 @@ export interface Trial {
   history: History;
 }
 
-/** Shrunk histories of past bugs and of races that chance seldom reaches. One with no race needs fewer `seeds`. */
-export const SAVED: Record<string, History & { seeds?: number }> = JSON.parse(
-  readFileSync(new URL("saved.json", import.meta.url), "utf8"),
-);
+const read = (path: string) => JSON.parse(readFileSync(new URL(path, import.meta.url), "utf8"));
 
-export function* seeded(from: number, count: number): Generator<Trial> {
-  for (let seed = from; seed < from + count; seed++) yield { replay: `--seed ${seed}`, history: historyOf(seed) };
+/** Shrunk histories of past bugs and of races that chance seldom reaches. One with no race needs fewer `seeds`. */
+export const SAVED: Record<string, History & { seeds?: number }> = {
+  ...read("saved.json"),
+  ...read("hosts/saved.json"),
+};
+
+/** Every twentieth seed gives a history with `watch-hosts` too. With `hostsOnly`, each gives only that. */
+export function* seeded(from: number, count: number, hostsOnly = false): Generator<Trial> {
+  for (let seed = from; seed < from + count; seed++) {
+    if (!hostsOnly) yield { replay: `--seed ${seed}`, history: historyOf(seed) };
+    if (hostsOnly || seed % 20 === 0) yield { replay: `--hosts --seed ${seed}`, history: hostsHistoryOf(seed) };
+  }
 }
 
 export function* quickSet(): Generator<Trial> {

@@ -9,7 +9,8 @@ import type { Universe } from "./universe.ts";
 
 export const LEASE = { namespace: "kube-system", name: "nodebridge" };
 /** The product logs these and goes on, but they are faults of its own. */
-const PROGRAM_ERROR = /Cannot read properties|is not a function|is not iterable|is not defined|Invalid time value/;
+export const PROGRAM_ERROR =
+  /Cannot read properties|is not a function|is not iterable|is not defined|Invalid time value/;
 const REOPEN_MS = 2000;
 
 export class Replica {

@@ -2,6 +2,7 @@
 import { inflict, LASTING, pause } from "./faults.ts";
 import { unmetGoal } from "./goals.ts";
 import type { Fault, History } from "./history.ts";
+import { unmetHostGoal } from "./hosts/goals.ts";
 import { Dice } from "./kernel.ts";
 import { Universe } from "./universe.ts";
 
@@ -107,7 +108,7 @@ async function settle(universe: Universe, history: History) {
   let metSince = kernel.now;
   while (!kernel.halted) {
     await kernel.runUntil(kernel.now + CHECK_EVERY_MS);
-    const unmet = unmetGoal(universe);
+    const unmet = unmetHostGoal(universe) ?? unmetGoal(universe);
     // A start or a halt that lacks its permission is tried every two minutes, so no long quiet can follow it.
     const neededMs = checks.forbiddenAt > kernel.now - quietMs ? QUIET_MS : quietMs;
     if (unmet) metSince = kernel.now;
@@ -134,11 +135,13 @@ function* simplifications(history: History): Generator<History> {
     Object.fromEntries(Object.entries(object).filter(([each]) => each !== key)) as T;
   for (const index of faults.keys()) yield { ...history, faults: faults.toSpliced(index, 1) };
   for (const key of Object.keys(setup)) {
-    if (!["infra", "nodes", "volumes", "policy", "runStrategy"].includes(key))
+    if (!["infra", "nodes", "volumes", "policy", "runStrategy", "hosts"].includes(key))
       yield { ...history, setup: omit(setup, key) };
   }
   for (const key of Object.keys(setup.policy))
     yield { ...history, setup: { ...setup, policy: omit(setup.policy, key) } };
+  for (const key of ["only", "second", "basic"].filter((each) => setup.hosts?.[each]))
+    yield { ...history, setup: { ...setup, hosts: omit(setup.hosts!, key) } };
   if (setup.volumes.length > 1) yield { ...history, setup: { ...setup, volumes: setup.volumes.slice(0, -1) } };
   if (setup.nodes > 2) yield { ...history, setup: { ...setup, nodes: 2 } };
 }

@@ -10,6 +10,7 @@ import { Checks, type Detach } from "./checks.ts";
 import { ControlPlane } from "./control-plane.ts";
 import type { Departure } from "./evidence.ts";
 import type { History, Setup } from "./history.ts";
+import { HostWatch } from "./hosts/world.ts";
 import { Dice, Kernel, type Process } from "./kernel.ts";
 import { Kubelet } from "./kubelet.ts";
 import { KubeVirt } from "./kubevirt.ts";
@@ -40,6 +41,8 @@ export class Universe {
   readonly outstanding = new Outstanding(this);
   readonly requests = new Requests(this);
   readonly infra: Infra;
+  /** Set if `watch-hosts` runs in this history. */
+  readonly hostWatch: HostWatch | undefined;
   readonly control: ControlPlane;
   readonly attacher: Attacher;
   readonly machines: Machine[] = [];
@@ -71,6 +74,7 @@ export class Universe {
     this.setup = setup;
     this.policy = { ...DEFAULT_POLICY, ...setup.policy };
     this.infra = setup.infra === "kubevirt" ? new KubeVirt(this) : new VSphere(this);
+    if (setup.hosts) this.hostWatch = new HostWatch(this, this.infra as KubeVirt);
     this.control = new ControlPlane(this);
     this.attacher = new Attacher(this);
     const attachDetach = new AttachDetach(this);
@@ -114,7 +118,7 @@ export class Universe {
       by,
       at: this.kernel.now,
       leading,
-      requests: election ? new Map() : this.#replicaOf.get(by)!.knownRequests(),
+      requests: (!election && this.#replicaOf.get(by)?.knownRequests()) || new Map(),
     };
   }
 
@@ -174,6 +178,7 @@ export class Universe {
   async dispose() {
     this.kernel.halted = true;
     for (const replica of this.#replicaOf.values()) replica.dispose();
+    this.hostWatch?.dispose();
     await setImmediate();
   }
 
