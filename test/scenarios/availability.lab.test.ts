@@ -5,6 +5,7 @@ import { expect } from "vitest";
 import { type Bridge, eventually, RETURNING, type Scene, sleep, throughout, useLab } from "../lab/index.ts";
 import { REPO } from "../lab/process.ts";
 import type { SceneBridgeOptions } from "../lab/scene.ts";
+import { pasteRefusal, pasteRemedy } from "./remedies.ts";
 import {
   breakDetach,
   expectBack,
@@ -169,10 +170,12 @@ scenario(
     try {
       await plane.kubectl("delete", "-f", crd);
       await eventually(() => said().length > 0);
-      const { code, stdout, stderr } = await bridge.cli("recover", node.name, "--yes", "--timeout", "60s");
-      expect([code, stdout + stderr]).toEqual([1, expect.stringContaining("kubectl apply -f deploy/crds/")]);
+      const refused = bridge.cli("recover", node.name, "--yes", "--timeout", "60s", "-o", "json");
+      expect((await refused).code).toBe(1);
       await node.start();
       await eventually(() => expect(node.outOfService).toEqual([]));
+      await pasteRefusal(scene, "CrdMissing", refused);
+      await eventually(() => node.record !== undefined);
     } finally {
       await plane.apply(readFileSync(crd, "utf8"));
     }
@@ -197,7 +200,7 @@ scenario("Paused, the bridge starts no recovery but still lifts a taint", async 
   await Promise.all([expectWait(node, "stopped", "Paused"), expectBack(other)]);
   expect([node.taints, await node.disks()]).toEqual([[], [pair.app.volume.handle]]);
   await other.patch({ spec: { unschedulable: true } });
-  expect(await bridge.cli("resume")).toMatchObject({ code: 0 });
+  await pasteRemedy(scene, node, "Paused", { pick: /resume/, bridge });
   await expectMoved(scene, pair);
 });
 

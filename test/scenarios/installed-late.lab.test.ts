@@ -2,6 +2,7 @@
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { ATTACHMENTS, eventually, Lab, PODS, type Scene } from "../lab/index.ts";
 import { PROVIDERS } from "../lab/lab.ts";
+import { pasteRemedy } from "./remedies.ts";
 import { breakDetach, expectHandsOff, expectMoved, expectWait, PAST_SILENCE_MS, type Pair } from "./steps.ts";
 
 /** The Node is deleted and its pod collected. Kubernetes now waits six minutes before it even asks for a detach. */
@@ -79,13 +80,20 @@ describe.concurrent.each(PROVIDERS)("[%s]", (type) => {
   });
 
   test("A9 a stopped VM holds a volume, with no Node and no attachment to lead to it", async () => {
-    const { node, app } = casts.get(`forgotten-${type}`)!;
+    const { scene, node, app } = casts.get(`forgotten-${type}`)!;
     const name = `vm.${node.vm.name}`;
     const reported = { wait: { reason: "ForgottenVm" }, findings: [{ kind: "orphan", subject: app.volume.name }] };
     await eventually(() => expect(lab.cluster.records.get(name)?.status).toMatchObject(reported));
     expect(await node.disks()).toEqual([app.volume.handle]);
 
-    expect(await lab.bridges[0]!.cli("recover", name, "--detach-orphans", "--yes")).toMatchObject({ code: 0 });
+    const swept = {
+      name,
+      infra: node.infra,
+      get record() {
+        return lab.cluster.records.get(name)?.status;
+      },
+    };
+    await pasteRemedy(scene, swept, "ForgottenVm", { bridge: lab.bridges[0] });
 
     expect(await node.disks()).toEqual([]);
     expect(lab.cluster.records.all().filter(({ status }) => status.vm?.forgotten)).toHaveLength(PROVIDERS.length);

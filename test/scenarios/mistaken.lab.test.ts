@@ -3,7 +3,9 @@ import { expect } from "vitest";
 import { userOf } from "../lab/control-plane.ts";
 import { eventually, type LabNode, type Scene, sleep, throughout, useLab } from "../lab/index.ts";
 import type { Call } from "../lab/proxy.ts";
+import { pastedScenarios } from "./operator/pasted.ts";
 import { exits } from "./operator/tools.ts";
+import { pasteRemedy } from "./remedies.ts";
 import {
   breakDetach,
   expectBack,
@@ -22,6 +24,8 @@ const EAGER = { powerOffAfter: "1s", maxUnhealthy: "100%" };
 const PAST_POWER_OFF_MS = 2 * PAST_SILENCE_MS;
 
 const isOff = ({ lab }: Scene, node: LabNode) => lab.truth.stateOf(node.vm.name) === "off";
+
+pastedScenarios(scenario);
 
 scenario("F6 admission denies our pod deletions, so NoExecute leaves them to Kubernetes", async (scene) => {
   const pair = await proxiedPair(scene, { policy: { stuckAfter: "5s" } });
@@ -75,10 +79,9 @@ scenario("F9 a VM reboots under another host name, so a silent Node and a health
     expect(old.record?.wait).toMatchObject({
       reason: "VmSharedWithNode",
       message: expect.stringContaining(renamed.name),
-      remedy: expect.stringMatching(new RegExp(`kubectl delete node (NODE|${old.name})\\b`)),
     }),
   );
-  await old.deleteObject();
+  await pasteRemedy(scene, old, "VmSharedWithNode");
   await expectHandsOff(scene);
   await expectBack(renamed);
 });

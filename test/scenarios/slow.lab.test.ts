@@ -6,6 +6,7 @@ import type { Call, FaultProxy, Reply } from "../lab/proxy.ts";
 import type { SceneBridgeOptions } from "../lab/scene.ts";
 import type { VSphereInfra } from "../lab/vsphere/index.ts";
 import { audits } from "./operator/tools.ts";
+import { followRemedy } from "./remedies.ts";
 import {
   breakDetach,
   expectHandsOff,
@@ -240,7 +241,7 @@ scenario(
     await eventually(() => expect(bridge.logs()).toContainEqual(expect.objectContaining(line)));
     expect(node.outOfService).toEqual([]);
 
-    desist();
+    await followRemedy(node, "StepNotStarting", desist);
 
     await expectMoved(scene, pair);
     await eventually(async () => expect(await metrics()).not.toContain(series));

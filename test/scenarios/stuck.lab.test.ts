@@ -14,6 +14,7 @@ import {
   VOLUMES,
 } from "../lab/index.ts";
 import type { LabVolume } from "../lab/workloads.ts";
+import { pasteRemedy } from "./remedies.ts";
 import {
   breakDetach,
   expectFinding,
@@ -88,7 +89,7 @@ scenario("B2 the volume was deleted at the back end, so every detach answers Not
 });
 
 scenario("B5 a disk on a running VM with no attachment is reported", async (scene) => {
-  const { node } = await watchedPair(scene);
+  const { node, app } = await watchedPair(scene);
   const orphan = await scene.addVolume();
 
   await scene.infra.publish(orphan.handle, node.vm.csiNodeId);
@@ -96,6 +97,9 @@ scenario("B5 a disk on a running VM with no attachment is reported", async (scen
   await expectFinding(node, "OrphanDisk");
   await expectHandsOff(scene, PAST_STUCK_MS);
   expect(await node.disks()).toContain(orphan.handle);
+
+  await pasteRemedy(scene, node, "OrphanDisk", { bridge: await scene.useSharedBridge() });
+  expect(await node.disks()).toEqual([app.volume.handle]);
 });
 
 scenario("B5 with detachOrphans it is detached, behind a taint of our own", async (scene) => {

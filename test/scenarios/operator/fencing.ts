@@ -3,7 +3,7 @@ import { userOf } from "../../lab/control-plane.ts";
 import { eventually, type LabNode, type Scene, throughout } from "../../lab/index.ts";
 import type { KubeVirtInfra } from "../../lab/kubevirt/index.ts";
 import type { Child } from "../../lab/process.ts";
-import { letPass } from "../remedies.ts";
+import { letPass, pasteRemedy } from "../remedies.ts";
 import { expectBack, expectMoved, expectWait } from "../steps.ts";
 import { audits, exits, expectEvents, ownPair, type Scenario } from "./tools.ts";
 
@@ -72,7 +72,7 @@ export function fencingScenarios(scenario: Scenario): void {
     expect(alive.text).toContain("KubeletAlive");
     expect(await scene.forced()).toEqual([]);
 
-    await exits(0, bridge.cli("recover", node.name, "--power-off", "--yes"));
+    await pasteRemedy(scene, node, "loop:VmRunning", { bridge });
     await expectMoved(scene, pair);
     await throughout(3000, () => node.record?.verdict?.state === "stopped");
     expect(await powerCalls(scene, node)).toEqual(["powerOff"]);
