@@ -18,7 +18,6 @@ const values = keys({
   config: fileSchema.omit({ apiVersion: true, kind: true }).extend({
     // Empty in values.yaml. The templates ask for one where it is needed.
     providers: z.array(fileSchema.shape.providers.unwrap().element).optional(),
-    redfish: objects.optional(),
     // For placement watch-hosts. The templates refuse a key of the other kind.
     ...hostsSchema.omit({ apiVersion: true, kind: true, mode: true, leaderElection: true }).shape,
   }),

@@ -1,13 +1,17 @@
-/** Pastes every command of docs/install.md and docs/runbook.md, in order, against two real API servers. */
-import { readdirSync, readFileSync } from "node:fs";
+/** Pastes every command of docs/install.md and runbook.md, and the install steps of hosts.md, in order, against two real API servers. */
+import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname, join } from "node:path";
 import { afterAll, beforeAll, beforeEach, expect, test } from "vitest";
+import { parse, stringify } from "yaml";
 import { issueKubeconfig } from "../../src/enroll/credentials.ts";
 import { applyObjects } from "../../src/enroll/objects.ts";
+import { ignoring } from "../../src/kube/errors.ts";
 import { type ControlPlane, kubeconfigText, userOf } from "../lab/control-plane.ts";
-import { eventually, type LabNode, NAMESPACES, type Scene, useLab } from "../lab/index.ts";
+import { eventually, type LabNode, LEASES, NAMESPACES, type Scene, useLab } from "../lab/index.ts";
 import type { KubeVirtInfra } from "../lab/kubevirt/index.ts";
 import { Child, freePort } from "../lab/process.ts";
+import { Rack } from "../lab/rack.ts";
+import { expectWait, hang } from "../scenarios/steps.ts";
 import { Containers } from "./containers.ts";
 import { SECRETS } from "./pod.ts";
 import { Page, Shell } from "./shell.ts";
@@ -51,7 +55,7 @@ beforeAll(async () => {
   ];
   shell = new Shell(directory, { workload: plane, infra: management(), management: management() });
   [inWorkload, inManagement] = [new Containers(plane, directory), new Containers(management(), directory)];
-  nodes = await scene.addNodes(2);
+  nodes = await scene.addNodes(3);
   await Promise.all(nodes.map((node) => node.addTaint(APPS_ONLY)));
   app = await scene.run("StatefulSet", { name: "db", on: nodes[0], pod: { tolerations: [APPS_ONLY] } });
   await management().admin.create(NAMESPACES, {}, { metadata: { name: "team-a" } });
@@ -62,6 +66,7 @@ beforeAll(async () => {
 
 afterAll(async () => {
   await Promise.all([inWorkload?.stop(), inManagement?.stop(), ...managers.map((each) => each.kill())]);
+  expect((await scene?.end()) ?? []).toEqual([]);
 });
 
 let broken = false;
@@ -73,8 +78,26 @@ beforeEach(({ onTestFailed }) => {
   });
 });
 
-/** The node that runs the app, and the other. */
-const roles = () => (app.runningOn.includes(nodes[0]!.name) ? nodes : nodes.toReversed()) as [LabNode, LabNode];
+const home = () => nodes.find(({ name }) => app.runningOn.includes(name))!;
+
+async function expectMovedFrom(node: LabNode): Promise<void> {
+  await eventually(() => app.runningOn.some((name) => name !== node.name) && node.record?.phase === "Recovered");
+}
+
+/** A replica loses its rights before it can release its Lease. This spares the cleanup the wait for that to run out. */
+async function uninstall(heading: string): Promise<void> {
+  const replicas = [inWorkload, inManagement].flatMap((each) => each.of("controller"));
+  const lapse = async () => {
+    await Promise.all(replicas.map(({ child }) => child.exited));
+    const where = { namespace: "kube-system", name: "nodebridge" };
+    const { spec, metadata } = (await lab().plane.admin.get<any>(LEASES, where)) ?? {};
+    if (!spec?.holderIdentity || spec.holderIdentity.includes("_cleanup_")) return;
+    const patch = { metadata: { resourceVersion: metadata.resourceVersion }, spec: { holderIdentity: "" } };
+    await lab().plane.admin.patch(LEASES, where, patch).catch(ignoring("conflict", "notFound"));
+  };
+  await Promise.all([paste(heading), lapse()]);
+  await expectNothingLeft();
+}
 
 const oursIn = (plane: ControlPlane) =>
   plane.kubectl(
@@ -104,16 +127,44 @@ test("in the workload cluster", async () => {
   await scene.confirmed();
 });
 
+test("the runbook, with the role that it names", async () => {
+  const runbook = new Page("docs/runbook.md");
+  const stuck = home();
+  await shell.run(`nodebridge pause
+    kubectl create serviceaccount on-call
+    kubectl create clusterrolebinding on-call --clusterrole nodebridge-operate --serviceaccount default:on-call`);
+  const onCall = await lab().plane.kubeconfigFor({ namespace: "default", serviceAccount: "on-call" });
+  await shell.run(`KUBECONFIG=${onCall}`);
+  await stuck.kill();
+  await expectWait(stuck, "stopped", "Paused");
+
+  const found = await shell.run(runbook.next("Find what holds its volume"));
+  expect(found).toContain(`nodebridge recover ${stuck.name}`);
+  expect(found).toContain(`is held by node ${stuck.name}`);
+  await shell.run(runbook.next("The VM is down"), { types: "y" });
+  await expectMovedFrom(stuck);
+  await stuck.start();
+
+  const hung = home();
+  await hang(hung);
+  await shell.run(runbook.next("The VM runs but its kubelet is silent", { NODE: hung.name }), { types: "y" });
+  await expectMovedFrom(hung);
+
+  expect(await shell.run(runbook.next("Afterwards"))).toMatch(/db-0 +1\/1 +Running.*kernel hang.*database down/s);
+  await shell.run("unset KUBECONFIG");
+  expect(await shell.run(runbook.next("To hold the bridge"))).toContain("Resumed.");
+  expect(runbook.left).toEqual([]);
+  await eventually(() => nodes.every(({ ready, outOfService }) => ready && outOfService.length === 0));
+});
+
 test("its upgrade and uninstall", async () => {
   expect(await paste("Upgrade")).toContain("REVISION: 2");
-  await paste("Uninstall");
-  await expectNothingLeft();
+  await uninstall("Uninstall");
 });
 
 test("without Helm", async () => {
   expect(await paste("Without Helm")).toContain("successfully rolled out");
-  await paste("Without Helm");
-  await expectNothingLeft();
+  await uninstall("Without Helm");
 });
 
 test("hosted, with one release, for a cluster that is still being made", async () => {
@@ -143,12 +194,11 @@ test("hosted, with one release, for a cluster that is still being made", async (
 });
 
 test("that bridge recovers a node, under its own account", async () => {
-  const [node, spare] = roles();
+  const node = home();
   await scene.confirmed();
   const since = Date.now();
   await node.kill();
-  await app.runsOn(spare);
-  await eventually(() => node.record?.phase === "Recovered");
+  await expectMovedFrom(node);
   const asked = lab()
     .plane.audit()
     .filter(({ user, at }) => user === userOf(ACCOUNT) && at > since);
@@ -170,20 +220,27 @@ test("a renewal gives a new token of seven days, and mends the tenant's roles", 
   expect(after.exp).toBeGreaterThan(before.exp);
   expect(after).toMatchObject({ sub: userOf(ACCOUNT), exp: after.iat + 7 * 86_400 });
   expect(await oursIn(lab().plane)).toContain("nodebridge-view");
+
+  const { root } = inManagement.of("enroll")[0]!;
+  const flags = `--objects ${root}/etc/nodebridge/config/objects.json --secret nodebridge-account --timeout 1s`;
+  const asJob = await management().kubeconfigFor({ namespace: "team-a", serviceAccount: "nodebridge-enroll" });
+  const refused = await shell.run(`nodebridge enroll --kubeconfig ${asJob} --admin-secret other ${flags}`, {
+    exits: 1,
+  });
+  expect(refused).toMatch(/Gave up after 1s: .*403/s);
 });
 
 test("its upgrade takes away the rights that it no longer needs, and its uninstall the rest", async () => {
-  const [running, dead] = roles();
+  const tainted = nodes.filter(({ outOfService }) => outOfService.length > 0).map(({ name }) => name);
+  expect(tainted).toHaveLength(1);
   await shell.run(`${install.next("With one release").trim()} --set config.mode=observe,rbac.userRoles=false`);
   const { rules } = JSON.parse(await lab().plane.kubectl("get", "clusterrole/nodebridge", "-o=json"));
   const onNodes = rules.filter(({ verbs, resources }) => verbs.includes("patch") && resources.includes("nodes"));
-  expect(onNodes).toMatchObject([{ resourceNames: [dead.name] }]);
+  expect(onNodes).toMatchObject([{ resourceNames: tainted }]);
   expect(await oursIn(lab().plane)).not.toContain("nodebridge-view");
-  expect([running, dead].map(({ outOfService }) => outOfService.length)).toEqual([0, 1]);
 
-  await paste("With one release");
-  await expectNothingLeft();
-  expect(inManagement.of("cleanup")[0]!.child.stdout).toContain("2 NodeVMs");
+  await uninstall("With one release");
+  expect(inManagement.of("cleanup")[0]!.child.stdout).toContain("3 NodeVMs");
 });
 
 test("hosted, with two releases", async () => {
@@ -197,8 +254,32 @@ test("hosted, with two releases", async () => {
   const proxy = { text: kubeconfigText(management(), "admin"), origin: { name: "a proxy" } };
   await expect(issueKubeconfig(admin, proxy, account, 600_000)).rejects.toThrow("does not take a token");
 
-  await paste("With two releases");
-  await expectNothingLeft();
+  await uninstall("With two releases");
   expect(await shell.run("nodebridge unenroll --admin-secret gone")).toContain("Nothing was removed");
   expect(install.left).toEqual([]);
+});
+
+test("watch-hosts", async () => {
+  const rack = new Rack(scene);
+  rack.account.username = "nodebridge";
+  const host = await rack.addHost();
+  const { address, secret } = rack.bmcOf(host);
+  writeFileSync(join(shell.clone, "bmc-password"), `${rack.account.password}\n`);
+  writeFileSync(join(shell.clone, "bmc-ca.crt"), secret["ca.crt"]);
+  const example = join(shell.clone, "deploy/examples/watch-hosts.yaml");
+  const values = parse(readFileSync(example, "utf8"));
+  values.config.redfish[0].address = address;
+  values.config.hostSelector = `lab/rack=${scene.name}`;
+  writeFileSync(example, stringify(values));
+
+  const page = new Page("docs/hosts.md");
+  const steps = [1, 2, 3].map(() => page.next("Guard KubeVirt's hosts"));
+  const beat = setInterval(() => void host.heartbeat().catch(() => {}), 1000);
+  const output = await shell.run(steps.join("")).finally(() => clearInterval(beat));
+  expect(output).toMatch(new RegExp(`ok +${host.name}`));
+  expect(
+    management()
+      .audit()
+      .filter(({ user, code }) => user.endsWith(":nodebridge-watch-hosts") && code === 403),
+  ).toEqual([]);
 });

@@ -31,16 +31,21 @@ export class Shell {
     this.#env = {
       PATH: bin + delimiter + process.env["PATH"],
       HOME: home,
+      NO_COLOR: "1",
       REAL_KUBECTL: findTool("kubectl"),
       CONTAINERS: join(directory, "containers"),
     };
   }
 
-  /** Gives the output, and throws at the first command that fails. Variables last from one call to the next. */
-  async run(commands: string, { exits = 0 } = {}): Promise<string> {
+  /**
+   * Gives the output, and throws at the first command that fails. Variables last from one call to the next.
+   * With `types`, it runs in a pseudo-terminal and that line is the answer to a question.
+   */
+  async run(commands: string, { exits = 0, types = "" } = {}): Promise<string> {
     const variables = quoted(join(this.#home, "variables"));
     const script = `set -aeuo pipefail; exec 2>&1; . ${variables}\n${commands}\nexport -p >${variables}`;
-    const child = new Child("bash", ["-c", script], { cwd: this.clone, env: this.#env });
+    const inTerminal = `echo ${quoted(types)} | script -qec ${quoted(`bash -c ${quoted(script)}`)} /dev/null`;
+    const child = new Child("bash", ["-c", types ? inTerminal : script], { cwd: this.clone, env: this.#env });
     await within(LONGEST_BLOCK_MS, child.exited).catch(() => process.kill(-child.process.pid!, "SIGKILL"));
     const { code, stdout } = await child.exited;
     if (code !== exits) throw new Error(`${commands}\nexited with ${code}:\n${stdout}`);
@@ -55,7 +60,7 @@ export class Page {
   constructor(path: string) {
     let heading = "";
     for (const [, title, commands] of readFileSync(join(REPO, path), "utf8").matchAll(
-      /^#+ (.*)|^```sh\n([^]*?)^```/gm,
+      /^#+ (.*)|^ *```sh\n([^]*?)^ *```/gm,
     )) {
       if (commands) this.left.push({ heading, commands });
       else heading = title!;
