@@ -24,7 +24,7 @@ async function onDeadHost(scene: Scene) {
   return { host, bridge, node, spare, app };
 }
 
-/** The command also prints the wait from before its request, which says nothing of the disk. */
+/** A wait before the taint says nothing of the disk. */
 const heldAfterTaint = ({ stderr }: Child): boolean => /tainted the node.*Waiting \(/s.test(stderr);
 
 export function fencingScenarios(scenario: Scenario): void {
