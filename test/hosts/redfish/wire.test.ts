@@ -1,4 +1,6 @@
 /** Over real TLS, against a stand-in that misbehaves. */
+import { once } from "node:events";
+import { createServer } from "node:http";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { connect } from "../../../src/hosts/sources/redfish/https.ts";
 import { redfish } from "../../../src/hosts/sources/redfish/index.ts";
@@ -111,6 +113,15 @@ describe("a BMC that misbehaves", () => {
     await expect(wire.send({ method: "GET", path: "/", headers: {}, deadlineMs: 300 })).rejects.toMatchObject({
       reason: "BmcTimeout",
     });
+  });
+
+  it("is told from one that is down when it speaks no TLS", async () => {
+    const server = createServer().listen(0, "127.0.0.1");
+    onTestFinished(() => void server.close());
+    await once(server, "listening");
+    const address = `127.0.0.1:${(server.address() as any).port}`;
+    const { result } = await surveyed({ ...(await standIn()), address });
+    expect(result.message).toContain("offers no TLS that is still safe");
   });
 
   it("is named without its address when it is down", async () => {

@@ -66,6 +66,8 @@ function failureOf(error: NodeJS.ErrnoException): BmcError {
   if (error instanceof BmcError) return error;
   if (error instanceof UntrustedError)
     return new BmcError("BmcNotTrusted", `is not trusted (${error.code}). Its thumbprint is ${error.thumbprint}`);
+  if (/^(ERR_SSL_|EPROTO$)/.test(error.code ?? ""))
+    return new BmcError("BmcBadReply", `offers no TLS that is still safe on that port (${error.code})`);
   const proxied = !error.code && error.syscall === "connect";
   const why = proxied ? "the proxy opened no tunnel; see HTTPS_PROXY and NO_PROXY" : (error.code ?? "no connection");
   return new BmcError("BmcUnreachable", `can't be reached (${why})`);
