@@ -103,9 +103,15 @@ async function preview({ session, lead }: Aim, assessment: Assessment, call: Cal
     showSource(terminal, session);
     terminal.line();
     if (drill) showDrill(terminal, node, drill);
-    if (refusal) showCause(terminal, node, styled("red", "Refused:"), refusal);
+    // Whoever runs a drill does not want the node drained.
+    if (drill && refusal?.reason === because.kubeletAlive.reason) {
+      terminal.field(
+        styled("bold", "Refused:"),
+        `Without --dry-run nothing would be done, as the node is alive. (${refusal.reason})`,
+      );
+    } else if (refusal) showCause(terminal, node, styled("red", "Refused:"), refusal);
     else if (flags.dryRun) showNext(terminal, report);
-    if (!refusal) terminal.field(styled("bold", "Plan:"), planOf(report, flags, session.bridge.context.policy));
+    if (!refusal) terminal.field(styled("bold", "Plan:"), planOf(report, flags, session.policy));
   }
   if (flags.dryRun) terminal.note("Dry run: nothing was written.");
   return refusal ? EXIT.refused : flags.dryRun ? EXIT.done : undefined;
@@ -115,7 +121,7 @@ async function preview({ session, lead }: Aim, assessment: Assessment, call: Cal
 async function ask({ session }: Aim, { report }: Assessment, call: Call): Promise<ExitStatus | undefined> {
   const { flags, terminal, stop } = call;
   if (flags.yes) return undefined;
-  const plan = flags.output === "json" ? `${planOf(report, flags, session.bridge.context.policy)} ` : "";
+  const plan = flags.output === "json" ? `${planOf(report, flags, session.policy)} ` : "";
   if (await terminal.confirm(`${plan}Go ahead with node ${report.node}?`, stop)) return undefined;
   terminal.note("Nothing was done.");
   return EXIT.failed;
@@ -132,9 +138,10 @@ function planOf({ vm, kubelet, taint, next }: NodeReport, flags: RecoverFlags, p
   if (vm.reason === "ConfirmedFenced") {
     return `Take your word that VM ${vm.name} is off. If it still runs, its volumes may be corrupted. ${recovery}`;
   }
+  const after = policy.afterPowerOff === "restart" ? "Then start the VM again." : "Leave the VM off.";
+  if (vm.state === "unknown" && flags.powerOff) return `If VM ${vm.name} turns out to run, power it off. ${recovery}`;
   if (vm.state !== "running") return recovery;
   if (flags.powerOff) {
-    const after = policy.afterPowerOff === "restart" ? "Then start the VM again." : "Leave the VM off.";
     return `Power off VM ${vm.name}, as if its plug were pulled, and prove it stopped. ${recovery} ${after}`;
   }
   return `Release the stuck attachments${flags.detachOrphans ? `, and detach unused disks from the running VM ${vm.name}` : ""}.`;

@@ -29,7 +29,7 @@ export async function drillOn(session: Session, report: NodeReport): Promise<Ful
     return undefined;
   const { controller, source, setup, bridge } = session;
   const [drill, checks] = await Promise.all([
-    bridge.reporter.drill(node, controller?.mode),
+    bridge.reporter.drill(node, session.policy),
     rightsOf(session, vm.provider),
   ]);
   const missing = checks

@@ -122,11 +122,11 @@ export class NodeReporter {
     return { report, request, refusal, unsafe };
   }
 
-  /** What would happen if this node died now, under a controller in `mode`. Writes nothing. */
-  async drill(name: string, mode = this.#context.policy.mode): Promise<Drill> {
+  /** What would happen if this node died now, under a controller with this policy. Writes nothing. */
+  async drill(name: string, policy: Policy): Promise<Drill> {
     const { observation } = await this.#evaluate(name, { read: "fresh" });
     const counted = await observePeers(this.#context, observation.vm.identity);
-    return drill({ ...observation, ...counted }, { ...this.#context.policy, mode });
+    return drill({ ...observation, ...counted }, policy);
   }
 
   /** Stores the request for the leader. If the same is pending already, that one stands and is returned. */

@@ -58,7 +58,10 @@ export function resultOf(
   if (!isLive(request, wallMs)) return { outcome: "Expired", ...onNode(because.requestExpired, name) };
   if (wait.outcome === "pending" && !requestLapsed) return undefined;
   const recovery = openRecovery(status) ?? status.recoveries?.[0];
-  if (recovery?.request === request.id && recovery.steps.finished) return { outcome: "Done", ...because.recovered };
+  const { finished = "" } = recovery?.steps ?? {};
+  // A request may also carry on where an interrupted one left off.
+  const itsOwn = recovery?.request === request.id || (acted && Date.parse(finished) >= Date.parse(request.at));
+  if (finished && itsOwn) return { outcome: "Done", ...because.recovered };
   if (requestLapsed) return { outcome: "Refused", ...onNode(because.kubeletAlive, name) };
   // Asking to recover a healthy node is a mistake that the caller should hear of.
   const pointless = wait.phase === "Healthy" && !acted && !request.detachOrphans;
