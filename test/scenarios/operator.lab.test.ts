@@ -2,6 +2,7 @@
 import { useLab } from "../lab/index.ts";
 import { apiScenarios } from "./operator/api.ts";
 import { commandScenarios } from "./operator/commands.ts";
+import { fenceHostScenarios } from "./operator/fence-host.ts";
 import { fencingScenarios } from "./operator/fencing.ts";
 import { incidentScenarios } from "./operator/incident.ts";
 import { trustScenarios } from "./operator/trust.ts";
@@ -13,5 +14,6 @@ commandScenarios(scenario);
 apiScenarios(scenario);
 trustScenarios(scenario);
 fencingScenarios(scenario);
+fenceHostScenarios(scenario);
 incidentScenarios(scenario);
 turnScenarios(scenario);
