@@ -73,14 +73,15 @@ test("the cache keeps the Node annotations that it asks for", () => {
   expect(slimNode({ metadata }, () => true).idAnnotations).toEqual({ "acme.example/vm": "a" });
 });
 
-test("no code in src names a provider", () => {
+test("no code in src names a provider, but for the part that runs in KubeVirt's infra cluster", () => {
   const root = resolve(import.meta.dirname, "../../src");
   const code = readdirSync(root, { recursive: true, encoding: "utf8" })
-    .filter((path) => path.endsWith(".ts"))
+    .filter((path) => path.endsWith(".ts") && !/^(hosts\/|cli\/(hosts-|fence\/))/.test(path))
     .flatMap((path) => readFileSync(join(root, path), "utf8").split("\n"))
     .filter((line) => !/^\s*(\/\/|\/?\*)/.test(line));
   const inTreeVolume = /vsphereVolume|IN_TREE_VSPHERE_DRIVER/; // a field of Kubernetes' own API
-  const helpExample = /--vsphere-config csi-vsphere\.conf|--kubevirt-kubeconfig infra\.kubeconfig/;
+  const helpExample =
+    /--vsphere-config csi-vsphere\.conf|--kubevirt-kubeconfig infra\.kubeconfig|In KubeVirt's infra cluster:/;
   expect(code.length).toBeGreaterThan(1000);
   expect(
     code.filter(

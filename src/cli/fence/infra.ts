@@ -60,7 +60,7 @@ export function stepsLeft(host: string, fence: ManualFence | undefined): string[
   const annotate = `\`kubectl annotate --overwrite node ${word} ${FENCED_ANNOTATION}=${bootId}\``;
   const byHand = fence?.rights.fence ? taintCommand(host) : `${annotate} and ${taintCommand(host)}`;
   return [
-    `This account may not free all of the host's VMs. As an administrator of the infra cluster, run there \`nodebridge fence ${word}\` or else ${byHand}`,
+    `This account may not free all of the host's VMs. With an administrator's kubeconfig of the infra cluster: \`nodebridge fence ${word} --kubeconfig "$INFRA_KUBECONFIG"\`. Or in that cluster: ${byHand}`,
     ...(fence?.rights.fence ? [lift] : []),
   ];
 }

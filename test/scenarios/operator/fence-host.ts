@@ -81,7 +81,7 @@ export function fenceHostScenarios(scenario: Scenario): void {
 
       const result = await jsonOf(1, bridge.cli("fence", host.name, "--yes", "-o", "json"));
       expect(result).toMatchObject({ outcome: "Stopped", reason: "InstanceLingers", steps: [] });
-      expect(result.left[0]).toContain(`\`nodebridge fence ${host.name}\``);
+      expect(result.left[0]).toContain(`\`nodebridge fence ${host.name} --kubeconfig "$INFRA_KUBECONFIG"\``);
       for (const node of nodes) expect([node.outOfService.length, node.attachments.length]).toEqual([1, 1]);
 
       const { stdout } = await exits(0, inInfra("--yes"));
