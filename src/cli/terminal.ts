@@ -135,7 +135,10 @@ export class Terminal {
   }
 
   #whole(command: string): string {
-    return command.startsWith("nodebridge ") ? `${command} ${this.ownFlags}`.trim() : command;
+    // One that names a kubeconfig is meant for another cluster.
+    return command.startsWith("nodebridge ") && !command.includes(" --kubeconfig ")
+      ? `${command} ${this.ownFlags}`.trim()
+      : command;
   }
 
   #widthOf(stream: Stream): number {

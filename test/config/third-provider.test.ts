@@ -81,7 +81,7 @@ test("no code in src names a provider, but for the part that runs in KubeVirt's 
     .filter((line) => !/^\s*(\/\/|\/?\*)/.test(line));
   const inTreeVolume = /vsphereVolume|IN_TREE_VSPHERE_DRIVER/; // a field of Kubernetes' own API
   const helpExample =
-    /--vsphere-config csi-vsphere\.conf|--kubevirt-kubeconfig infra\.kubeconfig|In KubeVirt's infra cluster:/;
+    /--vsphere-config csi-vsphere\.conf|--kubevirt-kubeconfig infra\.kubeconfig|In KubeVirt's infra cluster:|a KubeVirt host,/;
   expect(code.length).toBeGreaterThan(1000);
   expect(
     code.filter(
