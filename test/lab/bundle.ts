@@ -1,4 +1,4 @@
-import { mkdirSync, mkdtempSync, rmSync } from "node:fs";
+import { mkdirSync, mkdtempSync, rmSync, symlinkSync } from "node:fs";
 import { join } from "node:path";
 import { REPO, run } from "./process.ts";
 
@@ -17,6 +17,17 @@ export async function buildBundle(): Promise<() => void> {
     process.env[`${VARIABLE}_ERROR`] = String(error);
   }
   return () => rmSync(folder, { recursive: true, force: true });
+}
+
+/** Builds an earlier release from this repository's history, with today's libraries. Gives its bundle. */
+export async function buildRelease(commit: string, directory: string): Promise<string> {
+  const tree = mkdtempSync(join(directory, `${commit}-`));
+  const archive = join(tree, "source.tar");
+  await run("git", ["archive", `--output=${archive}`, commit], { cwd: REPO });
+  await run("tar", ["-xf", archive], { cwd: tree });
+  symlinkSync(join(REPO, "node_modules"), join(tree, "node_modules"));
+  await run(process.execPath, ["scripts/build.mjs"], { cwd: tree });
+  return join(tree, "dist/nodebridge.js");
 }
 
 /** The bundle that `buildBundle` made for this run. */

@@ -77,7 +77,7 @@ function describe(scene: Scene): string {
   const writes = scene
     .writes()
     .map(({ at, verb, resource, name, code }) => `${new Date(at).toISOString()} ${verb} ${resource} ${name} ${code}`);
-  const logs = scene.lab.bridges.flatMap(({ account, output }) => {
+  const logs = [...new Set([...scene.lab.bridges, ...scene.bridges])].flatMap(({ account, output }) => {
     const own = account.serviceAccount.startsWith(`${scene.name}-`);
     return output.split("\n").filter((line) => own || line.includes(`${scene.name}-`));
   });

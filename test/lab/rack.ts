@@ -64,7 +64,7 @@ export class Rack {
       controller: WATCH_HOSTS,
       config: { hostSelector: `${RACK_LABEL}=${this.#scene.name}`, redfish, ...config },
     });
-    this.#scene.adopt(watcher);
+    this.#scene.bridges.push(watcher);
     return watcher;
   }
 
@@ -97,6 +97,8 @@ export class Rack {
 
   async #wireEmulator(host: LabHost): Promise<void> {
     const emulator = await (this.#emulator ??= this.#startEmulator());
+    // One Secret serves the whole rack.
+    Object.assign(this.account, { username: emulator.secret.username, password: emulator.secret.password });
     await emulator.add({ uuid: host.systemUuid, name: host.name });
     host.on("power", (state) => void emulator.setPower(host.systemUuid, state === "on" ? "On" : "Off"));
   }

@@ -60,7 +60,8 @@ export class Scene<Infra extends LabInfra = LabInfra> {
   /** Its nodes shorten their Leases just before they die, so that they are missed in 3 s and not in 12. */
   shortLeases = false;
   readonly #volumes: LabVolume[] = [];
-  readonly #bridges: Bridge[] = [];
+  /** Its own, which stop with it. */
+  readonly bridges: Bridge[] = [];
   readonly #cleanups: (() => unknown)[] = [];
   readonly #labels: Record<string, string>;
   readonly #counts = new Map<string, number>();
@@ -186,13 +187,8 @@ export class Scene<Infra extends LabInfra = LabInfra> {
         ...config,
       },
     });
-    this.#bridges.push(bridge);
+    this.bridges.push(bridge);
     return bridge;
-  }
-
-  /** Stops this process with the scene. */
-  adopt(bridge: Bridge): void {
-    this.#bridges.push(bridge);
   }
 
   async startBridge(options?: SceneBridgeOptions): Promise<Bridge> {
@@ -235,7 +231,7 @@ export class Scene<Infra extends LabInfra = LabInfra> {
 
   /** Stops its own bridges and proxies, and gives what the hidden truth holds against it. */
   async end(): Promise<string[]> {
-    await Promise.all(this.#bridges.map((bridge) => bridge.stop()));
+    await Promise.all(this.bridges.map((bridge) => bridge.stop()));
     // Before the clean-ups, which may stop an infrastructure of the scene's own.
     this.lab.truth.judgeStops(await this.infraWrites());
     await this.lab.truth.releases.settled();

@@ -1,5 +1,5 @@
 /** `BmcModel` behind TLS on loopback, with faults on the wire. */
-import { X509Certificate } from "node:crypto";
+import { randomUUID, X509Certificate } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:https";
 import type { AddressInfo } from "node:net";
@@ -13,7 +13,8 @@ export type Outcome = Reply | "hang" | "cut" | "drip" | undefined;
 export type StandIn = Awaited<ReturnType<typeof startStandIn>>;
 
 export async function startStandIn(systems: ModelSystem[], certifiedFor?: string[]) {
-  const authority = await createAuthority("bmc-ca");
+  // In a bundle of CAs, OpenSSL tries only the first of a name.
+  const authority = await createAuthority(`bmc-ca-${randomUUID()}`);
   const { certPem, keyPem } = await authority.issue(certifiedFor);
   const model = new BmcModel(systems);
   const server = createServer({ cert: certPem, key: keyPem }, async (request, response) => {

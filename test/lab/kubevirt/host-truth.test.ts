@@ -2,12 +2,17 @@ import { afterEach, beforeEach, expect, test, vi } from "vitest";
 import { HostTruth } from "./host-truth.ts";
 import { FENCED, OUT_OF_SERVICE } from "./objects.ts";
 
-const node = (resourceVersion: string, { fenced, taints = 0, ready = "True" }: any = {}) => ({
+const node = (resourceVersion: string, { fenced, taints = 0 }: any = {}) => ({
   metadata: { resourceVersion, annotations: { [FENCED]: fenced } },
   spec: { taints: Array.from({ length: taints }, () => ({ key: OUT_OF_SERVICE })) },
-  status: { conditions: [{ type: "Ready", status: ready }] },
 });
-const write = (more: object): any => ({ user: "", code: 200, uri: "", at: Date.now(), ...more });
+const write = (more: object): any => ({
+  user: "system:serviceaccount:a:b",
+  code: 200,
+  uri: "",
+  at: Date.now(),
+  ...more,
+});
 
 let truth: HostTruth;
 beforeEach(() => {
@@ -28,7 +33,10 @@ const deletePod = () =>
 test.each([
   ["declared it fenced", () => patch({ fenced: "first" })],
   ["tainted it", () => patch({ taints: 1 })],
-  ["marked it not Ready", () => patch({ ready: "False" })],
+  [
+    "marked it not Ready",
+    () => truth.take([write({ verb: "patch", resource: "nodes", subresource: "status", name: "h" })]),
+  ],
   ["deleted its pod p", deletePod],
 ])("it objects that the bridge %s only while the boot runs", (did, act) => {
   expect(act()).toEqual([`Host h was alive when the bridge ${did}.`]);

@@ -1,6 +1,6 @@
 import type { AuditEntry } from "../audit.ts";
 import { RACE_MS } from "../truth.ts";
-import { conditionOf, FENCED, OUT_OF_SERVICE } from "./objects.ts";
+import { FENCED, OUT_OF_SERVICE } from "./objects.ts";
 
 /** From its kubelet's first word to its loss of power, in milliseconds since the epoch. */
 interface Boot {
@@ -37,11 +37,9 @@ export class HostTruth {
   changed(now: any, before: any): void {
     if (!now) return;
     const bootId = now.metadata.annotations?.[FENCED];
-    const notReady = (node: any) => conditionOf(node, "Ready")?.status !== "True";
     const changes = [
       ...(bootId && bootId !== before?.metadata.annotations?.[FENCED] ? [{ did: "declared it fenced", bootId }] : []),
       ...(outOfService(now) > outOfService(before) ? [{ did: "tainted it" }] : []),
-      ...(notReady(now) && !notReady(before) ? [{ did: "marked it not Ready" }] : []),
     ];
     if (changes.length > 0) this.#changes.set(now.metadata.resourceVersion, changes);
   }
@@ -49,8 +47,14 @@ export class HostTruth {
   /** Hands over what is wrong with the infra cluster's audit log, and forgets it. */
   take(audit: readonly AuditEntry[]): string[] {
     for (const entry of audit) {
-      if (!entry.reply || entry.code >= 300 || entry.uri.includes("dryRun=") || this.#judged.has(entry)) continue;
-      const host = entry.resource === "pods" ? entry.reply.spec?.nodeName : entry.name;
+      if (
+        !entry.user.startsWith("system:serviceaccount:") ||
+        entry.code >= 300 ||
+        entry.uri.includes("dryRun=") ||
+        this.#judged.has(entry)
+      )
+        continue;
+      const host = entry.resource === "pods" ? entry.reply?.spec?.nodeName : entry.name;
       for (const { did, bootId } of this.#harmsOf(entry)) {
         this.#judged.add(entry);
         if (this.#wasAlive(host, entry.at, bootId))
@@ -60,8 +64,9 @@ export class HostTruth {
     return this.#violations.splice(0);
   }
 
-  #harmsOf({ verb, resource, name, body, reply }: AuditEntry): { did: string; bootId?: string }[] {
-    if (resource === "nodes") return this.#changes.get(reply.metadata?.resourceVersion) ?? [];
+  #harmsOf({ verb, resource, subresource, name, body, reply }: AuditEntry): { did: string; bootId?: string }[] {
+    if (resource === "nodes" && subresource === "status" && verb !== "get") return [{ did: "marked it not Ready" }];
+    if (resource === "nodes") return this.#changes.get(reply?.metadata?.resourceVersion) ?? [];
     return resource === "pods" && verb === "delete" && !body?.dryRun ? [{ did: `deleted its pod ${name}` }] : [];
   }
 
