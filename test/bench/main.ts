@@ -10,6 +10,7 @@ import { churn } from "./churn.ts";
 import { failover } from "./failover.ts";
 import { type Figure, isMet, lineOf, type Settings } from "./figures.ts";
 import { fleets, mass, memory, rest } from "./fleet.ts";
+import { hosts } from "./hosts.ts";
 import { headline, overhead, race } from "./race.ts";
 import { growth, replays, scale, stored } from "./scale.ts";
 import { stopLabs } from "./stage.ts";
@@ -24,7 +25,7 @@ const FULL: Settings = {
   restSeconds: 60,
   churnMinutes: 30,
 };
-const QUICK = ["failover", "overhead", "headline"];
+const QUICK = ["hosts", "failover", "overhead", "headline"];
 
 /** Sections that read one experiment share one run of it. */
 function once<T>(experiment: (settings: Settings) => Promise<T>): (settings: Settings) => Promise<T> {
@@ -42,6 +43,7 @@ const SECTIONS: Record<string, [title: string, measure: (settings: Settings) => 
   rest: ["Requests at rest", async (settings) => rest(await fleet(settings))],
   mass: ["Half the VMs stop together, behind a slow provider", async (settings) => mass(await fleet(settings))],
   volumes: ["One node with 30 volumes, against a taint and a force-delete", volumes],
+  hosts: ["A KubeVirt host loses power, against a fence at NotReady", hosts],
   failover: ["The leader is killed during a recovery", failover],
   overhead: ["Against the same writes with no checks", async (settings) => overhead(await raced(settings), settings)],
   headline: ["Against a taint at NotReady", async (settings) => headline(await raced(settings), settings)],
@@ -51,7 +53,7 @@ const USAGE = `Usage: npm run bench [-- OPTIONS]
   --only NAME[,NAME]  ${Object.keys(SECTIONS).join(", ")}
   --quick             only ${QUICK.join(", ")}
   --chart FILE        draw the headline's deaths as an SVG
-  --deaths N          for each arm, on each provider (${FULL.deaths})
+  --deaths N          for each arm, on each provider; hosts takes half (${FULL.deaths})
   --fleet N           nodes for memory, rest and mass (${FULL.fleet})
   --sizes N,N,N       nodes for scale and growth (${FULL.sizes.join(",")})
   --stored N          nodes for stored (${FULL.stored})

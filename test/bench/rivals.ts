@@ -1,8 +1,10 @@
 /** The other ways to free a dead node's volumes. Each acts as the administrator, and checks nothing. */
 import { ATTACHMENTS, NODE_VMS, OUT_OF_SERVICE, PODS } from "../lab/cluster.ts";
+import type { LabHost } from "../lab/kubevirt/host.ts";
 import type { KubeVirtInfra } from "../lab/kubevirt/index.ts";
 import type { Lab } from "../lab/lab.ts";
 import type { LabNode } from "../lab/node.ts";
+import { eventually } from "../lab/wait.ts";
 import { moment } from "./stage.ts";
 
 function taint(node: LabNode, effect: string): Promise<void> {
@@ -21,6 +23,15 @@ async function forceDeletePods({ cluster }: Lab, node: LabNode): Promise<void> {
 export async function taintAtNotReady(lab: Lab, node: LabNode): Promise<void> {
   await moment(lab.cluster.nodes, `${node.name} to turn NotReady`, () => !node.ready);
   await taint(node, "NoExecute");
+}
+
+/** The same in both clusters, for a host and for its guests. */
+export async function fenceAtNotReady(lab: Lab, host: LabHost, nodes: LabNode[]): Promise<void> {
+  const taintHost = async () => {
+    await eventually(() => !host.ready, { what: `${host.name} to turn NotReady`, intervalMs: 20 });
+    await host.addTaint({ key: OUT_OF_SERVICE, value: "nodeshutdown", effect: "NoExecute" });
+  };
+  await Promise.all([taintHost(), ...nodes.map((node) => taintAtNotReady(lab, node))]);
 }
 
 /** NoSchedule is the kinder choice: under NoExecute, Kubernetes would delete the replacements too. */
