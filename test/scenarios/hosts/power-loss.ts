@@ -111,7 +111,7 @@ export function powerLossScenarios(scenario: Scenario): void {
     const standby = await (await rack.installWatcher({ lease: leader.lease })).start();
     const killed = proxy.after(
       ({ body, status }) => body.includes('"nodebridge.io/fenced"') && status === 200,
-      async () => void (await leader.kill()),
+      () => leader.kill().then(() => {}),
     );
 
     await soon("powerOff", host, pair.node);
