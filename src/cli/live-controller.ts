@@ -17,7 +17,7 @@ export const durationOf = (lease: LeaderLease | undefined): number =>
 
 /** By the Lease's own timestamp, which is good enough for a hint. */
 export function seemsLed(lease: LeaderLease | undefined, wallMs: number): boolean {
-  return namesController(lease) && wallMs - Date.parse(lease.spec?.renewTime ?? "") < durationOf(lease);
+  return namesController(lease) && Math.abs(wallMs - Date.parse(lease.spec?.renewTime ?? "")) < durationOf(lease);
 }
 
 /** The Lease, once a controller is seen to renew it. Its timestamp only says how long that is worth waiting for. */

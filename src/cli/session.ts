@@ -1,12 +1,13 @@
 /** A command's view of the cluster: through the providers, or through a live controller's records. */
 import type { Bridge } from "../bridge.ts";
-import { type LeaderSettings, settingsOf } from "../cluster/leader-settings.ts";
+import { settingsOf } from "../cluster/leader-settings.ts";
 import { modeOf } from "../cluster/mode.ts";
 import type { NodeStatus } from "../cluster/nodevm.ts";
 import type { Setup } from "../config/load.ts";
 import { providersOfFlags } from "../config/provider-flags.ts";
 import type { Listener } from "../controller/listener.ts";
 import type { Assessment, NodeReport } from "../controller/node-report.ts";
+import type { LeaderLease } from "../kube/leader.ts";
 import type { RequestOptions } from "../policy/request.ts";
 import type { Policy } from "../policy/settings.ts";
 import { reportsOf } from "../report/reports.ts";
@@ -31,8 +32,11 @@ export class Session {
   readonly bridge: Bridge;
   /** With `record`, the bridge's providers can't write, and it must not lead. */
   readonly source: "provider" | "record";
+  readonly #seenRenewing: string | undefined;
 
-  constructor(setup: Setup, bridge: Bridge, source: Session["source"]) {
+  /** `seenRenewing` is a holder of the Lease that was seen to be alive. */
+  constructor(setup: Setup, bridge: Bridge, source: Session["source"], seenRenewing?: string) {
+    this.#seenRenewing = seenRenewing;
     this.setup = setup;
     this.bridge = bridge;
     this.source = source;
@@ -41,7 +45,8 @@ export class Session {
   /** The controller that leads, if one does. One of an older release states no mode. */
   get controller(): { mode: Policy["mode"] | undefined } | undefined {
     const { election, context } = this.bridge;
-    const live = this.source === "record" || seemsLed(election.lease, context.clock.wall());
+    const seen = this.#seenRenewing !== undefined && this.#seenRenewing === election.lease?.spec?.holderIdentity;
+    const live = this.source === "record" || seen || seemsLed(election.lease, context.clock.wall());
     return live ? { mode: modeOf(election.lease) } : undefined;
   }
 
@@ -95,21 +100,30 @@ export async function openSession(call: Invocation, setup: Setup, options: Sessi
   const flagged = providersOfFlags(flags).length > 0;
   const named = flagged || (flags.config !== undefined && setup.config.providers.length > 0);
   const providersFirst = named || options.wantsProviders === true;
-  const settings = providersFirst ? undefined : await liveSettings(call, setup);
-  if (settings) return openRecords(setup, settings);
+  let lease = providersFirst ? undefined : await liveLease(call, setup);
+  const records = await openRecords(setup, lease);
+  if (records && isInformed(records)) return records;
+  await records?.close();
+
+  let bridge: Bridge;
   try {
-    return new Session(setup, await connect(call, setup, options.listener), "provider");
+    bridge = await connect(call, setup, options.listener);
   } catch (error) {
     if (!(error instanceof ConfigError) || flagged) throw error;
-    const instead = providersFirst ? await liveSettings(call, setup) : undefined;
+    const instead = await openRecords(setup, providersFirst ? await liveLease(call, setup) : lease);
     if (!instead) {
       const { namespace, name } = setup.config.lease;
       const why = `Credentials are needed because no controller of this release renews Lease ${namespace}/${name}.`;
       throw new ConfigError(`${error.message}\n${why}`);
     }
     terminal.note(styled("dim", `No provider is asked: ${error.message.split("\n")[0]}`));
-    return openRecords(setup, instead);
+    return instead;
   }
+  // An old timestamp may only mean that our clocks differ.
+  if (providersFirst && !seemsLed(bridge.election.lease, systemClock.wall())) {
+    lease = await liveLease(call, setup).catch(() => undefined);
+  }
+  return new Session(setup, bridge, "provider", lease?.spec?.holderIdentity);
 }
 
 export async function withSession<T>(
@@ -126,23 +140,31 @@ export async function withSession<T>(
   }
 }
 
-async function liveSettings({ terminal }: Invocation, { client, config }: Setup): Promise<LeaderSettings | undefined> {
+async function liveLease({ terminal }: Invocation, { client, config }: Setup): Promise<LeaderLease | undefined> {
   const cancel = systemClock.after(3000, () => terminal.progress("Waiting for the controller to renew its Lease..."));
   try {
-    return settingsOf(await renewedLease(client, config.lease, systemClock));
+    return await renewedLease(client, config.lease, systemClock);
   } finally {
     cancel();
     terminal.progress(undefined);
   }
 }
 
-async function openRecords(given: Setup, { policy, providers }: LeaderSettings): Promise<Session> {
+async function openRecords(given: Setup, lease: LeaderLease | undefined): Promise<Session | undefined> {
+  const settings = settingsOf(lease);
+  if (!settings) return undefined;
+  const { policy, providers } = settings;
   const setup = { ...given, config: { ...given.config, policy } };
   const recorded = providers.map((each) => recordedProvider(each, () => bridge.context.cluster.cache));
   // These providers list no VM, so nothing asks them about one while the bridge opens.
   const bridge: Bridge = await openBridge(setup, recorded);
   adoptSilences(bridge.context.cluster.cache);
   return new Session(setup, bridge, "record");
+}
+
+/** Not if the CRD is missing, or so old that it prunes what a command needs. */
+function isInformed({ bridge }: Session): boolean {
+  return [...bridge.context.cluster.cache.records.values()].some(({ status }) => status.inspection);
 }
 
 /** A Ready node whose VM is not known to be down costs no wait. */

@@ -42,8 +42,8 @@ function waitingIn({ bridge: { context } }: Session, nodes: readonly NodeReport[
 }
 
 /** By the Lease's own timestamp, which is good enough for a hint. */
-function leaderOf({ bridge: { election, context }, source }: Session): string | undefined {
+function leaderOf({ bridge: { election, context }, controller }: Session): string | undefined {
   const { holderIdentity, renewTime = "" } = election.lease?.spec ?? {};
-  const recent = source === "record" || context.clock.wall() - Date.parse(renewTime) < 60_000;
+  const recent = controller !== undefined || context.clock.wall() - Date.parse(renewTime) < 60_000;
   return (recent && holderIdentity) || undefined;
 }
