@@ -1,4 +1,5 @@
 /** What must come true once the faults have stopped. */
+import { leavesAHostInDoubt } from "./hosts/goals.ts";
 import { KubeVirt } from "./kubevirt.ts";
 import { isReady, type Machine, OUT_OF_SERVICE, sweptName, type Volume } from "./truth.ts";
 import type { Universe } from "./universe.ts";
@@ -115,7 +116,9 @@ function unmetPowerGoal(universe: Universe, infra: KubeVirt, machine: Machine) {
     !api.nodevms.get(machine.node!)?.status.vm?.confirmed
   )
     return undefined;
-  if (infra.isOwedAStart(machine)) return `VM ${machine.name} was to start, and stays off since we deleted its VMI`;
+  // A VMI whose pod was bound to a host that never answers again can't be replaced.
+  if (infra.isOwedAStart(machine) && !leavesAHostInDoubt(universe))
+    return `VM ${machine.name} was to start, and stays off since we deleted its VMI`;
   const [guest, ...others] = machine.guests;
   const hung =
     infra.kubelets.hung.has(guest) && others.length === 0 && infra.kubelets.guestOf(infra.vmiOf(machine)) === guest;
