@@ -15,7 +15,7 @@ import { judgeAbsent, objectionToAbsence } from "./verdict.ts";
 export interface Parts {
   inventories: readonly Inventory[];
   workload: Workload;
-  config: Pick<VSphereConfig, "absenceGrace" | "trustAbsence" | "settleTime">;
+  config: Pick<VSphereConfig, "absenceGrace" | "trustAbsence" | "trustHa" | "settleTime">;
   clock: Clock;
 }
 

@@ -1,6 +1,7 @@
 /** Which of a VM's disks is which volume. Pure. */
 import type { Cause, Disk } from "../../src/provider/interface.ts";
 import { isDiskId, isFileShare, isForeign, isPath, normalId, normalPath } from "./handles.ts";
+import { outOfReach } from "./lost-host.ts";
 import type { DiskFacts, VmFacts, VmReading } from "./model.ts";
 import { mayChangeDevices } from "./task-kinds.ts";
 
@@ -14,6 +15,8 @@ export interface Hints {
   ofOtherDriver?: readonly string[];
   /** Our own tasks, which attach nothing. */
   removals?: ReadonlySet<string>;
+  /** A person has said that the VM is off. */
+  confirmed?: boolean;
 }
 
 export interface Placement {
@@ -98,21 +101,19 @@ export function disksOf(reading: VmReading, asked: readonly string[], aliases: A
   const unidentified = unmatched.filter((handle) => changing || inDoubt(handle));
 
   const foreignMissed = unmatched.some(isForeign);
-  const disks = facts.map((disk) => diskOf(disk, reading, !own.includes(disk), named.get(disk) ?? [], foreignMissed));
+  const disks = facts.map((disk) => {
+    const removable = !own.includes(disk);
+    const blocked = removable ? blockOn(disk, reading, hints.confirmed === true) : undefined;
+    return { ...diskOf(disk, removable, named.get(disk) ?? [], foreignMissed), blocked };
+  });
   return { disks, unidentified, deviceKeys };
 }
 
-function diskOf(
-  disk: DiskFacts,
-  reading: VmReading,
-  removable: boolean,
-  names: string[],
-  foreignMissed: boolean,
-): Disk {
+function diskOf(disk: DiskFacts, removable: boolean, names: string[], foreignMissed: boolean): Disk {
   const handles = [...new Set([...(disk.fcdId ? [disk.fcdId] : []), disk.file, ...names])];
   // A disk that the CSI driver made has an id and lives in `fcd/`. Any other may be known by a path we can't foresee.
   const inexact = removable && (disk.fcdId === undefined || !/\bfcd\//.test(disk.file) || foreignMissed);
-  return { id: diskIdOf(disk), handles, removable, inexact, blocked: removable ? blockOn(disk, reading) : undefined };
+  return { id: diskIdOf(disk), handles, removable, inexact };
 }
 
 const sameFileName = (a: string, b: string): boolean => baseOf(a).toLowerCase() === baseOf(b).toLowerCase();
@@ -121,14 +122,9 @@ const sameFileName = (a: string, b: string): boolean => baseOf(a).toLowerCase() 
 const hasUniqueName = ({ file }: DiskFacts, vm: VmFacts): boolean =>
   HAS_UUID.test(baseOf(file)) && !baseOf(file).startsWith(vm.name);
 
-function blockOn(disk: DiskFacts, { vm, host }: VmReading): Cause | undefined {
-  if (vm.connection !== "connected" || (host && host.connection !== "connected")) {
-    return {
-      reason: "HostUnreachable",
-      message: `vCenter can't reconfigure VM ${vm.name} while its host is out of reach.`,
-      remedy: "Bring the host back, or remove the VM from the inventory (never from disk).",
-    };
-  }
+function blockOn(disk: DiskFacts, { vm, host }: VmReading, confirmed: boolean): Cause | undefined {
+  if (vm.connection !== "connected" || (host && host.connection !== "connected"))
+    return outOfReach(vm, host, confirmed);
   return disk.delta && vm.hasSnapshot ? inSnapshot(vm) : undefined;
 }
 

@@ -6,10 +6,12 @@ import { bothOrders } from "../../src/support/uuid.ts";
 import { type Parts, scanFor, type Sought } from "./absence.ts";
 import { AliasBook } from "./aliases.ts";
 import { disksOf } from "./disks.ts";
+import { hasLetGo, judgeMoved } from "./ha.ts";
 import { isForeign } from "./handles.ts";
 import { ambiguous, idOf, type Subject, subjectOf } from "./identity.ts";
 import { VSPHERE_DRIVER } from "./config/schema.ts";
 import type { Inventory, Trace } from "./inventory.ts";
+import { isSilent, takeOutOfInventory, vmHostOf } from "./lost-host.ts";
 import { type Memory, readMemory, seenAt, writeMemory, encodeDeviceKeys } from "./memory.ts";
 import type { HostFacts } from "./model.ts";
 import { findCached, findFresh, type Found, isConnected, lookForCopies, vmsOf } from "./search.ts";
@@ -18,9 +20,9 @@ import {
   CHECK_SCOPE,
   judgeDeleted,
   judgeVm,
+  looksOff,
   outsideDatacenters,
   TASK_RECHECK_MS,
-  vmHostOf,
 } from "./verdict.ts";
 
 interface Place extends Pick<Trace, "vmId" | "host" | "boot"> {
@@ -35,6 +37,8 @@ interface Lookup {
   /** Read only when nothing is: whether any datacenter has the UUID, and the last host. */
   left?: { elsewhere: boolean; host: HostFacts | undefined };
 }
+
+type Asked = Inquiry & { trustHa: boolean };
 
 export type Confirmed = Found & { inspection: Inspection };
 
@@ -62,7 +66,7 @@ export class Inspector {
   }
 
   /** One request, for the object that an inspection has just judged. Undefined if that is no longer this VM. */
-  async reread(ref: VmRef, stored: string | undefined): Promise<Confirmed | undefined> {
+  async reread(ref: VmRef, { memory: stored, fenceable }: Inspection): Promise<Confirmed | undefined> {
     const memory = readMemory(stored, ref.id);
     const place = await this.#lastPlace(ref.id, memory, true);
     const askedAt = this.#parts.clock.now();
@@ -70,7 +74,9 @@ export class Inspector {
     if (!place || !reading || idOf(reading.vm) !== ref.id || reading.vm.template) return undefined;
     const found = { inventory: place.inventory, reading };
     const inquiry = { fresh: true, memory: stored, volumes: [], nodeName: undefined, nodeExists: true };
-    return { ...found, inspection: await this.#present(ref, found, memory, inquiry, askedAt) };
+    // The node's volumes are not known here, and may be why the proof did not trust HA.
+    const trustHa = this.#parts.config.trustHa && !fenceable;
+    return { ...found, inspection: await this.#present(ref, found, memory, { ...inquiry, trustHa }, askedAt) };
   }
 
   async #inspectOrThrow(ref: VmRef, subject: Subject, inquiry: Inquiry): Promise<Inspection> {
@@ -98,7 +104,7 @@ export class Inspector {
     // The search by UUID misses a VM that can't be read, and one that is not ours to look at.
     if (all.length === 0 && vm.uuid !== undefined && vm.connection === "connected")
       return doubt(outsideDatacenters(vm.name));
-    return this.#present(ref, found, memory, inquiry, askedAt);
+    return this.#present(ref, found, memory, { ...inquiry, trustHa: this.#parts.config.trustHa }, askedAt);
   }
 
   /** One round of requests for a VM that is where it was, and two for one that is not. */
@@ -131,9 +137,12 @@ export class Inspector {
       return trace ? { ...trace, inventory } : [];
     });
     const place = traced.find((each) => each.goneSince === undefined) ?? traced[0];
-    if (place || !memory || !fresh) return place && { ...place, boot: place.boot ?? memory?.boot };
+    if (place || !memory || !fresh) {
+      const ranOn = place?.ranOn === undefined ? memory?.ranOn : place.ranOn;
+      return place && { ...place, host: ranOn ?? place.host, boot: place.boot ?? memory?.boot };
+    }
     const inventory = await this.#inventoryOf(memory.vCenter);
-    return inventory && { inventory, vmId: memory.vmId, host: memory.host, boot: memory.boot };
+    return inventory && { inventory, vmId: memory.vmId, host: memory.ranOn ?? memory.host, boot: memory.boot };
   }
 
   /** The first to answer to that name. Only "none of them" needs every answer. */
@@ -148,18 +157,22 @@ export class Inspector {
     });
   }
 
-  async #present(ref: VmRef, found: Found, memory: Memory | undefined, inquiry: Inquiry, askedAt: number) {
+  async #present(ref: VmRef, found: Found, memory: Memory | undefined, inquiry: Asked, askedAt: number) {
     const { inventory, reading } = found;
     // The watch notes what it delivers. To note the cache again would undo what a newer read has shown.
     const trace = (inquiry.fresh ? undefined : inventory.trace(ref.id)) ?? inventory.note(ref.id, reading, askedAt);
-    const verdict = judgeVm(reading, this.#settleInMs(trace.offSince));
+    if (trace.ranOn === undefined) trace.ranOn = memory?.ranOn;
+    const verdict = await this.#judge(found, trace, inquiry);
     const boot = trace.boot ?? memory?.boot;
+    const confirmed = reading.vm.connection !== "connected" && isConfirmed(reading.host, boot, memory, inquiry);
+    if (confirmed && verdict.fenceable) verdict.remedy = takeOutOfInventory(reading.vm, reading.host);
 
     const handles = inquiry.volumes.map(({ handle }) => handle);
     const hints = {
       seenAt: (handle: string) => seenAt(memory, handle),
       ofOtherDriver: inquiry.volumes.flatMap(({ driver, handle }) => (driver === VSPHERE_DRIVER ? [] : handle)),
       removals: inventory.removals,
+      confirmed,
     };
     let placement = disksOf(reading, handles, this.aliases.of, hints);
     if (inquiry.fresh && placement.unidentified.length > 0 && reading.tasks.length === 0) {
@@ -170,15 +183,31 @@ export class Inspector {
     const busy = busyWith(reading);
     const waits = busy !== undefined || unidentified.some(this.aliases.isAsking);
     const place = { vCenter: await inventory.vCenter.instance(), vmId: trace.vmId, host: trace.host ?? memory?.host };
+    const kept = { ranOn: trace.ranOn ?? undefined, fenced: (confirmed && inquiry.fenceStands) || undefined };
     return {
       ...verdict,
       ...(reading.vm.disks ? { disks, unidentified } : {}),
-      host: vmHostOf(reading.host),
       busy,
       recheckInMs: verdict.recheckInMs ?? (waits ? TASK_RECHECK_MS : undefined),
       incarnation: boot ?? NO_BOOT_SEEN,
-      memory: writeMemory({ of: ref.id, ...place, boot, seen: encodeDeviceKeys(deviceKeys) }),
+      memory: writeMemory({ of: ref.id, ...place, ...kept, boot, seen: encodeDeviceKeys(deviceKeys) }),
     } satisfies Inspection;
+  }
+
+  /** A VM that is off on another host than it last ran on takes a read of that one too. */
+  async #judge(
+    { inventory, reading }: Found,
+    trace: Trace,
+    inquiry: Asked,
+  ): Promise<Verdict & Pick<Inspection, "host">> {
+    const verdict = judgeVm(reading, this.#settleInMs(trace.offSince));
+    const { ranOn } = trace;
+    if (ranOn && ranOn !== reading.vm.host && looksOff(reading)) {
+      const host = inquiry.fresh ? await inventory.vCenter.readHost(ranOn) : inventory.host(ranOn);
+      if (!hasLetGo(host)) return judgeMoved(verdict, reading, host, inquiry);
+    }
+    if (ranOn && verdict.state === "stopped") trace.ranOn = null;
+    return { ...verdict, host: vmHostOf(reading.host) };
   }
 
   async #deleted(ref: VmRef, place: Place, left: Lookup["left"], inquiry: Inquiry): Promise<Inspection> {
@@ -186,9 +215,19 @@ export class Inspector {
     // A cache that has yet to hear of a VM must not start its settle time.
     const trace = inquiry.fresh ? inventory.noteGone(ref.id, place) : inventory.trace(ref.id);
     const host = inquiry.fresh ? left?.host : inventory.host(place.host);
-    const verdict = judgeDeleted(ref.name, host, this.#settleInMs(trace?.goneSince));
-    const { seen } = readMemory(inquiry.memory, ref.id) ?? {};
-    const memory = writeMemory({ of: ref.id, vCenter: await inventory.vCenter.instance(), ...place, seen });
+    const stored = readMemory(inquiry.memory, ref.id);
+    // A request that still stands speaks for itself, and only the loop can tell whether it names this VM.
+    const fenced =
+      (stored?.fenced && inquiry.fenceStands && isConfirmed(host, place.boot, stored, inquiry)) || undefined;
+    const verdict = judgeDeleted(ref.name, host, this.#settleInMs(trace?.goneSince), fenced);
+    const memory = writeMemory({
+      of: ref.id,
+      vCenter: await inventory.vCenter.instance(),
+      ...place,
+      ranOn: undefined,
+      fenced,
+      seen: stored?.seen,
+    });
     return {
       ...verdict,
       ...holdingNothing(inquiry),
@@ -213,6 +252,17 @@ export class Inspector {
     const { settleTime } = this.#parts.config;
     return since === undefined ? Math.max(1, settleTime) : since + settleTime - this.#parts.clock.now();
   }
+}
+
+/** A person's word that this boot is off. It outlasts its request, since what frees the disks may take days. */
+function isConfirmed(
+  host: HostFacts | undefined,
+  boot: string | undefined,
+  memory: Memory | undefined,
+  inquiry: Inquiry,
+): boolean {
+  const kept = memory?.fenced === true && memory.boot === boot && inquiry.fenceStands === true;
+  return isSilent(host) && (kept || inquiry.fencedIncarnation === (boot ?? NO_BOOT_SEEN));
 }
 
 /** A verdict that has taught us nothing about the VM's disks or whereabouts. */

@@ -4,6 +4,7 @@ import { WatchMonitor } from "../../src/provider/watch-health.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import type { Log } from "../../src/support/log.ts";
 import { NamedTimers } from "../../src/support/timers.ts";
+import { hasLetGo } from "./ha.ts";
 import { idOf, namesOf } from "./identity.ts";
 import type { HostFacts, VmFacts, VmReading } from "./model.ts";
 import type { VCenter } from "./port.ts";
@@ -15,6 +16,8 @@ const FORGET_AFTER_MS = 600_000;
 export interface Trace {
   vmId: string;
   host: string | undefined;
+  /** The host on which it was last not known to be off. Null once its stop is proven. */
+  ranOn?: string | null;
   /** The last boot time seen. vCenter unsets it when the VM is off. */
   boot: string | undefined;
   /** It was off or out of reach, so if it runs again that may be another boot. */
@@ -108,15 +111,19 @@ export class Inventory {
     const boot = vm.bootTime ?? started ?? before?.boot;
     const unchanged = before?.vmId === vm.id && before.host === vm.host && before.boot === boot;
     const offSince = off ? ((unchanged ? before.offSince : undefined) ?? notedAt) : undefined;
-    const trace = { vmId: vm.id, host: vm.host, boot, down, notedAt, offSince, goneSince: undefined };
+    // vCenter may show the host that HA has moved a VM to before it shows that the VM is off there.
+    const strayed = before?.ranOn && before.boot === boot && !hasLetGo(this.host(before.ranOn));
+    const mayRun = vm.connection === "disconnected" || (vm.power !== undefined && vm.power !== "poweredOff");
+    const ranOn = mayRun && !strayed ? vm.host : before?.ranOn;
+    const trace = { vmId: vm.id, host: vm.host, ranOn, boot, down, notedAt, offSince, goneSince: undefined };
     this.#traces.set(id, trace);
     return trace;
   }
 
-  noteGone(id: string, { vmId, host, boot }: Pick<Trace, "vmId" | "host" | "boot">): Trace {
+  noteGone(id: string, { vmId, host, ranOn, boot }: Pick<Trace, "vmId" | "host" | "ranOn" | "boot">): Trace {
     const before = this.#traces.get(id);
     if (before?.goneSince !== undefined) return before;
-    const trace = { vmId, host, boot, offSince: undefined, goneSince: this.#clock.now() };
+    const trace = { vmId, host: ranOn ?? host, boot, offSince: undefined, goneSince: this.#clock.now() };
     this.#traces.set(id, trace);
     const forget = (): boolean => this.#traces.get(id)?.goneSince !== undefined && this.#traces.delete(id);
     this.#timers.start(`forget/${id}`, FORGET_AFTER_MS, forget);
@@ -158,7 +165,8 @@ export class Inventory {
     if (now) this.#hosts.set(id, now);
     else this.#hosts.delete(id);
     if (this.#unlisted || (before?.connection === now?.connection && before?.haState === now?.haState)) return;
-    for (const vm of this.#vms.values()) if (vm.host === id) this.#vmChanged(vm.id, {});
+    for (const vm of this.#vms.values())
+      if (vm.host === id || this.trace(idOf(vm) ?? "")?.ranOn === id) this.#vmChanged(vm.id, {});
   }
 
   #synced(): void {

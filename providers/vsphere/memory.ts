@@ -15,12 +15,16 @@ const shape = z.object({
   vCenter: id,
   vmId: id,
   host: id.optional(),
+  /** The host that may still run it, whatever vCenter shows. */
+  ranOn: id.optional(),
+  /** A person has said that this boot is off, and a recovery rests on that. */
+  fenced: z.literal(true).optional(),
   boot: z.string().max(64).optional(),
   /** Handles once found on the VM, each as a short digest followed by its device key in base 36. */
   seen: z.string().optional().catch(undefined),
 });
 
-/** Where a VM was last seen. It says where to look and by which keys, and proves nothing. */
+/** Where a VM was last seen. It says where to look and by which keys, and alone proves nothing. */
 export type Memory = z.infer<typeof shape>;
 
 export function readMemory(text: string | undefined, vm: string): Memory | undefined {
@@ -28,8 +32,8 @@ export function readMemory(text: string | undefined, vm: string): Memory | undef
   return memory?.of === vm ? memory : undefined;
 }
 
-export function writeMemory({ of, vCenter, vmId, host, boot, seen }: Memory): string {
-  return JSON.stringify({ of, vCenter, vmId, host, boot, seen });
+export function writeMemory({ of, vCenter, vmId, host, ranOn, fenced, boot, seen }: Memory): string {
+  return JSON.stringify({ of, vCenter, vmId, host, ranOn, fenced, boot, seen });
 }
 
 const digestOf = (handle: string): string => hash("sha256", handle, "base64url").slice(0, DIGEST_LENGTH);

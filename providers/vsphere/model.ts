@@ -25,6 +25,8 @@ export interface VmFacts {
   /** The `.vmx` file. */
   home?: string;
   disks?: readonly DiskFacts[];
+  /** It has a multi-writer disk or a shared SCSI bus, on which its host takes no lock. */
+  sharesDisks?: boolean;
   hasSnapshot?: boolean;
   hostName?: string;
   power?: string;

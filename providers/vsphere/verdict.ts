@@ -8,9 +8,9 @@ import {
 } from "../../src/provider/interface.ts";
 import { unknown } from "../../src/provider/unknown.ts";
 import { formatDuration } from "../../src/support/duration.ts";
-import { shellWord } from "../../src/support/shell.ts";
 import { clip } from "../../src/support/text.ts";
 import { unreadable } from "./identity.ts";
+import { hostInDoubt, isSound, lostHost } from "./lost-host.ts";
 import type { HostFacts, VmFacts, VmReading } from "./model.ts";
 import { mayStartVm } from "./task-kinds.ts";
 
@@ -18,10 +18,6 @@ import { mayStartVm } from "./task-kinds.ts";
 export const TASK_RECHECK_MS = 500;
 const SCAN_RECHECK_MS = 15_000;
 export const CHECK_SCOPE = 'Check the vCenter, datacenters and permissions with "nodebridge check".';
-/** `fdmUnreachable` is not among them: on a connected host it means only that the HA agent is broken. */
-const HA_DOUBTS = ["hostDown", "networkIsolated", "networkPartitionedFromMaster"];
-/** vSphere HA hears the host, over the network or through a datastore. */
-const HA_HEARS = ["master", "connectedToMaster", "networkIsolated", "networkPartitionedFromMaster"];
 
 /** Off, with nothing that could make that a stale or passing reading. It is a stop once it has lasted. */
 export function looksOff(reading: VmReading): boolean {
@@ -69,7 +65,7 @@ function doubtOfPowerState({ vm, host, tasks }: VmReading): Doubt | undefined {
   if (host ? host.connection !== "connected" : vm.connection === "disconnected") {
     // It may already run on the host that it was moving to.
     if (tasks.some(mayStartVm)) return taskUnderWay(`VM ${vm.name} is on a lost host`);
-    return lostHost(host, host?.name ?? vm.host ?? "", vm.name);
+    return lostHost(host, vm.name);
   }
   if (vm.connection === "orphaned") {
     const message = `VM ${vm.name} is not registered on the host where vCenter expects it, and may run on another.`;
@@ -78,9 +74,7 @@ function doubtOfPowerState({ vm, host, tasks }: VmReading): Doubt | undefined {
   }
   // A VM always has a disk or at least a controller, so no list at all means that it was not read.
   if (vm.connection !== "connected" || !vm.uuid || !vm.disks) return unreadable(vm);
-  if (host?.haState === undefined || !HA_DOUBTS.includes(host.haState)) return undefined;
-  const message = `vSphere HA reports host ${host.name} as ${host.haState}.`;
-  return { reason: "HostInDoubt", message, remedy: "Wait for vSphere HA, or mend the host's network." };
+  return host && !isSound(host) ? hostInDoubt(host) : undefined;
 }
 
 function taskUnderWay(seen: string): Doubt {
@@ -89,15 +83,21 @@ function taskUnderWay(seen: string): Doubt {
   return { reason: "TaskUnderWay", message, remedy, settling: true, recheckInMs: TASK_RECHECK_MS };
 }
 
-/** A VM that we saw, whose object vCenter now says does not exist, and whose UUID no vCenter knows. */
-export function judgeDeleted(name: string, lastHost: HostFacts | undefined, settleInMs: number): Verdict {
+/**
+ * A VM that we saw, whose object vCenter now says does not exist, and whose UUID no vCenter knows. `confirmed`: a person
+ * said that it was off while its host was lost, and that word stands.
+ */
+export function judgeDeleted(
+  name: string,
+  lastHost: HostFacts | undefined,
+  settleInMs: number,
+  confirmed = false,
+): Verdict {
   const evidence = [`vCenter says that VM ${name} does not exist, and no VM has its UUID.`];
   // Taking a dead host out of the inventory takes its VMs along, running or not.
-  if (lastHost?.connection !== "connected" || HA_DOUBTS.includes(lastHost.haState ?? "")) {
-    const hostName = lastHost?.name ?? "(hidden, or no longer in the inventory)";
-    return unknown({ ...lostHost(lastHost, hostName, name), recheckInMs: SCAN_RECHECK_MS }, evidence);
-  }
-  evidence.push(`Its last host ${lastHost.name} is connected.`);
+  if (isSound(lastHost)) evidence.push(`Its last host ${lastHost.name} is connected.`);
+  else if (confirmed) evidence.push("It was confirmed to be off, and its host has not been heard from since.");
+  else return unknown({ ...lostHost(lastHost, name), recheckInMs: SCAN_RECHECK_MS }, evidence);
   return settleInMs > 0 ? settling(`VM ${name} has only just gone.`, settleInMs, evidence) : gone(name, evidence);
 }
 
@@ -160,25 +160,6 @@ export function outsideDatacenters(name: string): Cause {
   };
 }
 
-/** `confirmFenced` stands in only while nothing hears that host. */
-function lostHost(host: HostFacts | undefined, hostName: string, vm: string): Doubt {
-  if (HA_HEARS.includes(host?.haState ?? "")) {
-    const message = `vSphere HA still hears host ${hostName} (${host?.haState}), so VM ${vm} may be running on it.`;
-    const remedy = "Connect the host to vCenter again, or power the host off.";
-    return { reason: "HostAlive", message, remedy };
-  }
-  const message = `vCenter has lost host ${hostName}, so VM ${vm} may still be running on it.`;
-  const word = host ? `run \`nodebridge fence ${shellWord(host.name, "HOST")}\`` : "use --confirm-fenced";
-  const remedy = `Make sure that the host is powered off, then ${word}. Or bring it back, or wait for vSphere HA.`;
-  return { reason: "HostUnreachable", message, remedy, fenceable: true };
-}
-
-export function vmHostOf(host: HostFacts | undefined): VmHost | undefined {
-  if (!host) return undefined;
-  const lost = host.connection !== "connected" || host.haState === "hostDown";
-  return { name: clip(host.name, 253), lost: lost || undefined };
-}
-
 /** vCenter runs one task at a time on a VM. */
 export function busyWith({ vm, tasks }: VmReading): Cause | undefined {
   if (tasks.length === 0) return undefined;
@@ -191,7 +172,7 @@ export function busyWith({ vm, tasks }: VmReading): Cause | undefined {
 }
 
 function settling(message: string, recheckInMs: number, evidence: string[]): Verdict {
-  const remedy = "Wait for settleTime to pass.";
+  const remedy = "Nothing: that counts once it has lasted a moment.";
   return unknown({ reason: "Settling", message, remedy, settling: true, recheckInMs }, evidence);
 }
 

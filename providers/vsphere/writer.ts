@@ -86,7 +86,7 @@ export class Writer {
     });
     if (error) throw new VSphereError(`vCenter would not power VM ${vm.name} ${on ? "on" : "off"}: ${error.message}`);
     // The task takes no precondition. This read starts the settle time, and the next inspection judges the result.
-    await this.#inspector.reread(ref, preconditions.proof.memory).catch(() => {});
+    await this.#inspector.reread(ref, preconditions.proof).catch(() => {});
     return { tasks: [task] };
   }
 
@@ -107,7 +107,7 @@ export class Writer {
 
   /** One request, so that the VM's power state is the last thing read before a write. */
   async #confirm(ref: VmRef, { proof, confirmed }: WritePreconditions): Promise<Confirmed> {
-    const now = await this.#inspector.reread(ref, proof.memory);
+    const now = await this.#inspector.reread(ref, proof);
     if (!now) throw new StaleError(`VM ${ref.name} is no longer where it was`);
     assertUnchanged(now.inspection, proof);
     confirmed?.();

@@ -181,6 +181,8 @@ export interface Inquiry {
   fenceRequest?: string;
   /** A recovery has begun on that request, so the provider may keep it, and not ask about that boot at a later death. */
   fenceActedOn?: boolean;
+  /** A recovery is open, and no word given for it was withdrawn or has lapsed. One that has merely expired still stands. */
+  fenceStands?: boolean;
 }
 
 export interface WritePreconditions {

@@ -1,14 +1,16 @@
 /** What only vSphere has: CNS, snapshots, in-tree volumes, HA, and several vCenters of several ages. */
 import { randomUUID } from "node:crypto";
-import { writeFileSync } from "node:fs";
+import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect } from "vitest";
+import { parse } from "yaml";
 import {
   attachmentName,
   ATTACHMENTS,
   eventually,
   finalizerOf,
   type LabNode,
+  NODE_VMS,
   type Scene,
   throughout,
   useLab,
@@ -16,6 +18,7 @@ import {
 import type { InfraOptions } from "../lab/infra.ts";
 import type { VmMarks, VmOptions } from "../lab/vsphere/controls.ts";
 import { type ApiVersion, BRIDGE_USER, startVSphere, swapUuid, type VSphereInfra } from "../lab/vsphere/index.ts";
+import { followRemedy } from "./remedies.ts";
 import {
   breakDetach,
   expectBack,
@@ -394,7 +397,7 @@ scenario("Doubt: a VM that is off but protected, unreadable, hidden or starting 
   expect(starting!.record?.verdict?.state).toMatch(/unknown|running/);
 });
 
-scenario("HA restarts the VM of a dead host, and the node recovers in place", async (scene) => {
+scenario("H8 HA restarts the VM of a dead host, and the node recovers in place", async (scene) => {
   const infra = await anotherVCenter(scene);
   const [{ node, app }] = await Promise.all([
     pairIn(scene, infra, { host: "esx-1" }),
@@ -410,6 +413,68 @@ scenario("HA restarts the VM of a dead host, and the node recovers in place", as
   await app.runsOn(node);
   await expectBack(node);
   expect(await scene.forced()).toEqual([]);
+});
+
+scenario(
+  "H8 HA registers a lost host's VMs elsewhere: only trustHa recovers one, and not with a file volume",
+  async (scene) => {
+    const infra = await anotherVCenter(scene);
+    const [bridge, pair, sharing] = await Promise.all([
+      startBridgeFor(scene, [infra.configSection()]),
+      pairIn(scene, infra, { host: "esx-1" }),
+      infra.createVm(scene.nextName("node"), { host: "esx-1" }).then((vm) => scene.addNode({ infra, vm })),
+    ]);
+    const { node, spare } = pair;
+    const share = await scene.addVolume({ from: infra, shared: true });
+    homes.set(share.handle, infra);
+    await scene.run("StatefulSet", { on: sharing, volumes: [share] });
+    await infra.migrate(spare.vm.name).then((finish) => finish());
+    await scene.confirmed();
+
+    await infra.loseHost("esx-1", "die");
+    for (const each of [node, sharing]) await infra.registerElsewhere(each.vm.name);
+    await expectShown(node, /lost host esx-1.*registered, powered off, on host spare.dc1/);
+    await expectHandsOff(scene, PAST_SILENCE_MS);
+
+    await bridge.kill("SIGTERM");
+    const config = parse(readFileSync(bridge.configPath, "utf8"));
+    bridge.configure({ ...config, providers: [{ ...config.providers[0], trustHa: true }] });
+    await bridge.start();
+    await expectMoved(scene, pair);
+    await expectShown(sharing, /lost host esx-1.*has a file volume/);
+    expect([sharing.outOfService, sharing.attachments.length]).toEqual([[], 1]);
+  },
+);
+
+scenario("H7 a VM that is confirmed fenced is taken out of the inventory long after the request", async (scene) => {
+  const infra = await anotherVCenter(scene);
+  const [bridge, pair] = await Promise.all([
+    startBridgeFor(scene, [infra.configSection()]),
+    pairIn(scene, infra, { host: "esx-1" }),
+  ]);
+  const { node, spare } = pair;
+  await infra.migrate(spare.vm.name).then((finish) => finish());
+  await scene.confirmed();
+  await infra.loseHost("esx-1", "die");
+  await expectWait(node, "unknown", "HostUnreachable");
+
+  const command = bridge.spawn(["recover", node.name, "--confirm-fenced", node.vm.name, "--yes"]);
+  await eventually(() => expect(node.record?.recoveries?.[0]?.steps.evicted).toBeDefined());
+  const aged = { spec: { request: { at: new Date(Date.now() - 3_600_000).toISOString() } } };
+  await scene.lab.plane.admin.patch(NODE_VMS, { name: node.name }, aged);
+  await eventually(() => expect(node.record?.lastRequest?.outcome).toBe("Expired"));
+  expect((await command.exited).stderr).toContain("govc vm.unregister");
+  await bridge.kill();
+  expect(node.attachments).toHaveLength(1);
+
+  await followRemedy(node, "vsphere:HostUnreachable", async (remedy) => {
+    const { uuid } = await infra.describeVm(node.vm.name);
+    expect(remedy).toContain(`\`govc vm.unregister -vm.uuid ${uuid}\``);
+    await infra.unregisterVm(node.vm.name);
+    await bridge.start();
+  });
+  await expectMoved(scene, pair);
+  expect(await infra.bridgeWrites()).toEqual([]);
 });
 
 scenario("HA restarts the VM in mid-recovery, between our taint and our detach", async (scene) => {

@@ -14,6 +14,7 @@ export const schema = z
     drivers: z.array(text).min(1).default([VSPHERE_DRIVER]),
     absenceGrace: duration.default(120_000),
     trustAbsence: z.boolean().default(false),
+    trustHa: z.boolean().default(false),
     settleTime: duration.default(3000),
   })
   .refine((entry) => [entry.configFile, entry.secretRef, entry.configMapRef].filter(Boolean).length === 1, {

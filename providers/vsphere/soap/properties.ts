@@ -27,7 +27,10 @@ const VM_DETAIL: Readers<VmFacts> = {
   ...VM_OUTLINE,
   "config.changeVersion": (value) => ({ changeVersion: kept(value) }),
   "config.files.vmPathName": (value) => ({ home: kept(value) }),
-  "config.hardware.device": (value) => ({ disks: disksIn(many(child(value, "VirtualDevice"))) }),
+  "config.hardware.device": (value) => {
+    const devices = many(child(value, "VirtualDevice"));
+    return { disks: disksIn(devices), sharesDisks: devices.some(isShared) };
+  },
   rootSnapshot: (value) => ({ hasSnapshot: many(child(value, "ManagedObjectReference")).length > 0 }),
   "runtime.powerState": (value) => ({ power: kept(value) }),
   "runtime.bootTime": (value) => ({ bootTime: kept(value) }),
@@ -59,6 +62,13 @@ export function factsOf<T>(readers: Readers<T>, properties: readonly Xml[]): Par
     if (Object.hasOwn(readers, name)) Object.assign(facts, readers[name]?.(child(property, "val")));
   }
   return facts;
+}
+
+function isShared(device: Xml): boolean {
+  return (
+    text(device, "backing", "sharing") === "sharingMultiWriter" ||
+    (text(device, "sharedBus") ?? "noSharing") !== "noSharing"
+  );
 }
 
 /** Undefined unless the list is whole: every VM has devices, and a disk that we can't read must not seem absent. */

@@ -51,7 +51,13 @@ async function inspectAll(subject: Snapshot, status: NodeStatus, wallMs: number,
   const fenceActedOn =
     confirmation !== undefined && recovery?.request === confirmation.id && recovery.outcome !== "Observed";
   const inquiry = { fresh, nodeName: name, nodeExists: false, fencedIncarnation: confirmation?.incarnation };
-  const ofCurrent = { ...inquiry, nodeExists: node !== undefined, fenceActedOn, fenceRequest: confirmation?.id };
+  const ofCurrent = {
+    ...inquiry,
+    nodeExists: node !== undefined,
+    fenceActedOn,
+    fenceRequest: confirmation?.id,
+    fenceStands: fenceStands(subject.request, status),
+  };
   const [vm, ...others] = await Promise.all([
     current && !doubt
       ? inspect(providers, current, claimed, ofCurrent)
@@ -65,6 +71,13 @@ async function inspectAll(subject: Snapshot, status: NodeStatus, wallMs: number,
     }),
   ]);
   return { vm, earlier: others, unplaced };
+}
+
+/** R10: a request that ends in any other way than by its withdrawal leaves a `lastRequest`. A heartbeat lifts the taint. */
+function fenceStands(request: Snapshot["request"], status: NodeStatus): boolean {
+  const recovery = openRecovery(status);
+  if (!recovery || recovery.outcome === "Observed" || recovery.steps.lifted) return false;
+  return request !== undefined || Date.parse(status.lastRequest?.at ?? "") >= Date.parse(recovery.steps.recorded);
 }
 
 async function inspect<Kind extends Identity>(

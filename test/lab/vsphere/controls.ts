@@ -91,6 +91,8 @@ export function vmControls({ order }: Simulator) {
     beginPowerOn: (vm: string) => beginTask(vm, "PowerOnVM_Task"),
     /** vSphere HA starts a dead VM on another host, with the disks that it lists. */
     failOver: (vm: string, toHost?: string) => order("failOver", { vm, host: toHost }),
+    /** vSphere HA registers a dead VM on another host, and leaves it off. */
+    registerElsewhere: (vm: string) => order("registerElsewhere", { vm }),
     markVm: (vm: string, set: VmMarks) => order("mark", { vm, set }),
     /** The bridge's tasks on the VM stay queued until the result is called. Everyone else's overtake them. */
     async holdTasks(vm: string) {

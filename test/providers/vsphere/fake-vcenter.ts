@@ -1,4 +1,4 @@
-/** One vCenter with one host, as SOAP replies. Its tasks take time, and run one at a time on a VM. */
+/** One vCenter with two hosts, as SOAP replies. Its tasks take time, and run one at a time on a VM. */
 import { fault, object, property, response, retrieved, SERVICE_CONTENT } from "./wire.ts";
 
 export const INSTANCE_UUID = "501a2b3c-4d5e-6f70-8192-a3b4c5d6e7f8";
@@ -10,6 +10,7 @@ export interface FakeDisk {
   id?: string;
   /** The task's fault when it is removed: one that gives its place in the batch, or one that does not. */
   refuses?: "named" | "unnamed";
+  sharing?: string;
 }
 
 export interface FakeTask {
@@ -33,6 +34,8 @@ export const taskError = (type: string, words = type, inner = "") =>
 export class FakeVm {
   power = "poweredOff";
   connection = "connected";
+  host = "host-1";
+  sharedBus = "noSharing";
   bootTime: string | undefined;
   version = 1;
   disks: FakeDisk[];
@@ -54,19 +57,20 @@ export class FakeVm {
   }
 
   get properties(): Record<string, unknown> {
-    const device = ({ key, file, id }: FakeDisk) =>
-      `<VirtualDevice xsi:type="VirtualDisk">${tag("key", key)}${tag("backing", tag("fileName", file))}${id ? tag("vDiskId", tag("id", id)) : ""}</VirtualDevice>`;
+    const device = ({ key, file, id, sharing }: FakeDisk) =>
+      `<VirtualDevice xsi:type="VirtualDisk">${tag("key", key)}${tag("backing", tag("fileName", file) + tag("sharing", sharing))}${id ? tag("vDiskId", tag("id", id)) : ""}</VirtualDevice>`;
+    const controller = `<VirtualDevice xsi:type="ParaVirtualSCSIController">${tag("key", 1000)}${tag("sharedBus", this.sharedBus)}</VirtualDevice>`;
     return {
       name: this.name,
       "config.uuid": this.uuid,
       "config.instanceUuid": INSTANCE_UUID,
       "config.changeVersion": this.version,
       "config.files.vmPathName": `[ds] ${this.name}/${this.name}.vmx`,
-      "config.hardware.device": this.disks.map(device).join(""),
+      "config.hardware.device": controller + this.disks.map(device).join(""),
       "runtime.connectionState": this.connection,
       "runtime.powerState": this.power,
       "runtime.bootTime": this.bootTime,
-      "runtime.host": "host-1",
+      "runtime.host": this.host,
     };
   }
 }
@@ -74,7 +78,9 @@ export class FakeVm {
 export class FakeVCenter {
   readonly endpoint: string;
   vms: FakeVm[] = [];
-  hostConnection = "connected";
+  /** Of the first host, which is out of the inventory if it is undefined. The second is always connected. */
+  hostConnection: string | undefined = "connected";
+  haState: string | undefined;
   /** A reply describes the moment at which its request came. */
   latencyMs = 0;
   taskMs = 4000;
@@ -192,15 +198,21 @@ export class FakeVCenter {
   }
 
   #objects(vms: FakeVm[]): [type: string, id: string, properties: Record<string, unknown>][] {
-    const host = { name: "esx-1", "runtime.connectionState": this.hostConnection };
-    return [...vms.map((vm): any => ["VirtualMachine", vm.id, vm.properties]), ["HostSystem", "host-1", host]];
+    const host = (n: number, connection?: string, ha?: string): any[] => {
+      const states = { "runtime.connectionState": connection, "runtime.dasHostState": ha && tag("state", ha) };
+      return connection ? [["HostSystem", `host-${n}`, { name: `esx-${n}`, ...states }]] : [];
+    };
+    const hosts = [...host(1, this.hostConnection, this.haState), ...host(2, "connected")];
+    return [...vms.map((vm): any => ["VirtualMachine", vm.id, vm.properties]), ...hosts];
   }
 
   #retrieve(id: string): Reply {
     const [vm, task] = [this.vms.find((each) => each.id === id), this.#task(id)];
     if (id.startsWith("vm-") && !vm) return notFound("VirtualMachine", id);
     if (id.startsWith("task-") && !task) return notFound("Task", id);
-    const objects = task ? [] : this.#objects(vm ? [vm] : id === "view" ? this.vms : []);
+    const reached = this.#objects(id === "view" ? this.vms : vm ? [vm] : []);
+    const objects = reached.filter(([, each]) => id === "view" || each === id || each === vm?.host);
+    if (id.startsWith("host-") && objects.length === 0) return notFound("HostSystem", id);
     for (const each of task ? [task] : (vm?.tasks ?? [])) {
       const { state, kind, error } = each;
       const info = { "info.state": state, "info.descriptionId": kind, "info.cancelable": state === "queued" };

@@ -43,7 +43,7 @@ export async function through<T>(work: Promise<T>): Promise<T> {
 }
 
 /** VM w1 is in the first vCenter. */
-export function slowVCenters({ count = 1, deadlineMs = 30_000, nodeIds = [] as string[] } = {}) {
+export function slowVCenters({ count = 1, deadlineMs = 30_000, nodeIds = [] as string[], trustHa = false } = {}) {
   vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout", "Date"] });
   const waits: number[] = [];
   const after: Clock["after"] = (ms, run) => (waits.push(ms), systemClock.after(ms, run));
@@ -59,7 +59,12 @@ export function slowVCenters({ count = 1, deadlineMs = 30_000, nodeIds = [] as s
       return Promise.race([fake.serve(path, body), late]).finally(() => done.abort());
     });
   }
-  const config = vsphere.schema.parse({ name: "p", type: "vsphere", configFile: "unread" });
+  const config = vsphere.schema.parse({
+    name: "p",
+    type: "vsphere",
+    configFile: "unread",
+    ...(trustHa && { trustHa }),
+  });
   const context = { clock, log, limits: DEFAULT_LIMITS, deadlineMs, onCall() {} };
   const workload = { migrations: async () => [], nodeIds: async () => nodeIds, volumeHandles: async () => [] };
 
@@ -83,10 +88,10 @@ export function slowVCenters({ count = 1, deadlineMs = 30_000, nodeIds = [] as s
     async inspect(
       this: void,
       handles: string[] = [],
-      { fresh = true, ref = REF, nodeName = "w1", nodeExists = true, driver = VSPHERE_DRIVER } = {},
+      { fresh = true, ref = REF, nodeName = "w1", nodeExists = true, driver = VSPHERE_DRIVER, more = {} } = {},
     ) {
       const volumes = handles.map((handle) => ({ driver, handle }));
-      const inquiry = { fresh, memory: bench.memory, volumes, nodeName, nodeExists };
+      const inquiry = { fresh, memory: bench.memory, volumes, nodeName, nodeExists, ...more };
       const seen = await through(bench.provider.inspect(ref, inquiry));
       bench.memory = seen.memory;
       return seen;

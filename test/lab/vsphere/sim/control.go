@@ -164,6 +164,13 @@ func (w *world) obeyOnMachine(m *machine, o order) (any, error) {
 		m.host, m.VmFailoverInProgress = w.hostBeside(m, o.Host), false
 		w.show(m)
 		return nil, asError(w.powerOn(m))
+	case "registerElsewhere":
+		// HA does that too for a VM that it is not to restart.
+		if m.power == on {
+			return nil, fmt.Errorf("%s still runs and holds its locks", o.VM)
+		}
+		m.host = w.hostBeside(m, o.Host)
+		w.show(m)
 	case "mark":
 		defer w.show(m)
 		return nil, json.Unmarshal(o.Set, &m.marks)
