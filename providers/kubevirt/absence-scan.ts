@@ -4,6 +4,7 @@ import { AbsenceTimer, absenceUnconfirmed, SCAN_LIFE_MS } from "../../src/provid
 import { ExpiringMap } from "../../src/provider/expiring-map.ts";
 import type { Inquiry, Volume } from "../../src/provider/interface.ts";
 import type { Clock } from "../../src/support/clock.ts";
+import { durationInWords } from "../../src/support/duration.ts";
 import { objection, type Scan, silentHost } from "./absence.ts";
 import { batched } from "./batch.ts";
 import type { BootHistory } from "./boot-history.ts";
@@ -11,6 +12,7 @@ import type { Trust } from "./config.ts";
 import { isName, type Subject } from "./identity.ts";
 import type { HostAttachment, Vm, Vmi } from "./model.ts";
 import { DENIED, type Denied, type Port } from "./port.ts";
+import { stoppedForMs } from "./stop-dates.ts";
 import type { Snapshot, Surroundings } from "./types.ts";
 import { noControl, scanNeeded } from "./verdict.ts";
 
@@ -44,6 +46,8 @@ export class AbsenceScanner {
   readonly #siblings = new Map<string, string>();
   /** Handles that are known to name a claim. */
   readonly #claims: ExpiringMap<true>;
+  /** VMs against whose absence a scan has lately found something, which outweighs any record. */
+  readonly #objected: ExpiringMap<true>;
   #home: boolean | undefined;
 
   constructor(port: Port, history: BootHistory, trust: Trust, clock: Clock) {
@@ -53,6 +57,7 @@ export class AbsenceScanner {
     this.#clock = clock;
     this.#timer = new AbsenceTimer(trust.absenceGrace, clock);
     this.#lastScans = new ExpiringMap(trust.absenceGrace + SCAN_LIFE_MS, clock);
+    this.#objected = new ExpiringMap(trust.absenceGrace, clock);
     this.#claims = new ExpiringMap(SCAN_LIFE_MS, clock);
     this.machines = batched(() => Promise.all([port.listVms(), port.listVmis()]));
     this.#pods = batched(() => port.listPods());
@@ -115,14 +120,26 @@ export class AbsenceScanner {
 
     const found: Surroundings = { control, scan: doubt && { doubt } };
     if (doubt || (!snapshot.vm && control === undefined)) {
+      this.#objected.set(id, true);
       this.#timer.object(id, inquiry, doubt ?? noControl(snapshot.label, false));
     } else if (scan) {
+      if (snapshot.vm && scan.hosts !== DENIED) await this.#countTimePassed(id, snapshot.vm);
       const pending = this.#timer.count(id, inquiry, startedAt, NOTHING_SEEN);
       const ofHosts = scan.hosts === DENIED ? "trustAbsence is set." : "No KubeVirt host is silent.";
-      const evidence = [`${NOTHING_SEEN}, in two complete reads absenceGrace apart.`, ofHosts];
+      const grace = durationInWords(this.#trust.absenceGrace);
+      const evidence = this.#timer.isBackdated(id)
+        ? [`${NOTHING_SEEN}.`, `The infra cluster's records show no instance, and every host Ready, for over ${grace}.`]
+        : [`${NOTHING_SEEN}, in two complete reads ${grace} apart.`, ofHosts];
       found.scan = pending ? { doubt: pending } : { evidence };
     }
     return this.#lastScans.set(id, { found, claims, epoch }).found;
+  }
+
+  /** After a restore of etcd, or a fence that proved wrong, the records show nothing. Nor does a read that fails. */
+  async #countTimePassed(id: string, vm: Vm): Promise<void> {
+    const mayCount = (): boolean => this.#history.epoch === 0 && !this.#objected.get(id) && !this.#timer.hasBegun(id);
+    const dates = mayCount() ? await this.#port.getStopDates(vm).catch(() => undefined) : undefined;
+    if (dates && mayCount()) this.#timer.backdate(id, stoppedForMs(dates, this.#clock.wall()));
   }
 
   /**

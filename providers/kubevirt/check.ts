@@ -3,7 +3,7 @@ import { isKubeError } from "../../src/kube/errors.ts";
 import type { CheckResult, Needs } from "../../src/provider/interface.ts";
 import { messageOf } from "../../src/support/errors.ts";
 import { plural } from "../../src/support/text.ts";
-import { HARVESTER_DRIVER, type KubeVirtConfig } from "./config.ts";
+import { HARVESTER_DRIVER, type KubeVirtConfig, namespaceSetting } from "./config.ts";
 import { fenceMistakes } from "./fences.ts";
 import type { Vm } from "./model.ts";
 import { DENIED, type Port, type WriteKind } from "./port.ts";
@@ -33,7 +33,7 @@ export async function check(
     ]);
     const [{ result, vm }, fences] = await Promise.all([checkNamespace(port, config), checkFences(hosts, config)]);
     const checks = permissions.map(async (permission) => {
-      const { rbac, writes } = checkRbac(permission, missing, port.namespace);
+      const { rbac, writes } = checkRbac(permission, missing, port.namespace, namespaceSetting(config));
       return writes && !permission.later && !needs.askOnly ? tryWrites(port, rbac, writes, vm) : rbac;
     });
     return [
@@ -121,7 +121,7 @@ const detachPermissions = (namespace: string): InfraPermission[] => [
 ];
 
 /** `writes` are those that RBAC allows. */
-function checkRbac(wanted: InfraPermission, denied: Access[], namespace: string) {
+function checkRbac(wanted: InfraPermission, denied: Access[], namespace: string, setting: string) {
   const { subject, access, later, writes } = wanted;
   const missing = access.filter((each) => denied.includes(each));
   const fallback = wanted.fallback?.access.some((each) => denied.includes(each)) ? undefined : wanted.fallback;
@@ -131,7 +131,7 @@ function checkRbac(wanted: InfraPermission, denied: Access[], namespace: string)
   const rbac = checkPermission({ subject, access, without, optional }, missing, (inside) =>
     inside === undefined
       ? "Add to a ClusterRole of the infra cluster:"
-      : `${readsNothing ? 'Correct "namespace", or add' : "Add"} to the account's Role in namespace ${inside}:`,
+      : `${readsNothing ? `Correct ${setting}, or add` : "Add"} to the account's Role in namespace ${inside}:`,
   );
   if (readsNothing)
     rbac.message = `The account may read nothing in namespace ${namespace}. Is that the namespace of the VMs?`;
@@ -179,7 +179,8 @@ interface NamespaceCheck {
   vm?: Vm;
 }
 
-async function checkNamespace(port: Port, { vmSelector }: KubeVirtConfig): Promise<NamespaceCheck> {
+async function checkNamespace(port: Port, config: KubeVirtConfig): Promise<NamespaceCheck> {
+  const [{ vmSelector }, setting] = [config, namespaceSetting(config)];
   const subject = `namespace ${port.namespace}`;
   const failed = (message: string, remedy: string): NamespaceCheck => ({
     result: { status: "failed", subject, message, remedy },
@@ -189,14 +190,14 @@ async function checkNamespace(port: Port, { vmSelector }: KubeVirtConfig): Promi
     const all = [...vms, ...vmis.filter(({ owner, uid }) => owner === uid)];
     const selected = all.filter((machine) => machine.selected).length;
     if (all.length === 0) {
-      const remedy = "Set \"namespace\" to the one that holds this cluster's VMs, and check the kubeconfig's server.";
+      const remedy = `Set ${setting} to the one that holds this cluster's VMs, and check the kubeconfig's server.`;
       return failed("It holds no VM, so it is probably the wrong namespace or cluster.", remedy);
     }
     if (selected === 0) {
       const message = `vmSelector "${vmSelector}" selects none of its ${plural(all.length, "VM")}.`;
       return failed(message, "Correct vmSelector, or label the VirtualMachines.");
     }
-    const share = selected === all.length ? "" : `, ${selected} of them inside vmSelector`;
+    const share = selected === all.length ? "" : `, ${selected} of them inside vmSelector "${vmSelector}"`;
     const message = `It holds ${plural(all.length, "VM")}${share}.`;
     return { result: { status: "ok", subject, message }, vm: vms.find((each) => each.selected) };
   } catch (error) {
@@ -205,6 +206,6 @@ async function checkNamespace(port: Port, { vmSelector }: KubeVirtConfig): Promi
           `${port.endpoint} does not serve KubeVirt's API.`,
           "Give the infra cluster's kubeconfig, not the workload cluster's.",
         )
-      : failed(`Could not list its VMs: ${messageOf(error)}`, 'Check "namespace" and the account\'s rights.');
+      : failed(`Could not list its VMs: ${messageOf(error)}`, `Check ${setting} and the account's rights.`);
   }
 }

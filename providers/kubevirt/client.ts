@@ -8,12 +8,14 @@ import { Store, type Versioned } from "../../src/kube/store.ts";
 import type { ProviderContext } from "../../src/provider/interface.ts";
 import { sleep } from "../../src/support/clock.ts";
 import { ConfigError, messageOf } from "../../src/support/errors.ts";
+import { batched } from "./batch.ts";
 import type { ClaimUser, Host, HostAttachment, Launcher, Vm, Vmi } from "./model.ts";
 import { type Caches, DENIED, type Denied, type Port, type VmEdit, type WatchHealth, type WriteKind } from "./port.ts";
 import type { Selector } from "../../src/kube/selector.ts";
 import { CREATED_BY_LABEL, isLauncher, LAUNCHER_LABEL, layoutOf } from "./slim.ts";
 import type { RawNode, RawPod, RawVm, RawVmi } from "./slim.ts";
 import { slimClaimUser, slimHost, slimLauncher, slimVm, slimVmi } from "./slim.ts";
+import { hostDates, type StopDates, stoppedAt } from "./stop-dates.ts";
 import type { Target } from "./target.ts";
 
 const VMS = { apiVersion: "kubevirt.io/v1", plural: "virtualmachines" };
@@ -44,6 +46,7 @@ export class KubePort implements Port {
   readonly #selector: Selector;
   readonly #context: ProviderContext;
   readonly #closed = new AbortController();
+  readonly #hostDates = batched(() => this.#list(NODES, undefined, hostDates));
 
   constructor(target: Target, load: () => Promise<Target>, selector: Selector, context: ProviderContext) {
     this.endpoint = target.connection.server;
@@ -141,6 +144,13 @@ export class KubePort implements Port {
   async getClaim(name: string): Promise<{ boundTo: string | undefined } | undefined> {
     const raw = await this.#client.get<KubeObject & { spec?: { volumeName?: string } }>(CLAIMS, this.#at(name));
     return raw && { boundTo: raw.spec?.volumeName || undefined };
+  }
+
+  async getStopDates({ name, uid }: Vm): Promise<StopDates> {
+    let now = Number.NaN;
+    const since = stoppedAt(await this.#client.get<RawVm>(VMS, this.#at(name), { onDate: (ms) => (now = ms) }), uid);
+    const hosts = since < now ? await this.#hostDates() : [];
+    return { now, stoppedAt: since, hosts: hosts.filter((host) => host !== undefined) };
   }
 
   listVms(): Promise<Vm[]> {

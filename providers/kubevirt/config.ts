@@ -1,6 +1,7 @@
 import * as z from "zod";
 import { parseSelector } from "../../src/kube/selector.ts";
 import { keyRef, text } from "../../src/provider/config.ts";
+import type { ProviderContext } from "../../src/provider/interface.ts";
 import { duration } from "../../src/support/duration.ts";
 
 export const HARVESTER_DRIVER = "driver.harvesterhci.io";
@@ -34,7 +35,11 @@ export const schema = z
     message: "configMapRef gives the cloud-config already; keep one of the two",
   });
 
-export type KubeVirtConfig = z.output<typeof schema>;
+export type KubeVirtConfig = z.output<typeof schema> & Pick<ProviderContext, "byFlags">;
+
+/** What the operator gives the namespace by. */
+export const namespaceSetting = ({ byFlags }: KubeVirtConfig): string =>
+  byFlags ? "--kubevirt-namespace" : '"namespace"';
 
 /** The keys that verdicts depend on. */
-export type Trust = Pick<KubeVirtConfig, "absenceGrace" | "trustAbsence" | "trustHostTaint">;
+export type Trust = Pick<KubeVirtConfig, "absenceGrace" | "trustAbsence" | "trustHostTaint" | "vmSelector">;

@@ -1,5 +1,6 @@
 /** Which disks a VM holds, and what would take one away. Pure. */
 import type { Cause, Disk, Volume } from "../../src/provider/interface.ts";
+import { heldByFinalizer } from "./finalizers.ts";
 import { handlesOf, isFinal, type Plug, type RunStrategy, type Vmi } from "./model.ts";
 import { instanceOf, lagsBehind, SEE_TO_CONTROLLER, startDue } from "./next-start.ts";
 import { taintCommand } from "./launcher-proof.ts";
@@ -86,6 +87,8 @@ function blockOn(id: string, snapshot: Snapshot, verdict: Verdict, dead: boolean
 
   const plan = planDetach(snapshot, [id], true);
   if (!vmi || plan.clear.length > 0 || plan.instance) return undefined;
+  const held = heldByFinalizer(snapshot);
+  if (held) return held;
   if (snapshot.unstarted && vm && !vmi.deleting && !isFinal(vmi)) return startDue(snapshot);
   const pod = launchers.find(
     ({ vmiUid, host, compute }) =>

@@ -84,7 +84,7 @@ export function parseIdentifiers(node: NodeIdentifiers): Identifiers {
 /** Gives every VM that a key fits, VMs before VMIs. */
 export type Finder = (key: Key) => readonly Machine[];
 
-export function match(ids: Identifiers, find: Finder, namespace: string): Identification {
+export function match(ids: Identifiers, find: Finder, namespace: string, selector: string): Identification {
   const keys = [...new Set([...ids.firm, ...ids.loose])].sort();
   const found = machinesFitting(keys, ids, find);
   const labels = found.map(({ machine }) => `${namespace}/${machine.name}`);
@@ -103,7 +103,7 @@ export function match(ids: Identifiers, find: Finder, namespace: string): Identi
       remedy: "Give each VM a firmware UUID of its own, or set vmSelector to leave out the ones that are not nodes.",
     };
   }
-  if (!first.machine.selected) return { kind: "unknown", ...outsideSelector(names) };
+  if (!first.machine.selected) return { kind: "unknown", ...outsideSelector(names, selector) };
   const misfit = ids.firm.find((key) => !first.keys.includes(key));
   if (misfit) {
     return {
@@ -133,10 +133,10 @@ function machinesFitting(keys: readonly Key[], { loose }: Identifiers, find: Fin
   return inside.length > 0 ? inside : all;
 }
 
-export function outsideSelector(name: string): Cause {
+export function outsideSelector(name: string, selector: string): Cause {
   return {
     reason: "OutsideSelector",
-    message: `VM ${name} is outside vmSelector, so it is neither judged nor touched.`,
+    message: `VM ${name} is outside vmSelector "${selector}", so it is neither judged nor touched.`,
     remedy: "If it is one of this cluster's nodes, label the VirtualMachine or widen vmSelector.",
   };
 }

@@ -2,6 +2,7 @@
 import { absenceUnconfirmed } from "../../src/provider/absence-timer.ts";
 import { benign } from "../../src/provider/interface.ts";
 import { confirmFenced } from "../../src/provider/remedies.ts";
+import { durationInWords } from "../../src/support/duration.ts";
 import { shellWord } from "../../src/support/shell.ts";
 import type { Trust } from "./config.ts";
 import type { Process } from "./boots.ts";
@@ -31,11 +32,12 @@ interface Context {
   superseded: boolean;
 }
 
-const EVIDENCE: Record<EndProof, (host: string) => string> = {
+const EVIDENCE: Record<EndProof, (host: string, trust: Trust) => string> = {
   terminated: (host) => `The kubelet of host ${host} reported the launcher's compute container terminated.`,
   reaped: (host) => `The launcher pod is gone, and host ${host} stayed Ready, with a heartbeat, past its grace period.`,
   fenced: (host) => `Host ${host} was declared fenced.`,
-  trusted: (host) => `The launcher pod on host ${host} has stayed gone for absenceGrace, and trustAbsence is set.`,
+  trusted: (host, { absenceGrace }) =>
+    `The launcher pod on host ${host} has stayed gone for ${durationInWords(absenceGrace)}, and trustAbsence is set.`,
 };
 
 export function standingOf(
@@ -46,7 +48,7 @@ export function standingOf(
 ): Standing {
   const { trust, now, endingAt, superseded } = context;
   const name = process.host;
-  const ended = (how: EndProof): Standing => ({ ended: how, evidence: EVIDENCE[how](name) });
+  const ended = (how: EndProof): Standing => ({ ended: how, evidence: EVIDENCE[how](name, trust) });
   // What the pod shows now outweighs anything remembered.
   const present = pod?.compute === "notTerminated";
   if (pod?.compute === "terminated") return ended("terminated");
@@ -73,7 +75,7 @@ export function standingOf(
     const seen = `The launcher pod on host ${name} went without showing that qemu ended`;
     if (!trust.trustAbsence) return { doubt: hostsUnreadable(seen) };
     const left = (process.missedAt ?? now) + trust.absenceGrace - now;
-    return left > 0 ? { doubt: absenceUnconfirmed(seen, left) } : ended("trusted");
+    return left > 0 ? { doubt: absenceUnconfirmed(seen, trust.absenceGrace, left) } : ended("trusted");
   }
   const doubt = awaitingHost(process, host, now);
   return doubt ? { doubt } : ended("reaped");

@@ -16,7 +16,7 @@ export async function identify(parts: Parts, node: NodeIdentifiers, fresh: boole
   const { port, watcher, scanner } = parts;
   try {
     if (!fresh) watcher.assertUsable();
-    const cached = match(ids, (key) => watcher.find(key), port.namespace);
+    const cached = match(ids, (key) => watcher.find(key), port.namespace, parts.config.vmSelector);
     const result = fresh ? await confirm(parts, ids, cached) : cached;
     const subject = result.kind === "matched" ? subjectOf(result.vm) : undefined;
     if (subject?.seen && ids.firm.some(isUnique)) scanner.noteSibling(subject.name, subject.uid);
@@ -31,11 +31,11 @@ export async function identify(parts: Parts, node: NodeIdentifiers, fresh: boole
  * read again by name, and the watch vouches that it has no twin. A VM's absence is only a guess here: `inspect` tests it.
  */
 async function confirm(parts: Parts, ids: Identifiers, cached: Identification): Promise<Identification> {
-  const { namespace } = parts.port;
+  const scope = [parts.port.namespace, parts.config.vmSelector] as const;
   if (parts.watcher.current && cached.kind === "foreign") return cached;
   if (parts.watcher.current && cached.kind === "matched") {
     const { vm, vmi } = await parts.reader.pair(cached.vm.name);
-    const again = match(ids, finderOver(vm ? [vm] : [], vmi ? [vmi] : []), namespace);
+    const again = match(ids, finderOver(vm ? [vm] : [], vmi ? [vmi] : []), ...scope);
     if (again.kind === "matched" && again.vm.id === cached.vm.id) return again;
   }
   if (parts.watcher.current && cached.kind === "missing") {
@@ -45,7 +45,7 @@ async function confirm(parts: Parts, ids: Identifiers, cached: Identification): 
   const lists = await parts.scanner.machines();
   const find = finders.get(lists) ?? finderOver(...lists);
   finders.set(lists, find);
-  return match(ids, find, namespace);
+  return match(ids, find, ...scope);
 }
 
 function finderOver(vms: readonly Vm[], vmis: readonly Vmi[]): Finder {

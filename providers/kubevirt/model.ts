@@ -55,6 +55,8 @@ export interface Vmi extends Versioned {
   firmwareUuid: string | undefined;
   phase: string;
   deleting: boolean;
+  /** Only once it is being deleted. */
+  finalizers?: readonly string[];
   ready: boolean;
   paused: boolean;
   migrating: boolean;
@@ -88,6 +90,8 @@ export interface Launcher extends Versioned {
   /** It only gives first-consumer storage a host to bind to, and has no qemu. */
   temporary?: boolean;
   deleting: boolean;
+  /** Only once it is being deleted. */
+  finalizers?: readonly string[];
   graceSeconds: number;
 }
 

@@ -6,6 +6,7 @@
  * therefore rules out any creation from an older state.
  */
 import type { Cause, Disk, Inspection } from "../../src/provider/interface.ts";
+import { heldByFinalizer } from "./finalizers.ts";
 import { isFinal, type RunStrategy, type Vm, type Vmi } from "./model.ts";
 import { NOT_YET } from "./launcher-proof.ts";
 import type { Snapshot } from "./types.ts";
@@ -22,7 +23,7 @@ export const SEE_TO_CONTROLLER =
   "See that virt-controller runs in the infra cluster: `kubectl get pods -A -l kubevirt.io=virt-controller`.";
 
 /** Whether KubeVirt makes an instance whenever it finds none. Any start that is asked for later sees today's spec. */
-function startsUnasked({ requests, runStrategy, strangeStrategy, syncedStrategy }: Vm, once = true): boolean {
+export function startsUnasked({ requests, runStrategy, strangeStrategy, syncedStrategy }: Vm, once = true): boolean {
   const starts = (strategy: RunStrategy | undefined): boolean =>
     strategy === "Always" || strategy === "WaitAsReceiver" || (once && strategy === "Once");
   const rerun = runStrategy === "RerunOnFailure" && syncedStrategy !== runStrategy;
@@ -74,7 +75,8 @@ export function carriedDisks(
   const known = carried?.claims.filter(unlisted);
   if (known?.length === 0) return undefined;
   const claims = known ?? [...new Set(asked)].filter(unlisted);
-  return claims.map((claim) => ({ id: claim, handles: [claim], removable: true, blocked: startDue(snapshot) }));
+  const blocked = (dead ? heldByFinalizer(snapshot) : undefined) ?? startDue(snapshot);
+  return claims.map((claim) => ({ id: claim, handles: [claim], removable: true, blocked }));
 }
 
 /** An instance waits for a host with a disk that has left the spec, or holds up an add request, so a detach deletes it. */

@@ -1,6 +1,7 @@
 import type { Access } from "../../src/kube/access.ts";
 import type { Store } from "../../src/kube/store.ts";
 import type { ClaimUser, Host, HostAttachment, Launcher, RunStrategy, Vm, Vmi } from "./model.ts";
+import type { StopDates } from "./stop-dates.ts";
 
 /** What messages call the API behind the port. */
 export const INFRA_CLUSTER = "the infra cluster";
@@ -51,6 +52,8 @@ export interface Port {
   getDataVolume(name: string): Promise<{ uid: string } | undefined>;
   /** `boundTo` names the infra cluster's PersistentVolume. */
   getClaim(name: string): Promise<{ boundTo: string | undefined } | undefined>;
+  /** It reads the hosts only if the VM's own record dates its stop. */
+  getStopDates(vm: Vm): Promise<StopDates>;
 
   listVms(): Promise<Vm[]>;
   listVmis(): Promise<Vmi[]>;

@@ -13,22 +13,26 @@ import {
 } from "./model.ts";
 
 /** `time` is the API server's, from the last change to any field of the entry. */
-interface ManagedFields {
+export interface ManagedFields {
   manager?: string;
   time?: string;
-  fieldsV1?: { "f:metadata"?: { "f:annotations"?: object }; "f:spec"?: object };
+  fieldsV1?: {
+    "f:metadata"?: { "f:annotations"?: object };
+    "f:spec"?: object;
+    "f:status"?: { "f:conditions"?: object };
+  };
 }
 
 export interface RawNode {
   metadata: ObjectMeta & { managedFields?: ManagedFields[] };
   spec?: { taints?: { key: string; timeAdded?: string }[] };
   status?: {
-    conditions?: { type: string; status: string; lastTransitionTime?: string }[];
+    conditions?: { type: string; status: string; lastTransitionTime?: string; lastHeartbeatTime?: string }[];
     nodeInfo?: { bootID?: string };
   };
 }
 
-const HEARTBEAT_ANNOTATION = "kubevirt.io/heartbeat";
+export const HEARTBEAT_ANNOTATION = "kubevirt.io/heartbeat";
 const LONGEST_RECORD_CHARS = 16_384;
 const fenceRecord = z.object({ bootID: z.string().trim().toLowerCase(), by: z.string().trim().min(1) });
 
@@ -71,7 +75,7 @@ export function slimHost(raw: RawNode): Host {
 }
 
 /** virt-handler is known by its heartbeat. It never writes a spec, so a manager that does is someone else. */
-function isFromHost(entry: ManagedFields): boolean {
+export function isFromHost(entry: ManagedFields): boolean {
   return entry.manager === "kubelet" || (owns(entry, HEARTBEAT_ANNOTATION) && !entry.fieldsV1?.["f:spec"]);
 }
 

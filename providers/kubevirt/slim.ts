@@ -5,6 +5,7 @@ import type { Versioned } from "../../src/kube/store.ts";
 import { clip } from "../../src/support/text.ts";
 import type { ClaimUser, Launcher, Plug, Vm, Vmi } from "./model.ts";
 import { RUN_STRATEGIES } from "./model.ts";
+import type { ManagedFields } from "./slim-host.ts";
 import type { Selector } from "../../src/kube/selector.ts";
 
 export { type RawNode, slimHost } from "./slim-host.ts";
@@ -26,6 +27,7 @@ interface InstanceSpec {
 type Conditions = { type: string; status: string; reason?: string }[];
 
 export interface RawVm extends KubeObject {
+  metadata: ObjectMeta & { managedFields?: ManagedFields[] };
   spec?: {
     running?: boolean;
     runStrategy?: string;
@@ -34,6 +36,7 @@ export interface RawVm extends KubeObject {
     template?: { spec?: InstanceSpec };
   };
   status?: {
+    conditions?: Conditions;
     desiredGeneration?: number;
     runStrategy?: string;
     stateChangeRequests?: { action: string }[];
@@ -148,6 +151,7 @@ export function slimVmi({ metadata, spec, status }: RawVmi, selector: Selector):
     firmwareUuid: spec?.domain?.firmware?.uuid?.toLowerCase(),
     phase: status?.phase ?? "",
     deleting: metadata.deletionTimestamp !== undefined,
+    finalizers: metadata.deletionTimestamp === undefined ? undefined : metadata.finalizers,
     ready: holds(status?.conditions, "Ready"),
     paused: holds(status?.conditions, "Paused"),
     migrating: migration !== undefined && !migration.completed && !migration.failed,
@@ -181,6 +185,7 @@ export function slimLauncher({ metadata, spec, status }: RawPod): Launcher {
     failsProbe: compute?.state?.running !== undefined && compute.ready === false,
     temporary: metadata.annotations?.["kubevirt.io/ephemeral-provisioning"] !== undefined,
     deleting: metadata.deletionTimestamp !== undefined,
+    finalizers: metadata.deletionTimestamp === undefined ? undefined : metadata.finalizers,
     graceSeconds: spec?.terminationGracePeriodSeconds ?? 60,
   };
 }

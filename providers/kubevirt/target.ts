@@ -5,7 +5,7 @@ import type { Sources } from "../../src/provider/interface.ts";
 import type { Document } from "../../src/support/decode.ts";
 import { ConfigError } from "../../src/support/errors.ts";
 import { type CloudConfig, parseCloudConfig } from "./cloud-config.ts";
-import { type KubeVirtConfig, NAMESPACE } from "./config.ts";
+import { type KubeVirtConfig, NAMESPACE, namespaceSetting } from "./config.ts";
 
 /** The infra cluster, and the namespace in it that holds the VMs. */
 export interface Target {
@@ -23,13 +23,13 @@ export async function loadTarget(config: KubeVirtConfig, sources: Sources, plugi
   if (kubeconfig && origin) {
     const document = "text" in kubeconfig ? { ...kubeconfig, origin } : await follow(kubeconfig.path, origin, sources);
     connection = kubeconfigConnection([document], undefined, pluginDeadlineMs);
-  } else connection = podConnection(config.name, sources);
+  } else connection = podConnection(config, sources);
 
   const namespace = config.namespace ?? given.find((each) => each.namespace)?.namespace ?? connection.namespace?.trim();
   if (namespace === undefined || !NAMESPACE.test(namespace)) {
     throw new ConfigError(
       `Provider ${config.name} has no namespace, and its kubeconfig's context names none. ` +
-        `Set "namespace" to the one that holds the VMs.`,
+        `Set ${namespaceSetting(config)} to the one that holds the VMs.`,
     );
   }
   return { connection, namespace };
@@ -51,10 +51,11 @@ async function readCloudConfigs(
   );
 }
 
-function podConnection(provider: string, sources: Sources): Connection {
-  const problem = `Provider ${provider} has no kubeconfig`;
+function podConnection({ name, byFlags }: KubeVirtConfig, sources: Sources): Connection {
+  const problem = `Provider ${name} has no kubeconfig`;
   if (!runsInPod()) {
-    throw new ConfigError(`${problem} for the infra cluster, and this is not a pod. Set "kubeconfig" or "secretRef".`);
+    const remedy = byFlags ? "Pass --kubevirt-kubeconfig FILE." : 'Set "kubeconfig" or "secretRef".';
+    throw new ConfigError(`${problem} for the infra cluster, and this is not a pod. ${remedy}`);
   }
   if (sources.discovered?.mayReadFiles === false) {
     throw new ConfigError(`${problem}. This pod's token is not read for a config from another cluster.`);

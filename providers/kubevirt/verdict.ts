@@ -39,7 +39,7 @@ export function judge(snapshot: Snapshot, surroundings: Surroundings, trust: Tru
   const unknown = (doubt: Doubt): Verdict => ({ state: "unknown", evidence, ...doubt });
 
   if ((vm ?? vmi ?? unstarted)?.selected === false)
-    return { state: "unknown", evidence: [], ...outsideSelector(label) };
+    return { state: "unknown", evidence: [], ...outsideSelector(label, trust.vmSelector) };
   const judged = judgeProcesses(snapshot, trust);
   const doubts = judged.flatMap(({ standing }) => (standing.ended ? [] : [standing.doubt]));
   const { scan } = surroundings;

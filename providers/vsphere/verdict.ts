@@ -7,7 +7,7 @@ import {
   type VmHost,
 } from "../../src/provider/interface.ts";
 import { unknown } from "../../src/provider/unknown.ts";
-import { formatDuration } from "../../src/support/duration.ts";
+import { durationInWords } from "../../src/support/duration.ts";
 import { clip } from "../../src/support/text.ts";
 import { unreadable } from "./identity.ts";
 import { hostInDoubt, isSound, lostHost } from "./lost-host.ts";
@@ -149,7 +149,7 @@ export function objectionToAbsence(name: string, scan: Scan, nodeExists: boolean
 export function judgeAbsent(name: string, control: string, graceMs: number, pending: Doubt | undefined): Verdict {
   const evidence = [`No VM fits ${name}, and no VM is unreadable and no host silent.`, control];
   if (pending) return unknown(pending, evidence);
-  return gone(name, [...evidence, `Two reads ${formatDuration(graceMs)} apart agree.`]);
+  return gone(name, [...evidence, `Two reads ${durationInWords(graceMs)} apart agree.`]);
 }
 
 export function outsideDatacenters(name: string): Cause {

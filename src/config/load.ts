@@ -36,6 +36,7 @@ export interface ProviderPlan {
   sources: Sources;
   /** Where its entry was found, if the operator did not give it. */
   foundIn?: string;
+  byFlags?: boolean;
 }
 
 export type CallListener = (provider: string, ...call: Parameters<ProviderContext["onCall"]>) => void;
@@ -91,9 +92,11 @@ export async function planProviders(
   const flagged = providersOfFlags(flags, config.providers);
   if (flagged.length > 0) {
     // A flag for the namespace alone leaves the installed credentials in use, and does not make them trusted.
-    return flagged.map(({ entry, inheritsSource }) =>
-      inheritsSource ? { entry, ...ofConfig } : { entry, sources: trusted },
-    );
+    return flagged.map(({ entry, inheritsSource }) => ({
+      entry,
+      byFlags: true,
+      ...(inheritsSource ? ofConfig : { sources: trusted }),
+    }));
   }
   if (config.providers.length > 0) return config.providers.map((entry) => ({ entry, ...ofConfig }));
   const discovery = await discoverProviders(client, connection.ownAccount);
@@ -111,7 +114,7 @@ export async function planProviders(
 
 /** Reads the provider's files and Secrets. It logs in only when it is first used. */
 export async function createProvider(
-  { entry, sources, foundIn }: ProviderPlan,
+  { entry, sources, foundIn, byFlags }: ProviderPlan,
   { client, config }: Setup,
   log: Log,
   onCall?: CallListener,
@@ -121,6 +124,7 @@ export async function createProvider(
       clock: systemClock,
       log,
       sources,
+      byFlags,
       workload: client,
       limits: config.limits.provider,
       deadlineMs: config.deadlines.provider,

@@ -36,6 +36,7 @@ export interface CallOptions {
   guard?: () => void;
   deadlineMs?: number;
   signal?: AbortSignal;
+  onDate?: Exchange["onDate"];
   /** Skips the limiter. For the leader's Lease, which must not wait behind a mass recovery. */
   urgent?: boolean;
   /** The server checks a write, with its admission, and stores nothing. KubeVirt's subresources ignore this. */
@@ -253,7 +254,7 @@ export class KubeClient {
   }
 
   #call(resource: Resource, { list, ...request }: Request, options: CallOptions): Promise<unknown> {
-    const { guard, signal, deadlineMs = this.#deadlineMs } = options;
+    const { guard, signal, onDate, deadlineMs = this.#deadlineMs } = options;
     const send = async (): Promise<unknown> => {
       const startedAt = performance.now();
       const report = (error?: KubeError): void => {
@@ -265,7 +266,7 @@ export class KubeClient {
         }
       };
       try {
-        const reply = await this.#transport.json({ ...request, guard, signal, deadlineMs });
+        const reply = await this.#transport.json({ ...request, guard, signal, onDate, deadlineMs });
         report();
         return reply;
       } catch (error) {

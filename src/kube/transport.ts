@@ -16,6 +16,8 @@ export interface Exchange {
   signal?: AbortSignal;
   /** Runs at the last moment before the request leaves, and stops it by throwing. */
   guard?: () => void;
+  /** Gets the `Date` of a 2xx reply, in milliseconds since the epoch, or NaN. */
+  onDate?: (ms: number) => void;
 }
 
 const CREDENTIALS_LIFE_MS = 10_000;
@@ -98,7 +100,10 @@ export class Transport {
       });
       reply.setEncoding("utf8");
       const status = reply.statusCode ?? 0;
-      if (status >= 200 && status < 300) return await read(reply);
+      if (status >= 200 && status < 300) {
+        exchange.onDate?.(Date.parse(reply.headers.date ?? ""));
+        return await read(reply);
+      }
       if (status === 401) {
         onRefused?.();
         this.#credentials = undefined;

@@ -3,6 +3,7 @@
  * objection between them. The timer is not stored: a new leader can't know what happened while nobody was watching.
  */
 import type { Clock } from "../support/clock.ts";
+import { durationInWords } from "../support/duration.ts";
 import { ExpiringMap } from "./expiring-map.ts";
 import { benign, type Cause, causeOf, type Doubt, type Inquiry, NO_POSITIVE_CONTROL } from "./interface.ts";
 
@@ -10,8 +11,9 @@ import { benign, type Cause, causeOf, type Doubt, type Inquiry, NO_POSITIVE_CONT
 export const SCAN_LIFE_MS = 1_200_000;
 
 interface Wait {
-  /** When the first clean scan ended. */
+  /** When the first clean scan ended, unless it is `backdated`. */
   since?: number;
+  backdated?: boolean;
   elapsed?: boolean;
   /** The nodes whose scans were clean. A VM has several if it has booted under another host name. */
   nodes: Set<Inquiry["nodeName"]>;
@@ -44,6 +46,21 @@ export class AbsenceTimer {
     this.#waits.set(vmId, { nodes: new Set(), objection });
   }
 
+  /** Whether a clean scan has begun the wait. */
+  hasBegun(vmId: string): boolean {
+    return this.#waits.get(vmId)?.since !== undefined;
+  }
+
+  /** The infrastructure's own records show that the wait could have begun this long ago. */
+  backdate(vmId: string, byMs: number): void {
+    if (byMs <= 0 || this.hasBegun(vmId)) return;
+    this.#waits.set(vmId, { nodes: new Set(), since: this.#clock.now() - byMs, backdated: true });
+  }
+
+  isBackdated(vmId: string): boolean {
+    return this.#waits.get(vmId)?.backdated === true;
+  }
+
   /** Counts a clean scan that began at `startedAt` and showed `seen`. Returns why that is not yet enough. */
   count(vmId: string, { nodeName }: Inquiry, startedAt: number, seen: string): Doubt | undefined {
     const wait = this.#waits.set(vmId, this.#waits.get(vmId) ?? { nodes: new Set() });
@@ -52,7 +69,8 @@ export class AbsenceTimer {
     wait.nodes.add(nodeName);
     if (wait.elapsed) return undefined;
     const recheckInMs = Math.max(1, wait.since + this.#graceMs - this.#clock.now());
-    if (!wait.objection || wait.nodes.has(wait.objection.nodeName)) return absenceUnconfirmed(seen, recheckInMs);
+    if (!wait.objection || wait.nodes.has(wait.objection.nodeName))
+      return absenceUnconfirmed(seen, this.#graceMs, recheckInMs);
     // R11: time alone will not end a wait that another node's objection keeps restarting.
     const { nodeName: other, ...cause } = wait.objection;
     return { ...cause, message: `Node ${other} has the same VM. ${cause.message}`, recheckInMs };
@@ -66,11 +84,12 @@ export class AbsenceTimer {
   }
 }
 
-export function absenceUnconfirmed(seen: string, recheckInMs: number): Doubt {
+export function absenceUnconfirmed(seen: string, graceMs: number, recheckInMs = graceMs): Doubt {
+  const grace = durationInWords(graceMs);
   return {
     reason: "AbsenceUnconfirmed",
-    message: `${seen}. That counts once a second read, absenceGrace later, shows the same.`,
-    ...benign("Nothing: this ends with absenceGrace."),
+    message: `${seen}. That counts once it has been so for ${grace}.`,
+    ...benign(`Nothing: this takes ${grace} at most.`),
     settling: true,
     recheckInMs,
   };

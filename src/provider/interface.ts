@@ -299,6 +299,8 @@ export interface ProviderContext {
   clock: Clock;
   log: Log;
   sources: Sources;
+  /** The operator gave it by flags, so messages name those, and not its keys. */
+  byFlags?: boolean;
   /** For reading a CSI driver's own objects. */
   workload: KubeClient;
   /** Toward each of the provider's APIs. */

@@ -1,4 +1,5 @@
 import * as z from "zod";
+import { plural } from "./text.ts";
 
 const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 const PART = /(\d+(?:\.\d+)?)(ms|s|m|h|d)/g;
@@ -21,6 +22,11 @@ export function formatDuration(ms: number): string {
   if (seconds < 3600) return `${Math.floor(seconds / 60)}m${seconds % 60 ? `${seconds % 60}s` : ""}`;
   const minutes = Math.floor(seconds / 60);
   return `${Math.floor(minutes / 60)}h${minutes % 60 ? `${minutes % 60}m` : ""}`;
+}
+
+/** For a sentence: `2 minutes`, `90 seconds`. */
+export function durationInWords(ms: number): string {
+  return ms >= 60_000 && ms % 60_000 === 0 ? plural(ms / 60_000, "minute") : plural(ms / 1000, "second");
 }
 
 function durationSchema(allowNever: boolean): z.ZodType<number> {

@@ -5,6 +5,8 @@ import { expect } from "vitest";
 import { stringify } from "yaml";
 import { eventually, NAMESPACES, nodebridge, type Scene, useLab } from "../lab/index.ts";
 import type { KubeVirtInfra } from "../lab/kubevirt/index.ts";
+import { backdateStop } from "./kubevirt/backdate.ts";
+import { breakDetach } from "./steps.ts";
 import { account, credentialsOf, exits, expectEvents, jsonOf } from "./operator/tools.ts";
 
 const { scenario } = useLab({ crd: false });
@@ -57,6 +59,26 @@ scenario("night: from status to a running pod in two commands, and a third lifts
   await exits(0, asAdmin(scene, "recover", node.name, "--yes", ...flags));
   await eventually(() => expect(node.outOfService).toEqual([]));
 });
+
+scenario<KubeVirtInfra>(
+  "G8 a VM that was stopped ten minutes ago is recovered without the two minutes' wait",
+  async (scene) => {
+    const { infra } = scene;
+    const { node, spare, app } = await scene.pair();
+    breakDetach(scene, app.volume);
+    await infra.stopVm(node.vm.name);
+    await backdateStop(scene, node, 600_000);
+    const flags = flagsFor(await infra.providerConfig());
+
+    const t0 = Date.now();
+    const { text } = await exits(0, asAdmin(scene, "recover", node.name, "--yes", "--timeout", "110s", ...flags));
+    console.log("G8 seconds", (Date.now() - t0) / 1000, text);
+
+    await app.runsOn(spare);
+    expect(await node.disks()).toEqual([]);
+  },
+  { only: "kubevirt", realLeases: true },
+);
 
 scenario("check goes on after a failure, and prints the rules that are missing", async (scene) => {
   const [node, bridge, nobody] = await Promise.all([scene.addNode(), scene.installBridge(), account(scene)]);

@@ -125,6 +125,8 @@ export function kubeVirtProvider(universe: Universe, infra: KubeVirt, process: P
         launchers: launchers.all().map(parse.launchers),
         claimUsers: attachmentPods.all().map((pod) => slimClaimUser(rawAttachmentPod(pod))),
       })),
+    // The model keeps no managedFields.
+    getStopDates: () => Promise.resolve({ now: Number.NaN, stoppedAt: Number.NaN, hosts: [] }),
     listHosts: () => read(() => (blind ? DENIED : nodes.all().map(parse.hosts))),
     listAttachments: () => read(() => DENIED),
 

@@ -6,6 +6,7 @@ import { type Caches, DENIED, type Port, type WatchHealth } from "../../../provi
 import { KubeVirtProvider } from "../../../providers/kubevirt/provider.ts";
 import { parseSelector } from "../../../src/kube/selector.ts";
 import { slimClaimUser, slimHost, slimLauncher, slimVm, slimVmi } from "../../../providers/kubevirt/slim.ts";
+import { hostDates, stoppedAt } from "../../../providers/kubevirt/stop-dates.ts";
 import { Store } from "../../../src/kube/store.ts";
 import type { Inquiry, Inspection, VmRef } from "../../../src/provider/interface.ts";
 import { silentLog } from "../../../src/support/log.ts";
@@ -36,6 +37,8 @@ export class Rig {
   dataVolumes = new Map([[DISK.handle, DISK.serial]]);
   attachments: { name: string; host: string; persistentVolume: string }[] = [];
   declarative = false;
+  /** How far the `Date` of a reply is ahead of our clock. */
+  serverAheadMs = 0;
   /** Runs before each call to the port, and may throw in its place. */
   before: (call: string) => void = () => {};
   /** How long a call takes to reach the server. Await such calls through `finish`. */
@@ -201,6 +204,12 @@ export class Rig {
       getDataVolume: (name) =>
         read("get datavolume", () => (this.dataVolumes.has(name) ? { uid: this.dataVolumes.get(name)! } : undefined)),
       getClaim: (name) => read("get claim", () => (this.dataVolumes.has(name) ? { boundTo: `pv-${name}` } : undefined)),
+      getStopDates: ({ name, uid }) =>
+        read("get dates", () => ({
+          now: this.#now + this.serverAheadMs,
+          stoppedAt: stoppedAt(this.#objects.get(`vms/${name}`), uid),
+          hosts: raw("hosts").flatMap((host) => hostDates(host) ?? []),
+        })),
       listVms: () => read("list vms", () => all("vms")),
       listVmis: () => read("list vmis", () => all("vmis")),
       listPods: () =>
