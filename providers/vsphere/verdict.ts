@@ -1,11 +1,5 @@
 /** The decision table: from one read of a VM to its state. Pure, and the first match wins. */
-import {
-  type Cause,
-  type Doubt,
-  NO_POSITIVE_CONTROL,
-  type Verdict,
-  type VmHost,
-} from "../../src/provider/interface.ts";
+import { benign, type Cause, type Doubt, NO_POSITIVE_CONTROL, type Verdict } from "../../src/provider/interface.ts";
 import { unknown } from "../../src/provider/unknown.ts";
 import { durationInWords } from "../../src/support/duration.ts";
 import { clip } from "../../src/support/text.ts";
@@ -173,7 +167,7 @@ export function busyWith({ vm, tasks }: VmReading): Cause | undefined {
 
 function settling(message: string, recheckInMs: number, evidence: string[]): Verdict {
   const remedy = "Nothing: that counts once it has lasted a moment.";
-  return unknown({ reason: "Settling", message, remedy, settling: true, recheckInMs }, evidence);
+  return unknown({ reason: "Settling", message, ...benign(remedy), settling: true, recheckInMs }, evidence);
 }
 
 function gone(name: string, evidence: string[]): Verdict {

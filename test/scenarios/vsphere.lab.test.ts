@@ -464,7 +464,7 @@ scenario("H7 a VM that is confirmed fenced is taken out of the inventory long af
   await scene.lab.plane.admin.patch(NODE_VMS, { name: node.name }, aged);
   await eventually(() => expect(node.record?.lastRequest?.outcome).toBe("Expired"));
   expect((await command.exited).stderr).toContain("govc vm.unregister");
-  await bridge.kill();
+  await bridge.kill("SIGTERM");
   expect(node.attachments).toHaveLength(1);
 
   await followRemedy(node, "vsphere:HostUnreachable", async (remedy) => {

@@ -31,6 +31,8 @@ export const REQUIRED = [
   "event: a temporary pod was force-deleted",
   "event: a lost host was evacuated",
   "event: HA restarted a VM",
+  "event: HA registered a dead VM elsewhere",
+  "event: HA registered a live VM elsewhere",
   "event: pod GC removed a pod",
   "event: the cloud controller deleted a Node",
   "event: the sweep found a VM with no Node",

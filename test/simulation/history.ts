@@ -29,6 +29,8 @@ export interface Setup {
   leaseless?: boolean;
   /** What stays wrong after the faults have stopped. Only the lifting of taints is then required. */
   lastingHold?: "outage" | "pause";
+  /** vSphere HA registers a lost host's VMs elsewhere and leaves them off. Unless it is `trusted`, it may be wrong. */
+  haRegisters?: "doubted" | "trusted";
   /** This and the rest apply to KubeVirt alone. */
   runStrategy: RunStrategy;
   declarative?: boolean;
@@ -220,6 +222,7 @@ export function historyOf(seed: number): History {
     const trigger = sometimes(0.45, { writes: dice.between(1, 9) }, { reads: dice.between(1, 60) });
     faults.push({ ...fault(kind, begin + dice.between(-5000, trigger ? 20_000 : 60_000)), ...trigger });
   }
+  if (infra === "vsphere") setup.haRegisters = sometimes(0.4, "doubted", "trusted");
   // Without the keys that are undefined, so that it reads well and survives JSON.
   return JSON.parse(JSON.stringify({ seed, setup, faults: faults.sort((a, b) => a.at - b.at) }));
 }

@@ -56,10 +56,11 @@ export function fcdIdOf(disk: string) {
 
 const fault = (name: string) => new VSphereError(name, { fault: name });
 
-const hostFacts = ({ name, responding }): HostFacts => ({
+const hostFacts = ({ name, responding, down = false }): HostFacts => ({
   id: name,
   name,
   connection: responding ? "connected" : "notResponding",
+  haState: down ? "hostDown" : undefined,
 });
 
 function diskFacts(handle: string): DiskFacts {
@@ -175,7 +176,10 @@ export function vSphereProvider(universe: Universe, infra: VSphere, process: Pro
   const nodeIds = () => api.csinodes.all().flatMap(({ spec }) => spec.drivers.map(({ nodeID }) => nodeID));
   const workload = { migrations: () => Promise.resolve([]), nodeIds: () => api.server.call(process, nodeIds) };
   const ports = { vCenters: [adapt(vCenter)], workload, reload: () => Promise.resolve() };
-  return new VSphereProvider(CONFIG, ports, { clock: process, log: silentLog });
+  return new VSphereProvider({ ...CONFIG, trustHa: universe.setup.haRegisters === "trusted" }, ports, {
+    clock: process,
+    log: silentLog,
+  });
 }
 
 /** One stream of VMs and hosts, as a property collector gives. A hidden VM leaves it as a deleted one does. */

@@ -43,12 +43,20 @@ export class VSphere implements Infra {
   readonly server: Server;
   readonly tasks: Tasks;
   readonly vms = flatTable<VmRow>();
-  readonly hostStates = flatTable<{ name: string; uid: string; version: string; responding: boolean }>();
+  readonly hostStates = flatTable<{
+    name: string;
+    uid: string;
+    version: string;
+    responding: boolean;
+    down?: boolean;
+  }>();
   /** From now on a task may take minutes. */
   slowTasks = false;
   readonly #universe: Universe;
   readonly #startedAt = new Map<Machine, number>();
   readonly #refs = new Map<Machine, string>();
+  /** The lost host of each VM that HA has registered elsewhere, and nobody has started since. */
+  readonly #leftOn = new Map<Machine, Host>();
   readonly #hidesUntil = new Map<Machine, number>();
 
   constructor(universe: Universe) {
@@ -78,6 +86,8 @@ export class VSphere implements Infra {
 
   provable(machine: Machine) {
     const row = this.rowOf(machine);
+    const left = this.#leftOn.get(machine);
+    if (left && !isUp(left) && (!row || this.#universe.setup.haRegisters !== "trusted")) return false;
     return row ? isUp(row.host) && row.power === "poweredOff" : this.hosts.every(isUp);
   }
 
@@ -135,7 +145,7 @@ export class VSphere implements Infra {
   #publish(machine: Machine) {
     const row = this.rowOf(machine);
     if (!row || !isUp(row.host)) return;
-    const [guest] = machine.guests;
+    const guest = machine.guests.find(({ host }) => host === row.host);
     const power = !guest ? "poweredOff" : guest.paused ? "suspended" : "poweredOn";
     this.#set(machine, { power, bootedAt: guest && Math.max(0, guest.since) });
   }
@@ -163,6 +173,7 @@ export class VSphere implements Infra {
   #boot(machine: Machine) {
     const { host, disks } = this.rowOf(machine)!;
     if (machine.guests.length > 0 || disks.some((handle) => this.#isLocked(machine, handle))) return;
+    this.#leftOn.delete(machine);
     this.#startedAt.set(machine, this.#universe.kernel.now);
     this.#universe.boot(machine, host, [...disks]);
   }
@@ -243,14 +254,18 @@ export class VSphere implements Infra {
     const machines = () => this.vms.all().flatMap((row) => (row.host === host ? [row.machine] : []));
     const show = (responding: boolean) => {
       if (responding !== isUp(host)) return;
+      if (responding) this.#reclaim(host);
       for (const machine of machines()) {
         this.#publish(machine);
         this.#set(machine, { connection: responding ? "connected" : "disconnected" });
       }
-      this.hostStates.change(host.name, { responding });
+      this.hostStates.change(host.name, { responding, ...(responding && { down: undefined }) });
     };
     if (isUp(host)) return show(true);
     kernel.after(dice.between(5000, 60_000), () => show(false));
+    const { haRegisters } = this.#universe.setup;
+    if (haRegisters === "doubted" || (haRegisters && !host.powered))
+      return void kernel.after(dice.between(15_000, 18_000), () => this.#registerElsewhere(host));
     if (host.powered || dice.chance(0.4)) return;
     for (const machine of machines()) {
       if (this.rowOf(machine)!.power === "poweredOn")
@@ -269,6 +284,35 @@ export class VSphere implements Infra {
       this.start(machine);
       this.#set(machine, { failingOver: false });
     });
+  }
+
+  /** HA calls the host down, though with `doubted` it may only be cut off, and restarts none of its VMs. */
+  #registerElsewhere(from: Host) {
+    const universe = this.#universe;
+    const host = universe.dice.pick(this.hosts.filter(isUp));
+    if (isUp(from) || !host) return;
+    this.hostStates.change(from.name, { down: true });
+    for (const { machine, power, task } of this.vms.all().filter((row) => row.host === from)) {
+      // A bridge that has no record of where a VM ran can't know that it was moved, which the docs say.
+      const onRecord = universe.api.nodevms
+        .get(machine.node ?? "")
+        ?.status.vm?.memory?.includes(`"ranOn":"${from.name}"`);
+      const live = machine.guests.length > 0;
+      if (power !== "poweredOn" || task || (live && !onRecord)) continue;
+      universe.reach(`event: HA registered a ${live ? "live" : "dead"} VM elsewhere`, machine.name);
+      this.#leftOn.set(machine, from);
+      this.#set(machine, { host, connection: "connected", power: "poweredOff", bootedAt: undefined });
+    }
+  }
+
+  /** A host that is back shows the guests that it has run all along. */
+  #reclaim(host: Host) {
+    for (const [machine, left] of this.#leftOn) {
+      if (left !== host) continue;
+      this.#leftOn.delete(machine);
+      if (machine.guests.length === 0 || !this.rowOf(machine)) continue;
+      this.#set(machine, { host });
+    }
   }
 
   /** The end of a reconfigure task. */

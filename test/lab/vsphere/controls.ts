@@ -109,7 +109,7 @@ export function vmControls({ order }: Simulator) {
     /** Takes finished tasks out of `recentTask`, as ten minutes would. */
     forgetTasks: (vm: string) => order("forgetTasks", { vm }),
     cloneIdentity: (vm: string, twin: string) => order("clone", { vm, name: twin }),
-    /** The VM leaves the inventory. Its guest and its locks stay as they are. */
+    /** The VM leaves the inventory. A guest that runs keeps its disks and their locks. */
     unregisterVm: (vm: string) => order("unregister", { vm }),
     deleteVm: (vm: string) => order("delete", { vm }),
   };

@@ -25,13 +25,14 @@ const CLOUD_CONFIG = "kubeconfig: infra\nnamespace: tenant-a\nloadBalancer:\n  e
 const ref = { namespace: "kube-system", name: "infra" };
 
 interface Given {
+  byFlags?: boolean;
   config?: object;
   file?: string | Buffer;
   secret?: Record<string, string>;
   configMap?: Record<string, string>;
 }
 
-async function load({ config, file, secret, configMap }: Given): Promise<string> {
+async function load({ byFlags, config, file, secret, configMap }: Given): Promise<string> {
   if (file !== undefined) writeFileSync(join(directory, "cloud-config"), file);
   const keys = {
     configFile: file === undefined ? undefined : "cloud-config",
@@ -39,7 +40,7 @@ async function load({ config, file, secret, configMap }: Given): Promise<string>
     configMapRef: configMap && ref,
   };
   const { connection, namespace } = await loadTarget(
-    schema.parse({ name: "kv", type: "kubevirt", ...keys, ...config }),
+    { ...schema.parse({ name: "kv", type: "kubevirt", ...keys, ...config }), byFlags },
     {
       ...createSources(undefined as never, directory),
       secret: async () => Object.fromEntries(Object.entries(secret!).map(([key, value]) => [key, Buffer.from(value)])),
@@ -77,6 +78,8 @@ it.each<Given & { when: string; want: string }>([
 it.each<Given & { when: string; want: RegExp }>([
   { when: "nothing, outside a pod", want: /no kubeconfig.*Set "kubeconfig" or "secretRef"/ },
   { when: "no namespace anywhere", file: kubeconfig("a", ""), want: /no namespace.*Set "namespace"/ },
+  { when: "flags, and no kubeconfig", byFlags: true, want: /no kubeconfig.*Pass --kubevirt-kubeconfig FILE/ },
+  { when: "flags, and no namespace", byFlags: true, file: kubeconfig("a", ""), want: /Set --kubevirt-namespace to/ },
   { when: "a path that is not here", file: "kubeconfig: /nowhere", want: /cloud-config, key "kubeconfig": Cannot read \/nowhere.*"secretRef"/ },
   { when: "a key set twice", file: `${CLOUD_CONFIG}Namespace: b`, want: /cloud-config, line 5: "namespace" is set twice/ },
   { when: "a list for a namespace", file: "kubeconfig: infra\nnamespace: [a]", want: /line 2: "namespace" must be text/ },

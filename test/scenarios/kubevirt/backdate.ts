@@ -1,6 +1,7 @@
 import { expect } from "vitest";
 import { kubeTime } from "../../../src/support/clock.ts";
 import { eventually, type LabNode, LEASES } from "../../lab/index.ts";
+import { VMS } from "../../lab/kubevirt/objects.ts";
 import type { KubeVirtScene } from "./cast.ts";
 
 /** Makes both clusters' records read as if the VM had stopped this long ago, on hosts that were up long before. */
@@ -10,9 +11,9 @@ export async function backdateStop({ infra, lab }: KubeVirtScene, node: LabNode,
   await eventually(() => expect(vms.get(node.vm.name).status.conditions[0].reason).toBe("VMINotExists"));
   // The API server drops a write that changes nothing but these times.
   const aged = (entry: any) => ({ ...entry, manager: `${entry.manager}-earlier`, time: then });
-  await vms.patch(node.vm.name, {
-    metadata: { managedFields: vms.get(node.vm.name).metadata.managedFields.map(aged) },
-  });
+  const { managedFields } = (await infra.admin.get<any>(VMS, { namespace: infra.namespace, name: node.vm.name }))
+    .metadata;
+  await vms.patch(node.vm.name, { metadata: { managedFields: managedFields.map(aged) } });
 
   const times = { lastHeartbeatTime: kubeTime(Date.now()), lastTransitionTime: kubeTime(Date.now() - 10 * ms) };
   for (const { metadata, status } of hosts.all()) {

@@ -181,6 +181,9 @@ func (w *world) obeyOnMachine(m *machine, o order) (any, error) {
 	case "clone":
 		w.addMachine(o.Name, m.config.Uuid, m.host, true)
 	case "unregister":
+		if m.power == off {
+			w.setSlots(m, nil)
+		}
 		w.removeMachine(m)
 	case "delete":
 		w.setPower(m, off)
