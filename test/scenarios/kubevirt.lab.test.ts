@@ -4,6 +4,7 @@ import { Attacher } from "../lab/attacher.ts";
 import { CSI_DRIVERS, eventually, type Lab, OUT_OF_SERVICE, throughout, useLab } from "../lab/index.ts";
 import type { KubeVirtInfra } from "../lab/kubevirt/index.ts";
 import { cast, hang, type KubeVirtScene, SHARED, silence, writesTo } from "./kubevirt/cast.ts";
+import { finalizerScenarios } from "./kubevirt/finalizers.ts";
 import { proofScenarios } from "./kubevirt/proofs.ts";
 import { restartScenarios } from "./kubevirt/restarts.ts";
 import { writeScenarios } from "./kubevirt/writes.ts";
@@ -48,6 +49,7 @@ scenario(
 restartScenarios(scenario);
 proofScenarios(scenario);
 writeScenarios(scenario);
+finalizerScenarios(scenario);
 
 for (const [runStrategy, writes, after] of [
   ["Manual", ["detach", "deleteInstance"], "Manual"],

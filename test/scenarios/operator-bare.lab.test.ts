@@ -46,11 +46,11 @@ scenario("night: from status to a running pod in two commands, and a third lifts
 
   const status = await exits(0, asAdmin(scene, "status", ...flags));
   expect(status.stdout).toMatch(new RegExp(`^${node.name} .* stopped `, "m"));
-  expect(status.stderr).toContain("nodebridge recover ");
+  expect(status.stdout).toContain("nodebridge recover ");
   const { text } = await exits(0, asAdmin(scene, "recover", node.name, "--yes", ...flags));
 
   expect(text).toMatch(/done +detach 1 disk/);
-  expect(text).toContain(`When the node is back, run: nodebridge recover ${node.name}`);
+  expect(text).toMatch(new RegExp(`When the node is back, run\\s+nodebridge recover ${node.name}`));
   await app.runsOn(spare);
   expect(await node.disks()).toEqual([]);
   await expectEvents(scene, app.volume.name, "VolumeReleased");
@@ -70,10 +70,9 @@ scenario<KubeVirtInfra>(
     await backdateStop(scene, node, 600_000);
     const flags = flagsFor(await infra.providerConfig());
 
-    const t0 = Date.now();
     const { text } = await exits(0, asAdmin(scene, "recover", node.name, "--yes", "--timeout", "110s", ...flags));
-    console.log("G8 seconds", (Date.now() - t0) / 1000, text);
 
+    expect(text).toMatch(/records\s+show\s+no\s+instance/);
     await app.runsOn(spare);
     expect(await node.disks()).toEqual([]);
   },
