@@ -9,13 +9,13 @@ import type { ProviderContext } from "../../src/provider/interface.ts";
 import { sleep } from "../../src/support/clock.ts";
 import { ConfigError, messageOf } from "../../src/support/errors.ts";
 import { batched } from "./batch.ts";
-import type { ClaimUser, Host, HostAttachment, Launcher, Vm, Vmi } from "./model.ts";
+import type { ClaimUser, Host, HostAttachment, Launcher, StopDates, Vm, Vmi } from "./model.ts";
 import { type Caches, DENIED, type Denied, type Port, type VmEdit, type WatchHealth, type WriteKind } from "./port.ts";
 import type { Selector } from "../../src/kube/selector.ts";
 import { CREATED_BY_LABEL, isLauncher, LAUNCHER_LABEL, layoutOf } from "./slim.ts";
 import type { RawNode, RawPod, RawVm, RawVmi } from "./slim.ts";
 import { slimClaimUser, slimHost, slimLauncher, slimVm, slimVmi } from "./slim.ts";
-import { hostDates, type StopDates, stoppedAt } from "./stop-dates.ts";
+import { hostDates, stoppedAt } from "./stop-dates.ts";
 import type { Target } from "./target.ts";
 
 const VMS = { apiVersion: "kubevirt.io/v1", plural: "virtualmachines" };

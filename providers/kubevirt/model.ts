@@ -129,6 +129,19 @@ export interface FenceDate {
   heardLater: boolean;
 }
 
+export interface HostDates {
+  readySince: number;
+  heardAt: number;
+}
+
+/** In milliseconds since the epoch, or NaN where the records have none. */
+export interface StopDates {
+  /** The API server's `Date`. */
+  now: number;
+  stoppedAt: number;
+  hosts: readonly HostDates[];
+}
+
 /** A VolumeAttachment of the infra cluster. */
 export interface HostAttachment {
   name: string;

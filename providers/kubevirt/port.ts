@@ -1,7 +1,6 @@
 import type { Access } from "../../src/kube/access.ts";
 import type { Store } from "../../src/kube/store.ts";
-import type { ClaimUser, Host, HostAttachment, Launcher, RunStrategy, Vm, Vmi } from "./model.ts";
-import type { StopDates } from "./stop-dates.ts";
+import type { ClaimUser, Host, HostAttachment, Launcher, RunStrategy, StopDates, Vm, Vmi } from "./model.ts";
 
 /** What messages call the API behind the port. */
 export const INFRA_CLUSTER = "the infra cluster";

@@ -4,21 +4,10 @@
  * A condition's times are by its writer's clock, which may be wrong. Only `managedFields` and the `Date` header are the
  * API server's. A missing date is NaN, which spoils every sum, so that no time counts.
  */
+import type { HostDates, StopDates } from "./model.ts";
 import { startsUnasked } from "./next-start.ts";
 import { HEARTBEAT_ANNOTATION, isFromHost, type ManagedFields, type RawNode } from "./slim-host.ts";
 import { type RawVm, slimVm } from "./slim.ts";
-
-export interface HostDates {
-  readySince: number;
-  heardAt: number;
-}
-
-export interface StopDates {
-  /** The API server's `Date`. */
-  now: number;
-  stoppedAt: number;
-  hosts: readonly HostDates[];
-}
 
 /** Dates are in whole seconds, and a write takes a moment. */
 const SLACK_MS = 5000;

@@ -15,7 +15,7 @@ async function running(trustHa = false) {
   await bench.inspect(handles);
   return Object.assign(bench, {
     handles,
-    loseHost() {
+    loseHost(this: void) {
       Object.assign(vCenter, { hostConnection: "notResponding", haState: "hostDown" });
       vm.connection = "disconnected";
     },
