@@ -76,3 +76,10 @@ test.each(["", "{}", "[]", '[{"kind":"Pod","metadata":{"name":"a"}}]'])(
     expect(() => parseEnrollment(text, "a.json")).toThrow(/^a.json is not a JSON list/);
   },
 );
+
+test("an upgrade with --reuse-values, which lacks the values that are new, keeps the given kubeconfig", async () => {
+  const objects = await render("hosted", { hosted: { adminKubeconfigSecret: null, tokenLifetime: null } });
+  expect(ofKind(objects, "Deployment").spec.template.spec.volumes[1].secret).toEqual({
+    secretName: "nodebridge-workload",
+  });
+});

@@ -1,7 +1,7 @@
 {{/* For a hosted release that installs its own side of the workload cluster. */}}
 
 {{- define "nodebridge.enrolls" -}}
-{{ if and (eq .Values.placement "hosted") .Values.hosted.adminKubeconfigSecret.name }}true{{ end }}
+{{ if and (eq .Values.placement "hosted") (.Values.hosted.adminKubeconfigSecret).name }}true{{ end }}
 {{- end }}
 
 {{/* What placement tenant would install in the namespace of the Lease, as a JSON list. */}}
