@@ -16,8 +16,10 @@ function grantedTo(account: string, objects: any[]): string[] {
   return permissions(objects.filter(({ metadata }) => bindings.some(({ roleRef }) => roleRef.name === metadata.name)));
 }
 
-test("no shipped file names a tenant's namespace, and an unedited example reads only its own", async () => {
-  for (const file of globSync("deploy/{examples,infra}/*.yaml", { cwd: REPO })) {
+test("no example or Role names a tenant's namespace, and an unedited example reads only its own", async () => {
+  // A ClusterRoleBinding has to name one, and scripts written for 0.1.0 replace that name with sed.
+  const exclude = ["deploy/infra/kubevirt-hosts.yaml"];
+  for (const file of globSync("deploy/{examples,infra}/*.yaml", { cwd: REPO, exclude })) {
     expect([file, JSON.stringify(objectsOf(readFileSync(join(REPO, file), "utf8"))).match(/tenant-/)]).toEqual([
       file,
       null,

@@ -47,16 +47,11 @@ export async function installTenant(plane: ControlPlane, namespace: string): Pro
         { apiGroups: ["subresources.kubevirt.io"], resources: ["virtualmachines/removevolume"], verbs: ["update"] },
       ],
     },
-    {
-      apiVersion: `${RBAC}/v1`,
-      kind: "ClusterRoleBinding",
-      metadata: { name: `nodebridge-hosts-${namespace}` },
-      roleRef: { apiGroup: RBAC, kind: "ClusterRole", name: "nodebridge-hosts" },
-      subjects: [ACCOUNTS.full, ACCOUNTS.readOnly].map((name) => ({ kind: "ServiceAccount", name, namespace })),
-    },
   ];
   const shipped = SHIPPED.map((file) => readFileSync(join(REPO, "deploy/infra", file), "utf8"));
-  await plane.apply([listOf(objects), ...shipped].join("---\n"), namespace);
+  // As the file's own comment, and scripts written for the first release, do.
+  const named = shipped.map((text) => text.replaceAll("tenant-a", namespace));
+  await plane.apply([listOf(objects), ...named].join("---\n"), namespace);
 }
 
 export async function install(plane: ControlPlane, virtApiPort: number): Promise<void> {
