@@ -291,6 +291,7 @@ components:
         kind: { enum: [attachment, orphan, pod, backend, step, vm] }
         subject: { type: string }
         claim: { type: string }
+        pods: { type: array, items: { type: string }, description: "The pods that wait for it, as namespace/name." }
         reason: { type: string }
         message: { type: string }
         remedy: { type: string }
@@ -307,6 +308,7 @@ components:
         powerOff: { type: boolean }
         detachOrphans: { type: boolean }
         confirmFenced: { type: string }
+        vm: { type: string, description: The VM that the caller says is this node's. }
         incarnation: { type: string, description: The boot of the VM that powerOff and confirmFenced apply to. }
         heartbeat: { type: string, description: The kubelet's last heartbeat. Those two lapse at the next. }
     Recovery:

@@ -16,6 +16,7 @@ import { Store, type Versioned } from "./kube/store.ts";
 import type { ObjectRef, Provider } from "./provider/interface.ts";
 import { Controller, enqueueOnChanges } from "./controller/controller.ts";
 import { findNodelessVms } from "./controller/observe/nodeless-vms.ts";
+import { WaiterScan } from "./controller/observe/waiters.ts";
 import type { Listener } from "./controller/listener.ts";
 import type { Context } from "./controller/context.ts";
 import type { Policy } from "./policy/settings.ts";
@@ -25,6 +26,7 @@ import { ConfigError, messageOf } from "./support/errors.ts";
 import type { Log } from "./support/log.ts";
 
 const SHORTEST_SWEEP_MS = 5000;
+const SCAN_MS = 5000;
 /** The three stages of a shutdown. Together they fit a pod's default grace period of 30 s. */
 const SHUTDOWN_MS = { reconciles: 5000, release: 15_000, providers: 5000 };
 
@@ -127,6 +129,7 @@ export class Bridge {
       this.#providersStarting = false;
       this.#controller?.enqueueAll();
       void this.#keepSweeping(signal);
+      await this.#scanWaiters(new WaiterScan(this.context), true);
     });
   }
 
@@ -175,6 +178,18 @@ export class Bridge {
       if (signal.aborted) return;
       for (const name of await findNodelessVms(this.context)) this.#controller?.enqueue(name);
     }
+  }
+
+  /** Resolves after one scan, and goes on until the bridge closes. */
+  async #scanWaiters(waiters: WaiterScan, atOnce: boolean): Promise<void> {
+    const { signal } = this.#closing;
+    if (signal.aborted) return;
+    try {
+      for (const name of await waiters.scan(atOnce)) this.#controller?.enqueue(name);
+    } catch (error) {
+      this.#options.log.warn({ cause: messageOf(error) }, "cannot list the pods that wait for a volume");
+    }
+    void sleep(this.context.clock, SCAN_MS, signal).then(() => this.#scanWaiters(waiters, false));
   }
 
   #setElected(elected: boolean): void {

@@ -74,6 +74,9 @@ spec:
                       type: boolean
                     detachOrphans:
                       type: boolean
+                    vm:
+                      description: The VM that the caller says is this node's.
+                      type: string
                     confirmFenced:
                       description: The VM that the caller says is off.
                       type: string
@@ -154,6 +157,9 @@ spec:
                     forgotten:
                       description: No Node leads to this VM, but it holds a volume of the cluster.
                       type: boolean
+                    named:
+                      description: An operator has said that this is the node's VM.
+                      type: boolean
                     confirmed:
                       description: The VM was seen running while the kubelet sent heartbeats.
                       type: boolean
@@ -207,6 +213,9 @@ spec:
                         type: boolean
                       forgotten:
                         description: No Node leads to this VM, but it holds a volume of the cluster.
+                        type: boolean
+                      named:
+                        description: An operator has said that this is the node's VM.
                         type: boolean
                       confirmed:
                         description: The VM was seen running while the kubelet sent heartbeats.

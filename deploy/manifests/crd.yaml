@@ -80,6 +80,9 @@ spec:
                     type: boolean
                   reason:
                     type: string
+                  vm:
+                    description: The VM that the caller says is this node's.
+                    type: string
                 required:
                 - id
                 - caller
@@ -192,6 +195,9 @@ spec:
                       type: boolean
                     name:
                       type: string
+                    named:
+                      description: An operator has said that this is the node's VM.
+                      type: boolean
                     provider:
                       type: string
                     providerId:
@@ -740,6 +746,9 @@ spec:
                     type: boolean
                   name:
                     type: string
+                  named:
+                    description: An operator has said that this is the node's VM.
+                    type: boolean
                   provider:
                     type: string
                   providerId:

@@ -4,5 +4,6 @@ import { CONTROLLER } from "./controller.ts";
 import { HOSTS } from "./hosts.ts";
 import { KUBE } from "./kube.ts";
 import { PROVIDERS } from "./providers.ts";
+import { STUCK } from "./stuck.ts";
 
-export const MUTATIONS = [...CONTROLLER, ...KUBE, ...PROVIDERS, ...CONFIG, ...HOSTS];
+export const MUTATIONS = [...CONTROLLER, ...STUCK, ...KUBE, ...PROVIDERS, ...CONFIG, ...HOSTS];

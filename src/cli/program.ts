@@ -80,6 +80,7 @@ function addNodeCommands(add: AddCommand): void {
     .description("Free a dead node's volumes and pods now, or lift our taint from one that is back")
     .option("--power-off", "power the VM off first, if it runs and its kubelet is silent")
     .option("--detach-orphans", "detach unused disks from the running VM")
+    .option("--vm <name>", "your word that this is the node's VM, where that is in doubt")
     .option("--confirm-fenced <vm>", "your word that this VM, whose host is unreachable, is off")
     .option("--reason <text>", "why, for the record")
     .option("-y, --yes", "do not ask first")

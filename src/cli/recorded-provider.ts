@@ -24,6 +24,7 @@ export function recordedProvider(named: LeaderSettings["providers"][number], cac
     ...named,
     endpoints: [],
     conditionalDetach: false,
+    secondHand: true,
     identify: async ({ nodeName }) => identify(named.name, statusOf(nodeName)),
     inspect: async ({ id }, inquiry) => {
       const node = inquiry.nodeName ?? cache().recordsWithVm(vmKey({ provider: named.name, id }))[0]?.name;

@@ -9,6 +9,7 @@ export interface RecoverFlags {
   powerOff?: boolean;
   detachOrphans?: boolean;
   confirmFenced?: string;
+  vm?: string;
   reason?: string;
   yes?: boolean;
   dryRun?: boolean;
@@ -19,7 +20,11 @@ export interface RecoverFlags {
 export function chosenNode({ nodes, lead }: Pick<Aim, "nodes" | "lead">, flags: RecoverFlags): string | undefined {
   if (!lead || nodes.length === 0) return nodes[0];
   // --confirm-fenced names the VM, and is refused on any other node.
-  const risky = [flags.powerOff && "--power-off", flags.detachOrphans && "--detach-orphans"].filter(Boolean);
+  const risky = [
+    flags.powerOff && "--power-off",
+    flags.detachOrphans && "--detach-orphans",
+    flags.vm !== undefined && `--vm ${shellWord(flags.vm, "VM")}`,
+  ].filter(Boolean);
   if (nodes.length === 1 && !(risky.length > 0 && flags.yes && !flags.dryRun)) return nodes[0];
   const problem =
     nodes.length > 1

@@ -31,6 +31,7 @@ const EVENT_FLUSH_MS = 5000;
 
 export async function recover(call: Call): Promise<ExitStatus> {
   const { flags, terminal, stop } = call;
+  if (flags.vm?.trim() === "") throw new ConfigError("--vm is empty. Give the VM's name.");
   if (flags.confirmFenced?.trim() === "") throw new ConfigError("--confirm-fenced is empty. Give the VM's name.");
   reasonOf(flags);
 
@@ -79,6 +80,7 @@ async function assess(session: Session, node: string, call: Call): Promise<Asses
     powerOff,
     detachOrphans,
     confirmFenced: confirmFenced?.trim(),
+    vm: call.flags.vm?.trim(),
     reason: reasonOf(call.flags),
   };
   const assessment = await session.assess(node, options, dryRun);
@@ -134,8 +136,11 @@ function planOf({ vm, kubelet, taint, next }: NodeReport, flags: RecoverFlags, p
   if (next.step === "wait" ? next.reason === because.nodeReturning.reason : next.step === "admitPods") {
     return `The node is back. ${admit}`;
   }
+  const word = flags.vm === undefined ? "" : `Take your word that this node's VM is ${flags.vm}. `;
+  if (word && vm.state === "running" && !flags.powerOff) return word.trim();
+  if (next.step === "clearAttached") return `${word}Remove the stale entries of the Node's volumesAttached.`;
   if (next.step === "wait" && next.stance === "settled") return "Nothing is left to do.";
-  const recovery = "Taint the node, detach its disks, release their attachments and force-delete its pods.";
+  const recovery = `${word}Taint the node, detach its disks, release their attachments and force-delete its pods.`;
   if (vm.reason === "ConfirmedFenced") {
     return `Take your word that VM ${vm.name} is off. If it still runs, its volumes may be corrupted. ${recovery}`;
   }
@@ -145,5 +150,5 @@ function planOf({ vm, kubelet, taint, next }: NodeReport, flags: RecoverFlags, p
   if (flags.powerOff) {
     return `Power off VM ${vm.name}, as if its plug were pulled, and prove it stopped. ${recovery} ${after}`;
   }
-  return `Release the stuck attachments${flags.detachOrphans ? `, and detach unused disks from the running VM ${vm.name}` : ""}.`;
+  return `Release or renew the stuck attachments${flags.detachOrphans ? `, and detach unused disks from the running VM ${vm.name}` : ""}.`;
 }

@@ -80,7 +80,9 @@ export class Session {
     const assessment = await this.bridge.reporter.assess(name, options, dryRun);
     const status = this.#recordOf(assessment.report);
     if (!status || this.source !== "record") return assessment;
-    return { ...assessment, report: { ...assessment.report, findings: findingsIn(status) } };
+    // Only the controller can tell whether that VM may be named.
+    const unjudged = options.vm !== undefined && assessment.unsafe && { refusal: undefined, unsafe: false };
+    return { ...assessment, ...unjudged, report: { ...assessment.report, findings: findingsIn(status) } };
   }
 
   /** Closing logs out, which matters to a vCenter that limits its sessions. */

@@ -1,7 +1,7 @@
 import { Store } from "../kube/store.ts";
 import type { Clock } from "../support/clock.ts";
 import { Heartbeats } from "./heartbeats.ts";
-import type { Attachment, CsiNodeInfo, LeaseInfo, NodeInfo, PersistentVolumeInfo } from "./objects.ts";
+import type { Attachment, CsiNodeInfo, LeaseInfo, NodeInfo, PersistentVolumeInfo, Waiter } from "./objects.ts";
 import type { Identity, NodeRecord } from "./nodevm.ts";
 
 export const vmKey = ({ provider, id }: Pick<Identity, "provider" | "id">): string => `${provider}/${id}`;
@@ -29,6 +29,8 @@ export class ClusterCache {
   readonly heartbeats: Heartbeats;
   /** VMs with our volumes and no Node, each under a name that stands in for the Node's. */
   readonly nodelessVms = new Map<string, Identity>();
+  /** The pods that wait for our volumes, under the name of their own node and of each holder. */
+  waiters: ReadonlyMap<string, readonly Waiter[]> = new Map();
 
   constructor(clock: Clock, heartbeatGraceMs: number) {
     this.heartbeats = new Heartbeats(this.leases, this.nodes, clock, heartbeatGraceMs);

@@ -140,6 +140,19 @@ export class Cluster {
     await this.#patchNode(node, "status", { metadata: exactly(node), status: { volumesInUse: null } }, guard);
   }
 
+  /** By position, so that the other entries keep the fields that we do not read. */
+  async removeVolumesAttached(node: NodeInfo, entries: readonly string[], guard: Guard): Promise<void> {
+    const removals = node.volumesAttached.flatMap((entry, index) =>
+      entries.includes(entry) ? { op: "remove", path: `/status/volumesAttached/${index}` } : [],
+    );
+    const patch = [
+      { op: "replace", path: "/metadata/uid", value: node.uid },
+      { op: "replace", path: "/metadata/resourceVersion", value: node.version },
+      ...removals.toReversed(),
+    ];
+    await this.#patchNode(node, "status", patch, guard);
+  }
+
   async deleteNode(node: NodeInfo, guard: Guard): Promise<void> {
     await this.#delete("nodes", node, guard);
     await this.refresh("nodes", node.name);

@@ -45,6 +45,7 @@ export interface RawNode extends KubeObject {
     conditions?: { type: string; status: string; reason?: string; lastHeartbeatTime?: string | null }[];
     nodeInfo?: { systemUUID?: string };
     volumesInUse?: string[];
+    volumesAttached?: { name: string }[];
   };
 }
 
@@ -60,11 +61,13 @@ export interface NodeInfo extends Versioned, Tainted {
   selected: boolean;
   ignored: boolean;
   volumesInUse: readonly string[];
+  volumesAttached: readonly string[];
 }
 
 export function slimNode({ metadata, spec, status }: RawNode, selector: Selector): NodeInfo {
   const { labels = {}, annotations = {} } = metadata;
   const ready = status?.conditions?.find((each) => each.type === "Ready");
+  const volumesInUse = status?.volumesInUse ?? NONE;
   return {
     ...versioned(metadata),
     providerId: spec?.providerID || undefined,
@@ -83,8 +86,23 @@ export function slimNode({ metadata, spec, status }: RawNode, selector: Selector
     taintMark: annotations[TAINT_MARK],
     taintOwner: annotations[TAINT_OWNER],
     pluginsMark: annotations[PLUGINS_MARK],
-    volumesInUse: status?.volumesInUse ?? NONE,
+    volumesInUse,
+    // The two lists mostly name the same volumes, so they share their strings.
+    volumesAttached:
+      status?.volumesAttached?.map(({ name }) => volumesInUse.find((each) => each === name) ?? name) ?? NONE,
   };
+}
+
+/** Of an entry of `volumesInUse` or `volumesAttached`, if it is a CSI volume's. */
+export function volumeOfEntry(entry: string): Volume | undefined {
+  const [, driver, handle] = /^kubernetes\.io\/csi\/([^^]+)\^(.+)$/s.exec(entry) ?? [];
+  return driver && handle ? { driver, handle } : undefined;
+}
+
+/** What the kubelet wants, and may not mount yet. */
+export function awaitedVolumes(node: NodeInfo | undefined): Volume[] {
+  const entries = node?.volumesInUse.filter((entry) => !node.volumesAttached.includes(entry));
+  return entries?.flatMap((entry) => volumeOfEntry(entry) ?? []) ?? [];
 }
 
 export interface RawLease extends KubeObject {
@@ -202,6 +220,11 @@ export function attachmentName(handle: string, driver: string, node: string): st
   return `csi-${createHash("sha256").update(`${handle}${driver}${node}`).digest("hex")}`;
 }
 
+/** Where a kubelet stages a CSI volume, below its root folder. */
+export function stagingPath({ driver, handle }: Volume): string {
+  return `plugins/kubernetes.io/csi/${driver}/${createHash("sha256").update(handle).digest("hex")}/globalmount`;
+}
+
 export function attacherFinalizer(driver: string): string {
   return `external-attacher/${driver.replaceAll(/[^a-zA-Z0-9-]/g, "-").replace(/-$/, "-X")}`;
 }
@@ -217,6 +240,12 @@ export interface CsiNodeInfo extends Versioned {
 export function slimCsiNode({ metadata, spec }: RawCsiNode): CsiNodeInfo {
   const ids = (spec?.drivers ?? []).map(({ name, nodeID }) => ({ driver: name, id: nodeID }));
   return { ...versioned(metadata), ids };
+}
+
+interface ContainerStatus {
+  ready?: boolean;
+  state?: { running?: { startedAt?: string }; terminated?: unknown };
+  lastState?: { terminated?: unknown };
 }
 
 export interface RawPod extends KubeObject {
@@ -239,7 +268,9 @@ export interface RawPod extends KubeObject {
   status?: {
     phase?: string;
     conditions?: { type: string; lastTransitionTime?: string | null }[];
-    containerStatuses?: { ready?: boolean; state?: { running?: { startedAt?: string } } }[];
+    containerStatuses?: ContainerStatus[];
+    initContainerStatuses?: ContainerStatus[];
+    ephemeralContainerStatuses?: ContainerStatus[];
   };
 }
 
@@ -259,6 +290,9 @@ export interface PodInfo {
   csiPlugin: boolean;
   /** When its first container started, by the node's clock. Undefined unless all are ready. */
   runningSince: string | undefined;
+  /** `unstarted`: none has ever run, so the kubelet has not been seen to mount the pod's volumes. */
+  containers: "unstarted" | "stopped" | "running";
+  finalizers: readonly string[];
   finished: boolean;
   terminating: boolean;
   /** Force-deleted already; only someone's finalizer keeps the object. */
@@ -289,6 +323,8 @@ export function slimPod({ metadata, spec, status }: RawPod): PodInfo {
     csiPlugin:
       claims.length === 0 && daemon && volumes.some(({ hostPath }) => hostPath?.path.includes("plugins_registry")),
     runningSince: starts?.toSorted()[0] || undefined,
+    containers: containersOf(status),
+    finalizers: metadata.finalizers ?? NONE,
     finished: status?.phase === "Succeeded" || status?.phase === "Failed",
     terminating: metadata.deletionTimestamp !== undefined,
     evicted: metadata.deletionGracePeriodSeconds === 0,
@@ -297,4 +333,26 @@ export function slimPod({ metadata, spec, status }: RawPod): PodInfo {
   };
 }
 
+function containersOf(status: RawPod["status"] = {}): PodInfo["containers"] {
+  const { phase, containerStatuses = [], initContainerStatuses = [], ephemeralContainerStatuses = [] } = status;
+  const all = [...containerStatuses, ...initContainerStatuses, ...ephemeralContainerStatuses];
+  if (all.some(({ state }) => state?.running) || (all.length === 0 && phase !== "Pending")) return "running";
+  const ran = all.some(({ state, lastState }) => state?.terminated ?? lastState?.terminated);
+  return phase === "Pending" && !ran ? "unstarted" : "stopped";
+}
+
 export const podName = (pod: PodInfo): string => `${pod.namespace}/${pod.name}`;
+
+export interface AwaitedVolume {
+  /** namespace/name. An inline volume has no claim and no PV. */
+  claim?: string;
+  persistentVolume?: string;
+  handle: string;
+  /** The nodes to look at: others that have it attached, or else the pod's own. They may have no Node. */
+  holders: string[];
+  /** The names of its attachments to those nodes. */
+  attachments: string[];
+}
+
+/** One pod's wait for one volume. `overdue`: it has lasted for `stuckAfter`. */
+export type Waiter = AwaitedVolume & { pod: string; node: string; overdue: boolean };

@@ -3,17 +3,7 @@ import type { Volume } from "../provider/interface.ts";
 import { groupBy } from "../support/group.ts";
 import type { ClusterCache } from "./cache.ts";
 import type { Cluster } from "./cluster.ts";
-import { type Attachment, type PodInfo, podName } from "./objects.ts";
-
-export interface AwaitedVolume {
-  /** namespace/name. An inline volume has no claim and no PV. */
-  claim?: string;
-  persistentVolume?: string;
-  /** The nodes to look at: others that have it attached, or else the pod's own. They may have no Node. */
-  holders: string[];
-  /** The names of its attachments to those nodes. */
-  attachments: string[];
-}
+import { type Attachment, type AwaitedVolume, awaitedVolumes, type PodInfo, podName } from "./objects.ts";
 
 export interface WaitingPod {
   /** namespace/name */
@@ -54,12 +44,14 @@ export async function waitingPods(
       if (!counted.has(volume.driver)) return [];
       const all = attachmentsOf.get(names.persistentVolume ?? volume.handle) ?? [];
       const own = all.find((each) => each.node === node);
-      if (!stranded && own && isUsable(cache, own)) return [];
+      if (!stranded && own && isUsable(cache, own, volume)) return [];
       const others = shared || stranded ? [] : all.filter((each) => each !== own);
       const holders =
-        others.length > 0 ? others.map((each) => each.node) : [(!stranded && formerHolder(cache, volume)) || node];
+        others.length > 0
+          ? others.map((each) => each.node)
+          : [(!stranded && !shared && formerHolder(cache, volume, node)) || node];
       const attachments = all.filter((each) => holders.includes(each.node)).map((each) => each.name);
-      return [{ ...names, holders, attachments }];
+      return [{ ...names, handle: volume.handle, holders, attachments }];
     });
     const since = stranded ? undefined : pod.pendingSince;
     return volumes.length > 0 ? [{ pod: podName(pod), node, since, stranded, volumes }] : [];
@@ -80,16 +72,22 @@ function volumeFinder(cache: ClusterCache, attachmentsOf: ReadonlyMap<string | u
   ];
 }
 
-/** An attachment that says attached is believed unless the node's record has a finding on it. */
-function isUsable(cache: ClusterCache, { name, node, attached, deleting }: Attachment): boolean {
-  return attached && !deleting && !cache.records.get(node)?.status.findings?.some(({ subject }) => subject === name);
+/** An attachment that says attached is believed unless the Node's status or the node's record disagrees. */
+function isUsable(cache: ClusterCache, { name, node, attached, deleting }: Attachment, { handle }: Volume): boolean {
+  if (!attached || deleting || awaitedVolumes(cache.nodes.get(node)).some((each) => each.handle === handle))
+    return false;
+  return !cache.records.get(node)?.status.findings?.some(({ subject }) => subject === name);
 }
 
-/** The node whose record shows the disk on its VM with no attachment, which makes every attach elsewhere fail. */
-function formerHolder(cache: ClusterCache, { handle }: Volume): string | undefined {
+/** Another node that has no attachment, but whose VM still has the disk, or whose status still lists the volume. */
+function formerHolder(cache: ClusterCache, { driver, handle }: Volume, own: string): string | undefined {
   const names = new Set([handle, ...cache.persistentVolumesWithHandle(handle).map((pv) => pv.name)]);
   for (const { name, status } of cache.records.values()) {
     if (status.findings?.some(({ kind, subject }) => kind === "orphan" && names.has(subject))) return name;
+  }
+  const entry = `kubernetes.io/csi/${driver}^${handle}`;
+  for (const { name, volumesAttached } of cache.nodes.values()) {
+    if (name !== own && volumesAttached.includes(entry)) return name;
   }
   return undefined;
 }

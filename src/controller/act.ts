@@ -108,6 +108,10 @@ export class Actor {
         return this.#setTaints(withKey(this.#node, RETURNING, false));
       case "clearInUse":
         return cluster.clearVolumesInUse(this.#node, this.#guard);
+      case "clearAttached": {
+        const entries = this.#observation.staleEntries.map(({ entry }) => entry);
+        return cluster.removeVolumesAttached(this.#node, entries, this.#guard);
+      }
       case "finish":
         return this.#store(withFinished(this.#observation, now));
       case "shield":
@@ -133,8 +137,9 @@ export class Actor {
    * The finalizer goes first. Deleted with it, an attachment sets the attacher to detach a disk that is already free,
    * and the replacements' attaches queue behind that at five requests a second.
    */
-  async #release({ attachment, removeFinalizer }: Release): Promise<void> {
+  async #release({ attachment, removeFinalizer, unused }: Release): Promise<void> {
     const { cluster } = this.#context;
+    if (unused) return cluster.deleteAttachment(attachment, this.#preconditions.guardUnused);
     const strip = removeFinalizer && hasAttacherFinalizer(attachment);
     // No attach follows a tried detach. Its retries change the version faster than a slow provider can be read.
     const latest = attachment.deleting && attachment.detachTried && cluster.cache.attachments.get(attachment.name);

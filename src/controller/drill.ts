@@ -78,7 +78,8 @@ function asDead(live: Observation, state: "stopped" | "gone"): Observation {
   });
   const kubelet = { ...live.kubelet, state: "silent" as const, quietForMs: live.kubelet.limitMs };
   const status = { ...live.status, recoveries: undefined, fence: undefined };
-  return { ...live, vm, volumes, kubelet, status, request: undefined, outstanding: undefined, attempts: new Map() };
+  const afresh = { request: undefined, outstanding: undefined, attempts: new Map(), staleEntries: [], waiters: [] };
+  return { ...live, vm, volumes, kubelet, status, ...afresh };
 }
 
 /** A command has not listened to every kubelet, so it goes by their Nodes. */

@@ -24,6 +24,7 @@ export const SHOWN: Partial<Record<Action["do"], Effect["shows"]>> = {
   record: ({ status }) => openRecovery(status) !== undefined,
   taint: ({ node }) => ownTaint(node) !== undefined,
   clearInUse: ({ node }) => node?.volumesInUse.length === 0,
+  clearAttached: ({ staleEntries }) => staleEntries.length === 0,
   noExecute: ({ node }) => node !== undefined && isOutOfService(node, "NoExecute"),
   finish: ({ status }) => status.recoveries?.[0]?.steps.finished !== undefined,
   lift: ({ node }) => node !== undefined && !ownTaint(node),

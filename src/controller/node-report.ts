@@ -106,6 +106,7 @@ export class NodeReporter {
       powerOff: options.powerOff || undefined,
       detachOrphans: options.detachOrphans || undefined,
       confirmFenced: options.confirmFenced,
+      vm: options.vm,
     };
     if (request.powerOff || request.confirmFenced !== undefined) {
       const { observation } = await this.#evaluate(name, { read: "fresh", request });

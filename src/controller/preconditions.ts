@@ -36,6 +36,14 @@ export class Preconditions {
     if (change) throw new StaleError(change);
   };
 
+  /** R3: a kubelet reports a volume in use before it mounts it, even for a pod that ignores our taint. */
+  readonly guardUnused: Guard = () => {
+    const { name, node } = this.#observation;
+    this.guard();
+    if (this.#context.cluster.cache.nodes.get(name)?.volumesInUse.some((entry) => !node?.volumesInUse.includes(entry)))
+      throw new StaleError("the kubelet has taken up another volume");
+  };
+
   readonly confirmed = (): void => {
     this.#provider = instant(this.#context.clock);
   };

@@ -33,6 +33,8 @@ import {
 } from "./types.ts";
 import { CACHE_CATCH_UP_MS, type Policy, RESTART_ALLOWANCE_MS, SLOW_DETACH_MS } from "./settings.ts";
 import { because } from "./reasons.ts";
+import { staleEntriesOf } from "./stale-entries.ts";
+import { stuckBecause } from "./stuck-reasons.ts";
 
 /** Both witnesses agree, in a fresh observation. */
 export function decideDeadNode(observation: Observation, policy: Policy): Decision {
@@ -52,8 +54,38 @@ export function decideDeadNode(observation: Observation, policy: Policy): Decisi
       return failure ? [{ kind: "pod" as const, subject: podName(pod), ...failure }] : [];
     }),
   ];
-  const step = begin(observation, policy) ?? proceed(observation, policy, moving, findings);
-  return { step: step.do === "wait" || step.do === "finish" ? step : (pauseHold(observation) ?? step), findings };
+  const decision = withLeftovers(
+    begin(observation, policy) ?? proceed(observation, policy, moving, findings),
+    observation,
+    policy,
+  );
+  const { step } = decision;
+  const held = step.do === "wait" || step.do === "finish" ? undefined : pauseHold(observation);
+  return { step: held ?? step, findings: [...findings, ...decision.findings] };
+}
+
+/** What no step of the recovery waits for: stale entries of `volumesAttached`, and pods that a finalizer keeps. */
+function withLeftovers(step: Step, observation: Observation, policy: Policy): Decision {
+  const { status, request, oneShot, pods, ages } = observation;
+  const recovery = openRecovery(status);
+  if (step.do !== "wait" || !recovery) return { step, findings: [] };
+  const finished = recovery.steps.finished !== undefined;
+  const stale = staleEntriesOf(observation, policy, finished && (oneShot || request !== undefined));
+  const kept = pods.filter((pod) => pod.evicted && pod.finalizers.length > 0);
+  const overdue = finished || ages.emptied >= policy.stuckAfter ? kept : [];
+  const ofPods = overdue.map((pod): Finding => ({
+    kind: "pod",
+    subject: podName(pod),
+    ...stuckBecause.podFinalizer(pod),
+  }));
+  const findings = [...stale.findings, ...ofPods];
+  if (stale.clearable) return { step: { do: "clearAttached" }, findings };
+  const [first] = ofPods;
+  const cause = first && step.cause === because.recovered ? stuckBecause.recoveredBut(first) : step.cause;
+  const retryInMs = stale.findings.length > 0 ? nextRetryInMs(observation) : undefined;
+  // Pods are not watched.
+  const recheckInMs = soonest(step.recheckInMs, stale.recheckInMs, retryInMs, kept.length > 0 ? policy.stuckAfter : 0);
+  return { step: { ...step, cause, recheckInMs }, findings };
 }
 
 /** Only someone else's finalizer is left, which is not ours to remove. */
@@ -76,7 +108,7 @@ function obstacleTo(observed: ObservedVolume, observation: Observation, policy: 
   }
   // While a task runs on the VM, no disk can be shown free. That is no fault of the volume's.
   if (place !== "free") return outstanding?.running ? undefined : cannotPlace(observed, observation);
-  if (attachment?.deleting && !noAttachUnderWay(observed, policy)) return because.attachMayBeUnderWay;
+  if (attachment?.deleting && !noAttachUnderWay(observed, policy)) return because.attachMayBeUnderWay(policy);
   return attachment && attempts.get(subject.attachment(attachment))?.failure;
 }
 

@@ -7,9 +7,11 @@ import { decideDeadNode } from "./dead-node.ts";
 import { decideSilentGuest } from "./power-off.ts";
 import { decideLift, decideReturning, whileReturning } from "./returning-node.ts";
 import { decideStuckVolumes } from "./stuck-volumes.ts";
+import { withBound } from "./overdue.ts";
+import { withWaitingPods } from "./waiting-pods.ts";
 import { observeModeHold } from "./holds.ts";
 import { findingOn, isAbsent, isDown, soonest, waiting, whenDue, writeHold } from "./predicates.ts";
-import type { Decision, Finding, Observation, Step, Wait } from "./types.ts";
+import type { Decision, Finding, Observation, ObservedVm, Step, Wait } from "./types.ts";
 import { LATE_HEARTBEAT_MS, LONGEST_ATTACH_MS, type Policy, TRIAL_MS } from "./settings.ts";
 import { because } from "./reasons.ts";
 import { isLive } from "./request.ts";
@@ -31,11 +33,13 @@ function decideWithHolds(seen: Observation, policy: Policy): Decision {
   const lapsed = seen.request && (seen.requestLapsed || !isLive(seen.request, seen.wallMs));
   const observation = lapsed ? { ...seen, request: undefined } : seen;
   const decision = decideStep(observation, policy);
-  const { step, findings } = decision;
-  if (step.do === "read") return decision;
-  if (step.do !== "wait") return { step: observeModeHold(step, observation, policy) ?? step, findings };
+  const { step: due, findings } = decision;
+  if (due.do === "read") return decision;
+  const step = due.do === "wait" ? due : observeModeHold(due, observation, policy);
+  if (!step) return { step: due, findings: withWaitingPods(observation, undefined, findings) };
   const stalled = stalledSteps(observation, step, findings, policy);
-  return { step, findings: [...findings, ...stalled, ...warnings(observation)] };
+  const all = [...withWaitingPods(observation, step, findings), ...stalled, ...warnings(observation)];
+  return withBound(observation, step, all, policy);
 }
 
 function decideStep(observation: Observation, policy: Policy): Decision {
@@ -111,7 +115,7 @@ const only = (step: Step): Decision => ({ step, findings: [] });
 function decideByState(observation: Observation, policy: Policy): Decision {
   const { exclusion, node, kubelet, vm, read } = observation;
   if (exclusion)
-    return only({ ...waiting("refused", because.excluded(exclusion, node !== undefined)), phase: "Excluded" });
+    return only({ ...waiting("refused", because.excluded(exclusion, node !== undefined, policy)), phase: "Excluded" });
 
   const ofNodelessVm = vm.identity?.forgotten ? decideNodelessVm(observation, policy) : undefined;
   if (ofNodelessVm) return ofNodelessVm;
@@ -173,15 +177,17 @@ function decideUnknown(observation: Observation, recheckInMs: number | undefined
     const retryInMs = reason === PROVIDER_ERROR ? recheckInMs : undefined;
     return { ...waiting("settled", because.recovered, retryInMs), phase: "Recovered", provisional: true };
   }
-  const misnamed = request?.confirmFenced !== undefined && vm.identity && request.confirmFenced !== vm.identity.name;
-  if (misnamed) return waiting("refused", because.otherVmNamed(vm.identity?.name ?? ""), recheckInMs);
+  const named = request?.confirmFenced;
+  if (named !== undefined && vm.identity && named !== vm.identity.name)
+    return waiting("refused", because.otherVmNamed(named, vm.identity.name), recheckInMs);
   // A passing error must not end a request whose work has begun.
   const begun = request !== undefined && (openRecovery(status)?.request === request.id || status.fence !== undefined);
   return waiting(settling || begun ? "pending" : "refused", causeOf(vm.inspection), recheckInMs);
 }
 
 /** R1: the provider's proof is one witness. This is the other. */
-function objectionToDeath({ kubelet, node, vm, earlier, ages, request, sharers }: Observation): Wait | undefined {
+function objectionToDeath(observation: Observation): Wait | undefined {
+  const { kubelet, node, vm, earlier, ages, request, sharers } = observation;
   if (kubelet.state !== "silent") {
     if (vm.proof && request && kubelet.state === "beating") return waiting("refused", because.kubeletAlive);
     const recheckInMs = soonest(Math.max(1, kubelet.limitMs - kubelet.quietForMs), LATE_HEARTBEAT_MS - ages.state);
@@ -191,8 +197,16 @@ function objectionToDeath({ kubelet, node, vm, earlier, ages, request, sharers }
   const sharer = sharers.find(({ silent, matched }) => !silent && (matched || vm.proof));
   if (sharer) return waiting("pending", vm.proof ? because.vmSharedWith(sharer.name) : because.awaitingSilence, 1000);
   if (!vm.identity?.confirmed && node?.ready) return waiting("pending", because.unconfirmedMatch);
-  const alive = earlier.find((each) => !isDown(each));
+  const alive = earlier.find((each) => !isDown(each) && !isStranger(each, observation));
   if (!alive) return undefined;
   const cause = because.earlierVmNotDown(alive.identity?.name ?? "", alive.inspection);
   return waiting(alive.inspection.settling ? "pending" : "refused", cause, SILENT_RECHECK_MS);
+}
+
+/** Only a CSI node id leads to it, the operator has named another, and it is seen to hold nothing of the node's. */
+function isStranger(other: ObservedVm, { vm, volumes }: Observation): boolean {
+  const { confirmed, providerId, systemUuid } = other.identity ?? {};
+  const { state, disks, partial } = other.inspection;
+  const empty = state === "running" && disks && !partial && !volumes.some(({ holder }) => holder?.vm === other);
+  return vm.identity?.named === true && empty === true && !confirmed && !providerId && !systemUuid;
 }

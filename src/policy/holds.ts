@@ -14,7 +14,7 @@ const RECOUNT_MS = 5000;
 
 export function observeModeHold(action: Action, observation: Observation, policy: Policy): Wait | undefined {
   if (policy.mode !== "observe" || isTakenWhileObserving(action, observation)) return undefined;
-  return { ...waiting("refused", because.observeOnly(describeAction(action))), skipped: action };
+  return { ...waiting("refused", because.observeOnly(describeAction(action), observation.dryRun)), skipped: action };
 }
 
 /** R7 outranks the mode: a taint that an earlier mode or a command left still comes off. */
@@ -45,7 +45,8 @@ export function massFailureHold(observation: Observation, { maxUnhealthy }: Poli
   if (request) return undefined;
   const { unhealthy, total } = countUnhealthy(observation);
   const limit = "count" in maxUnhealthy ? maxUnhealthy.count : Math.floor((total * maxUnhealthy.percent) / 100);
-  if (unhealthy > Math.max(1, limit)) return waiting("pending", because.tooManyUnhealthy(unhealthy, total), RECOUNT_MS);
+  if (unhealthy > Math.max(1, limit))
+    return waiting("pending", because.tooManyUnhealthy(unhealthy, total, maxUnhealthy), RECOUNT_MS);
   // A watch that has missed this VM's end may have missed others. After two intervals their kubelets are silent too.
   const watchLags = listed && vm.inspection.state === "gone";
   const countedInMs = watchLags ? 2 * kubelet.limitMs - ages.state : 0;

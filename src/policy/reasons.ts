@@ -5,22 +5,23 @@ import { APPLY_THE_CRD, type Identity } from "../cluster/nodevm.ts";
 import { OUT_OF_SERVICE, RETURNING, DETACHING } from "../cluster/taints.ts";
 import { benign, type Cause, type Inspection, type Remedy } from "../provider/interface.ts";
 import { REGISTER_ANEW } from "../provider/remedies.ts";
-import { formatDuration } from "../support/duration.ts";
+import { durationInWords } from "../support/duration.ts";
 import { shellWord } from "../support/shell.ts";
+import { LONGEST_ATTACH_MS, type Policy } from "./settings.ts";
 import type { WriteInFlight } from "./types.ts";
 
-function cause(reason: string, message: string, remedy: string | Remedy): Cause {
+export function cause(reason: string, message: string, remedy: string | Remedy): Cause {
   return { reason, message, ...(typeof remedy === "string" ? { remedy } : remedy) };
 }
-const driverSays = (error: string | undefined): string => (error ? ` The CSI driver says: ${error}` : "");
-const some = (names: readonly string[]): string =>
+export const driverSays = (error: string | undefined): string => (error ? ` The CSI driver says: ${error}` : "");
+export const some = (names: readonly string[]): string =>
   names.slice(0, 3).join(", ") + (names.length > 3 ? ` and ${names.length - 3} more` : "");
 
 const BY_ITSELF = benign("Nothing: this passes by itself.");
 const IN_TRANSITION = benign("Nothing yet: the guest is booting or shutting down.");
-const ON_REQUEST = "Run `nodebridge recover NODE --detach-orphans`, or set policy.detachOrphans.";
+export const ON_REQUEST = "Run `nodebridge recover NODE --detach-orphans`, or set policy.detachOrphans.";
 const ASK_POWER_OFF = "`nodebridge recover NODE --power-off`";
-const POWER_OFF = `Fix the kubelet or its network, stop the VM, or run ${ASK_POWER_OFF}.`;
+export const POWER_OFF = `Fix the kubelet or its network, stop the VM, or run ${ASK_POWER_OFF}.`;
 const TAINT_REMOVED_BY: Record<string, string> = { lift: OUT_OF_SERVICE, admitPods: RETURNING, unshield: DETACHING };
 
 /** A request speaks for the node's present VM alone, so `confirmFenced` is no way out. */
@@ -55,7 +56,7 @@ export const because = {
     "The Node is gone, and its VM is down and holds nothing of this cluster.",
     benign("Nothing."),
   ),
-  excluded: (why: "Ignored" | "NotSelected", nodeExists: boolean): Cause => {
+  excluded: (why: "Ignored" | "NotSelected", nodeExists: boolean, { nodeSelector }: Policy): Cause => {
     if (!nodeExists) {
       const message = "The Node is gone, and no record shows that it was ours to handle.";
       return cause(why, message, "Run `nodebridge recover NODE`.");
@@ -66,7 +67,7 @@ export const because = {
           `The Node is annotated ${IGNORE}.`,
           `If it should be handled, run \`kubectl annotate node NODE ${IGNORE}-\`.`,
         )
-      : cause(why, "The Node does not match policy.nodeSelector.", "Label the Node, or widen the selector.");
+      : cause(why, `The Node does not match the selector "${nodeSelector}".`, "Label the Node, or widen the selector.");
   },
 
   noProvider: cause(
@@ -100,11 +101,11 @@ export const because = {
     ),
   confirmedFenced: (caller: string, vm: string): Cause =>
     cause("ConfirmedFenced", `${caller} has confirmed that VM ${vm} is off.`, BY_ITSELF),
-  otherVmNamed: (vm: string): Cause =>
+  otherVmNamed: (named: string, vm: string): Cause =>
     cause(
       "OtherVmNamed",
-      `confirmFenced names a VM that is not this node's, which is ${vm}.`,
-      `Make sure that ${vm} is off, and name it.`,
+      `confirmFenced names VM ${named}, but this node's VM is ${vm}.`,
+      `Make sure that ${vm} is off, and run \`nodebridge recover NODE --confirm-fenced ${shellWord(vm, "VM")}\`.`,
     ),
 
   volumeOnOtherVm: (vm: string, holder: string): Cause =>
@@ -165,7 +166,7 @@ export const because = {
   awaitingPowerOff: (afterMs: number): Cause =>
     cause(
       "AwaitingPowerOff",
-      `The VM is powered off once its kubelet has been silent for ${formatDuration(afterMs)}.`,
+      `The VM is powered off once its kubelet has been silent for ${durationInWords(afterMs)}.`,
       POWER_OFF,
     ),
   awaitingNotReady: cause(
@@ -176,10 +177,10 @@ export const because = {
 
   paused: (pause: Pause): Cause =>
     cause("Paused", describePause(pause), "Run `nodebridge resume`, or `nodebridge recover NODE`."),
-  tooManyUnhealthy: (unhealthy: number, total: number): Cause =>
+  tooManyUnhealthy: (unhealthy: number, total: number, most: Policy["maxUnhealthy"]): Cause =>
     cause(
       "TooManyUnhealthy",
-      `${unhealthy} of ${total} nodes are unhealthy, which is above policy.maxUnhealthy.`,
+      `${unhealthy} of ${total} nodes are unhealthy, which is above the limit of ${"count" in most ? most.count : `${most.percent}%`}.`,
       "Find the common cause. `nodebridge recover NODE` overrides this hold.",
     ),
   awaitingCount: cause(
@@ -187,11 +188,13 @@ export const because = {
     "The VM is gone, and it is not yet known how many others went with it.",
     benign("Nothing: this takes two heartbeat intervals at most."),
   ),
-  observeOnly: (what: string): Cause =>
+  observeOnly: (what: string, dryRun = false): Cause =>
     cause(
       "ObserveOnly",
-      `Only observing. The next step would be to ${what}.`,
-      "Set `mode: recover`, with no --dry-run.",
+      `Only observing${dryRun ? ", because of --dry-run" : ""}. The next step would be to ${what}.`,
+      dryRun
+        ? "Start the controller without --dry-run."
+        : "Set mode: recover in the config, and restart the controller.",
     ),
 
   awaitingEffect: (step: string): Cause =>
@@ -235,11 +238,15 @@ export const because = {
     "The node is back. New pods stay off until its CSI node plugin has had time to clean up the old mounts.",
     benign("Nothing: this takes two minutes at most."),
   ),
-  attachMayBeUnderWay: cause(
-    "AttachMayBeUnderWay",
-    "The last attach call never completed, so it may still be running inside the CSI driver.",
-    benign("Nothing: it is released once the driver has tried a detach, or 5 minutes after policy.stuckAfter."),
-  ),
+  attachMayBeUnderWay: ({ stuckAfter }: Policy): Cause =>
+    cause(
+      "AttachMayBeUnderWay",
+      "The last attach call never completed, so it may still be running inside the CSI driver.",
+      benign(
+        "Nothing: it is released once the driver has tried a detach, " +
+          `or after ${durationInWords(LONGEST_ATTACH_MS + stuckAfter)}.`,
+      ),
+    ),
   podStays: (pods: readonly PodInfo[]): Cause =>
     cause(
       "PodToleratesTaint",
@@ -264,7 +271,8 @@ export const because = {
       `Make sure at the provider that no VM holds the disk${attachment ? `. Only then run ${release(attachment)}` : ""}.`,
     ),
 
-  awaitingDriver: cause("DriversTurn", "The CSI driver has policy.stuckAfter to settle this by itself.", BY_ITSELF),
+  awaitingDriver: ({ stuckAfter }: Policy): Cause =>
+    cause("DriversTurn", `The CSI driver has ${durationInWords(stuckAfter)} to settle this by itself.`, BY_ITSELF),
   detachingOrphan: cause(
     "DetachingOrphan",
     "New pods are kept off the node while an unused disk is detached.",
@@ -291,17 +299,17 @@ export const because = {
       `The disk is on VM ${vm} (${state}), which had this node's name before.`,
       "Stop that VM, and the disk is detached.",
     ),
-  staleAttachment: (error?: string): Cause =>
+  staleAttachment: ({ stuckAfter }: Policy, error?: string): Cause =>
     cause(
       "StaleAttachment",
       `The disk is not on the VM, but the attachment's deletion hangs.${driverSays(error)}`,
-      benign("Nothing: it is released after policy.stuckAfter."),
+      benign(`Nothing: it is released after ${durationInWords(stuckAfter)}.`),
     ),
-  unwanted: (error?: string): Cause =>
+  unwanted: ({ stuckAfter }: Policy, error?: string): Cause =>
     cause(
       "UnwantedAttachment",
       `No pod of this VM wants the attachment.${driverSays(error)}`,
-      benign("Nothing: it is deleted after policy.stuckAfter."),
+      benign(`Nothing: it is deleted after ${durationInWords(stuckAfter)}.`),
     ),
   foreignFinalizer: (finalizers: readonly string[]): Cause =>
     cause(
@@ -315,11 +323,6 @@ export const because = {
       `A pod is waiting for an attach that has not finished.${driverSays(error)}`,
       "See the CSI controller's log.",
     ),
-  diskMissing: cause(
-    "DiskMissing",
-    "The attachment says attached and a pod wants it, but the VM does not have the disk.",
-    "Delete the pod, or the VolumeAttachment, so that Kubernetes attaches the disk again.",
-  ),
   noCrd: cause("CrdMissing", "The NodeVM CRD is not installed, so no request can reach the controller.", APPLY_THE_CRD),
   requestExpired: cause(
     "RequestExpired",

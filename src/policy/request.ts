@@ -14,6 +14,7 @@ export interface RequestOptions {
   powerOff?: boolean;
   detachOrphans?: boolean;
   confirmFenced?: string;
+  vm?: string;
 }
 
 export type RequestResult = Cause & { outcome: NonNullable<NodeStatus["lastRequest"]>["outcome"] };
@@ -43,7 +44,7 @@ export function refusalByMode({ mode }: Policy): Cause | undefined {
 }
 
 export function asksTheSame(request: Request, other: Request): boolean {
-  const keys = ["powerOff", "detachOrphans", "confirmFenced", "incarnation", "heartbeat"] as const;
+  const keys = ["powerOff", "detachOrphans", "confirmFenced", "vm", "incarnation", "heartbeat"] as const;
   return keys.every((key) => request[key] === other[key]);
 }
 
@@ -61,10 +62,11 @@ export function resultOf(
   const { finished = "" } = recovery?.steps ?? {};
   // A request may also carry on where an interrupted one left off.
   const itsOwn = recovery?.request === request.id || (acted && Date.parse(finished) >= Date.parse(request.at));
-  if (finished && itsOwn) return { outcome: "Done", ...because.recovered };
+  const recovered = wait.cause.reason === because.recovered.reason ? wait.cause : because.recovered;
+  if (finished && itsOwn) return { outcome: "Done", ...recovered };
   if (requestLapsed) return { outcome: "Refused", ...onNode(because.kubeletAlive, name) };
   // Asking to recover a healthy node is a mistake that the caller should hear of.
-  const pointless = wait.phase === "Healthy" && !acted && !request.detachOrphans;
+  const pointless = wait.phase === "Healthy" && !acted && !request.detachOrphans && request.vm === undefined;
   const cause = { ...wait.cause, benign: undefined };
   if (wait.outcome === "refused") return { outcome: "Refused", ...cause };
   return pointless ? { outcome: "Refused", ...onNode(because.kubeletAlive, name) } : { outcome: "Done", ...cause };

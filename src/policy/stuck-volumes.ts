@@ -1,4 +1,5 @@
 /** What is stuck on a node that is alive. */
+import type { Attachment } from "../cluster/objects.ts";
 import { hasDetachTaint } from "../cluster/taints.ts";
 import type { Cause } from "../provider/interface.ts";
 import { pauseHold } from "./holds.ts";
@@ -27,6 +28,9 @@ import {
 } from "./types.ts";
 import { CACHE_CATCH_UP_MS, type Policy } from "./settings.ts";
 import { because } from "./reasons.ts";
+import { staleEntriesOf } from "./stale-entries.ts";
+import { stuckBecause } from "./stuck-reasons.ts";
+import { isAwaited, otherHolder, whyKept } from "./waiting-pods.ts";
 
 /** An accepted detach that has not shown after this many tries no longer keeps pods off the node. */
 const TAINTED_TRIES = 5;
@@ -34,8 +38,11 @@ const TAINTED_TRIES = 5;
 interface Diagnosis {
   observed: ObservedVolume;
   cause: Cause | undefined;
-  /** What we may do about it, once the CSI driver has had its time. */
-  fix?: "delete" | "release" | "detach";
+  /**
+   * What we may do about it, once the CSI driver has had its time. `deleteUnused` and `renew` delete an attachment
+   * as `delete` does, but one whose disk a running guest may have.
+   */
+  fix?: "delete" | "release" | "detach" | "deleteUnused" | "renew";
   atOnce?: boolean;
 }
 
@@ -45,21 +52,27 @@ export function decideStuckVolumes(observation: Observation, policy: Policy): De
   const isOverdue = (observed: ObservedVolume): boolean => (observed.anomalousForMs ?? 0) >= policy.stuckAfter;
   const known = (observed: ObservedVolume): boolean =>
     status.findings?.some((finding) => finding.subject === findingSubject(observed)) ?? false;
-  const notable = anomalous.filter(
-    (observed) =>
-      isOverdue(observed) || oneShot || request || known(observed) || wasDetachedByUs(observed, observation),
+  const isNotable = (observed: ObservedVolume): unknown =>
+    isOverdue(observed) || oneShot || request || known(observed) || wasDetachedByUs(observed, observation);
+  const notable = observation.volumes.filter(
+    (observed) => (observed.anomalousForMs !== undefined && isNotable(observed)) || isAwaited(observed, observation),
   );
-  if (notable.length > 0 && read !== "fresh") return { step: { do: "read", read: "fresh" }, findings: [] };
+  const stale = staleEntriesOf(observation, policy, oneShot || request !== undefined);
+  if (notable.length + stale.findings.length > 0 && read !== "fresh")
+    return { step: { do: "read", read: "fresh" }, findings: [] };
 
   const diagnoses = notable.map((observed) => diagnose(observed, observation, policy));
   const findings = diagnoses.flatMap(({ observed, cause }) => (cause ? [findingOn(observed, cause)] : []));
+  findings.push(...stale.findings);
   // A request skips the wait for the driver, but a disk must still have stayed an orphan.
   const fixable = diagnoses.filter(
-    ({ observed, fix, atOnce }) => fix && (isOverdue(observed) || atOnce || (request && fix !== "detach")),
+    ({ observed, fix, atOnce }) =>
+      fix && (isOverdue(observed) || atOnce || (request && (fix === "delete" || fix === "release"))),
   );
   // Pods are not watched, so what is stuck is read again now and then.
   const recheckInMs = soonest(
     nextRetryInMs(observation),
+    stale.recheckInMs,
     ...anomalous.map((observed) => policy.stuckAfter - (observed.anomalousForMs ?? 0)),
     findings.length > 0 ? policy.stuckAfter : undefined,
   );
@@ -74,10 +87,14 @@ export function decideStuckVolumes(observation: Observation, policy: Policy): De
   if (powerOffAsked || request?.confirmFenced !== undefined) {
     return { step: { ...healthy, outcome: "refused", cause: because.kubeletAlive }, findings };
   }
+  if (request && stale.clearable) return { step: { do: "clearAttached" }, findings };
   const step = nextFix(fixable, observation, policy);
   if (step) return { step: step.do === "wait" ? step : (pauseHold(observation) ?? step), findings };
   const coming = diagnoses.some((diagnosis) => diagnosis.fix);
-  return { step: coming ? { ...healthy, outcome: "pending", cause: because.awaitingDriver } : healthy, findings };
+  return {
+    step: coming ? { ...healthy, outcome: "pending", cause: because.awaitingDriver(policy) } : healthy,
+    findings,
+  };
 }
 
 /** The VM came back between our detach and our release, so the attachment claims a disk that we took. */
@@ -102,14 +119,12 @@ function diagnose(observed: ObservedVolume, observation: Observation, policy: Po
     const cause = because.onEarlierVm(holder.vm.identity?.name ?? "", holder.vm.inspection.state);
     return isDown(holder.vm) ? toDetach(observed, observation, cause) : diagnosis(cause);
   }
-  if (holder && (!attachment || attachment.deleting)) {
+  if (observed.anomalousForMs === undefined || (observed.idle && wanted)) {
+    return { observed, cause: isAwaited(observed, observation) ? whyKept(observed) : undefined };
+  }
+  if (holder ? !attachment || attachment.deleting || observed.idle : observed.idle && place === "free") {
     if (wanted) return diagnosis(because.inUseWithoutAttachment(attachment?.error));
-    // The disk may be attached under the other Node's name, and in use there.
-    const [sharer] = observation.sharers;
-    if (sharer) return diagnosis(because.vmSharedWith(sharer.name, sharer.name));
-    const allowed = policy.detachOrphans || observation.request?.detachOrphans === true;
-    const cause = attachment ? because.detachStuck(attachment.error) : because.orphan;
-    return allowed ? toDetach(observed, observation, cause) : diagnosis(holder.disk.leaving ?? cause);
+    return diagnoseOrphan(observed, observation, policy);
   }
   if (!attachment) return { observed, cause: undefined };
   // The driver's own attach is a task, and no disk can be placed while one runs.
@@ -126,12 +141,54 @@ function diagnose(observed: ObservedVolume, observation: Observation, policy: Po
   if (attachment.deleting) {
     if (!hasAttacherFinalizer(attachment)) return diagnosis(because.foreignFinalizer(attachment.finalizers));
     const settled = noAttachUnderWay(observed, policy);
-    return diagnosis(settled ? because.staleAttachment(attachment.error) : because.attachMayBeUnderWay, "release");
+    return diagnosis(
+      settled ? because.staleAttachment(policy, attachment.error) : because.attachMayBeUnderWay(policy),
+      "release",
+    );
   }
-  if (wasDetachedByUs(observed, observation)) return { ...diagnosis(because.diskMissing, "delete"), atOnce: true };
+  if (wasDetachedByUs(observed, observation))
+    return { ...diagnosis(stuckBecause.diskMissing(), "delete"), atOnce: true };
   if (!wanted || (observed.inherited && place === "free"))
-    return diagnosis(because.unwanted(attachment.error), "delete");
-  return diagnosis(attachment.attached ? because.diskMissing : because.attachPending(attachment.error));
+    return diagnosis(because.unwanted(policy, attachment.error), "delete");
+  const { cause, renewable } = whyUnattached(observed, attachment, observation);
+  return diagnosis(cause, renewable && observation.request ? "renew" : undefined);
+}
+
+/** Nothing on the node uses the volume, yet its disk, or its attachment, stays. */
+function diagnoseOrphan(observed: ObservedVolume, observation: Observation, policy: Policy): Diagnosis {
+  const { attachment, holder } = observed;
+  // The disk may be attached under the other Node's name, and in use there.
+  const [sharer] = observation.sharers;
+  if (sharer) return { observed, cause: because.vmSharedWith(sharer.name, sharer.name) };
+  const allowed = policy.detachOrphans || observation.request?.detachOrphans === true;
+  if (attachment && observed.idle) {
+    if (holder?.disk.removable === false) return { observed, cause: because.notRemovable };
+    const failure = observation.attempts.get(subject.attachment(attachment))?.failure;
+    return { observed, cause: failure ?? stuckBecause.unusedAttachment, fix: allowed ? "deleteUnused" : undefined };
+  }
+  const cause = attachment ? because.detachStuck(attachment.error) : because.orphan;
+  return allowed ? toDetach(observed, observation, cause) : { observed, cause: holder?.disk.leaving ?? cause };
+}
+
+/** Something on the node wants the volume, and the attachment and the VM disagree, or the attach has not finished. */
+function whyUnattached(
+  observed: ObservedVolume,
+  { attached, attachFailed, error }: Attachment,
+  observation: Observation,
+): { cause: Cause; renewable?: boolean } {
+  const { holder, pods } = observed;
+  if (attached) {
+    const user = pods.find((pod) => pod.containers === "running");
+    return { cause: stuckBecause.diskMissing(user), renewable: !user };
+  }
+  const elsewhere = otherHolder(observed, observation);
+  if (elsewhere) return { cause: stuckBecause.attachedElsewhere(elsewhere, error) };
+  // R3: with no pod to account for it, the kubelet's use of the volume may be a mount.
+  const conflicts = attachFailed && holder?.disk.removable && pods.length > 0 && observation.sharers.length === 0;
+  if (!conflicts) return { cause: because.attachPending(error) };
+  // Between two runs of a container, its mount stays.
+  const user = pods.find((pod) => pod.containers !== "unstarted");
+  return { cause: stuckBecause.attachConflict(user, error), renewable: !user };
 }
 
 function toDetach(observed: ObservedVolume, { attempts }: Observation, cause: Cause): Diagnosis {
@@ -147,11 +204,29 @@ function nextFix(diagnoses: Diagnosis[], observation: Observation, policy: Polic
   const releases = diagnoses.flatMap(({ observed, fix }): Release[] => {
     const { attachment } = observed;
     if (!attachment || fix === "detach" || !isDue(observation, subject.attachment(attachment))) return [];
-    if (fix === "delete") return [{ attachment, removeFinalizer: false }];
+    if (fix !== "release") return [{ attachment, removeFinalizer: false, unused: fix === "deleteUnused" || undefined }];
     return noAttachUnderWay(observed, policy) ? [{ attachment, removeFinalizer: true }] : [];
   });
-  if (releases.length > 0) return { do: "release", releases };
+  const plain = releases.filter(({ unused }) => !unused);
+  if (plain.length > 0) return { do: "release", releases: plain };
+  if (releases.length > 0) return untilShielded(observation) ?? { do: "release", releases };
+  return nextDetach(diagnoses, observation, policy);
+}
 
+const underTaint = (recheckInMs: number | undefined): Wait => ({
+  ...waiting("pending", because.detachingOrphan, recheckInMs),
+  phase: "Healthy",
+  keepsDetachTaint: true,
+});
+
+/** R3: no pod may come for a disk that is about to leave the running VM. */
+function untilShielded(observation: Observation): Step | undefined {
+  if (!hasDetachTaint(observation.node)) return whenDue(observation, { do: "shield" });
+  const leftMs = CACHE_CATCH_UP_MS - observation.ages.detachTaint;
+  return leftMs > 0 ? underTaint(leftMs) : undefined;
+}
+
+function nextDetach(diagnoses: Diagnosis[], observation: Observation, policy: Policy): Step | undefined {
   const held = diagnoses.flatMap(({ observed, fix }) => {
     const { holder } = observed;
     if (fix !== "detach" || !holder) return [];
@@ -159,11 +234,6 @@ function nextFix(diagnoses: Diagnosis[], observation: Observation, policy: Polic
   });
   const due = held.filter(({ attempt }) => !attempt?.dueInMs);
   const vm = due[0]?.vm;
-  const underTaint = (recheckInMs: number | undefined): Wait => ({
-    ...waiting("pending", because.detachingOrphan, recheckInMs),
-    phase: "Healthy",
-    keepsDetachTaint: true,
-  });
   if (!vm) {
     const unplugging = held.some(({ attempt }) => attempt && !attempt.failure && attempt.count < TAINTED_TRIES);
     return unplugging ? underTaint(nextRetryInMs(observation)) : undefined;
@@ -171,9 +241,8 @@ function nextFix(diagnoses: Diagnosis[], observation: Observation, policy: Polic
   const hold = writeHold(observation, vm, policy);
   if (hold) return { ...waiting("pending", hold, policy.stuckAfter), phase: "Healthy" };
   if (vm === observation.vm) {
-    if (!hasDetachTaint(observation.node)) return whenDue(observation, { do: "shield" });
-    if (observation.ages.detachTaint < CACHE_CATCH_UP_MS)
-      return underTaint(CACHE_CATCH_UP_MS - observation.ages.detachTaint);
+    const first = untilShielded(observation);
+    if (first) return first;
   }
   return { do: "detach", vm, volumes: due.filter((each) => each.vm === vm).map((each) => each.observed) };
 }

@@ -1,6 +1,6 @@
 /** What `observe` hands to `decide`, and what `decide` hands back. Plain data: no clock and no connection. */
 import type { Kubelet } from "../cluster/heartbeats.ts";
-import type { Attachment, NodeInfo, PodInfo } from "../cluster/objects.ts";
+import type { Attachment, NodeInfo, PodInfo, Waiter } from "../cluster/objects.ts";
 import type { Pause } from "../cluster/pause.ts";
 import type { Identity, NodeStatus, Outstanding, Phase, Request, StoredFinding } from "../cluster/nodevm.ts";
 import type { Cause, Disk, Inspection, Volume } from "../provider/interface.ts";
@@ -36,6 +36,8 @@ export interface ObservedVolume {
   pods: readonly PodInfo[];
   /** How long it has looked as it does, or undefined if it looks as an attached volume should. */
   anomalousForMs: number | undefined;
+  /** All that is odd about it is that the kubelet does not list it in use. */
+  idle?: boolean;
 }
 
 /** An earlier try at a write. */
@@ -99,6 +101,10 @@ export interface Observation extends Instant {
   sharers: readonly Sharer[];
   earlier: readonly ObservedVm[];
   volumes: readonly ObservedVolume[];
+  /** Volumes that only the Node's `volumesAttached` ties to it: they have no attachment, no disk and no pod. */
+  staleEntries: readonly (ObservedVolume & { entry: string })[];
+  /** The node's pods that wait for a volume, and other nodes' that wait for one of its own. For findings alone. */
+  waiters: readonly Waiter[];
   /** Attachments of drivers that no provider owns. */
   otherAttachments: readonly { attachment: Attachment; wanted: boolean }[];
   pods: readonly PodInfo[];
@@ -142,6 +148,8 @@ export interface Observation extends Instant {
     returning: number;
     /** Under that taint, each of its CSI node plugins has been running in this boot. */
     csiPlugins: number;
+    /** The record has given each of its `shownCauses`. */
+    shown: ReadonlyMap<string, number>;
   };
   attempts: ReadonlyMap<string, Attempt>;
 }
@@ -167,6 +175,8 @@ export interface Release {
   attachment: Attachment;
   /** Otherwise it is only deleted, and the CSI driver finishes. */
   removeFinalizer: boolean;
+  /** The driver will take the disk from a running VM, because its kubelet does not use it. */
+  unused?: boolean;
 }
 
 /** The steps that need only their observation, with their descriptions. `shield` sets the detach taint. */
@@ -174,6 +184,7 @@ export const PLAIN_STEPS = {
   record: "record the proof and the node's volumes",
   taint: "taint the node out-of-service (NoSchedule)",
   clearInUse: "clear the node's volumesInUse",
+  clearAttached: "remove the stale entries of the node's volumesAttached",
   noExecute: "make the taint NoExecute",
   finish: "mark the recovery finished",
   lift: "lift the out-of-service taint",

@@ -236,6 +236,8 @@ export interface Provider {
   readonly endpoints: readonly string[];
   /** Every request of a detach has a precondition, so one that arrives after its disks have gone changes nothing. */
   readonly conditionalDetach: boolean;
+  /** It repeats what NodeVMs say, so `identify` answers for the node whatever the identifiers. */
+  readonly secondHand?: boolean;
 
   /**
    * Starts the watch and keeps it going until `close`. `onChange` gets the id of a VM whose verdict or disks may have

@@ -40,7 +40,7 @@ test("holds and wrong matches are warnings, told once; a wait that passes by its
   const { events, sent } = recorder();
   const causes = [
     because.awaitingSilence,
-    because.tooManyUnhealthy(3, 4),
+    because.tooManyUnhealthy(3, 4, { percent: 50 }),
     because.wrongMatch("vm"),
     because.wrongMatch("vm"),
   ];

@@ -27,7 +27,9 @@ function aCluster({ attachments = [], phase = "Pending", accessModes = ["ReadWri
 }
 
 it("names the pod, its claim, its PV and the other node that holds it", async () => {
-  const volumes = [{ claim: "shop/data", persistentVolume: "pv", holders: ["old"], attachments: ["va-old"] }];
+  const volumes = [
+    { claim: "shop/data", persistentVolume: "pv", handle: "pv", holders: ["old"], attachments: ["va-old"] },
+  ];
   expect(await waitingPods(aCluster({ attachments: [{ node: "old" }] }))).toEqual([
     { pod: "shop/db", node: "new", since: SCHEDULED, stranded: false, volumes },
   ]);

@@ -1,7 +1,7 @@
 /** What the rest of the cluster says about one node. */
 import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
 import { observePeers } from "../../src/controller/observe/peers.ts";
-import { otherHolderOf } from "../../src/controller/observe/nodeless-vms.ts";
+import { otherHoldersOf } from "../../src/controller/observe/nodeless-vms.ts";
 import { sharersOf } from "../../src/controller/observe/shared-vm.ts";
 import { countUnhealthy } from "../../src/policy/holds.ts";
 import { withOtherHolder } from "../../src/policy/verdict.ts";
@@ -56,8 +56,10 @@ describe("F13 the count of unhealthy nodes", () => {
 
 describe("R2 a VM that is not found", () => {
   const verdict = async (context, volume = free()) =>
-    withOtherHolder(aVm("gone") as any, await otherHolderOf(context, "n", aVm("gone").identity, [volume as any]))
-      .inspection;
+    withOtherHolder(
+      aVm("gone") as any,
+      (await otherHoldersOf(context, "n", aVm("gone").identity, [volume as any]))[0]?.name,
+    ).inspection;
   const heldByStranger = (identify = async (): Promise<any> => ({ kind: "foreign" })) =>
     aContext({ holders: listing(["stranger"], ["h"]), identify });
 

@@ -38,3 +38,16 @@ it.each([
 
   expect(volumes.map(({ place }) => place)).toEqual(orphans);
 });
+
+it("G7 lists each volume of a VM in an unknown state once", () => {
+  const [{ cache }, driver] = [aContext(), "csi.example.com"];
+  const disks = ["attached", "orphan"].map((handle) => ({ id: handle, handles: [handle], removable: true }));
+  for (const { id } of disks)
+    cache.persistentVolumes.put({ name: id, uid: id, version: "1", volume: { driver, handle: id } });
+  const around: any = { cache, vm: aVm("unknown", {}, { disks }), drivers: [driver], earlier: [], pods: [] };
+  const claimed = claimedVolumes(cache, undefined, [anAttachment({ persistentVolume: "attached" }) as any], []);
+
+  const volumes = observeVolumes(claimed, { ...around, unplaced: new Set(), stopwatch: new Stopwatch(new Map(), 0) });
+
+  expect(volumes.map(({ persistentVolume }) => persistentVolume)).toEqual(["attached", "orphan"]);
+});

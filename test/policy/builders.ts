@@ -14,6 +14,7 @@ export const aNode = (over = {}) => ({
   selected: true,
   taints: [],
   volumesInUse: [],
+  volumesAttached: [],
   ...over,
 });
 
@@ -51,6 +52,8 @@ export const aPod = (over = {}) => ({
   uid: "pod-uid",
   claims: [],
   inlineHandles: [],
+  finalizers: [],
+  containers: "running",
   ...over,
 });
 
@@ -106,6 +109,8 @@ export function anObservation({ ages = {}, attempts = {}, ...over }): any {
     earlier: [],
     sharers: [],
     volumes: [],
+    staleEntries: [],
+    waiters: [],
     otherAttachments: [],
     pods: [],
     status: {},
@@ -119,6 +124,7 @@ export function anObservation({ ages = {}, attempts = {}, ...over }): any {
       returned: 0,
       returning: 0,
       csiPlugins: 0,
+      shown: new Map(),
       ...ages,
     },
     attempts: new Map(Object.entries(attempts)),

@@ -12,10 +12,13 @@ import {
   PAST_SILENCE_MS,
   watchedPair,
 } from "./steps.ts";
+import { unknownVmScenarios } from "./stuck/dead-nodes.ts";
 
 const HOUR_MS = 3_600_000;
 // Short, so that a bridge that would wrongly step in does so while a scenario still looks.
 const { scenario } = useLab({ policy: { stuckAfter: "3s" } });
+
+unknownVmScenarios(scenario);
 
 scenario("control: the hidden truth objects when a bridge's account forces a node that lives", async (scene) => {
   const [node, spare, volume] = await Promise.all([

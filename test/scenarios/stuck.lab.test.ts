@@ -24,12 +24,18 @@ import {
   proxiedPair,
   watchedPair,
 } from "./steps.ts";
+import { deadNodeScenarios } from "./stuck/dead-nodes.ts";
+import { renewalScenarios, waitingPodScenarios } from "./stuck/waiting-pods.ts";
 
 // Short, so that a bridge that would wrongly step in does so while a scenario still looks.
 const policy = { stuckAfter: "3s" };
 const sweeping = { policy: { ...policy, detachOrphans: true } };
 const PAST_STUCK_MS = 12_000;
 const { scenario } = useLab({ policy });
+
+renewalScenarios(scenario);
+waitingPodScenarios(scenario);
+deadNodeScenarios(scenario);
 
 const expectGone = (scene: Scene, volume: LabVolume, node: LabNode) =>
   eventually(() => expect(scene.attachment(volume, node)).toBeUndefined());

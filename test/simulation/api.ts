@@ -184,15 +184,23 @@ export class Api {
     return after;
   }
 
+  #podsFitting(selector: string | undefined) {
+    const pods = this.pods.all().map((pod) => {
+      const running = this.#universe.volumeOfPod(pod).runningPod === pod.metadata.uid;
+      return { ...pod, status: { phase: running ? "Running" : "Pending" } };
+    });
+    return pods.filter(({ spec: { nodeName }, status: { phase } }) =>
+      selector === `status.phase=${phase},spec.nodeName!=` ? nodeName : selector === `spec.nodeName=${nodeName}`,
+    );
+  }
+
   #clusterCalls(call: Send): ClusterCalls {
     const admit = this.#admit.bind(this);
     return {
       get: (resource, where, options) => call("GET", resource, where, options, (table) => table.get(where.name!)),
       list: (resource, selection = {}, options) =>
         call("GET", resource, selection, options, (table) =>
-          table
-            .all()
-            .filter((row) => table !== this.pods || selection.fieldSelector === `spec.nodeName=${row.spec.nodeName}`),
+          table === this.pods ? this.#podsFitting(selection.fieldSelector) : table.all(),
         ),
       create: (resource, where, body: any, options) =>
         call("POST", resource, where, options, (table, left) => {
@@ -208,7 +216,12 @@ export class Api {
       patch: (resource, where, patch: any, options) =>
         call("PATCH", resource, where, options, (table, left) => {
           const steps = Array.isArray(patch) ? overTheWire(patch) : undefined;
-          const { metadata = {} } = steps ? applySteps({}, steps) : patch;
+          const { metadata = {} } = steps
+            ? applySteps(
+                {},
+                steps.filter(({ op }) => op !== "remove"),
+              )
+            : patch;
           const change = (before) => (steps ? applySteps(before, steps) : merge(before, patch));
           return this.#store(table, admit(left, table, resource.plural, where.name!, metadata, change));
         }),
@@ -234,13 +247,18 @@ export function merge(target: any, patch: any) {
   return result;
 }
 
-/** The `add` and `replace` of RFC 6902, on members of objects. */
+/** The `add` and `replace` of RFC 6902, on members of objects, and its `remove` on items of arrays. */
 function applySteps(target: any, steps: { op: string; path: string; value: unknown }[]) {
   const set = (object, [key, ...rest]: string[], value) => ({
     ...object,
     [key]: rest.length > 0 ? set(object?.[key], rest, value) : value,
   });
   return steps.reduce((object, { op, path, value }) => {
+    if (op === "remove") {
+      const keys = path.slice(1).split("/");
+      const index = Number(keys.pop());
+      return set(object, keys, keys.reduce((part, key) => part[key], object).toSpliced(index, 1));
+    }
     if (op !== "add" && op !== "replace") throw new TypeError(`The model has no JSON patch operation ${op}`);
     return set(object, path.slice(1).split("/"), value);
   }, target);

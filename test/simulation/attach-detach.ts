@@ -22,6 +22,8 @@ export class AttachDetach {
   readonly #universe: Universe;
   /** By the attachment's name. */
   readonly #beliefs = new Map<string, Belief>();
+  /** By the Node's UID. It writes a list only when its own has changed. */
+  readonly #reported = new Map<string, string>();
 
   constructor(universe: Universe) {
     this.#universe = universe;
@@ -55,6 +57,17 @@ export class AttachDetach {
       this.#beliefs.set(name, belief);
       this.#keep(name, belief);
     }
+    for (const { metadata } of api.nodes.all()) this.#report(metadata);
+  }
+
+  #report({ name, uid }) {
+    const { api } = this.#universe;
+    const names = [...this.#beliefs.values()]
+      .filter(({ node, attached, detaching }) => node === name && attached && !detaching)
+      .map(({ volume }) => `kubernetes.io/csi/${volume.driver}^${volume.spelt}`);
+    if ((this.#reported.get(uid) ?? "") === String(names)) return;
+    this.#reported.set(uid, String(names));
+    api.patch(api.nodes, name, { status: { volumesAttached: names.map((each) => ({ name: each })) } });
   }
 
   #keep(name: string, belief: Belief) {
@@ -83,6 +96,10 @@ export class AttachDetach {
   #detach(name: string, belief: Belief) {
     const { api, kernel, checks } = this.#universe;
     const attachment = api.volumeattachments.get(name);
+    if (belief.volume.forgottenOn === belief.node) {
+      belief.volume.forgottenOn = undefined;
+      return void this.#beliefs.delete(name);
+    }
     if (!belief.detaching) {
       if (belief.unwantedSince === undefined) kernel.after(FORCE_DETACH_AFTER_MS, this.poke);
       belief.unwantedSince ??= kernel.now;

@@ -17,6 +17,8 @@ interface Work {
   deleting: boolean;
   /** The periodic reconcile has found that the driver disagrees with the attachment. */
   forced?: boolean;
+  /** The disk has landed, and the driver says of each attach that it exists already. */
+  conflicts?: boolean;
   /** The VM that the driver was last asked to attach to. */
   machine?: Machine;
 }
@@ -113,7 +115,10 @@ export class Attacher {
     const again = attachment.status.attached;
     const attach = () => {
       if (again) this.#universe.checks.landedLate(machine, volume.handle);
-      return volume.foreign || (machine !== undefined && infra.attach(machine, volume.handle));
+      if (volume.nextAttach === "hollow") return !(volume.nextAttach = undefined);
+      const landed = volume.foreign || (machine !== undefined && infra.attach(machine, volume.handle));
+      if (landed && volume.nextAttach === "conflicts") [work.conflicts, volume.nextAttach] = [true, undefined];
+      return landed && !work.conflicts;
     };
     const { callMs } = settingsOf(volume.driver);
     const slow = this.slowUntil > kernel.now;

@@ -10,6 +10,7 @@ import {
   UNSTAGE_MS,
 } from "./assumptions.ts";
 import { finalizerOf } from "./attacher.ts";
+import { checkDeletion, checkEntries } from "./cure-checks.ts";
 import type { Departure } from "./evidence.ts";
 import { EPOCH_MS, type Process } from "./kernel.ts";
 import type { Arrival } from "./network.ts";
@@ -346,6 +347,14 @@ export class Checks {
     if (forcing) this.#requireDeath(name, what, this.#windowOf(left, name, what));
     this.#require(after || policy.deleteNodeAfter < Infinity, "R5", `nobody asked to ${what}`);
     const node = this.nodes.get(name)!;
+    const unlisted = (before.status.volumesAttached ?? []).filter(
+      (each) => after?.status.volumesAttached.includes(each) === false,
+    );
+    if (unlisted.length > 0) {
+      this.#writer(left, what, name, true);
+      const from = this.#windowOf(left, name, what).vm;
+      checkEntries(this.#universe, { left, node: name, machine: node.machine, from, what }, unlisted);
+    }
     const { ours } = node;
     if (after && !hasTaint(after, OUT_OF_SERVICE)) {
       if (hasTaint(before, OUT_OF_SERVICE)) node.liftedAt = this.#now;
@@ -373,7 +382,8 @@ export class Checks {
     const uses = ({ mounts, disks }: Guest) => mounts.has(volume.handle) && disks.has(volume.handle);
     const user = machines.find((machine) => machine.guests.some(uses));
     this.#require(!user, "R3", `${user?.name} has it mounted: ${what}`);
-    if (!after) return;
+    const cure = { left, node: nodeName, machine: machines[0], from: window.vm, what };
+    if (!after) return machines[0] && checkDeletion(universe, cure, before);
 
     const removed = before.metadata.finalizers.filter((each) => !after.metadata.finalizers.includes(each));
     this.#require(removed.join() === finalizerOf(volume.driver), "R4", `not the attacher's finalizer alone: ${what}`);

@@ -86,6 +86,7 @@ export class ControlPlane {
     this.#later(`bind ${uid}`, dice.between(5, SCHEDULER_LAG_MS), () => {
       if (api.pods.get(name)?.metadata.uid !== uid) return;
       this.#universe.note(`pod ${name} is bound to ${node.metadata.name}`);
+      volume.boundAt = this.#universe.kernel.now;
       api.patch(api.pods, name, { spec: { nodeName: node.metadata.name } });
     });
   }

@@ -1,13 +1,18 @@
 /** What a set of histories has to reach before its silence means anything. */
 import { FAULT_KINDS } from "./faults.ts";
+import { CURABLE } from "./never-stuck.ts";
 
 const STEPS = "record taint clearInUse detach release evict noExecute finish lift admitPods shield unshield";
-const RARER_STEPS = "keepPodsOff recordFence powerOff powerOn deleteNode forget";
+const RARER_STEPS = "clearAttached keepPodsOff recordFence powerOff powerOn deleteNode forget";
 
 export const REQUIRED = [
   ...`${STEPS} ${RARER_STEPS}`.split(" ").map((step) => `step: ${step}`),
   ...FAULT_KINDS.map((kind) => `fault: ${kind}`),
   ...["running", "stopped", "gone", "unknown"].map((state) => `verdict: ${state}`),
+  ...CURABLE.map((reason) => `remedy: ${reason}`),
+  "outcome: a waiting pod was named",
+  "event: an unused attachment of a running VM was deleted",
+  "event: a failing attachment of a running VM was renewed",
   "request: filed",
   "request: refused",
   "outcome: an evicted pod ran again",

@@ -4,6 +4,7 @@ import { HOST_FAULT_KINDS, inflictOnHosts } from "./hosts/faults.ts";
 import { wallTime } from "./kernel.ts";
 import { KubeVirt } from "./kubevirt.ts";
 import { LEASE } from "./replica.ts";
+import { STUCK_VOLUMES } from "./stuck-faults.ts";
 import { type Machine, OUT_OF_SERVICE } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 import { VSphere } from "./vsphere.ts";
@@ -183,6 +184,7 @@ function request(option?: "powerOff" | "detachOrphans" | "confirmFenced"): Effec
 }
 
 const OTHERS: Record<string, Effect> = {
+  ...STUCK_VOLUMES,
   movePod(universe, { node, pick }) {
     const volume = pick(volumesOn(universe, node));
     return volume !== undefined && universe.control.deletePod(volume.name);

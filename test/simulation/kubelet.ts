@@ -105,15 +105,19 @@ export class Kubelet {
     if (this.#missed) return;
     const universe = this.#universe;
     const { api } = universe;
-    const { mounts, disks } = this.#guest;
+    const { mounts, disks, busy } = this.#guest;
+    const uidOf = ({ name }) => api.pods.get(name).metadata.uid;
     const pods = api.pods.all().filter((pod) => pod.spec.nodeName === this.name);
     const wanted = pods.filter((pod) => !pod.metadata.deletionTimestamp).map((pod) => universe.volumeOfPod(pod));
-    for (const handle of mounts) if (!wanted.some((volume) => volume.handle === handle)) mounts.delete(handle);
+    const unwanted = universe.volumes.filter((volume) => mounts.has(volume.handle) && !wanted.includes(volume));
+    for (const { handle } of unwanted) if (!busy.has(handle)) mounts.delete(handle);
+    for (const volume of wanted) volume.runningPod = mounts.has(volume.handle) ? uidOf(volume) : undefined;
     for (const pod of pods) if (pod.metadata.deletionTimestamp) api.delete(api.pods, pod.metadata.name);
 
     const node = api.nodes.get(this.name);
     if (!node) return;
-    const volumesInUse = wanted.map(({ driver, spelt }) => `kubernetes.io/csi/${driver}^${spelt}`);
+    const inUse = [...wanted, ...unwanted.filter(({ handle }) => mounts.has(handle))];
+    const volumesInUse = inUse.map(({ driver, spelt }) => `kubernetes.io/csi/${driver}^${spelt}`);
     if (!isReady(node) || String(node.status.volumesInUse ?? "") !== String(volumesInUse)) {
       // It mounts nothing that it has not reported in use.
       return this.#post({ volumesInUse });
@@ -124,6 +128,7 @@ export class Kubelet {
       const attached = attachment?.status.attached && !attachment.metadata.deletionTimestamp;
       if (!attached || mounts.has(volume.handle) || !(volume.foreign || disks.has(volume.handle))) continue;
       mounts.add(volume.handle);
+      volume.runningPod = uidOf(volume);
       universe.checks.mounted(this.#guest, volume);
     }
   }

@@ -4,6 +4,7 @@ import { unmetGoal } from "./goals.ts";
 import type { Fault, History } from "./history.ts";
 import { unmetHostGoal } from "./hosts/goals.ts";
 import { Dice } from "./kernel.ts";
+import { NeverStuck } from "./never-stuck.ts";
 import { Universe } from "./universe.ts";
 
 /** How long a fault that waits for the bridge's calls stays armed. */
@@ -105,10 +106,12 @@ async function settle(universe: Universe, history: History) {
   // With both sides crawling and one throttling, a single step can take minutes.
   const slowdowns = new Set(history.faults.map(({ kind }) => kind).filter((kind) => /Crawls|Throttles/.test(kind)));
   const settleMs = slowdowns.size >= 3 ? 2 * SETTLE_MS : SETTLE_MS;
+  const neverStuck = new NeverStuck(universe);
   let metSince = kernel.now;
   while (!kernel.halted) {
     await kernel.runUntil(kernel.now + CHECK_EVERY_MS);
-    const unmet = unmetHostGoal(universe) ?? unmetGoal(universe);
+    const silent = neverStuck.unmetGoal();
+    const unmet = unmetHostGoal(universe) ?? unmetGoal(universe) ?? silent;
     // A start or a halt that lacks its permission is tried every two minutes, so no long quiet can follow it.
     const neededMs = checks.forbiddenAt > kernel.now - quietMs ? QUIET_MS : quietMs;
     if (unmet) metSince = kernel.now;

@@ -41,6 +41,8 @@ export interface Guest {
   /** Handles of the disks that it can reach, and of the volumes that it has mounted. */
   disks: Set<string>;
   mounts: Set<string>;
+  /** Handles whose unmount hangs. */
+  busy: Set<string>;
   kubelet: Kubelet | undefined;
   /** Its pod was force-deleted and a later boot begun before any bridge had recorded the VM. No API shows it. */
   traceless?: boolean;
@@ -63,6 +65,14 @@ export interface Volume {
   lost: boolean;
   /** Someone other than the bridge took it from a guest that had it mounted. */
   abused: boolean;
+  /** The attach/detach controller forgets its attachment to this node, when it should delete it. */
+  forgottenOn?: string;
+  /** `conflicts`: the disk lands, and every attach fails until a detach. `hollow`: it succeeds with no disk. */
+  nextAttach?: "conflicts" | "hollow";
+  /** When its pod was last given a node. */
+  boundAt?: number;
+  /** The UID of the pod whose container a kubelet last reported running. */
+  runningPod?: string;
   /** It names a disk that the bridge must never touch. */
   planted?: boolean;
 }

@@ -208,6 +208,7 @@ export class Universe {
       paused: false,
       disks: new Set(disks),
       mounts: new Set(),
+      busy: new Set(),
       kubelet: undefined,
     };
     this.note(`VM ${machine.name} starts on ${host.name} with ${disks.join(", ")}`);

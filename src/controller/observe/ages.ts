@@ -1,6 +1,7 @@
 /** How long the conditions that the policy times have held. */
 import { openRecovery } from "../../cluster/nodevm.ts";
 import { hasDetachTaint, ownTaint, returningTaint } from "../../cluster/taints.ts";
+import { shownCauses } from "../../policy/overdue.ts";
 import { isEvictable } from "../../policy/predicates.ts";
 import { pluginsRun } from "../../policy/returning-node.ts";
 import { type Observation, subject } from "../../policy/types.ts";
@@ -42,5 +43,6 @@ export function agesOf(seen: Timed, stopwatch: Stopwatch): Observation["ages"] {
     returned: stopwatch.age("returned", kubelet.state === "beating" && ownTaint(node) !== undefined),
     returning: Math.max(stopwatch.age(`returning/${returning?.timeAdded}`, returning !== undefined), taintedForMs),
     csiPlugins: stopwatch.age(`csiPlugins/${returning?.timeAdded}`, !!returning && hasPods && pluginsRun(pods, node)),
+    shown: new Map(shownCauses(status).map((key) => [key, stopwatch.age(`shown/${key}`)])),
   };
 }

@@ -9,7 +9,7 @@ import { StaleError } from "../../support/errors.ts";
 import { type Context, exclusionOf } from "../context.ts";
 import type { Subject } from "./identify.ts";
 import { sharersOf } from "./shared-vm.ts";
-import { type Claimed, claimedVolumes, persistentVolumesOn } from "./volumes.ts";
+import { type Claimed, claimedVolumes, type Listed, listedVolumes, persistentVolumesOn } from "./volumes.ts";
 
 /** Taken before a provider is asked: a disk seen free must be seen so after what its attachment says. */
 export interface Snapshot extends Subject, Pick<Observation, "read" | "request" | "exclusion" | "heartbeatMark"> {
@@ -19,6 +19,7 @@ export interface Snapshot extends Subject, Pick<Observation, "read" | "request" 
   /** Attachments of drivers that no provider owns. */
   foreign: readonly Attachment[];
   claimed: readonly Claimed[];
+  listed: readonly Listed[];
 }
 
 /** A heartbeat counts as missed, and a PV as gone, only if a live read says so. */
@@ -41,7 +42,7 @@ export function snapshot(
   const { read, request = record?.request } = asked;
   const exclusion = exclusionOf(context, name, request);
   const providers = exclusion ? [] : context.providers;
-  const owned = ({ driver }: Attachment): boolean => providers.some((each) => each.drivers.includes(driver));
+  const owned = ({ driver }: { driver: string }): boolean => providers.some((each) => each.drivers.includes(driver));
   const attachments = cache.attachmentsOf(name).filter(owned);
   const claimed = claimedVolumes(cache, node, attachments, openRecovery(status)?.volumes ?? []);
   return {
@@ -58,6 +59,7 @@ export function snapshot(
     attachments,
     foreign: cache.attachmentsOf(name).filter((each) => !owned(each)),
     claimed,
+    listed: listedVolumes(cache, node, claimed).filter(owned),
     volumes: claimed.flatMap((each) => each.volume ?? []),
   };
 }
@@ -88,8 +90,8 @@ export async function readOrphans(
   volumes: readonly ObservedVolume[],
 ): Promise<boolean> {
   const { name, attachments, foreign } = before;
-  const reads = volumes.flatMap(({ holder, attachment, driver }) => {
-    if (holder?.vm.inspection.state !== "running" || (attachment && !attachment.deleting)) return [];
+  const reads = volumes.flatMap(({ holder, attachment, driver, idle }) => {
+    if (holder?.vm.inspection.state !== "running" || (attachment && !attachment.deleting && !idle)) return [];
     return [
       ...persistentVolumesOn(cluster.cache, holder.disk).map((pv) => cluster.refresh("persistentVolumes", pv.name)),
       ...holder.disk.handles.map((handle) => cluster.refresh("attachments", attachmentName(handle, driver, name))),

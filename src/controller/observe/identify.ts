@@ -20,6 +20,8 @@ export interface Subject {
   attachments: readonly Attachment[];
   volumes: readonly Volume[];
   fresh: boolean;
+  /** What has come of a request that names the VM. */
+  named?: Match;
 }
 
 export interface Identities {
@@ -31,7 +33,7 @@ export interface Identities {
   unplaced: Set<string>;
 }
 
-type Match = { identity: Identity; doubt?: undefined } | { identity?: undefined; doubt: Cause };
+export type Match = { identity: Identity; doubt?: undefined } | { identity?: undefined; doubt: Cause };
 type IdentifiersFor = (provider: Provider) => NodeIdentifiers;
 
 const sameVm = (a: Identity, b: Identity): boolean => a.provider === b.provider && a.id === b.id;
@@ -44,7 +46,8 @@ export async function identify(
   const configured = (identity: Identity): boolean => providers.some((each) => each.name === identity.provider);
   const recorded = status.vm && configured(status.vm) ? status.vm : undefined;
   const uids = subject.attachments.map((attachment) => attachment.uid);
-  const { identity, doubt } = await currentVm(providers, subject, recorded);
+  const { identity, doubt } =
+    (await operatorsVm(providers, subject, recorded)) ?? (await currentVm(providers, subject, recorded));
   const current = identity ?? recorded;
 
   let earlier = (status.earlier ?? []).filter(configured);
@@ -59,6 +62,31 @@ export async function identify(
   const identities = { current, doubt, earlier, unplaced: new Set<string>() };
   if (!doubt) await placeAttachments(providers, subject, identities);
   return identities;
+}
+
+/** By what the Node says of itself, without any CSI node id. */
+export function matchByNode(providers: readonly Provider[], subject: Subject): Promise<Match> {
+  const { providerId, systemUuid, idAnnotations: annotations = {} } = subject.node ?? {};
+  const identifiers = { nodeName: subject.name, providerId, systemUuid, csiNodeIds: [], annotations };
+  return match(providers, () => identifiers, subject, subject.fresh);
+}
+
+/** R10: an operator's word stands until the Node's identifiers change, or come to fit another VM. */
+async function operatorsVm(
+  providers: readonly Provider[],
+  subject: Subject,
+  recorded: Identity | undefined,
+): Promise<Match | undefined> {
+  const { named, node } = subject;
+  if (named)
+    return named.identity && recorded && sameVm(recorded, named.identity)
+      ? { identity: { ...recorded, ...named.identity, csiNodeIds: recorded.csiNodeIds } }
+      : named;
+  if (!recorded?.named || !node) return undefined;
+  if (node.providerId !== recorded.providerId || node.systemUuid !== recorded.systemUuid) return undefined;
+  const { identity, doubt } = await matchByNode(providers, subject);
+  if (doubt && doubt !== because.noProvider) return { doubt };
+  return identity && !identity.missing && !sameVm(identity, recorded) ? undefined : { identity: recorded };
 }
 
 async function currentVm(
@@ -180,8 +208,10 @@ async function placeAttachments(
     if (!owner && !unknownIds.has(nodeId)) {
       const owners = providers.filter((provider) => provider.drivers.includes(driver));
       const identifiers = { nodeName: subject.name, csiNodeIds: [nodeId], annotations: {} };
-      const { identity } = await match(owners, () => identifiers, subject, subject.fresh);
-      if (identity && sameVm(identity, current)) {
+      const { identity, doubt } = await match(owners, () => identifiers, subject, subject.fresh);
+      // An id that fits no VM is why the operator has had to name one.
+      const adopted = current.named && subject.fresh && (identity?.missing ?? doubt === because.noProvider);
+      if (adopted || (identity && sameVm(identity, current))) {
         identities.current = { ...current, csiNodeIds: [...current.csiNodeIds, nodeId] };
         continue;
       }

@@ -46,20 +46,21 @@ export async function findNodelessVms(context: Context): Promise<string[]> {
   return changed;
 }
 
-/** The name of a VM that is no other Node's, and that holds a volume attached to this node. */
-export async function otherHolderOf(
+/** The VMs that are no other Node's, and that hold a volume attached to this node. */
+export async function otherHoldersOf(
   context: Context,
   name: string,
-  own: Identity,
+  own: Identity | undefined,
   claimed: readonly Claimed[],
-): Promise<string | undefined> {
+): Promise<(VmRef & { provider: string })[]> {
   const { cache } = context.cluster;
   const attached = claimed.flatMap(({ attachment, volume }) => (attachment && volume ? volume.handle : []));
-  if (attached.length === 0) return undefined;
+  if (attached.length === 0) return [];
   // The VMs that had this node's name before are judged each by itself.
-  const known = [own, ...(cache.records.get(name)?.status.earlier ?? [])].map(vmKey);
+  const known = own ? [own, ...(cache.records.get(name)?.status.earlier ?? [])].map(vmKey) : [];
   const holders = holdersWhere(context, ({ handles }, key) => {
-    const taken = known.includes(key) || cache.recordsWithVm(key).some((each) => cache.nodes.get(each.name));
+    const others = cache.recordsWithVm(key).filter((each) => each.name !== name);
+    const taken = known.includes(key) || others.some((each) => cache.nodes.get(each.name));
     return !taken && handles(attached).some((handle) => attached.includes(handle));
   });
   for (const node of [...cache.nodes.values()].filter((each) => each.name !== name)) {
@@ -67,7 +68,8 @@ export async function otherHolderOf(
     const { current } = await identifyCached(context, node.name, []);
     if (current) holders.delete(vmKey(current));
   }
-  return Array.from(holders.values(), ({ vm }) => vm.name).toSorted()[0];
+  const found = Array.from(holders.values(), ({ provider, vm }) => ({ provider: provider.name, ...vm }));
+  return found.toSorted((a, b) => a.name.localeCompare(b.name));
 }
 
 async function scan(context: Context): Promise<Map<string, Identity>> {

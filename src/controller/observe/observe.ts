@@ -12,8 +12,9 @@ import { agesOf, Stopwatch } from "./ages.ts";
 import { assertUnchanged, readAgain, readMissing, readOrphans, type Snapshot, snapshot } from "./cluster-reads.ts";
 import { observePeers } from "./peers.ts";
 import { sharersOf } from "./shared-vm.ts";
-import { observeVms } from "./vms.ts";
-import { isWanted, observeVolumes, unnamedHandles, type Vms } from "./volumes.ts";
+import { observeVms, placeable } from "./vms.ts";
+import { isWanted, observeStaleEntries, observeVolumes, unnamedHandles, type Vms } from "./volumes.ts";
+import { waitersOf } from "./waiters.ts";
 
 export interface ObserveOptions {
   read: ReadLevel;
@@ -54,6 +55,8 @@ export async function observe(
   const seen = { ...began, ...witnesses, confirmedAt, pods, volumes, attempts };
   const observation: Observation = {
     ...seen,
+    staleEntries: observeStaleEntries(placeable(before, state.status, vm), around),
+    waiters: waitersOf(cache, name),
     ages: agesOf(seen, stopwatch),
     ...(needsUnhealthyCount(seen, policy) ? await observePeers(context, vm.identity) : { peers: [], listed: false }),
     sharers: before.fresh ? sharersOf(cache, name, vm.identity) : [],

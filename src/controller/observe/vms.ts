@@ -1,7 +1,8 @@
 /** Asks the providers about a node's VM, and about the earlier ones that had its name. */
 import { type Identity, type NodeStatus, openRecovery } from "../../cluster/nodevm.ts";
+import { isDown } from "../../policy/predicates.ts";
 import { because } from "../../policy/reasons.ts";
-import { standingConfirmation } from "../../policy/request.ts";
+import { isLive, standingConfirmation } from "../../policy/request.ts";
 import type { ObservedVm } from "../../policy/types.ts";
 import { isNotFound, unknownVm, withOtherHolder } from "../../policy/verdict.ts";
 import type { Inquiry, Provider } from "../../provider/interface.ts";
@@ -9,17 +10,35 @@ import { StaleError } from "../../support/errors.ts";
 import { type Context, providerNamed } from "../context.ts";
 import type { NodeState } from "../node-state.ts";
 import type { Snapshot } from "./cluster-reads.ts";
+import { namedVm, withClues } from "./clues.ts";
 import { identify } from "./identify.ts";
-import { otherHolderOf } from "./nodeless-vms.ts";
-import type { Claimed, Vms } from "./volumes.ts";
+import { otherHoldersOf } from "./nodeless-vms.ts";
+import type { Claimed, Listed, Vms } from "./volumes.ts";
 
 export async function observeVms(
+  context: Context,
+  before: Snapshot,
+  state: NodeState,
+  wallMs: number,
+  interrupt?: AbortSignal,
+): Promise<Vms> {
+  const { request } = before;
+  const name = request && isLive(request, wallMs) && !before.exclusion ? request.vm : undefined;
+  const named = name === undefined ? undefined : await unlessInterrupted(namedVm(context, before, name), interrupt);
+  const { doubted, ...vms } = await judgeVms(context, { ...before, named }, state, wallMs, interrupt);
+  return doubted ? { ...vms, vm: await withClues(context, before, vms.vm) } : vms;
+}
+
+/** `doubted`: it is not known which VM is the node's. */
+type Judged = Vms & { doubted: boolean };
+
+async function judgeVms(
   context: Context,
   before: Snapshot,
   { status, call }: NodeState,
   wallMs: number,
   interrupt?: AbortSignal,
-): Promise<Vms> {
+): Promise<Judged> {
   if (!before.fresh) return inspectAll(before, status, wallMs);
   const vms = await unlessInterrupted(inspectAll(before, status, wallMs, interrupt), interrupt);
   const { identity, inspection } = vms.vm;
@@ -29,8 +48,19 @@ export async function observeVms(
   // Only a call that still runs is sure to hold the power-off back in this observation.
   const held = call && !call.result;
   if (poweringOff && inspection.state === "running" && !held) await context.cluster.refreshNodes();
-  if (!identity || !isNotFound(vms.vm)) return vms;
-  return { ...vms, vm: withOtherHolder(vms.vm, await otherHolderOf(context, before.name, identity, before.claimed)) };
+  if (!identity || !(isNotFound(vms.vm) || (identity.named && isDown(vms.vm)))) return vms;
+  const [holder] = await otherHoldersOf(context, before.name, identity, before.claimed);
+  return { ...vms, vm: withOtherHolder(vms.vm, holder?.name), doubted: holder !== undefined };
+}
+
+/** An entry's disk may have moved on to another VM, which must not count against this one's absence. */
+function askedAbout({ listed }: Snapshot, { verdict }: NodeStatus, identity: Identity | undefined): readonly Listed[] {
+  return identity?.missing || verdict?.state === "gone" || verdict?.state === "unknown" ? [] : listed;
+}
+
+/** The entries of `volumesAttached` of which the VM's inspection can speak. */
+export function placeable(before: Snapshot, status: NodeStatus, vm: ObservedVm): readonly Listed[] {
+  return vm.inspection.state === "gone" ? before.listed : askedAbout(before, status, vm.identity);
 }
 
 function unlessInterrupted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
@@ -42,7 +72,7 @@ function unlessInterrupted<T>(work: Promise<T>, signal: AbortSignal | undefined)
   });
 }
 
-async function inspectAll(subject: Snapshot, status: NodeStatus, wallMs: number, stop?: AbortSignal): Promise<Vms> {
+async function inspectAll(subject: Snapshot, status: NodeStatus, wallMs: number, stop?: AbortSignal): Promise<Judged> {
   const { providers, claimed, fresh, name, node } = subject;
   const { current, doubt, earlier, unplaced } = await identify(providers, subject, status);
   stop?.throwIfAborted();
@@ -60,7 +90,7 @@ async function inspectAll(subject: Snapshot, status: NodeStatus, wallMs: number,
   };
   const [vm, ...others] = await Promise.all([
     current && !doubt
-      ? inspect(providers, current, claimed, ofCurrent)
+      ? inspect(providers, current, [...claimed, ...askedAbout(subject, status, current)], ofCurrent)
       : { identity: current, inspection: unknownVm(doubt ?? because.noProvider) },
     ...earlier.map((identity) => {
       // The current VM's own disks would speak against the absence of one that we never saw.
@@ -70,7 +100,8 @@ async function inspectAll(subject: Snapshot, status: NodeStatus, wallMs: number,
       return inspect(providers, identity, own, inquiry);
     }),
   ]);
-  return { vm, earlier: others, unplaced };
+  const doubted = vm.inspection.state === "unknown" && (doubt !== undefined || current?.missing === true);
+  return { vm, earlier: others, unplaced, doubted };
 }
 
 /** R10: a request that ends in any other way than by its withdrawal leaves a `lastRequest`. A heartbeat lifts the taint. */

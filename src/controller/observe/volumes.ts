@@ -5,11 +5,12 @@ import {
   type NodeInfo,
   type PersistentVolumeInfo,
   type PodInfo,
+  volumeOfEntry,
 } from "../../cluster/objects.ts";
 import type { EarlierIdentity, RecordedVolume } from "../../cluster/nodevm.ts";
 import type { ClusterCache } from "../../cluster/cache.ts";
 import type { Disk, Volume } from "../../provider/interface.ts";
-import type { ObservedVm, ObservedVolume } from "../../policy/types.ts";
+import type { Observation, ObservedVm, ObservedVolume } from "../../policy/types.ts";
 import type { Stopwatch } from "./ages.ts";
 import { sharersOf } from "./shared-vm.ts";
 
@@ -21,6 +22,9 @@ export interface Claimed {
   attachment: Attachment | undefined;
   recorded?: RecordedVolume;
 }
+
+/** One that only an entry of the Node's `volumesAttached` ties to it. */
+export type Listed = Claimed & { volume: Volume; entry: string };
 
 export interface Vms {
   vm: ObservedVm;
@@ -68,12 +72,34 @@ export function claimedVolumes(
   return claimed;
 }
 
+export function listedVolumes(cache: ClusterCache, node: NodeInfo | undefined, claimed: readonly Claimed[]): Listed[] {
+  const attached = new Set(claimed.map(({ attachment, volume }) => attachment && volume?.handle));
+  return (node?.volumesAttached ?? []).flatMap((entry) => {
+    const named = volumeOfEntry(entry);
+    if (!node || !named || attached.has(named.handle)) return [];
+    const { driver, handle } = named;
+    if (cache.attachments.get(attachmentName(handle, driver, node.name))) return [];
+    const pv = cache.persistentVolumesWithHandle(handle)[0];
+    return { driver, volume: { ...pv?.volume, ...named }, pv, attachment: undefined, entry };
+  });
+}
+
+/** R2: each must be shown free of the VM, as Cluster API destroys the VM once the list is empty. */
+export function observeStaleEntries(listed: readonly Listed[], around: Surroundings): Observation["staleEntries"] {
+  return listed.flatMap((each) => {
+    const observed = observeVolume(each, listed, around);
+    return observed.place === "free" && observed.pods.length === 0 ? { ...observed, entry: each.entry } : [];
+  });
+}
+
 export function observeVolumes(claimed: readonly Claimed[], around: Surroundings): ObservedVolume[] {
   const volumes = claimed.map((each) => observeVolume(each, claimed, around));
   const accounted = new Set(volumes.map((observed) => observed.holder?.disk));
   for (const vm of [around.vm, ...around.earlier]) {
     for (const disk of vm.inspection.disks ?? []) {
       if (!disk.removable || accounted.has(disk)) continue;
+      // No volume is placed on a VM in an unknown state, so its own disks would pass for orphans.
+      if (vm.inspection.state === "unknown" && claimed.some((each) => names(each, disk))) continue;
       const pv = persistentVolumesOn(around.cache, disk).find((each) =>
         around.drivers.includes(each.volume?.driver ?? ""),
       );
@@ -83,6 +109,10 @@ export function observeVolumes(claimed: readonly Claimed[], around: Surroundings
     }
   }
   return volumes.filter((observed) => observed.attachment || observed.place !== "free");
+}
+
+function names({ volume, attachment }: Claimed, { handles }: Disk): boolean {
+  return handles.some((handle) => handle === volume?.handle || (attachment && isNamedAfter(attachment, handle)));
 }
 
 /** A disk that is attached under the name of the VM's other Node is that node's to settle. */
@@ -169,8 +199,9 @@ function describe(claimed: Claimed, found: Whereabouts & { inherited: boolean },
   const condition = attachment
     ? `attachment/${attachment.uid}/${attachment.deleting}/${attachment.attached}`
     : `orphan/${volume?.handle}`;
-  const anomalousForMs = ordinary ? undefined : around.stopwatch.age(condition);
-  return { driver, volume, persistentVolume, claim, shared, attachment, inUse, pods, anomalousForMs, ...found };
+  const idle = ordinary && !inUse;
+  const anomalousForMs = ordinary && inUse ? undefined : around.stopwatch.age(idle ? `idle/${condition}` : condition);
+  return { driver, volume, persistentVolume, claim, shared, attachment, inUse, pods, anomalousForMs, idle, ...found };
 }
 
 function isNamedAfter(attachment: Attachment, handle: string): boolean {

@@ -1,0 +1,51 @@
+import { afterEach, beforeEach, expect, it, vi } from "vitest";
+import { WaiterScan } from "../../src/controller/observe/waiters.ts";
+import { anAttachment, aPod } from "../policy/builders.ts";
+import { aContext, putNode } from "./context.ts";
+
+beforeEach(() => void vi.useFakeTimers());
+afterEach(() => void vi.useRealTimers());
+
+const driver = "csi.example.com";
+const entries = [`kubernetes.io/csi/${driver}^h`];
+
+/** The volume is attached to `old`. Returns a function that scans every 5 s, and says how often pods have been listed. */
+function aScan(ofNew) {
+  const context = aContext();
+  const { cache, cluster } = context;
+  cluster.pendingPods = vi.fn(async () => [aPod({ node: "new", claims: ["ns/data"] })]);
+  cache.persistentVolumes.put({
+    name: "pv",
+    uid: "u",
+    version: "1",
+    claim: "ns/data",
+    volume: { driver, handle: "h" },
+  });
+  cache.attachments.put(anAttachment({ node: "old", version: "1", persistentVolume: "pv" }));
+  putNode(context, "old", { volumesInUse: entries, volumesAttached: entries });
+  putNode(context, "new", ofNew);
+  const waiters = new WaiterScan(context);
+  const listsAfter = async (seconds) => {
+    for (let at = 0; at < seconds; at += 5) await waiters.scan().then(() => vi.advanceTimersByTime(5000));
+    return cluster.pendingPods.mock.calls.length;
+  };
+  return { context, listsAfter };
+}
+
+it.each([
+  ["at rest", {}],
+  ["for another driver's volume", { volumesInUse: ["kubernetes.io/csi/other^h"] }],
+  ["for a dead kubelet's last report", { volumesInUse: entries, ready: false }],
+])("lists no pods %s", async (_, ofNew) => {
+  expect(await aScan(ofNew).listsAfter(600)).toBe(0);
+});
+
+it("lists them once in each stuckAfter while one waits, and forgets it when its wait ends", async () => {
+  const { context, listsAfter } = aScan({ volumesInUse: entries });
+  expect([await listsAfter(30), await listsAfter(30), await listsAfter(30)]).toEqual([0, 1, 2]);
+  expect(context.cache.waiters.get("old")).toMatchObject([{ pod: "ns/pod", node: "new", overdue: true }]);
+
+  putNode(context, "new", {});
+
+  expect([await listsAfter(60), context.cache.waiters.size]).toEqual([2, 0]);
+});
