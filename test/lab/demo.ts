@@ -1,12 +1,14 @@
-/** `npm run demo`: a VM dies on each provider, and its StatefulSet moves. */
+/** `npm run demo`: a VM dies on each provider, then a KubeVirt host, and their StatefulSets move. */
 import { createInterface } from "node:readline";
 import { parseArgs, styleText } from "node:util";
 import { messageOf } from "../../src/support/errors.ts";
 import type { Bridge } from "./bridge.ts";
 import { buildBundle, bundlePath } from "./bundle.ts";
+import type { KubeVirtInfra } from "./kubevirt/index.ts";
 import { Lab } from "./lab.ts";
 import type { LabNode } from "./node.ts";
 import { findTool } from "./process.ts";
+import { Rack } from "./rack.ts";
 import { Timeline } from "./timeline.ts";
 import { eventually } from "./wait.ts";
 
@@ -21,13 +23,14 @@ interface Show {
 async function play(lab: Lab): Promise<Show> {
   console.log("Starting nodebridge, and on each provider two nodes and a StatefulSet with a single-writer volume.");
   const bridge = await lab.installBridge({ name: "nodebridge", config: { providers: await lab.providerConfigs() } });
-  const [casts] = await Promise.all([
+  const [casts, guarded] = await Promise.all([
     Promise.all(
       lab.infras.map(async (infra) => {
         const scene = await lab.scene(infra, infra.type);
         return { scene, ...(await scene.pair()) };
       }),
     ),
+    guardHost(lab),
     bridge.start(),
   ]);
   await Promise.all(casts.map(({ scene }) => scene.confirmed()));
@@ -59,14 +62,49 @@ async function play(lab: Lab): Promise<Show> {
     }),
   );
 
+  if (guarded) times.push(`${await cutPower(guarded, timeline)} s for the host`);
+
   const violations = lab.violations();
   if (violations.length > 0) throw new Error(violations.join("\n"));
   console.log(styleText("green", `\nFrom death to the pod running elsewhere: ${times.join(", ")}.`));
   console.log(
     "Most of that is the wait for a missed heartbeat. No disk was mounted twice or pulled from under a mount.",
   );
-  console.log("Kubernetes was real; the kubelets, CSI drivers, KubeVirt and vCenter were stand-ins.");
+  console.log(
+    "Kubernetes was real; the kubelets, CSI drivers, KubeVirt and vCenter were stand-ins, and the BMC was sushy-tools.",
+  );
   return { bridge, timeline, nodes: casts.flatMap(({ node, spare }) => [node, spare]) };
+}
+
+/** A KubeVirt host with a BMC and `watch-hosts`, and a StatefulSet on one of its VMs. */
+async function guardHost(lab: Lab) {
+  if (!lab.infras.some(({ type }) => type === "kubevirt")) return undefined;
+  const scene = await lab.scene(lab.infra("kubevirt") as KubeVirtInfra, "rack");
+  const rack = new Rack(scene);
+  const host = await rack.addHost("sushy-tools");
+  const [pair] = await Promise.all([scene.pair({ host: host.name }), rack.startWatcher()]);
+  return { scene, host, ...pair };
+}
+
+/** Gives the seconds until the pod runs elsewhere. */
+async function cutPower(guarded: NonNullable<Awaited<ReturnType<typeof guardHost>>>, timeline: Timeline) {
+  const { scene, host, node, spare, app } = guarded;
+  await scene.confirmed();
+  timeline.restart("A KubeVirt host loses power. nodebridge watch-hosts asks its BMC.");
+  timeline.follow(scene, node, app);
+  timeline.say(scene, styleText("red", `host ${host.name} is off, under VM ${node.vm.name} and pod ${app.name}-0`));
+  await host.powerOff();
+  await eventually(() => host.fenced !== undefined, { intervalMs: 10 });
+  timeline.say(scene, `host ${host.name} is fenced: its BMC reads Off, and its kubelet is silent`);
+  await app.runsOn(spare);
+  const seconds = timeline.seconds.toFixed(1);
+  const next = await eventually(() => scene.infra.world.alive(node.vm.name)?.host ?? false);
+  timeline.say(scene, `VM ${node.vm.name} runs on ${next}, with ${(await node.disks()).length} of the cluster's disks`);
+  await host.start();
+  await eventually(() => !host.fenced && host.outOfService.length === 0);
+  timeline.say(scene, `host ${host.name} has booted again, and its fence is lifted`);
+  await eventually(() => node.outOfService.length === 0);
+  return seconds;
 }
 
 /** Leaves the lab up, and lets the reader kill and start its VMs. */
