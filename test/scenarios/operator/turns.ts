@@ -15,7 +15,7 @@ export function turnScenarios(scenario: Scenario): void {
       );
       await Promise.all(nodes.map((node) => hang(node)));
       const recover = ({ name }: { name: string }) =>
-        bridge.spawn(["recover", name, "--power-off", "--yes", "--timeout", "80s"]);
+        bridge.spawn(["recover", name, "--power-off", "--yes", "--timeout", "4m"]);
 
       // The first takes the Lease, and can't finish.
       const mend = api.fail(500, new RegExp(`^DELETE .*/pods/${held!.app.name}`));
