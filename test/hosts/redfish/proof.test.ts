@@ -85,6 +85,15 @@ describe("a match", () => {
     expect(replica.coverage()).toMatchObject({ provable: true, match: host.match });
   });
 
+  it("survives a new boot whose Lease is seen long before its Node", async () => {
+    const { replica, host, system, pass } = await matched();
+    system.power = "Off";
+    await replica.survey();
+    system.power = "On";
+    await pass(MINUTE);
+    expect(replica.coverage()).toMatchObject({ provable: true, match: host.match });
+  });
+
   it("survives a long grace, in which a dead host counts as beating", async () => {
     const { replica, host, system, pass } = await matched();
     system.power = "Off";

@@ -6,7 +6,7 @@ import { NamedTimers } from "../../../support/timers.ts";
 import type { HostRef, SurveyedHost } from "../interface.ts";
 import * as causes from "./causes.ts";
 import type { Session } from "./session.ts";
-import { identityOf, type System } from "./systems.ts";
+import { identityOf, readSystem, type System } from "./systems.ts";
 
 /** Longer than a kubelet takes between two heartbeats. */
 const LISTEN_MS = 15_000;
@@ -122,13 +122,19 @@ export class Matches {
         if (!host?.beating || host.bootId !== bootId) return;
         if (host.heartbeat === last) listen(last, heard);
         else if (heard === 0) listen(host.heartbeat, 1);
-        else this.#own.set(name, MISWIRED + matchOf(found));
+        else void this.#markIfStillOff(name, found);
       });
     listen(current()?.heartbeat, 0);
   }
 
   close(): void {
     this.#timers.close();
+  }
+
+  /** The heartbeats may be those of a new boot that our cache of the Node does not show yet. */
+  async #markIfStillOff(name: string, found: Found): Promise<void> {
+    const now = await readSystem(found.bmc.session, found.system.path).catch(() => undefined);
+    if (now?.power === "Off" && now.uuid === found.system.uuid) this.#own.set(name, MISWIRED + matchOf(found));
   }
 
   #judgeHost(host: SurveyedHost, found: Found, bootId: string | undefined): void {
