@@ -13,9 +13,10 @@ export function isEmpty({ volumes, otherAttachments, pods }: Observation): boole
   );
 }
 
-/** The node was taken out of use and emptied, and has now been deleted or fallen silent. */
+/** The node was taken out of use and emptied, and has now been deleted, fallen silent or begun to stop. */
 export function isDrained(observation: Observation): boolean {
-  const { node, kubelet, exclusion } = observation;
+  const { node, kubelet, vm, exclusion } = observation;
   const outOfUse = !node || node.cordoned || node.taints.some(({ key }) => DRAIN_TAINTS.has(key));
-  return !exclusion && outOfUse && (!node || kubelet.state === "silent") && isEmpty(observation);
+  const going = !node || kubelet.state === "silent" || vm.inspection.settling === true;
+  return !exclusion && outOfUse && going && isEmpty(observation);
 }

@@ -121,6 +121,7 @@ describe("a planned scale-down", () => {
   const ways: [string, object[]][] = [
     ["the VM goes first", [empty("running", cordoned), empty("gone", cordoned), empty("gone", tainted("NoExecute", { cordoned: true }), { pods: [] }), empty("gone", undefined, { pods: [] })]],
     ["the Node goes first", [empty("running"), empty("gone"), empty("gone", undefined, { pods: [] })]],
+    ["the VM settles before a heartbeat is missed", [empty("unknown", cordoned, { kubelet: kubelet("beating"), vm: aVm("unknown", {}, { settling: true }) })]],
     ["the autoscaler does not cordon", [empty("stopped", scaling)]],
     ["most of the cluster goes", [empty("gone", cordoned, { peers: peers(9, 10) })]],
     ["the VM's end can't be proven", [empty("unknown", cordoned), empty("unknown")]],

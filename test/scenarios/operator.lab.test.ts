@@ -5,6 +5,7 @@ import { commandScenarios } from "./operator/commands.ts";
 import { fenceHostScenarios } from "./operator/fence-host.ts";
 import { fencingScenarios } from "./operator/fencing.ts";
 import { incidentScenarios } from "./operator/incident.ts";
+import { recordScenarios } from "./operator/record.ts";
 import { trustScenarios } from "./operator/trust.ts";
 import { turnScenarios } from "./operator/turns.ts";
 
@@ -17,3 +18,4 @@ fencingScenarios(scenario);
 fenceHostScenarios(scenario);
 incidentScenarios(scenario);
 turnScenarios(scenario);
+recordScenarios(scenario);
