@@ -3,6 +3,8 @@ import { EPOCH_MS, wallTime } from "./kernel.ts";
 import { type Guest, isReady } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
+const MOUNT_RETRY_MS = 10_000;
+
 /** Registers its Node, renews its Lease, and mounts what its pods need. Cut off, it keeps what it has mounted. */
 export class Kubelet {
   readonly poke: () => void;
@@ -126,7 +128,12 @@ export class Kubelet {
       const attachment = api.volumeattachments.get(universe.attachmentName(volume, this.name));
       // As Kubernetes' verifyAttachmentStatus: "volume attachment is being deleted".
       const attached = attachment?.status.attached && !attachment.metadata.deletionTimestamp;
-      if (!attached || mounts.has(volume.handle) || !(volume.foreign || disks.has(volume.handle))) continue;
+      if (!attached || mounts.has(volume.handle)) continue;
+      if (!volume.foreign && !disks.has(volume.handle)) {
+        // The disk may yet land with no event in the cluster.
+        universe.kernel.once(`mount ${this.name}`, MOUNT_RETRY_MS, this.poke);
+        continue;
+      }
       mounts.add(volume.handle);
       volume.runningPod = uidOf(volume);
       universe.checks.mounted(this.#guest, volume);
