@@ -4,6 +4,7 @@ import { editOf, type Mutation } from "./mutation.ts";
 const decide = editOf("src/policy/decide.ts");
 const death = editOf("src/policy/dead-node.ts");
 const returning = editOf("src/policy/returning-node.ts");
+const diagnosis = editOf("src/policy/diagnosis.ts");
 const stuck = editOf("src/policy/stuck-volumes.ts");
 const predicates = editOf("src/policy/predicates.ts");
 const verdict = editOf("src/policy/verdict.ts");
@@ -49,13 +50,13 @@ export const CONTROLLER: Mutation[] = [
   { name: "R2 call a VM gone while another holds its volume", edits: [verdict("if (!identity || holder === undefined) return vm;", "return vm;")], test: NEIGHBOURS },
   { name: "R2 take a lost handle to be a disk's id", edits: [volumes("(each.removable && !hasVolume(each))", "false")], test: "test/controller/volumes.test.ts" },
 
-  { name: "R3 detach an orphan unasked", edits: [stuck("policy.detachOrphans || observation.request?.detachOrphans === true", "true")] },
-  { name: "R3 detach an orphan that is in use", edits: [stuck("observed.pods.length > 0 || observed.inUse", "false")] },
+  { name: "R3 detach an orphan unasked", edits: [diagnosis("policy.detachOrphans || observation.request?.detachOrphans === true", "true")] },
+  { name: "R3 detach an orphan that is in use", edits: [diagnosis("observed.pods.length > 0 || observed.inUse", "false")] },
   { name: "R3 detach an orphan with no detach taint", edits: [stuck("if (vm === observation.vm) {", "if (false) {")], test: DECIDE },
   { name: "R3 let pods onto a returning node at once", edits: [returning("if (dueInMs <= 0)", "if (true)")] },
   { name: "R3 take a CSI node plugin of the last boot for running", edits: [returning(' > (node?.pluginsMark ?? "")', ' > ""')], test: "test/policy/csi-plugins.test.ts" },
-  { name: "R3 detach from an earlier VM that runs", edits: [stuck("return isDown(holder.vm) ? toDetach", "return true ? toDetach")] },
-  { name: "R3 take another Node's disk on a shared VM for an orphan", edits: [stuck("if (sharer) return", "if (false) return")], test: DOUBTS },
+  { name: "R3 detach from an earlier VM that runs", edits: [diagnosis("return isDown(holder.vm) ? toDetach", "return true ? toDetach")] },
+  { name: "R3 take another Node's disk on a shared VM for an orphan", edits: [diagnosis("if (sharer) return", "if (false) return")], test: DOUBTS },
 
   { name: "R4 release a disk that is still held", edits: [death('!attachment || place !== "free" ||', "!attachment ||")] },
   { name: "R4 release while an attach is under way", edits: [predicates("  if (!attachment) return false;", "  return attachment !== undefined;")] },

@@ -1,6 +1,7 @@
 /** What keeps a wait from being silent, and the guards of the cures that a finding advises. */
 import { editOf, type Mutation } from "./mutation.ts";
 
+const diagnosis = editOf("src/policy/diagnosis.ts");
 const stuck = editOf("src/policy/stuck-volumes.ts");
 const volumes = editOf("src/controller/observe/volumes.ts");
 const clues = editOf("src/controller/observe/clues.ts");
@@ -10,14 +11,14 @@ const NAMING = "test/controller/naming.test.ts";
 // prettier-ignore
 export const STUCK: Mutation[] = [
   { name: "R11 cure: list no waiting pod", edits: [editOf("src/controller/observe/waiters.ts")("atOnce || this.#isListDue(now)", "false")] },
-  { name: "R11 cure: take an unused attachment for ordinary", edits: [volumes("ordinary && inUse ? undefined", "ordinary ? undefined")] },
-  { name: "R11 cure: advise a renewal that is never made", edits: [stuck("renewable && observation.request ?", "false ?")] },
+  { name: "R11 cure: take an unused attachment for ordinary", edits: [volumes("ordinary && !idle ? undefined", "ordinary ? undefined")] },
+  { name: "R11 cure: advise a renewal that is never made", edits: [diagnosis("renewable && observation.request ?", "false ?")] },
   { name: "R11 cure: let a wait pass by itself for ever", edits: [editOf("src/policy/overdue.ts")("(age ?? 0) < boundMs", "true")], test: POLICY },
 
-  { name: "R3 cure: delete an unused attachment unasked", edits: [stuck('allowed ? "deleteUnused" : undefined', '"deleteUnused"')] },
+  { name: "R3 cure: delete an unused attachment unasked", edits: [diagnosis('allowed ? "deleteUnused" : undefined', '"deleteUnused"')] },
   { name: "R3 cure: delete an unused attachment with no taint", edits: [stuck("untilShielded(observation) ?? {", "{")] },
-  { name: "R3 cure: renew an attachment unasked", edits: [stuck("renewable && observation.request ?", "renewable ?")] },
-  { name: "R3 cure: renew an attachment under a container", edits: [stuck('pod.containers !== "unstarted"', "false")], test: POLICY },
+  { name: "R3 cure: renew an attachment unasked", edits: [diagnosis("renewable && observation.request ?", "renewable ?")] },
+  { name: "R3 cure: renew an attachment under a container", edits: [diagnosis('pod.containers !== "unstarted"', "false")], test: POLICY },
   { name: "R3 cure: clear a live node's volumesAttached unasked", edits: [stuck("request && stale.clearable", "stale.clearable")] },
 
   { name: "R5 cure: let any holder be named over the Node's own VM", edits: [clues("if (identity && !identity.missing) return [identity];", "")], test: NAMING },

@@ -66,11 +66,11 @@ export function decideDeadNode(observation: Observation, policy: Policy): Decisi
 
 /** What no step of the recovery waits for: stale entries of `volumesAttached`, and pods that a finalizer keeps. */
 function withLeftovers(step: Step, observation: Observation, policy: Policy): Decision {
-  const { status, request, oneShot, pods, ages } = observation;
+  const { status, pods, ages } = observation;
   const recovery = openRecovery(status);
   if (step.do !== "wait" || !recovery) return { step, findings: [] };
   const finished = recovery.steps.finished !== undefined;
-  const stale = staleEntriesOf(observation, policy, finished && (oneShot || request !== undefined));
+  const stale = staleEntriesOf(observation, policy);
   const kept = pods.filter((pod) => pod.evicted && pod.finalizers.length > 0);
   const overdue = finished || ages.emptied >= policy.stuckAfter ? kept : [];
   const ofPods = overdue.map((pod): Finding => ({

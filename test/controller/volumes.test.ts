@@ -51,3 +51,18 @@ it("G7 lists each volume of a VM in an unknown state once", () => {
 
   expect(volumes.map(({ persistentVolume }) => persistentVolume)).toEqual(["attached", "orphan"]);
 });
+
+it.each([
+  ["is idle", true, true],
+  ["is not, if its PV has gone and no pod can be tied to it", false, false],
+])("an attached volume that the kubelet does not list %s", (_, hasPv, idle) => {
+  const [{ cache }, driver] = [aContext(), "csi.example.com"];
+  if (hasPv) cache.persistentVolumes.put({ name: "pv", uid: "u", version: "1", volume: { driver, handle: "h" } });
+  const attachment = anAttachment({ name: attachmentName("h", driver, "n"), node: "n", persistentVolume: "pv" });
+  const vm = aVm("running", {}, { disks: [{ id: "d", handles: ["h"], removable: true }] });
+  const around: any = { cache, vm, drivers: [driver], earlier: [], unplaced: new Set(), pods: [] };
+
+  const claimed = claimedVolumes(cache, undefined, [attachment as any], []);
+
+  expect(observeVolumes(claimed, { ...around, stopwatch: new Stopwatch(new Map(), 0) })).toMatchObject([{ idle }]);
+});

@@ -109,12 +109,16 @@ describe("G3 the attachment and the VM disagree", () => {
 
 describe("G4 a stale entry of volumesAttached", () => {
   const entries = (anomalousForMs) => [free({ attachment: undefined, entry: "e", anomalousForMs })];
+  const status = { recoveries: [aRecovery({ finished: new Date(WALL).toISOString() })] };
+  const justFreed = { ...recovered, status, request, staleEntries: entries(1) };
   table({ staleEntries: entries(30_000) }, [
     ["stays on a live node", live, "VmRunning", { detachOrphans: true }],
     ["but for a request", { ...live, request }, "clearAttached"],
     ["which reads anew", { ...live, request, read: "cached" }, "read"],
     ["goes on a dead node", recovered, "clearAttached"],
     ["once Kubernetes has had its time", { ...recovered, staleEntries: entries(1) }, "Recovered"],
+    ["on request too, if the recovery has only just freed it", justFreed, "Recovered"],
+    ["but at once if that was long ago", { ...justFreed, wallMs: WALL + 30_000 }, "clearAttached"],
     ["and not in a pause", { ...recovered, pause: { until: "T" } }, "Paused"],
   ]);
 });

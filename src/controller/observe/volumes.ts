@@ -199,8 +199,9 @@ function describe(claimed: Claimed, found: Whereabouts & { inherited: boolean },
   const condition = attachment
     ? `attachment/${attachment.uid}/${attachment.deleting}/${attachment.attached}`
     : `orphan/${volume?.handle}`;
-  const idle = ordinary && !inUse;
-  const anomalousForMs = ordinary && inUse ? undefined : around.stopwatch.age(idle ? `idle/${condition}` : condition);
+  // R3: without its PV, no pod can be shown not to use it.
+  const idle = ordinary && !inUse && (pv ?? attachment.inline) !== undefined;
+  const anomalousForMs = ordinary && !idle ? undefined : around.stopwatch.age(idle ? `idle/${condition}` : condition);
   return { driver, volume, persistentVolume, claim, shared, attachment, inUse, pods, anomalousForMs, idle, ...found };
 }
 
