@@ -104,7 +104,8 @@ export function disksOf(reading: VmReading, asked: readonly string[], aliases: A
   const disks = facts.map((disk) => {
     const removable = !own.includes(disk);
     const blocked = removable ? blockOn(disk, reading, hints.confirmed === true) : undefined;
-    return { ...diskOf(disk, removable, named.get(disk) ?? [], foreignMissed), blocked };
+    const stranded = (removable && isOutOfReach(reading)) || undefined;
+    return { ...diskOf(disk, removable, named.get(disk) ?? [], foreignMissed), blocked, stranded };
   });
   return { disks, unidentified, deviceKeys };
 }
@@ -122,9 +123,12 @@ const sameFileName = (a: string, b: string): boolean => baseOf(a).toLowerCase() 
 const hasUniqueName = ({ file }: DiskFacts, vm: VmFacts): boolean =>
   HAS_UUID.test(baseOf(file)) && !baseOf(file).startsWith(vm.name);
 
-function blockOn(disk: DiskFacts, { vm, host }: VmReading, confirmed: boolean): Cause | undefined {
-  if (vm.connection !== "connected" || (host && host.connection !== "connected"))
-    return outOfReach(vm, host, confirmed);
+const isOutOfReach = ({ vm, host }: VmReading): boolean =>
+  vm.connection !== "connected" || (host !== undefined && host.connection !== "connected");
+
+function blockOn(disk: DiskFacts, reading: VmReading, confirmed: boolean): Cause | undefined {
+  const { vm, host } = reading;
+  if (isOutOfReach(reading)) return outOfReach(vm, host, confirmed);
   return disk.delta && vm.hasSnapshot ? inSnapshot(vm) : undefined;
 }
 

@@ -200,7 +200,7 @@ function nextEviction(
 ): Step | undefined {
   // Should the VM start under a slow detach, a pod that is still bound to it would mount the disk that is about to go.
   const disksFirst = observation.ages.recovery < policy.stuckAfter && untilDetachIsSlow(observation) > 0;
-  const awaited = moving.filter((observed) => disksFirst || mayBootWith(observed));
+  const awaited = moving.filter((observed) => (disksFirst && !observed.holder?.disk.stranded) || mayBootWith(observed));
   const pods = remaining.filter(
     (pod) => isDue(observation, subject.pod(pod)) && !awaited.some((observed) => observed.pods.includes(pod)),
   );

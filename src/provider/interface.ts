@@ -72,6 +72,8 @@ export interface Disk {
   inexact?: boolean;
   /** Why a detach can't work or can't finish now. The controller shows it, and leaves the disk alone. */
   blocked?: Cause;
+  /** It is blocked until a person acts, so its pods gain nothing by waiting for it. */
+  stranded?: boolean;
   /** Its removal has been asked for. This is what it waits on, which another detach may not hasten. */
   leaving?: Cause;
 }

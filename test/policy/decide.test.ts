@@ -102,6 +102,16 @@ describe("during a recovery", () => {
       { volumes: [heldBy(stopped, {}, { blocked: { reason: "Snapshot", remedy: "r" } })] },
       "Snapshot",
     ],
+    [
+      "only a person can free it, so its pod goes at once",
+      {
+        volumes: [
+          heldBy(stopped, { pods: [pod] }, { blocked: { reason: "HostUnreachable", remedy: "r" }, stranded: true }),
+        ],
+        pods: [pod],
+      },
+      "evict",
+    ],
     ["it can't be identified", { volumes: [free({ place: "unidentified" })] }, "VolumeUnidentified"],
     ["the disk is free", { volumes: [free({ pods: [pod] })], pods: [pod] }, "release"],
     ["the attach never finished", unattached({}), "release without its finalizer"],
