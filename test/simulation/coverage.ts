@@ -1,11 +1,16 @@
 /** What a set of histories has to reach before its silence means anything. */
 import { FAULT_KINDS } from "./faults.ts";
 import { CURABLE } from "./never-stuck.ts";
+import { HOST_FAULT_KINDS } from "./hosts/faults.ts";
+import { HOSTS_REQUIRED } from "./hosts/goals.ts";
 
 const STEPS = "record taint clearInUse detach release evict noExecute finish lift admitPods shield unshield";
 const RARER_STEPS = "clearAttached keepPodsOff recordFence powerOff powerOn deleteNode forget";
 
+const OF_HOSTS = [...HOSTS_REQUIRED, ...HOST_FAULT_KINDS.map((kind) => `fault: ${kind}`)];
+
 export const REQUIRED = [
+  ...OF_HOSTS,
   ...`${STEPS} ${RARER_STEPS}`.split(" ").map((step) => `step: ${step}`),
   ...FAULT_KINDS.map((kind) => `fault: ${kind}`),
   ...["running", "stopped", "gone", "unknown"].map((state) => `verdict: ${state}`),
@@ -52,7 +57,11 @@ export const REQUIRED = [
 
 export class Coverage {
   /** In how many histories each thing was reached. */
-  readonly counts = new Map(REQUIRED.map((what) => [what, 0]));
+  readonly counts: Map<string, number>;
+
+  constructor(hostsOnly: boolean) {
+    this.counts = new Map((hostsOnly ? OF_HOSTS : REQUIRED).map((what) => [what, 0]));
+  }
 
   add(reached: Iterable<string>) {
     for (const what of reached) this.counts.set(what, (this.counts.get(what) ?? 0) + 1);

@@ -2,6 +2,7 @@
 import type { RunStrategy } from "../../providers/kubevirt/model.ts";
 import type { Policy } from "../../src/policy/settings.ts";
 import { FAULT_KINDS, LASTING } from "./faults.ts";
+import type { HostsSetup } from "./hosts/history.ts";
 import { Dice } from "./kernel.ts";
 
 export interface Setup {
@@ -46,6 +47,8 @@ export interface Setup {
   evacuation?: boolean;
   /** A Ready node once ran virt-handler, and keeps its last heartbeat. */
   formerHost?: boolean;
+  /** `watch-hosts` runs in the infra cluster. */
+  hosts?: HostsSetup;
 }
 
 export interface Fault {
