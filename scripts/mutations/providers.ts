@@ -56,7 +56,7 @@ export const PROVIDERS: Mutation[] = [
   { name: "R4 vSphere: take another's task for our own removal", edits: [vsphere("disks")(" && !hints.removals?.has(task.id)", " && !hints.removals?.size")], test: "test/providers/vsphere/writes.test.ts" },
 
   { name: "R5 KubeVirt: detach a boot disk", edits: [kubevirt("disks")("plugs.every((plug) => plug.removable) && claims.length === 1", "true")], test: "test/providers/kubevirt/writes.test.ts" },
-  { name: "R5 vSphere: detach a boot disk", edits: [vsphere("disks")("reading, !own.includes(disk),", "reading, true,")] },
+  { name: "R5 vSphere: detach a boot disk", edits: [vsphere("disks")("removable = !own.includes(disk)", "removable = true")] },
   { name: "R5 KubeVirt: ignore vmSelector", edits: [kubevirt("identity")("if (!first.machine.selected)", "if (false)"), kubevirt("verdict")("if ((vm ?? vmi ?? unstarted)?.selected === false)", "if (false)")] },
 
   { name: "R6 KubeVirt: delete an instance that a host has taken", edits: [kubevirt("writer")("first.uid || !(isFinal(vmi) || vmi.unassigned)", "first.uid")], test: KUBEVIRT_WRITES },
@@ -86,7 +86,7 @@ export const PROVIDERS: Mutation[] = [
   { name: "R10 KubeVirt: keep a scan that a lapsed fence passed", edits: [kubevirt("host-history")("last.host.bootId) this.#onDisproof();", "last.host.bootId) void 0;")], test: "test/providers/kubevirt/fences.test.ts" },
   { name: "R10 KubeVirt: keep confirmFenced after its host is heard", edits: [kubevirt("fences")("known?.heard ?? heard?.name", "undefined")], test: "test/providers/kubevirt/fences.test.ts" },
   { name: "R10 vSphere: leave a task queued when its preconditions fail", edits: [vsphere("task")("preconditions.withdrawn?.addEventListener(\"abort\", withdraw);", ";")], test: "test/providers/vsphere/writes.test.ts" },
-  { name: "R10 vSphere: fence a host that HA still hears", edits: [vsphere("verdict")("if (HA_HEARS.includes(host?.haState ?? \"\"))", "if (false)")], test: "test/providers/vsphere/verdicts.test.ts" },
+  { name: "R10 vSphere: fence a host that HA still hears", edits: [vsphere("lost-host")("if (HA_HEARS.includes(host?.haState ?? \"\"))", "if (false)")], test: "test/providers/vsphere/verdicts.test.ts" },
   { name: "R10 vSphere: fence a VM that is moving off its host", edits: [vsphere("verdict")("if (tasks.some(mayStartVm))", "if (false)")], test: "test/providers/vsphere/verdicts.test.ts" },
   { name: "R10 vSphere: keep the incarnation over a start with no boot time", edits: [vsphere("inventory")("vm.bootTime ?? started ??", "vm.bootTime ??")], test: "test/providers/vsphere/misses.test.ts" },
 ];
