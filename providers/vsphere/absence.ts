@@ -74,7 +74,7 @@ function lookalike({ name, uuids, names }: Sought, vms: readonly VmFacts[]): Ver
   const labels = names.map(hostLabel);
   const hasName = (each: VmFacts): boolean => namesOf(each).some((one) => labels.includes(hostLabel(one)));
   const vm = vms.find((each) => !each.template && (uuids.includes(each.uuid ?? "") || hasName(each)));
-  const remedy = "Wait for it to be matched, or detach its disks by hand.";
+  const remedy = "If it is, stop it and remove the volumes' disks from it, keeping their files. If not, rename it.";
   return vm && unknown({ reason: "VmAppeared", message: `VM ${vm.name} may be the VM of ${name}.`, remedy });
 }
 

@@ -1,5 +1,6 @@
 /** From a node's identifiers to one VM. Pure. */
 import type { Cause, Identification, NodeIdentifiers, VmRef } from "../../src/provider/interface.ts";
+import { REGISTER_ANEW } from "../../src/provider/remedies.ts";
 import { clip } from "../../src/support/text.ts";
 import { bothOrders, parseUuid } from "../../src/support/uuid.ts";
 import type { VmFacts } from "./model.ts";
@@ -89,7 +90,7 @@ export function match(ids: Identifiers, candidates: readonly VmFacts[]): Identif
     kind: "unknown",
     reason: "CluesDisagree",
     message: `The node points at VM ${vm.name}, and also at UUID ${misfit}, which is not that VM's.`,
-    remedy: "Correct the Node's providerID, or delete the Node so that its kubelet registers anew.",
+    remedy: `To correct the match, ${REGISTER_ANEW}.`,
   };
 }
 
@@ -98,7 +99,7 @@ export function ambiguous(vms: readonly VmFacts[]): Cause {
   return {
     reason: "AmbiguousVm",
     message: clip(`The node's UUIDs fit more than one VM: ${names.join(" and ")}.`),
-    remedy: "Give each copy a BIOS UUID of its own, or correct the Node's providerID.",
+    remedy: "Give each copy a BIOS UUID of its own.",
   };
 }
 

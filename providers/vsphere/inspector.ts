@@ -1,6 +1,7 @@
 /** Puts one inspection together: find the VM, judge it, list its disks, remember where it was. */
 import { AbsenceTimer } from "../../src/provider/absence-timer.ts";
 import type { Cause, Inquiry, Inspection, Verdict, VmRef } from "../../src/provider/interface.ts";
+import { DELETE_NODEVM } from "../../src/provider/remedies.ts";
 import { BAD_RECORD, failedInspection, NO_BOOT_SEEN, providerError, unknown } from "../../src/provider/unknown.ts";
 import { bothOrders } from "../../src/support/uuid.ts";
 import { type Parts, scanFor, type Sought } from "./absence.ts";
@@ -99,7 +100,7 @@ export class Inspector {
     const { vm } = found.reading;
     if (vm.uuid !== undefined && idOf(vm) !== ref.id) {
       const message = `VM ${vm.name} has taken the place or the UUID of VM ${ref.name}, but is another machine.`;
-      return doubt({ reason: "VmReplaced", message, remedy: "If the old VM is gone, delete the node's NodeVM." });
+      return doubt({ reason: "VmReplaced", message, remedy: `If the old VM is gone, run ${DELETE_NODEVM}.` });
     }
     // The search by UUID misses a VM that can't be read, and one that is not ours to look at.
     if (all.length === 0 && vm.uuid !== undefined && vm.connection === "connected")

@@ -1,5 +1,6 @@
 /** The decision table: from one read of a VM to its state. Pure, and the first match wins. */
 import { benign, type Cause, type Doubt, NO_POSITIVE_CONTROL, type Verdict } from "../../src/provider/interface.ts";
+import { CHECK, confirmFenced } from "../../src/provider/remedies.ts";
 import { unknown } from "../../src/provider/unknown.ts";
 import { durationInWords } from "../../src/support/duration.ts";
 import { clip } from "../../src/support/text.ts";
@@ -11,7 +12,9 @@ import { mayStartVm } from "./task-kinds.ts";
 /** The watch does not report the end of a task, nor what lies outside a VM. */
 export const TASK_RECHECK_MS = 500;
 const SCAN_RECHECK_MS = 15_000;
-export const CHECK_SCOPE = 'Check the vCenter, datacenters and permissions with "nodebridge check".';
+export const CHECK_SCOPE = `Check the vCenter, datacenters and permissions with ${CHECK}.`;
+
+const orConfirm = (vm: string): string => `Or make sure that the node's VM is off, then run ${confirmFenced(vm)}.`;
 
 /** Off, with nothing that could make that a stale or passing reading. It is a stop once it has lasted. */
 export function looksOff(reading: VmReading): boolean {
@@ -29,7 +32,8 @@ export function judgeVm(reading: VmReading, settleInMs: number): Verdict {
   if (doubt) return unknown(doubt, evidence);
 
   const running = (reason: string, how: string): Verdict => {
-    const remedy = "Power the VM off if its guest is hung.";
+    const remedy =
+      vm.power === "suspended" ? "Resume the VM, or power it off." : "Power the VM off if its guest is hung.";
     return { state: "running", evidence, reason, message: `VM ${vm.name} is ${how}.`, remedy };
   };
   if (vm.power === "poweredOn") return running("VmRunning", "running");
@@ -38,7 +42,7 @@ export function judgeVm(reading: VmReading, settleInMs: number): Verdict {
   if (reading.tasks.some(mayStartVm)) return unknown(taskUnderWay(`VM ${vm.name} shows as off`), evidence);
   if (!host) {
     const message = `VM ${vm.name} shows as off, but this account can't see whether its host is connected.`;
-    const remedy = "Grant Read-only on the hosts.";
+    const remedy = `Grant Read-only on the hosts. ${orConfirm(vm.name)}`;
     return unknown({ reason: "HostUnreadable", message, remedy, fenceable: true }, evidence);
   }
   if (settleInMs > 0) return settling(`VM ${vm.name} has only just been seen off.`, settleInMs, evidence);
@@ -54,7 +58,12 @@ function doubtOfPowerState({ vm, host, tasks }: VmReading): Doubt | undefined {
   }
   if (vm.failingOver) {
     const message = `vSphere HA is restarting VM ${vm.name}, which will come back with its disks.`;
-    return { reason: "HaRestarting", message, remedy: "Wait for vSphere HA.", settling: true };
+    return {
+      reason: "HaRestarting",
+      message,
+      remedy: "If that lasts, see the cluster's vSphere HA events for why the VM does not start.",
+      settling: true,
+    };
   }
   if (host ? host.connection !== "connected" : vm.connection === "disconnected") {
     // It may already run on the host that it was moving to.
@@ -73,7 +82,7 @@ function doubtOfPowerState({ vm, host, tasks }: VmReading): Doubt | undefined {
 
 function taskUnderWay(seen: string): Doubt {
   const message = `${seen}, but a power or migration task is under way.`;
-  const remedy = "Wait for the task.";
+  const remedy = "If the task hangs, cancel it in vCenter.";
   return { reason: "TaskUnderWay", message, remedy, settling: true, recheckInMs: TASK_RECHECK_MS };
 }
 
@@ -117,26 +126,41 @@ export function objectionToAbsence(name: string, scan: Scan, nodeExists: boolean
   }
   if (nodeExists) {
     const message = `No VM fits ${name}, but a permission could be hiding it, and its Node still exists.`;
-    return doubt("VmNotFound", message, "Grant Read-only on the VM. If it has been deleted, delete the Node.", true);
+    return doubt(
+      "VmNotFound",
+      message,
+      "Grant Read-only on the VM. If it has been deleted, run `kubectl delete node NODE`.",
+      true,
+    );
   }
   if (scan.onlyName) {
     const message = `No VM is named ${name}, but a VM can have any name, and its volumes can't be looked for.`;
-    return doubt("VmNotFound", message, "Make sure that the VM is off or deleted, and use --confirm-fenced.", true);
+    return doubt(
+      "VmNotFound",
+      message,
+      `Make sure that the VM is off or deleted, then run ${confirmFenced(name)}.`,
+      true,
+    );
   }
   const blind = scan.vms.find((vm) => !vm.uuid || vm.connection === "inaccessible" || vm.connection === "invalid");
   if (blind) {
     const message = `No VM fits ${name}, but VM ${blind.name} can't be read and might be it.`;
-    return doubt("VmUnreadable", message, "Restore or unregister that VM, or use --confirm-fenced.", true);
+    return doubt("VmUnreadable", message, `Restore or unregister that VM. ${orConfirm(name)}`, true);
   }
   const silent = scan.hosts.filter((host) => host.connection !== "connected").map((host) => host.name);
   if (silent.length > 0) {
     const message = `We never saw where the VM ran, and these hosts are silent: ${silent.toSorted().join(", ")}.`;
-    const remedy = "Bring them back, or make sure that the VM is off and use --confirm-fenced.";
+    const remedy = `Bring them back. ${orConfirm(name)}`;
     return doubt("SilentHost", message, remedy, true);
   }
   if (scan.hosts.length > 0 || trust) return undefined;
   const message = `No VM fits ${name}, but this account can see no host.`;
-  return doubt("HostsUnreadable", message, "Grant Read-only on the hosts, or set trustAbsence.", true);
+  return doubt(
+    "HostsUnreadable",
+    message,
+    `Grant Read-only on the hosts, or set trustAbsence. ${orConfirm(name)}`,
+    true,
+  );
 }
 
 /** `pending` is from the absence timer. */

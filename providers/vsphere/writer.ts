@@ -68,7 +68,11 @@ export class Writer {
       if (error instanceof StaleError) return { ...result, changed: true };
       // The tasks so far must still be reported. The next inspection shows what is left.
       if (!(error instanceof VSphereError)) throw error;
-      const cause = { reason: "DetachRefused", message: error.message, remedy: "The detach is tried again." };
+      const cause = {
+        reason: "DetachRefused",
+        message: error.message,
+        remedy: "Mend the connection to vCenter, which `nodebridge check` tests. The detach is tried again.",
+      };
       result.failed.push(...left().map((disk) => ({ diskId: diskIdOf(disk), ...cause })));
     }
     return result;
