@@ -157,7 +157,7 @@ export const because = {
     ),
   nodeRenamed: (node: string): Cause =>
     cause(
-      "NodeDeletedVmRunning",
+      "NodeRenamed",
       `The Node was deleted, and its VM runs on as Node ${node}.`,
       benign("Nothing: Kubernetes detaches whatever is left under the old name in about 7 minutes."),
     ),

@@ -18,6 +18,7 @@ const WHEN_NOT_PASSING: Record<string, string> = {
   UnconfirmedMatch: MEND_CONTROLLER_MANAGER,
   AttachMayBeUnderWay: MEND_DRIVER,
   NodeDeletedVmRunning: "Restart the kubelet so that it registers again, or stop the VM.",
+  NodeRenamed: MEND_DRIVER,
   VmReturned: POWER_OFF,
   VmRunning: POWER_OFF,
 };

@@ -3,6 +3,8 @@ import { expect } from "vitest";
 import type { NodeStatus } from "../../src/cluster/nodevm.ts";
 import type { Cause } from "../../src/provider/interface.ts";
 
+const COMMAND_IN_PROSE = /\b(kubectl|virtctl|govc|nodebridge (check|explain|fence|recover|resume))\b|--confirm-fenced/;
+
 /** A code, as in `Paused`. One that several sources give names those that are meant: `kubevirt,vsphere:SilentHost`. */
 export function parseCode(code: string): { reason: string; sources: string[] | undefined } {
   const [reason, sources] = code.split(":").toReversed();
@@ -28,5 +30,6 @@ export function pickCommands(remedy: string, pick = /./): string[] {
 
 /** `benign` says whether the test is about to do nothing. */
 export function expectAdvice({ remedy, benign = false }: Cause, expected: { benign: boolean }): void {
+  expect(remedy.replaceAll(/`[^`]+`/g, ""), "a command outside backticks").not.toMatch(COMMAND_IN_PROSE);
   expect({ benign, nothing: remedy.startsWith("Nothing") }, remedy).toEqual({ ...expected, nothing: expected.benign });
 }

@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { expect } from "vitest";
 import { ATTACHMENTS, CSI_NODES, eventually, type LabNode, PODS, type Scene } from "../../lab/index.ts";
-import { paste, pasteRemedy } from "../remedies.ts";
+import { pasteRefusal, pasteRemedy } from "../remedies.ts";
 import { breakDetach, expectHandsOff, expectMoved, expectWait, hang, watchedPair } from "../steps.ts";
 import { policy, type Scenario } from "./waiting-pods.ts";
 
@@ -53,7 +53,7 @@ export function deadNodeScenarios(scenario: Scenario): void {
       `The CSI node id ${other.csiNodeId} names VM ${other.name}.`,
     );
 
-    await pasteRemedy(scene, node, "AmbiguousVm", { bridge });
+    await pasteRemedy(scene, node, "kubevirt,vsphere:AmbiguousVm", { bridge });
 
     await expectMoved(scene, pair);
     expect((await scene.infra.bridgeWrites()).filter(({ vm }) => vm === other.name)).toEqual([]);
@@ -68,14 +68,14 @@ export function deadNodeScenarios(scenario: Scenario): void {
       const pair = await diesWithId(scene, fitsNone ? nobody : null, true);
       const { node, spare } = pair;
       const bridge = await scene.installBridge({ policy });
-      const recover = async (...flags: string[]) =>
-        JSON.parse((await bridge.cli("recover", node.name, "-o", "json", ...flags)).stdout);
-      const [{ report }, wrong] = await Promise.all([recover("--dry-run"), recover("--vm", spare.vm.name, "--yes")]);
+      const recover = (...flags: string[]) => bridge.cli("recover", node.name, "-o", "json", ...flags);
+      const [dryRun, refused] = [recover("--dry-run"), recover("--vm", spare.vm.name, "--yes")];
+      const [{ report }, wrong] = (await Promise.all([dryRun, refused])).map(({ stdout }) => JSON.parse(stdout));
       expect(report.vm.evidence).toContain(`VM ${node.vm.name} holds its volume.`);
       expect(wrong).toMatchObject({ outcome: "Refused", reason: "VmNotNameable", remedy: report.next.remedy });
       await expectHandsOff(scene, 0);
 
-      await paste(scene, report.next.remedy, { bridge });
+      await pasteRefusal(scene, "VmNotNameable", refused, { bridge });
 
       await eventually(async () => expect([node.attachments, await node.disks()]).toEqual([[], []]));
       expect(node.record?.vm).toMatchObject({ name: node.vm.name, named: true });
