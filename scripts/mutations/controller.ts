@@ -66,7 +66,7 @@ export const CONTROLLER: Mutation[] = [
   { name: "R4 release what an earlier boot may hold", edits: [volumes(": partial ||", ": false ||")] },
   { name: "R4 remove every finalizer", edits: [cluster("each !== attacherFinalizer(attachment.driver)", "false")], test: RELEASE },
   { name: "R4 release over a change that an attach may have made", edits: [editOf("src/controller/act.ts")(" && attachment.detachTried", "")], test: RELEASE },
-  { name: "R4 evict a pod whose disk the next start may take", edits: [death("disksFirst || mayBootWith(observed)", "disksFirst")], test: DECIDE },
+  { name: "R4 evict a pod whose disk the next start may take", edits: [death(" || mayBootWith(observed)", "")], test: DECIDE },
 
   { name: "R5 delete a Node unasked", edits: [death("Date.parse(finished) + policy.deleteNodeAfter - wallMs", "0")] },
 

@@ -135,7 +135,7 @@ groups:
         expr: |
           max by (host) (nodebridge_host_lost > 0 or nodebridge_host_fenced > 0 or nodebridge_node_on_lost_host) > 0
             unless sum by (host) (nodebridge_host_stranded_attachments) > 0
-        for: 30s
+        for: 15s
         labels: { severity: warning }
         annotations:
           summary: "Host {{ $labels.host }} is lost or fenced. No pod is known to wait for it."
