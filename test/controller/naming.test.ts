@@ -36,6 +36,11 @@ it.each([
   ["nor a holder, while the providerID fits another", { vm: "a", providerId: "b" }, "VmNotNameable"],
   ["nor while it fits one that we may not touch", { vm: "a", providerId: "outside" }, "VmNotNameable"],
   ["and not for dead while a second VM holds the disk", { vm: "a", holders: ["a", "c"] }, "VolumeOnOtherVm"],
+  [
+    "still, once its request has had the disk detached",
+    { vm: "a", holders: [], recorded: { providerId: "lost" } },
+    "a",
+  ],
   ["the word outlasts its request", { recorded: { providerId: "lost" } }, "a"],
   ["but not a new providerID", { recorded: { providerId: "lost" }, providerId: "b" }, "b"],
   ["nor the return of the Node's own VM", { recorded: { providerId: "b" }, providerId: "b" }, "b"],

@@ -16,19 +16,21 @@ const MOST_IDS = 4;
  * A tenant can write a request, so the name is never looked up. It only chooses among VMs that a provider has tied to
  * this node and lets us touch: the one of the Node's own identifiers, or else the holders of its volumes.
  */
-async function nameableVms(context: Context, before: Snapshot): Promise<Identity[]> {
+async function nameableVms(context: Context, before: Snapshot, recorded?: Identity): Promise<Identity[]> {
   const { identity, doubt } = await matchByNode(before.providers, before);
   if (identity && !identity.missing) return [identity];
   // The search for holders walks every VM, which only a node that may be dead is worth.
   if (!before.fresh || (doubt && doubt !== because.noProvider)) return [];
   const { providerId, systemUuid } = before.node ?? {};
   const holders = await otherHoldersOf(context, before.name, undefined, before.claimed);
+  // The detach takes away the grounds on which a VM was named, while its request still stands.
+  if (recorded?.named && !holders.some(({ id }) => id === recorded.id)) holders.push(recorded);
   return holders.map((holder) => ({ ...holder, providerId, systemUuid, csiNodeIds: [] }));
 }
 
 /** The VM that the request names, or why it does not count. */
-export async function namedVm(context: Context, before: Snapshot, name: string): Promise<Match> {
-  const nameable = await nameableVms(context, before);
+export async function namedVm(context: Context, before: Snapshot, name: string, recorded?: Identity): Promise<Match> {
+  const nameable = await nameableVms(context, before, recorded);
   const [identity, ...namesakes] = nameable.filter((each) => each.name === name);
   if (identity && namesakes.length === 0) return { identity: { ...identity, named: true } };
   const others = nameable.map((each) => each.name).filter((each) => each !== name);

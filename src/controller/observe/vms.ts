@@ -24,7 +24,10 @@ export async function observeVms(
 ): Promise<Vms> {
   const { request } = before;
   const name = request && isLive(request, wallMs) && !before.exclusion ? request.vm : undefined;
-  const named = name === undefined ? undefined : await unlessInterrupted(namedVm(context, before, name), interrupt);
+  const named =
+    name === undefined
+      ? undefined
+      : await unlessInterrupted(namedVm(context, before, name, state.status.vm), interrupt);
   const { doubted, ...vms } = await judgeVms(context, { ...before, named }, state, wallMs, interrupt);
   return doubted ? { ...vms, vm: await withClues(context, before, vms.vm) } : vms;
 }
