@@ -5,8 +5,8 @@ import type { Clock } from "../support/clock.ts";
 import { StaleError } from "../support/errors.ts";
 import { plural } from "../support/text.ts";
 import type { InfraClient } from "./cache.ts";
-import { type GuestPods, listGuests, readGuest } from "./guests.ts";
-import { decideGuest, type Guest, type GuestAction, hasDisks, isClear } from "./policy/guest.ts";
+import { listGuests, readGuest } from "./guests.ts";
+import { awaitsNeighbour, decideGuest, type Guest, type GuestAction, hasDisks, isClear } from "./policy/guest.ts";
 import type { HostsPolicy } from "./policy/settings.ts";
 
 const VMI_CALLS = { apiVersion: "subresources.kubevirt.io/v1", plural: "virtualmachineinstances" };
@@ -55,7 +55,12 @@ export class Clearing {
     const { client, host, only } = this.#options;
     const listed = await listGuests(client, host, only?.namespace);
     const guests = listed.filter(({ name }) => only?.vms.includes(name) ?? true);
-    const results = await Promise.allSettled(guests.map((guest) => this.#advance(guest)));
+    const reads = guests.map((pods) => readGuest(client, host, pods));
+    const uncleared = (await Promise.allSettled(reads)).flatMap((read) =>
+      read.status === "fulfilled" && !isClear(read.value) ? [read.value.namespace] : [],
+    );
+    const steps = reads.map((read) => read.then((guest) => this.#advance(guest, uncleared.includes(guest.namespace))));
+    const results = await Promise.allSettled(steps);
     const states = results.map((each) => (each.status === "fulfilled" ? each.value : undefined));
     const awaited = states.filter((state) => state === "tenant").length;
     const forTenant = awaited > 0 ? ` ${awaited} of them wait for a tenant to take their disks out.` : "";
@@ -66,15 +71,15 @@ export class Clearing {
     };
   }
 
-  async #advance(pods: GuestPods): Promise<"acted" | "tenant" | "release"> {
-    const { client, host, clock, policy } = this.#options;
-    const guest = await readGuest(client, host, pods);
+  async #advance(guest: Guest, neighbourWaits: boolean): Promise<"acted" | "tenant" | "release"> {
+    const { clock, policy } = this.#options;
     const [key, now] = [guest.launcher?.uid ?? "", clock.now()];
     const memory = this.#memory.get(key) ?? { hadDisks: false, clearSince: undefined, tried: new Set() };
     this.#memory.set(key, memory);
     memory.hadDisks ||= hasDisks(guest);
-    memory.clearSince = isClear(guest) ? (memory.clearSince ?? now) : undefined;
-    const history = { ...memory, fencedForMs: now - this.#since, clearForMs: now - (memory.clearSince ?? now) };
+    const ofHost = { neighbourWaits, fencedForMs: now - this.#since };
+    memory.clearSince = isClear(guest) && !awaitsNeighbour(ofHost) ? (memory.clearSince ?? now) : undefined;
+    const history = { ...memory, ...ofHost, clearForMs: now - (memory.clearSince ?? now) };
     const step = decideGuest(guest, history, policy);
     if (step.do === "wait") return step.for;
     try {

@@ -17,7 +17,7 @@ function decide(guest: object, history: object) {
       vmi: { plugs: [ROOT] },
       ...guest,
     } as any,
-    { fencedForMs: 1000, hadDisks: true, clearForMs: 0, tried: new Set(), ...history },
+    { fencedForMs: 1000, hadDisks: true, neighbourWaits: false, clearForMs: 0, tried: new Set(), ...history },
     DEFAULT_HOSTS_POLICY,
   );
   const what =
@@ -34,6 +34,8 @@ test.each([
   ["KubeVirt has not seen the patch", vm({ syncedGeneration: 2 }), {}, "wait tenant"],
   ["no tenant acts", vm({ plugs: [ROOT, DATA] }), { fencedForMs: 60_000 }, "deletePods hp launcher"],
   ["the attachment pod goes first", {}, {}, "deletePods hp"],
+  ["but not while a pod could move to a dead neighbour", {}, { neighbourWaits: true }, "wait release"],
+  ["unless that one's tenant is late", {}, { neighbourWaits: true, fencedForMs: 15_000 }, "deletePods hp"],
   ["under legacy hot-plug the VMI is unplugged before that", legacy, {}, "unplug data"],
   ["once", legacy, { tried: new Set(["data"]) }, "wait release"],
   ["never a VMI that runs elsewhere", { vmi: undefined }, {}, "wait release"],

@@ -37,8 +37,10 @@ export interface GuestHistory {
   fencedForMs: number;
   /** It has been seen with a hot-plugged disk. */
   hadDisks: boolean;
-  /** Since when nothing has been left for the tenant to take out of the spec. */
+  /** Since when nothing has been left for the tenant to take out of the spec, and no neighbour has been awaited. */
   clearForMs: number;
+  /** Another VM of its namespace on this host is not clear yet. */
+  neighbourWaits: boolean;
   /** Volumes whose unplug was tried. */
   tried: ReadonlySet<string>;
 }
@@ -57,6 +59,14 @@ export function isClear({ vm }: Guest): boolean {
   if (!vm) return true;
   const { generation = 0, syncedGeneration = -1 } = vm;
   return ![...vm.plugs, ...vm.adding].some(({ removable }) => removable) && syncedGeneration >= generation;
+}
+
+/**
+ * A tenant taints each node only once its kubelet is missed. A pod that moved sooner could land on a dead neighbour,
+ * and its disk would go into that VM's spec.
+ */
+export function awaitsNeighbour(history: Pick<GuestHistory, "neighbourWaits" | "fencedForMs">): boolean {
+  return history.neighbourWaits && history.fencedForMs < TENANT_NOTICE_MS;
 }
 
 export function decideGuest(guest: Guest, history: GuestHistory, { tenantTimeout }: HostsPolicy): GuestStep {
@@ -78,5 +88,7 @@ export function decideGuest(guest: Guest, history: GuestHistory, { tenantTimeout
   // The VMI lists a removed disk while such a pod names it. KubeVirt would only replace one that is still wanted.
   const isWanted = (name: string): boolean => vmi?.plugs.some((plug) => plug.name === name) ?? true;
   const pods = attachmentPods.filter((pod) => !pod.volumes.every(isWanted));
-  return pods.length > 0 ? { do: "deletePods", pods } : { do: "wait", for: "release", forMs };
+  return pods.length > 0 && !awaitsNeighbour(history)
+    ? { do: "deletePods", pods }
+    : { do: "wait", for: "release", forMs };
 }

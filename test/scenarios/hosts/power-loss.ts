@@ -60,6 +60,26 @@ export function powerLossScenarios(scenario: Scenario): void {
     await Promise.all(pairs.map((pair) => expectRecovered(scene, host, pair)));
   });
 
+  scenario("H1 no pod moves to a dead neighbour whose kubelet has yet to be missed", async (scene) => {
+    const rack = new Rack(scene);
+    const host = await rack.addHost();
+    const [[first, late]] = await Promise.all([
+      guestsOn(scene, host, {}, {}),
+      scene.useSharedBridge(),
+      rack.startWatcher(),
+    ]);
+    await scene.confirmed();
+    await first.spare.patch({ spec: { unschedulable: true } });
+    await late.node.kubelet.heartbeat();
+
+    await soon("powerOff", host, first.node);
+
+    await eventually(() => late.node.outOfService.length > 0);
+    await first.spare.patch({ spec: { unschedulable: null } });
+    expect([...first.app.placements.values()]).not.toContain(late.node.name);
+    await Promise.all([first, late].map((pair) => expectRecovered(scene, host, pair)));
+  });
+
   scenario("H1 the next instance has no host to go to", async (scene) => {
     const rack = new Rack(scene);
     const host = await rack.addHost();
