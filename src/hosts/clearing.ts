@@ -35,6 +35,7 @@ export interface Progress {
 }
 
 interface Memory {
+  namespace: string;
   hadDisks: boolean;
   clearSince: number | undefined;
   tried: Set<string>;
@@ -56,9 +57,9 @@ export class Clearing {
     const listed = await listGuests(client, host, only?.namespace);
     const guests = listed.filter(({ name }) => only?.vms.includes(name) ?? true);
     const reads = guests.map((pods) => readGuest(client, host, pods));
-    const uncleared = (await Promise.allSettled(reads)).flatMap((read) =>
-      read.status === "fulfilled" && !isClear(read.value) ? [read.value.namespace] : [],
-    );
+    const read = (await Promise.allSettled(reads)).flatMap((each) => (each.status === "fulfilled" ? [each.value] : []));
+    for (const guest of read) this.#memoryOf(guest).hadDisks ||= hasDisks(guest);
+    const uncleared = read.filter((guest) => !isClear(guest)).map(({ namespace }) => namespace);
     const steps = reads.map((read) => read.then((guest) => this.#advance(guest, uncleared.includes(guest.namespace))));
     const results = await Promise.allSettled(steps);
     const states = results.map((each) => (each.status === "fulfilled" ? each.value : undefined));
@@ -71,13 +72,19 @@ export class Clearing {
     };
   }
 
+  #memoryOf({ namespace, launcher }: Guest): Memory {
+    const key = launcher?.uid ?? namespace;
+    const memory = this.#memory.get(key) ?? { namespace, hadDisks: false, clearSince: undefined, tried: new Set() };
+    this.#memory.set(key, memory);
+    return memory;
+  }
+
   async #advance(guest: Guest, neighbourWaits: boolean): Promise<"acted" | "tenant" | "release"> {
     const { clock, policy } = this.#options;
-    const [key, now] = [guest.launcher?.uid ?? "", clock.now()];
-    const memory = this.#memory.get(key) ?? { hadDisks: false, clearSince: undefined, tried: new Set() };
-    this.#memory.set(key, memory);
-    memory.hadDisks ||= hasDisks(guest);
-    const ofHost = { neighbourWaits, fencedForMs: now - this.#since };
+    const [memory, now] = [this.#memoryOf(guest), clock.now()];
+    const beside = [...this.#memory.values()].filter(({ namespace }) => namespace === guest.namespace);
+    const mixed = beside.some(({ hadDisks }) => hadDisks !== memory.hadDisks);
+    const ofHost = { neighbourWaits, mixed, fencedForMs: now - this.#since };
     memory.clearSince = isClear(guest) && !awaitsNeighbour(ofHost) ? (memory.clearSince ?? now) : undefined;
     const history = { ...memory, ...ofHost, clearForMs: now - (memory.clearSince ?? now) };
     const step = decideGuest(guest, history, policy);

@@ -17,7 +17,15 @@ function decide(guest: object, history: object) {
       vmi: { plugs: [ROOT] },
       ...guest,
     } as any,
-    { fencedForMs: 1000, hadDisks: true, neighbourWaits: false, clearForMs: 0, tried: new Set(), ...history },
+    {
+      fencedForMs: 1000,
+      hadDisks: true,
+      neighbourWaits: false,
+      mixed: false,
+      clearForMs: 0,
+      tried: new Set(),
+      ...history,
+    },
     DEFAULT_HOSTS_POLICY,
   );
   const what =
@@ -44,5 +52,14 @@ test.each([
   ["and to miss its kubelet", freed, { fencedForMs: 14_000, clearForMs: 14_000 }, "wait release"],
   ["then the launcher goes", freed, { fencedForMs: 15_000, clearForMs: 10_000 }, "deletePods launcher"],
   ["a VM with no such disks goes at once", freed, { hadDisks: false }, "deletePods launcher"],
+  ["unless a neighbour's pods could move to it", freed, { hadDisks: false, mixed: true }, "wait release"],
+  [
+    "which its taint prevents by now",
+    freed,
+    { hadDisks: false, mixed: true, fencedForMs: 15_000 },
+    "deletePods launcher",
+  ],
+  ["nothing shows that taint, so the neighbour waits", {}, { mixed: true, fencedForMs: 8000 }, "wait release"],
+  ["until it must be there", {}, { mixed: true, fencedForMs: 9000 }, "deletePods hp"],
   ["so does a pod whose launcher has gone", { launcher: undefined, vm: undefined }, {}, "deletePods hp"],
 ])("%s", (_, guest, history, expected) => expect(decide(guest, history)).toBe(expected));

@@ -12,6 +12,8 @@ import type { HostsPolicy } from "./settings.ts";
 const RELEASE_MS = 10_000;
 /** A guest's kubelet may be missed a whole interval later than its host's. */
 const TENANT_NOTICE_MS = 15_000;
+/** That interval, less the time that a proof takes. */
+const TAINT_LAG_MS = 9000;
 
 export interface HostPod {
   namespace: string;
@@ -41,6 +43,8 @@ export interface GuestHistory {
   clearForMs: number;
   /** Another VM of its namespace on this host is not clear yet. */
   neighbourWaits: boolean;
+  /** Its namespace has had VMs on this host both with and without hot-plugged disks. */
+  mixed: boolean;
   /** Volumes whose unplug was tried. */
   tried: ReadonlySet<string>;
 }
@@ -63,10 +67,14 @@ export function isClear({ vm }: Guest): boolean {
 
 /**
  * A tenant taints each node only once its kubelet is missed. A pod that moved sooner could land on a dead neighbour,
- * and its disk would go into that VM's spec.
+ * and its disk would go into that VM's spec. A neighbour with disks shows its taint by losing them; one without can't.
  */
-export function awaitsNeighbour(history: Pick<GuestHistory, "neighbourWaits" | "fencedForMs">): boolean {
-  return history.neighbourWaits && history.fencedForMs < TENANT_NOTICE_MS;
+export function awaitsNeighbour({
+  neighbourWaits,
+  mixed,
+  fencedForMs,
+}: Pick<GuestHistory, "neighbourWaits" | "mixed" | "fencedForMs">): boolean {
+  return fencedForMs < (neighbourWaits ? TENANT_NOTICE_MS : mixed ? TAINT_LAG_MS : 0);
 }
 
 export function decideGuest(guest: Guest, history: GuestHistory, { tenantTimeout }: HostsPolicy): GuestStep {
@@ -78,7 +86,9 @@ export function decideGuest(guest: Guest, history: GuestHistory, { tenantTimeout
     const forMs = tenantTimeout - fencedForMs;
     return forMs > 0 ? { do: "wait", for: "tenant", forMs } : { do: "deletePods", pods: all, timedOut: true };
   }
-  const forMs = hadDisks ? Math.max(RELEASE_MS - clearForMs, TENANT_NOTICE_MS - fencedForMs) : 0;
+  // A VM that started again before its tenant missed it would never be tainted.
+  const noticedInMs = hadDisks || history.mixed ? TENANT_NOTICE_MS - fencedForMs : 0;
+  const forMs = Math.max(noticedInMs, hadDisks ? RELEASE_MS - clearForMs : 0);
   if (forMs <= 0) return { do: "deletePods", pods: all };
 
   // Under legacy hot-plug the VMI does not follow the VM's spec.

@@ -80,6 +80,23 @@ export function powerLossScenarios(scenario: Scenario): void {
     await Promise.all([first, late].map((pair) => expectRecovered(scene, host, pair)));
   });
 
+  scenario("H1 a dead neighbour with no disk is tainted before it starts again, and gets no pod", async (scene) => {
+    const rack = new Rack(scene);
+    const host = await rack.addHost();
+    const [[pair]] = await Promise.all([guestsOn(scene, host, {}), scene.useSharedBridge(), rack.startWatcher()]);
+    const empty = await scene.addNode({ host: host.name });
+    await scene.confirmed();
+    await pair.spare.patch({ spec: { unschedulable: true } });
+    await empty.kubelet.heartbeat();
+
+    await soon("powerOff", host, pair.node);
+
+    await eventually(() => empty.outOfService.length > 0);
+    await pair.spare.patch({ spec: { unschedulable: null } });
+    expect([...pair.app.placements.values()]).not.toContain(empty.name);
+    await expectRecovered(scene, host, pair);
+  });
+
   scenario("H1 the next instance has no host to go to", async (scene) => {
     const rack = new Rack(scene);
     const host = await rack.addHost();
@@ -101,7 +118,7 @@ export function powerLossScenarios(scenario: Scenario): void {
     const [[{ node, app }], diskless, watcher] = await Promise.all([
       guestsOn(scene, host, {}),
       scene.infra.createVm(scene.nextName("vm"), { host: host.name }),
-      rack.startWatcher({ config: { tenantTimeout: "10s" } }),
+      rack.startWatcher({ config: { tenantTimeout: "20s" } }),
     ]);
 
     await soon("powerOff", host);
@@ -116,7 +133,7 @@ export function powerLossScenarios(scenario: Scenario): void {
       "hp-volume",
       `virt-launcher-${node.vm.name}`,
     ]);
-    expect(deleted[1].at - fencedAt).toBeGreaterThanOrEqual(10_000);
+    expect(deleted[1].at - fencedAt).toBeGreaterThanOrEqual(20_000);
     const warning = expect.objectContaining({ type: "Warning", message: expect.stringContaining(node.vm.name) });
     await eventually(async () => expect(await eventsOn(scene, host)).toContainEqual(warning));
   });
