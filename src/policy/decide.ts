@@ -175,7 +175,9 @@ function decideUnknown(observation: Observation, recheckInMs: number | undefined
   ) {
     // No event follows a failed read, and a restart or the Node's deletion may still be to come.
     const retryInMs = reason === PROVIDER_ERROR ? recheckInMs : undefined;
-    return { ...waiting("settled", because.recovered, retryInMs), phase: "Recovered", provisional: true };
+    // R11: a VM that came back and then lost its host must not be said to be booting for ever.
+    const provisional = !(vm.inspection.fenceable && status.verdict?.state === "running");
+    return { ...waiting("settled", because.recovered, retryInMs), phase: "Recovered", provisional };
   }
   const named = request?.confirmFenced;
   if (named !== undefined && vm.identity && named !== vm.identity.name)
