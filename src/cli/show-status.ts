@@ -59,9 +59,11 @@ function holderLine(node: string, report: NodeReport | undefined): string {
   return `node ${node} (${state}${nodeExists ? (kubelet === "silent" ? ", kubelet silent" : "") : ", Node deleted"})`;
 }
 
-export function showNodes(terminal: Terminal, nodes: NodeReport[], wide: boolean): void {
+export function showNodes(terminal: Terminal, nodes: NodeReport[], wide: boolean, troubles: readonly Trouble[]): void {
   if (nodes.length === 0) return terminal.line("The cluster has no nodes.");
   const header = ["NODE", "STATUS", "VM", "VM STATE", "VOLUMES", "STUCK", "ORPHANS", "NEXT"];
+  const awaited = new Set(troubles.flatMap(({ pods }) => pods.flatMap(({ volumes }) => volumes)));
+  const row = (report: NodeReport): Span[] => rowOf(report, awaited);
   if (wide) {
     const rows = nodes.map((each) => [...row(each), hostOf(each), each.host?.fencedBy ?? "-"]);
     return terminal.table([...header, "HOST", "FENCED BY"], rows);
@@ -84,12 +86,13 @@ const isQuiet = ({ phase, findings, ready, next }: NodeReport): boolean =>
 const hostOf = ({ host }: NodeReport): Span =>
   host?.lost ? styled("red", `${host.name} (lost)`) : (host?.name ?? "-");
 
-function row(report: NodeReport): Span[] {
+function rowOf(report: NodeReport, awaited: ReadonlySet<string>): Span[] {
   const { node, vm, volumes, findings, phase } = report;
   const orphans = findings.filter(({ kind }) => kind === "orphan").length;
+  const holdsUp = volumes.filter(({ claim, persistentVolume = "" }) => awaited.has(claim ?? persistentVolume)).length;
   const count = (found: number): Span => styled(found > 0 ? "yellow" : undefined, String(found));
   const state = phase === "Excluded" ? "-" : stateOf(report);
-  const counts = [String(volumes.length), count(findings.length - orphans), count(orphans)];
+  const counts = [String(volumes.length), count(Math.max(findings.length - orphans, holdsUp)), count(orphans)];
   return [node, readiness(report), vm.name ?? "-", state, ...counts, nextOf(report)];
 }
 

@@ -29,7 +29,7 @@ export async function status(call: Invocation<{ wait: boolean }>): Promise<ExitS
     showHeadline(terminal, stuck);
     showController(terminal, session);
     showTroubles(terminal, stuck, nodes, bridge.context.clock.wall());
-    showNodes(terminal, nodes, flags.output === "wide");
+    showNodes(terminal, nodes, flags.output === "wide", stuck);
     if (pause) terminal.note(styled("yellow", `${describePause(pause)} "nodebridge resume" ends that.`));
     showSource(terminal, session);
     return EXIT.done;

@@ -83,7 +83,7 @@ it.each([8, 45, 63, 253])("it fits 80 columns, and a screen, with names of %i ch
   const reports = [report(node, { next }), ...Array.from({ length: 500 }, (_, index) => report(`w${index}`, healthy))];
 
   showTroubles(terminal, troublesOf(reports, [waiter(`a/${"p".repeat(length)}`, node)], LIVE), reports, 0);
-  showNodes(terminal, reports, false);
+  showNodes(terminal, reports, false, []);
 
   expect(out.split("\n").filter((line) => line.length > 80)).toEqual([]);
   expect(out.split("\n").length).toBeLessThan(50);
@@ -98,4 +98,13 @@ it("says once what several nodes' remedies share", () => {
   const reports = [report("a", { next }), report("b", { next }), report("drained", { next, nodeExists: false })];
   showTroubles(new Terminal(stream, stream, {}), troublesOf(reports, [], LIVE), reports, 0);
   expect(out).toMatch(/To do: +Stop it, or run\n +nodebridge recover a\n +nodebridge recover b\n\n$/);
+});
+
+it("counts a volume that a pod waits for as stuck, before it has a finding", () => {
+  let out = "";
+  const stream = { write: (text: string) => (out += text) };
+  const volumes = (node) => [{ claim: `a/${node}-data` }];
+  const reports = ["p", "q"].map((node) => report(node, { volumes: volumes(node) }));
+  showNodes(new Terminal(stream, stream, {}), reports, false, troublesOf(reports, [waiter("a/p", "p")], LIVE));
+  expect(out).toMatch(/^p .* 1 +1 +0 +ProviderError\nq .* 1 +0 +0 /m);
 });

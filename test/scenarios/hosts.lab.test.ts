@@ -6,6 +6,7 @@ import { operatorScenarios } from "./hosts/operator.ts";
 import { poweredScenarios } from "./hosts/powered.ts";
 import { powerLossScenarios } from "./hosts/power-loss.ts";
 import { returnScenarios } from "./hosts/returns.ts";
+import { kubevirtFenceScenarios } from "./operator/fence-host.ts";
 
 const { scenario: anyScenario } = useLab({
   providers: ["kubevirt"],
@@ -16,6 +17,7 @@ const scenario = anyScenario<KubeVirtInfra>;
 // First, because they wait for Kubernetes to mark hosts NotReady.
 poweredScenarios(scenario);
 powerLossScenarios(scenario);
+kubevirtFenceScenarios(anyScenario);
 returnScenarios(scenario);
 doubtScenarios(scenario);
 operatorScenarios(scenario);

@@ -2,7 +2,7 @@
 import { useLab } from "../lab/index.ts";
 import { apiScenarios } from "./operator/api.ts";
 import { commandScenarios } from "./operator/commands.ts";
-import { fenceHostScenarios } from "./operator/fence-host.ts";
+import { vsphereFenceScenarios } from "./operator/fence-host.ts";
 import { fencingScenarios } from "./operator/fencing.ts";
 import { incidentScenarios } from "./operator/incident.ts";
 import { recordScenarios } from "./operator/record.ts";
@@ -15,7 +15,7 @@ commandScenarios(scenario);
 apiScenarios(scenario);
 trustScenarios(scenario);
 fencingScenarios(scenario);
-fenceHostScenarios(scenario);
+vsphereFenceScenarios(scenario);
 incidentScenarios(scenario);
 turnScenarios(scenario);
 recordScenarios(scenario);

@@ -32,9 +32,7 @@ async function kubevirtHost(scene: Scene, variant: Partial<Variant>) {
   return { host, admin, inInfra, die, ...guests };
 }
 
-export function fenceHostScenarios(scenario: Scenario): void {
-  const only = { only: "kubevirt" } as const;
-
+export function kubevirtFenceScenarios(scenario: Scenario): void {
   scenario(
     "H7 one fence moves the pods of all of a host's VMs, with no controller, and is lifted by hand",
     async (scene) => {
@@ -67,7 +65,6 @@ export function fenceHostScenarios(scenario: Scenario): void {
       await exits(0, inInfra("--lift"));
       await eventually(() => expect([host.fenced, host.outOfService]).toEqual([undefined, []]));
     },
-    only,
   );
 
   scenario(
@@ -89,29 +86,26 @@ export function fenceHostScenarios(scenario: Scenario): void {
       await moved();
       await host.start();
     },
-    only,
   );
 
-  scenario(
-    "H7 a host that boots under a person's fence keeps its pods, and the word is taken back",
-    async (scene) => {
-      const { host, inInfra, die } = await kubevirtHost(scene, {});
-      await die();
-      const pods = host.pods.map(({ metadata }) => metadata.uid);
+  scenario("H7 a host that boots under a person's fence keeps its pods, and the word is taken back", async (scene) => {
+    const { host, inInfra, die } = await kubevirtHost(scene, {});
+    await die();
+    const pods = host.pods.map(({ metadata }) => metadata.uid);
 
-      // No bridge takes the disks out, so the command waits for a tenant.
-      const command = inInfra("--yes");
-      await eventually(() => host.outOfService.length > 0);
-      await host.announce();
+    // No bridge takes the disks out, so the command waits for a tenant.
+    const command = inInfra("--yes");
+    await eventually(() => host.outOfService.length > 0);
+    await host.announce();
 
-      expect((await exits(3, command)).stdout).toContain("booted again");
-      await eventually(() => expect([host.fenced, host.outOfService]).toEqual([undefined, []]));
-      expect(host.pods.map(({ metadata }) => metadata.uid)).toEqual(pods);
-      await host.start();
-    },
-    only,
-  );
+    expect((await exits(3, command)).stdout).toContain("booted again");
+    await eventually(() => expect([host.fenced, host.outOfService]).toEqual([undefined, []]));
+    expect(host.pods.map(({ metadata }) => metadata.uid)).toEqual(pods);
+    await host.start();
+  });
+}
 
+export function vsphereFenceScenarios(scenario: Scenario): void {
   scenario(
     "H7 fence on an ESXi taints and evicts, then stops at once with the commands that are left",
     async (scene) => {

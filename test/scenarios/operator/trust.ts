@@ -62,7 +62,8 @@ export function trustScenarios(scenario: Scenario): void {
     const operator = await scene.installBridge({ lease: bridge.lease });
     const [refused] = await Promise.all([
       exits(3, operator.cli("recover", node.name, "--yes")),
-      exits(0, bridge.cli("check")),
+      // A process that did not see the VM stop proves nothing while another scenario's host is lost.
+      eventually(() => exits(0, bridge.cli("check")), { intervalMs: 5000, timeoutMs: 180_000 }),
     ]);
     expect(refused.text).toContain("scale it to 0");
 
