@@ -7,6 +7,8 @@ import { breakDetach, expectHandsOff, expectMoved, expectWait, hang, watchedPair
 import { policy, type Scenario } from "./waiting-pods.ts";
 
 const NODE_ID = "csi.alpha.kubernetes.io/node-id";
+/** On KubeVirt a VM that was never seen running is down only after this long. */
+const BRIDGE = { policy, provider: { absenceGrace: "2s" } };
 
 /** The node dies unseen, and then its CSI node id reads `id`, or nothing at all. */
 async function diesWithId(scene: Scene, id: string | null, nodeGoes: boolean) {
@@ -46,7 +48,7 @@ export function deadNodeScenarios(scenario: Scenario): void {
     const other = await scene.infra.createVm(scene.nextName("stranger"));
     const pair = await diesWithId(scene, other.csiNodeId, false);
     const { node } = pair;
-    const bridge = await scene.useSharedBridge(policy);
+    const bridge = await scene.startBridge(BRIDGE);
     await expectEvidence(
       node,
       `The providerID ${node.vm.providerId} names VM ${node.vm.name}.`,
@@ -67,7 +69,7 @@ export function deadNodeScenarios(scenario: Scenario): void {
       const nobody = scene.infra.type === "vsphere" ? randomUUID() : "tenant/nobody";
       const pair = await diesWithId(scene, fitsNone ? nobody : null, true);
       const { node, spare } = pair;
-      const bridge = await scene.installBridge({ policy });
+      const bridge = await scene.installBridge(BRIDGE);
       const recover = (...flags: string[]) => bridge.cli("recover", node.name, "-o", "json", ...flags);
       const [dryRun, refused] = [recover("--dry-run"), recover("--vm", spare.vm.name, "--yes")];
       const [{ report }, wrong] = (await Promise.all([dryRun, refused])).map(({ stdout }) => JSON.parse(stdout));
