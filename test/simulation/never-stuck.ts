@@ -77,6 +77,8 @@ export class NeverStuck {
       const attachment = this.#universe.attachmentName(volume, name);
       if (findings.some(({ subject }) => subject === attachment || subject === volume.name)) return [];
       if (api.volumeattachments.get(attachment)) return `${volume.name} stays attached to ${name}, unreported`;
+      // An earlier boot that was not seen to end may hold any disk, so no entry can be called stale.
+      if (this.#universe.setup.infra === "kubevirt" && guest.machine.boots > 1) return [];
       const listed = api.nodes.get(name).status.volumesAttached?.some((each) => each.name.endsWith(`^${volume.spelt}`));
       return listed && !infra.holds(guest.machine, volume.handle) ? `${name} lists ${volume.name}, unreported` : [];
     });

@@ -194,7 +194,9 @@ function describe(claimed: Claimed, found: Whereabouts & { inherited: boolean },
   );
   const inUse = around.node?.volumesInUse.some((entry) => handles.some((handle) => entry.endsWith(handle))) ?? false;
 
-  const inPlace = holder ? holder.vm === around.vm : place === "unreadable" || (shared && place === "free");
+  // An earlier VM that can't be read must not hide that the present one lacks the disk.
+  const presumed = place === "unreadable" ? !found.inherited : shared && place === "free";
+  const inPlace = holder ? holder.vm === around.vm : presumed;
   const ordinary = attachment?.attached === true && !attachment.deleting && inPlace;
   const condition = attachment
     ? `attachment/${attachment.uid}/${attachment.deleting}/${attachment.attached}`
