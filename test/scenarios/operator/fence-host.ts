@@ -4,7 +4,7 @@ import { nodebridge } from "../../lab/bridge.ts";
 import { eventually, type Scene } from "../../lab/index.ts";
 import type { KubeVirtInfra, Variant } from "../../lab/kubevirt/index.ts";
 import { Rack } from "../../lab/rack.ts";
-import { expectMoved, expectWait } from "../steps.ts";
+import { expectWait } from "../steps.ts";
 import { exits, jsonOf, type Scenario } from "./tools.ts";
 
 /** Two nodes on one host, each with a StatefulSet. */
@@ -15,7 +15,14 @@ async function onOneHost(scene: Scene, host: string, variant?: Partial<Variant>)
   const apps = await Promise.all(nodes.map((on) => scene.run("StatefulSet", { on })));
   // A replacement must not land on the other dead node, which is Ready for a while yet.
   for (const node of nodes) await node.patch({ spec: { unschedulable: true } });
-  const moved = () => Promise.all(nodes.map((node, at) => expectMoved(scene, { node, spare, app: apps[at]! })));
+  // By then a VM may be running again elsewhere, without its disk.
+  const moved = async () => {
+    for (const [at, app] of apps.entries()) {
+      await app.runsOn(spare, 240_000);
+      await eventually(() => expect(nodes[at]!.record?.recoveries?.[0]?.outcome).toBe("Recovered"));
+      await eventually(async () => expect([nodes[at]!.attachments, await nodes[at]!.disks()]).toEqual([[], []]));
+    }
+  };
   return { nodes, apps, spare, moved };
 }
 
