@@ -225,7 +225,8 @@ export class Inspector {
       of: ref.id,
       vCenter: await inventory.vCenter.instance(),
       ...place,
-      ranOn: undefined,
+      // It may only be hidden, and come back on another host.
+      ranOn: trace?.ranOn === null ? undefined : (trace?.ranOn ?? stored?.ranOn),
       fenced,
       seen: stored?.seen,
     });

@@ -123,7 +123,7 @@ export class Inventory {
   noteGone(id: string, { vmId, host, ranOn, boot }: Pick<Trace, "vmId" | "host" | "ranOn" | "boot">): Trace {
     const before = this.#traces.get(id);
     if (before?.goneSince !== undefined) return before;
-    const trace = { vmId, host: ranOn ?? host, boot, offSince: undefined, goneSince: this.#clock.now() };
+    const trace = { vmId, host: ranOn ?? host, ranOn, boot, offSince: undefined, goneSince: this.#clock.now() };
     this.#traces.set(id, trace);
     const forget = (): boolean => this.#traces.get(id)?.goneSince !== undefined && this.#traces.delete(id);
     this.#timers.start(`forget/${id}`, FORGET_AFTER_MS, forget);

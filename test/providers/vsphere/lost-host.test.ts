@@ -70,6 +70,17 @@ describe("H8 vSphere HA registers a lost host's VM elsewhere, powered off", () =
     await through(provider.close());
   });
 
+  it.each([false, true])("is still unknown after it was hidden for a while (new leader: %s)", async (restarts) => {
+    const { vCenter, settled, restart } = await registeredElsewhere(false);
+    await settled();
+    const { vms } = vCenter;
+    vCenter.vms = [];
+    await settled();
+    vCenter.vms = vms;
+    if (restarts) restart();
+    expect(await settled()).toMatchObject(IN_DOUBT);
+  });
+
   it("is not gone once it is taken out of the inventory there", async () => {
     const { vCenter, settled } = await registeredElsewhere(false);
     await settled();
