@@ -3,15 +3,16 @@ import { defineConfig } from "vitest/config";
 import { BaseSequencer, type TestSpecification } from "vitest/node";
 
 const LAB_TESTS = "test/**/*.lab.test.ts";
+const LONGEST = /\/(simulation|(faults|operator|hosts|dead|hands-off|stuck)\.lab)\.test\./;
 
 /**
- * Vitest starts with the largest files, but two short ones take longest. The contract suite goes last, when the
+ * Vitest starts with the largest files, but some short ones take longest. The contract suite goes last, when the
  * machine is calmest: no loop retries a late answer for it.
  */
 class Sequencer extends BaseSequencer {
   override async sort(files: TestSpecification[]): Promise<TestSpecification[]> {
     const rank = ({ moduleId }: TestSpecification) =>
-      Number(moduleId.endsWith("/contract.lab.test.ts")) - Number(/\/(faults|operator)\.lab\./.test(moduleId));
+      Number(moduleId.endsWith("/contract.lab.test.ts")) - Number(LONGEST.test(moduleId));
     return (await super.sort(files)).toSorted((a, b) => rank(a) - rank(b));
   }
 }

@@ -57,7 +57,7 @@ export function outOfReach(vm: VmFacts, host: HostFacts | undefined, confirmed: 
 export function takeOutOfInventory({ uuid = "UUID" }: VmFacts, host: HostFacts | undefined): string {
   const name = shellWord(host?.name ?? "", "HOST");
   return (
-    `Bring the host back. Or take the VM out of the inventory, with govc set to its datacenter: \`govc vm.unregister -vm.uuid ${uuid}\`. ` +
+    `Bring the host back. Or take the VM out of the inventory, with GOVC_DATACENTER set to its datacenter: \`govc vm.unregister -vm.uuid ${uuid}\`. ` +
     `If vCenter refuses, take out the host with all its VMs: \`govc host.disconnect ${name} && govc host.remove ${name}\`.`
   );
 }

@@ -21,7 +21,7 @@ export function commandScenarios(scenario: Scenario): void {
       exits(3, bridge.cli("recover", spare.name, "--yes")),
       exits(2, bridge.cli("recover", node.name)),
     ]);
-    expect(status.stdout).toMatch(new RegExp(`^${node.name} .* stopped +1 +0 +0 +Paused$`, "m"));
+    expect(status.stdout).toMatch(new RegExp(`^${node.name} .* stopped +1 +1 +0 +Paused$`, "m"));
     expect(status.stdout).toMatch(new RegExp(`^${spare.name} +Ready .* running .* -$`, "m"));
     expect(status.stdout).toContain(`Pod:       ${pod} is on a node that is down`);
     expect(status.stdout).toContain(

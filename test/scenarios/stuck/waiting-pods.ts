@@ -99,9 +99,10 @@ export function renewalScenarios(scenario: Scenario): void {
   scenario("G3 the attachment says attached, and the VM lacks the disk", async (scene) => {
     const { bridge, node, volume } = await twoNodes(scene);
     scene.attacher.unreconciled.add(volume.handle);
-    const mend = scene.attacher.intercept("publish", volume.handle, async () => mend());
+    const mend = scene.attacher.intercept("publish", volume.handle, async () => {});
     const app = await podOn(scene, node, volume);
     await expectNamed(scene, node, "DiskMissing", app);
+    mend();
 
     await pasteRemedy(scene, node, "DiskMissing", { bridge });
 
