@@ -21,7 +21,7 @@ import type { Listener } from "./controller/listener.ts";
 import type { Context } from "./controller/context.ts";
 import type { Policy } from "./policy/settings.ts";
 import { NodeReporter } from "./controller/node-report.ts";
-import { type Clock, sleep, systemClock } from "./support/clock.ts";
+import { type Clock, endsWithin, sleep, systemClock } from "./support/clock.ts";
 import { ConfigError, messageOf } from "./support/errors.ts";
 import type { Log } from "./support/log.ts";
 
@@ -150,10 +150,13 @@ export class Bridge {
     this.#endTerm();
     await campaign;
     // If a write may still be under way, the Lease is left to run out.
-    if ((await this.#endsWithin(SHUTDOWN_MS.reconciles, () => Promise.all(this.#endedTerms))) && campaign) {
+    if (
+      (await endsWithin(this.context.clock, SHUTDOWN_MS.reconciles, () => Promise.all(this.#endedTerms))) &&
+      campaign
+    ) {
       const warn = (error: unknown): void =>
         this.#options.log.warn({ cause: messageOf(error) }, "cannot release the Lease");
-      await this.#endsWithin(SHUTDOWN_MS.release, (signal) => this.election.release(signal).catch(warn));
+      await endsWithin(this.context.clock, SHUTDOWN_MS.release, (signal) => this.election.release(signal).catch(warn));
     }
     this.election.resign();
   }
@@ -163,13 +166,9 @@ export class Bridge {
     const { providers } = this.#options;
     this.#closing.abort();
     await this.stepDown();
-    await this.#endsWithin(SHUTDOWN_MS.providers, () => Promise.allSettled(providers.map((each) => each.close())));
-  }
-
-  #endsWithin(ms: number, work: (signal: AbortSignal) => Promise<unknown>): Promise<boolean> {
-    const over = new AbortController();
-    const deadline = sleep(this.context.clock, ms, over.signal).then(() => false);
-    return Promise.race([work(over.signal).then(() => true), deadline]).finally(() => over.abort());
+    await endsWithin(this.context.clock, SHUTDOWN_MS.providers, () =>
+      Promise.allSettled(providers.map((each) => each.close())),
+    );
   }
 
   async #keepSweeping(signal: AbortSignal): Promise<void> {
