@@ -76,6 +76,7 @@ export function observe(
     readings,
     newMatches: Object.fromEntries(changed.map(({ source, match = null }) => [source, match])),
     handlerQuietForMs: clock.now() - cache.timesOf(name).handlerAt,
+    forcedOffForMs: forcedOffForMs(host),
     peers: readings ? cache.watched().map(peerOf) : [],
     owner,
     ownHost: ownHost === name,

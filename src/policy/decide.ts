@@ -175,8 +175,8 @@ function decideUnknown(observation: Observation, recheckInMs: number | undefined
   ) {
     // No event follows a failed read, and a restart or the Node's deletion may still be to come.
     const retryInMs = reason === PROVIDER_ERROR ? recheckInMs : undefined;
-    // R11: a VM that came back and then lost its host must not be said to be booting for ever.
-    const provisional = !(vm.inspection.fenceable && status.verdict?.state === "running");
+    // R11: any other account, such as that the VM is booting, would stand for as long as the doubt does.
+    const provisional = status.phase === "Recovered";
     return { ...waiting("settled", because.recovered, retryInMs), phase: "Recovered", provisional };
   }
   const named = request?.confirmFenced;

@@ -3,7 +3,7 @@ import { heardBetween } from "../../cluster/heartbeats.ts";
 import { isOutOfService } from "../../cluster/taints.ts";
 import type { Cause } from "../../provider/interface.ts";
 import type { Host, HostLease, OutageRecord } from "../objects.ts";
-import { decideForceOff } from "./force-off.ts";
+import { decideForceOff, OUTSTANDING_MS } from "./force-off.ts";
 import { because, HOST_STEPS } from "./reasons.ts";
 import { HANDLER_INTERVAL_MS, type HostsPolicy } from "./settings.ts";
 import type { HostAction, HostObservation, HostStep, HostWait } from "./types.ts";
@@ -56,7 +56,7 @@ function silent({ kubelet }: HostObservation, cause: Cause, soonerMs = Infinity)
 }
 
 /** R7 and R10: what we wrote about an outage goes at the first sign of life, whatever the selector says by then. */
-function decideUndo({ host, heartbeatMark, owner }: HostObservation): HostAction | undefined {
+function decideUndo({ host, heartbeatMark, owner, forcedOffForMs }: HostObservation): HostAction | undefined {
   const { fence, forceOff, name } = host;
   const isOurs = (record: OutageRecord): boolean => host.selected || record.owner === owner;
   if (fence && isOurs(fence)) {
@@ -72,7 +72,10 @@ function decideUndo({ host, heartbeatMark, owner }: HostObservation): HostAction
     }
     if (!host.annotated) return { do: "lift", cause: `The fence of host ${name} was withdrawn.`, mistaken: false };
   }
-  return forceOff && isOurs(forceOff) && isOver(forceOff, host, heartbeatMark) ? { do: "forgetForceOff" } : undefined;
+  if (!forceOff || !isOurs(forceOff)) return undefined;
+  // R9: a host that is heard again may still lose its power.
+  const ended = forceOff.bootID !== host.bootId || (forcedOffForMs ?? 0) >= OUTSTANDING_MS;
+  return ended && isOver(forceOff, host, heartbeatMark) ? { do: "forgetForceOff" } : undefined;
 }
 
 /** The host has given a sign of life since this was recorded. */

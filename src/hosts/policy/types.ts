@@ -32,6 +32,7 @@ export interface HostObservation {
   newMatches: Readonly<Record<string, string | null>>;
   /** How long we have seen no new heartbeat of virt-handler. */
   handlerQuietForMs: number;
+  forcedOffForMs: HostPeer["forcedOffForMs"];
   /** All watched hosts, this one included. Empty until there are `readings`. */
   peers: readonly HostPeer[];
   /** Names this installation. */
