@@ -33,6 +33,7 @@ import {
 } from "./types.ts";
 import { CACHE_CATCH_UP_MS, type Policy, RESTART_ALLOWANCE_MS, SLOW_DETACH_MS } from "./settings.ts";
 import { because } from "./reasons.ts";
+import { passesWithinMs } from "./overdue.ts";
 import { staleEntriesOf } from "./stale-entries.ts";
 import { stuckBecause } from "./stuck-reasons.ts";
 
@@ -104,7 +105,12 @@ function obstacleTo(observed: ObservedVolume, observation: Observation, policy: 
   const { holder, attachment, place } = observed;
   if (holder) {
     if (!holder.disk.removable) return because.notRemovable;
-    return holder.disk.blocked ?? attempts.get(subject.disk(holder.vm, holder.disk))?.failure;
+    const attempt = attempts.get(subject.disk(holder.vm, holder.disk));
+    // R11: each try starts the wait for it anew, so that wait never outlasts its bound.
+    const boundMs = passesWithinMs(policy);
+    const inVain = (attempt?.count ?? 0) > 1 && observation.ages.recovery >= boundMs;
+    const awaited = because.awaitingDetach([volumeName(observed)]);
+    return holder.disk.blocked ?? attempt?.failure ?? (inVain ? stuckBecause.notPassing(awaited, boundMs) : undefined);
   }
   // While a task runs on the VM, no disk can be shown free. That is no fault of the volume's.
   if (place !== "free") return outstanding?.running ? undefined : cannotPlace(observed, observation);
