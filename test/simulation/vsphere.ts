@@ -87,7 +87,10 @@ export class VSphere implements Infra {
   provable(machine: Machine) {
     const row = this.rowOf(machine);
     const left = this.#leftOn.get(machine);
-    if (left && !isUp(left) && (!row || this.#universe.setup.haRegisters !== "trusted")) return false;
+    const { haRegisters, volumes } = this.#universe.setup;
+    // An opaque handle may be a file volume's, which no lock guards.
+    const trusted = haRegisters === "trusted" && !volumes.includes("o");
+    if (left && !isUp(left) && (!row || !trusted)) return false;
     return row ? isUp(row.host) && row.power === "poweredOff" : this.hosts.every(isUp);
   }
 
