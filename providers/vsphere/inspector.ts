@@ -206,6 +206,11 @@ export class Inspector {
     if (ranOn && ranOn !== reading.vm.host && looksOff(reading)) {
       const host = inquiry.fresh ? await inventory.vCenter.readHost(ranOn) : inventory.host(ranOn);
       if (!hasLetGo(host)) return judgeMoved(verdict, reading, host, inquiry);
+      if (verdict.state === "stopped") {
+        // The VM was read before that host, which may have come back with its guest in between.
+        [trace.ranOn, trace.offSince] = [null, this.#parts.clock.now()];
+        return { ...judgeVm(reading, this.#settleInMs(trace.offSince)), host: vmHostOf(reading.host) };
+      }
     }
     if (ranOn && verdict.state === "stopped") trace.ranOn = null;
     return { ...verdict, host: vmHostOf(reading.host) };

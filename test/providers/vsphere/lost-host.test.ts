@@ -129,6 +129,8 @@ describe("H8 vSphere HA registers a lost host's VM elsewhere, powered off", () =
 
     const moved = await running();
     moved.registerElsewhere();
+    // It is read once more after the host that it left.
+    expect((await moved.settled()).reason).toBe("Settling");
     expect((await moved.settled()).state).toBe("stopped");
   });
 });
