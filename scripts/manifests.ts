@@ -1,8 +1,14 @@
-/** Makes the plain manifests, and the chart's schema and copy of the CRD. `--check` only says what is out of date. */
+/**
+ * Makes the plain manifests, the chart's schema and copy of the CRD, and the page of reason codes.
+ * `--check` only says what is out of date.
+ */
 import { execFileSync } from "node:child_process";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { valuesSchema } from "./manifests-schema.ts";
+import { everyReasonCode } from "./reason-codes.ts";
+import { SECTIONS } from "./reason-meanings.ts";
+import { reasonPage } from "./reason-page.ts";
 
 const deploy = join(import.meta.dirname, "../deploy");
 const checking = process.argv.includes("--check");
@@ -42,7 +48,7 @@ function keep(path: string, text: string): void {
   const file = join(deploy, path);
   if (existsSync(file) && readFileSync(file, "utf8") === text) return;
   if (!checking) return writeFileSync(file, text);
-  console.error(`deploy/${path} is out of date. Run: npm run manifests`);
+  console.error(`${join("deploy", path)} is out of date. Run: npm run manifests`);
   process.exitCode = 1;
 }
 
@@ -88,3 +94,5 @@ resources:
 ${folder.templates.map((template) => `  - ${template}.yaml\n`).join("")}`,
   );
 }
+
+keep("../docs/reasons.md", reasonPage(everyReasonCode(), SECTIONS));

@@ -1,15 +1,17 @@
-// Lists the reason codes of a node's verdicts, waits and findings, as the source gives them.
+// Lists the reason codes of verdicts, waits, findings and refusals, as the source gives them.
 import { globSync, readFileSync } from "node:fs";
 import { join, sep } from "node:path";
 
 const ROOT = join(import.meta.dirname, "..");
-const FILES = ["src/{policy,controller,provider}/**/*.ts", "providers/*/**/*.ts"];
+const NODE_FILES = ["src/{policy,controller,provider}/**/*.ts", "providers/*/**/*.ts"];
+const OTHER_FILES = ["src/hosts/{policy,sources}/**/*.ts", "src/{cli,http}/**/*.ts"];
+const CONDITIONS = ["src/controller/conditions.ts"];
 
 const MAKER = String.raw`(?:function|const) (\w+)(?: = )?\(\s*reason: string`;
 
 export interface ReasonCode {
   code: string;
-  /** `loop`, or the folder of a provider. Two sources may give one code, each with a remedy of its own. */
+  /** `loop`, or the folder of a provider, or `conditions`, `hosts`, `cli` or `http`. Two sources may give one code, each with a remedy of its own. */
   source: string;
 }
 
@@ -23,6 +25,8 @@ export function codesIn(
   const makers = [...all(MAKER), ...shared];
   const values = [
     ...all(/\breason(?::| =)\s+([^,;\n]+)/),
+    // A row of an HTTP status, its code and its message.
+    ...all(/\[[45]\d\d, ("\w+"),/),
     ...makers.flatMap((name) => all(`\\b${name}\\(\\s*([^,]+),`)),
   ];
   const codes = values.flatMap((value) => {
@@ -34,22 +38,40 @@ export function codesIn(
   // As in `Vm${activity.reason}`, whose parts are the file's shorter codes.
   const [prefix] = all(/\breason: `(\w+)\$\{/);
   const parts = prefix ? all(/\{ reason: "(\w+)", words/) : [];
+  // So does the named type of a `reason`.
+  const unions = all(/\breason: (\w+)/).flatMap((name) => all(`\\btype ${name} =([^;]+);`));
+  codes.push(...unions.flatMap((union) => union.match(/(?<=")[A-Z]\w+(?=")/g) ?? []));
   return [...new Set(codes.map((code) => (parts.includes(code) ? prefix + code : code)))];
 }
 
-export function reasonCodes(): ReasonCode[] {
-  const files = globSync(FILES, { cwd: ROOT }).map((path) => ({ path, text: readFileSync(join(ROOT, path), "utf8") }));
-  const declared = files.flatMap(({ text }) => [...text.matchAll(/const ([A-Z_]+) = "([A-Z]\w+)"/g)]);
+const read = (patterns: string[]) =>
+  globSync(patterns, { cwd: ROOT }).map((path) => ({ path, text: readFileSync(join(ROOT, path), "utf8") }));
+
+function codesOf(files: ReturnType<typeof read>, sourceOf: (folders: string[]) => string): ReasonCode[] {
+  const texts = read([...NODE_FILES, ...OTHER_FILES]).map(({ text }) => text);
+  const declared = texts.flatMap((text) => [...text.matchAll(/const ([A-Z_]+) = "([A-Z]\w+)"/g)]);
   const constants = new Map(declared.map(([, name, value]) => [name!, value!]));
-  const shared = files.flatMap(({ text }) =>
+  const shared = texts.flatMap((text) =>
     Array.from(text.matchAll(new RegExp(`export ${MAKER}`, "g")), (match) => match[1]!),
   );
   const found = new Map<string, ReasonCode>();
-  // The reason of a condition or an Event comes with no remedy.
-  for (const { path, text } of files.filter((each) => /remedy|benign/i.test(each.text))) {
-    const [top, folder] = path.split(sep);
-    const source = top === "providers" ? folder! : "loop";
+  for (const { path, text } of files) {
+    const source = sourceOf(path.split(sep));
     for (const code of codesIn(text, constants, shared)) found.set(`${source}:${code}`, { code, source });
   }
   return [...found.keys()].toSorted().map((key) => found.get(key)!);
 }
+
+/** A node's codes. */
+export function reasonCodes(): ReasonCode[] {
+  // The reason of a condition or an Event comes with no remedy.
+  const files = read(NODE_FILES).filter(({ text }) => /remedy|benign/i.test(text));
+  return codesOf(files, ([top, folder]) => (top === "providers" ? folder! : "loop"));
+}
+
+/** Also those of its conditions, of a host, of a command and of the API. */
+export const everyReasonCode = (): ReasonCode[] => [
+  ...reasonCodes(),
+  ...codesOf(read(CONDITIONS), () => "conditions"),
+  ...codesOf(read(OTHER_FILES), ([, folder]) => folder!),
+];

@@ -1,4 +1,4 @@
-/** Every reason of the loop's own. The codes are public; `docs/troubleshooting.md` lists them. */
+/** Every reason of the loop's own. The codes are public; `docs/reasons.md` lists them. */
 import { attacherFinalizer, type Attachment, IGNORE, type PodInfo, podName } from "../cluster/objects.ts";
 import { describePause, type Pause } from "../cluster/pause.ts";
 import { APPLY_THE_CRD, type Identity } from "../cluster/nodevm.ts";
