@@ -6,6 +6,7 @@ const stuck = editOf("src/policy/stuck-volumes.ts");
 const volumes = editOf("src/controller/observe/volumes.ts");
 const clues = editOf("src/controller/observe/clues.ts");
 const POLICY = "test/policy/stuck.test.ts";
+const LATE = "test/controller/late-writes.test.ts";
 const NAMING = "test/controller/naming.test.ts";
 
 // prettier-ignore
@@ -17,6 +18,10 @@ export const STUCK: Mutation[] = [
 
   { name: "R3 cure: delete an unused attachment unasked", edits: [diagnosis('allowed ? "deleteUnused" : undefined', '"deleteUnused"')] },
   { name: "R3 cure: delete an unused attachment with no taint", edits: [stuck("untilShielded(observation) ?? {", "{")] },
+  { name: "R9 cure: lift the taint while a deletion may land", edits: [editOf("src/policy/decide.ts")("!late?.deletionMs", "!late || true")], test: LATE },
+  { name: "R9 cure: admit pods while a deletion may land", edits: [editOf("src/policy/returning-node.ts")("observation.late?.deletionMs", "false")], test: LATE },
+  { name: "R9 cure: forget the last leader's deletion", edits: [editOf("src/controller/late-writes.ts")("at + clusterLandingMs(policy)", "at")], test: LATE },
+  { name: "R9 cure: trust a taint that may be on its way out", edits: [stuck("observation.late?.unshieldMs ?? 0", "0")], test: LATE },
   { name: "R3 cure: renew an attachment unasked", edits: [diagnosis("renewable && observation.request ?", "renewable ?")] },
   { name: "R3 cure: renew an attachment under a container", edits: [diagnosis('pod.containers !== "unstarted"', "false")], test: POLICY },
   { name: "R3 cure: clear a live node's volumesAttached unasked", edits: [stuck("request && stale.clearable", "stale.clearable")] },

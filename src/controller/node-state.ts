@@ -28,6 +28,8 @@ export type NodeState = Readonly<{
   call?: Call;
   /** Names our last write to a provider, which a stored record may still list. */
   lastWriteAt?: string;
+  /** Until when each write to the cluster that got no answer may land, by its effect's key. Undefined until a first look. */
+  landsUntil?: ReadonlyMap<string, number>;
   expected: readonly Expectation[];
   attempts: Attempts;
 }>;

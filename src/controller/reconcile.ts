@@ -12,6 +12,7 @@ import { messageOf } from "../support/errors.ts";
 import { Actor, storeRecord } from "./act.ts";
 import { type Context, isOurs } from "./context.ts";
 import { confirmEffects } from "./expectations.ts";
+import { followLateWrites } from "./late-writes.ts";
 import { actionRecord, type Listener } from "./listener.ts";
 import { INITIAL_STATE, type NodeState, withStoredStatus } from "./node-state.ts";
 import { observe, type ObserveOptions } from "./observe/observe.ts";
@@ -101,12 +102,13 @@ export class Reconciler {
       const seen = await observe(context, this.#name, this.#state, { ...options, read });
       if (run) reviewCall(seen.state, seen.observation);
       const { outstanding, state: followed } = followCall(context, seen.state, seen.observation);
-      const { records, state } = confirmEffects(followed, seen.observation);
+      const { late, state: timed } = followLateWrites(followed, seen.observation, context.policy);
+      const { records, state } = confirmEffects(timed, seen.observation);
       this.#state = state;
       for (const record of records) run?.listener.acted?.(record);
 
       const unconfirmed = state.expected.map(({ record }) => record.action);
-      const observation = { ...seen.observation, status: state.status, outstanding, unconfirmed };
+      const observation = { ...seen.observation, status: state.status, outstanding, late, unconfirmed };
       const { step, findings } = decide(observation, context.policy);
       if (step.do !== "read") return { observation, step, findings };
       read = step.read;

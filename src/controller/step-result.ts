@@ -2,6 +2,7 @@
 import { isKubeError, mayHaveLanded } from "../kube/errors.ts";
 import { type Try, withTries } from "../policy/backoff.ts";
 import { because } from "../policy/reasons.ts";
+import { clusterLandingMs } from "../policy/settings.ts";
 import type { Action, Instant, Observation } from "../policy/types.ts";
 import { messageOf, StaleError } from "../support/errors.ts";
 import type { Context } from "./context.ts";
@@ -50,7 +51,10 @@ export function afterStep(
     // A 5xx is an answer of a kind: with no effect to be seen, that write has failed.
     const refused = unanswered.every(({ error }) => isKubeError(error, "server"));
     const incomplete = failures.length > unanswered.length;
-    return { state: expecting(state, { record, startedAt: began.at, effects, failures, refused, incomplete }) };
+    const landsUntil = new Map(last.landsUntil);
+    for (const { effect, at } of unanswered) landsUntil.set(effect.key, at + clusterLandingMs(policy));
+    const expectation = { record, startedAt: began.at, effects, failures, refused, incomplete };
+    return { state: expecting({ ...state, landsUntil }, expectation) };
   }
   if (done.length === 0 && failures.length === 0) return { state };
   const result = failures.length === 0 ? "done" : done.length > 0 ? "partial" : "failed";

@@ -48,7 +48,7 @@ function decideStep(observation: Observation, policy: Policy): Decision {
   const returning = decideReturning(observation, policy);
   if (returning && returning.do !== "wait") return only(returning);
 
-  const decision = decideByState(observation, policy);
+  const decision = withLateDeletion(decideByState(observation, policy), observation);
   if (decision.step.do !== "wait") return decision;
   if (hasDetachTaint(node) && !decision.step.keepsDetachTaint && !outstanding && !isUnplugging(observation, policy))
     return { ...decision, step: whenDue(observation, { do: "unshield" }) };
@@ -78,6 +78,15 @@ function decideStep(observation: Observation, policy: Policy): Decision {
   step.provisional ||=
     kubelet.state === "undecided" && asBefore && status.phase !== "Excluded" && !observation.exclusion;
   return { ...decision, step };
+}
+
+/** R9: the driver would take the disk from a pod that came before the deletion of its attachment has landed. */
+function withLateDeletion(decision: Decision, { node, late }: Observation): Decision {
+  const { step } = decision;
+  if (step.do !== "wait" || !late?.deletionMs || !hasDetachTaint(node)) return decision;
+  const pending = step.outcome === "settled" ? ({ outcome: "pending", cause: because.detachingOrphan } as const) : {};
+  const recheckInMs = soonest(step.recheckInMs, late.deletionMs);
+  return { ...decision, step: { ...step, ...pending, recheckInMs, keepsDetachTaint: true } };
 }
 
 function retentionOf({ recoveries, declined }: NodeStatus, { mode, retention }: Policy): number {

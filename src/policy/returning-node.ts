@@ -45,9 +45,10 @@ export function decideReturning(observation: Observation, policy: Policy): Step 
   // The kubelet's pause between tries doubles, so after a late plugin its next try is as late again.
   const neededMs = REGISTRATION_MS + Math.max(UNSTAGE_MS, ages.returning - ages.csiPlugins);
   const dueInMs = Math.min(neededMs - ages.csiPlugins, LONGEST_RETURN_MS - ages.returning);
-  // R9: a pod that came now could mount a disk that our detach is about to pull.
+  // R9: a pod that came now could mount a disk that our detach, or our deletion of its attachment, is about to pull.
   const hold = observation.outstanding && writeHold(observation, observation.vm, policy);
   if (hold) return waiting("pending", hold, PLUGIN_RECHECK_MS);
+  if (observation.late?.deletionMs) return waiting("pending", because.nodeReturning, PLUGIN_RECHECK_MS);
   if (dueInMs <= 0) return whenDue(observation, { do: "admitPods" });
   return waiting("pending", because.nodeReturning, Math.min(dueInMs, PLUGIN_RECHECK_MS));
 }

@@ -35,6 +35,8 @@ export const MAX_EVIDENCE_AGE_MS = 10_000;
 export const evidenceLifeMs = (policy: Policy): number => Math.max(MAX_EVIDENCE_AGE_MS, policy.workloadDeadline / 2);
 /** A request that got no answer, and that shows neither as a task nor by its effect after this long, never will. */
 export const landingMs = (policy: Policy): number => 2 * policy.providerDeadline;
+/** The same for a write to the cluster. An API server goes on with one for up to 34 s, if it thinks that we still wait. */
+export const clusterLandingMs = (policy: Policy): number => Math.max(35_000, policy.workloadDeadline);
 /** Kubernetes' own wait before it calls a silent node NotReady. */
 export const NODE_MONITOR_GRACE_MS = 50_000;
 /** Lets the scheduler's and the taint evictor's caches catch up with a write of ours. */

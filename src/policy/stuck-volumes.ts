@@ -103,7 +103,8 @@ const underTaint = (recheckInMs: number | undefined): Wait => ({
 /** R3: no pod may come for a disk that is about to leave the running VM. */
 function untilShielded(observation: Observation): Step | undefined {
   if (!hasDetachTaint(observation.node)) return whenDue(observation, { do: "shield" });
-  const leftMs = CACHE_CATCH_UP_MS - observation.ages.detachTaint;
+  // R9: a taint that may be on its way out guards nothing.
+  const leftMs = Math.max(CACHE_CATCH_UP_MS - observation.ages.detachTaint, observation.late?.unshieldMs ?? 0);
   return leftMs > 0 ? underTaint(leftMs) : undefined;
 }
 

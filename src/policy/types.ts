@@ -85,6 +85,13 @@ export interface WriteInFlight {
   waitMs: number | undefined;
 }
 
+/** How much longer a write to the cluster that got no answer, or that the last leader may have sent, could land. */
+export interface LateWrites {
+  /** Of one of the node's attachments. */
+  deletionMs: number;
+  unshieldMs: number;
+}
+
 /** Its own instant is when the reads began. */
 export interface Observation extends Instant {
   name: string;
@@ -114,6 +121,7 @@ export interface Observation extends Instant {
   /** R10: the request rests on the node being dead, and its kubelet has been heard since. */
   requestLapsed: boolean;
   outstanding?: WriteInFlight;
+  late?: LateWrites;
   /** Steps that were sent, and whose effect has yet to show. */
   unconfirmed?: readonly Action["do"][];
   pause: Pause | undefined;
