@@ -282,6 +282,8 @@ export class VSphere implements Infra {
     const host = universe.dice.pick(this.hosts.filter(isUp));
     if (from.powered || !host || this.rowOf(machine)?.host !== from) return;
     universe.reach("event: HA restarted a VM", machine.name);
+    // Should the start fail, HA has only registered it.
+    this.#leftOn.set(machine, from);
     this.#set(machine, { host, connection: "connected", power: "poweredOff", failingOver: true });
     universe.forAWhile(universe.dice.between(500, 20_000), () => {
       this.start(machine);
