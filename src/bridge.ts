@@ -6,6 +6,7 @@ import { followCluster, type FollowOptions, type WorkloadClient } from "./cluste
 import { settingsAnnotation } from "./cluster/leader-settings.ts";
 import { modeAnnotations } from "./cluster/mode.ts";
 import { pauseOf } from "./cluster/pause.ts";
+import { findPlacement, type OwnPod, placementAnnotation } from "./cluster/placement.ts";
 import { startAfreshOnRestore } from "./cluster/restore.ts";
 import { parseSelector } from "./kube/selector.ts";
 import { ClusterCache } from "./cluster/cache.ts";
@@ -20,7 +21,9 @@ import { WaiterScan } from "./controller/observe/waiters.ts";
 import type { Listener } from "./controller/listener.ts";
 import type { Context } from "./controller/context.ts";
 import type { Policy } from "./policy/settings.ts";
+import type { Placement } from "./policy/takeover.ts";
 import { NodeReporter } from "./controller/node-report.ts";
+import { Standby } from "./controller/standby.ts";
 import { type Clock, endsWithin, sleep, systemClock } from "./support/clock.ts";
 import { ConfigError, messageOf } from "./support/errors.ts";
 import type { Log } from "./support/log.ts";
@@ -41,6 +44,8 @@ export interface BridgeOptions {
   listener: Listener;
   /** The node that this process runs on. */
   ownNode?: string;
+  /** The pod that it runs in, if it is a controller. */
+  ownPod?: OwnPod;
   /** Writes nothing at all: it only observes, keeps its NodeVMs in memory and takes no Lease. */
   dryRun?: boolean;
   clock?: Clock;
@@ -58,6 +63,9 @@ export class Bridge {
   readonly #closing = new AbortController();
   readonly #endedTerms = new Set<Promise<void>>();
   readonly #leases = new Store<CachedLease>();
+  readonly #identity: string;
+  #placement: Placement | undefined;
+  #standby: Standby | undefined;
   #controller: Controller | undefined;
   #campaign: Promise<void> | undefined;
   #resigning = new AbortController();
@@ -74,12 +82,13 @@ export class Bridge {
     const nodeSelector = parseSelector(policy.nodeSelector);
     if (!nodeSelector) throw new ConfigError("policy.nodeSelector is not a label selector.");
     this.#options = options;
-    const identity = options.identity ?? `${hostname()}_${randomUUID()}`;
+    const identity = (this.#identity = options.identity ?? `${hostname()}_${randomUUID()}`);
+    const stated = { ...modeAnnotations(policy.mode, identity), ...settingsAnnotation({ policy, providers }) };
     this.election = new Election(client, {
       namespace: lease.namespace,
       name: lease.name,
       identity,
-      annotations: { ...modeAnnotations(policy.mode, identity), ...settingsAnnotation({ policy, providers }) },
+      annotations: () => ({ ...stated, ...placementAnnotation(this.#placement) }),
       clock,
       log,
       onChange: (leading) => this.#setElected(leading),
@@ -123,7 +132,10 @@ export class Bridge {
     await leaseInformer.sync(signal);
     await followCluster(client, cluster, { records: dryRun ? "readOnce" : records, signal, log, clock });
     void leaseInformer.run(signal);
-    const watches = providers.map((each) => each.watch((vmId) => this.#controller?.vmChanged(each.name, vmId)));
+    await this.#findPlacement();
+    const watches = providers.map((each) =>
+      each.watch((vmId) => (this.#controller ?? this.#standby)?.vmChanged(each.name, vmId)),
+    );
     this.providersReady = Promise.all(watches).then(async () => {
       await findNodelessVms(this.context);
       this.#providersStarting = false;
@@ -138,8 +150,9 @@ export class Bridge {
     this.#only = only;
     this.#resigning = new AbortController();
     if (this.#closing.signal.aborted) return;
-    if (this.#options.dryRun) this.#setElected(true);
-    else this.#campaign = this.election.run(this.#resigning.signal, only === undefined ? "controller" : "command");
+    if (this.#options.dryRun) return this.#setElected(true);
+    if (!only) this.#standby = new Standby(this.context, this.election, this.#options.log);
+    this.#campaign = this.election.run(this.#resigning.signal, only === undefined ? "controller" : "command");
   }
 
   /** Stops writing and hands the Lease over. It may `lead` again. */
@@ -147,6 +160,7 @@ export class Bridge {
     const campaign = this.#campaign;
     this.#campaign = undefined;
     this.#resigning.abort();
+    this.#standby?.stop();
     this.#endTerm();
     await campaign;
     // If a write may still be under way, the Lease is left to run out.
@@ -169,6 +183,16 @@ export class Bridge {
     await endsWithin(this.context.clock, SHUTDOWN_MS.providers, () =>
       Promise.allSettled(providers.map((each) => each.close())),
     );
+  }
+
+  /** Once, at the start: a process stays on its boot, whatever becomes of the Node. */
+  async #findPlacement(): Promise<void> {
+    const { ownPod, log } = this.#options;
+    try {
+      this.#placement = ownPod && (await findPlacement(this.context.cluster, ownPod, this.#identity));
+    } catch (error) {
+      log.warn({ cause: messageOf(error) }, "cannot find this pod; if its node dies, a standby waits out the Lease");
+    }
   }
 
   async #keepSweeping(signal: AbortSignal): Promise<void> {
@@ -203,7 +227,7 @@ export class Bridge {
     const assertLeading = (): void => (dryRun ? undefined : this.election.assertLeading());
     log.info({ lease: this.context.owner }, dryRun ? "dry run: nothing will be written" : "leading");
     this.#controller = new Controller(this.context, { listener, log, assertLeading, only: this.#only });
-    this.#controller.start();
+    this.#controller.start(this.#standby?.handOver());
   }
 
   #endTerm(): void {
@@ -219,6 +243,7 @@ export class Bridge {
     let pausedUntil: string | undefined;
     this.#leases.onChange((now) => {
       if (now) this.election.observe(now.lease);
+      this.#standby?.leaseChanged();
       if (pausedUntil === this.context.pause()?.until) return;
       pausedUntil = this.context.pause()?.until;
       this.#controller?.enqueueAll();

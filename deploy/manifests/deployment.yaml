@@ -65,6 +65,9 @@ spec:
             # So that it never powers off its own node.
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            # So that a standby can take over as soon as the leader's node is proven dead.
+            - name: POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
           ports:
             - {name: metrics, containerPort: 8080}
           livenessProbe:

@@ -5,5 +5,6 @@ import { HOSTS } from "./hosts.ts";
 import { KUBE } from "./kube.ts";
 import { PROVIDERS } from "./providers.ts";
 import { STUCK } from "./stuck.ts";
+import { TAKEOVER } from "./takeover.ts";
 
-export const MUTATIONS = [...CONTROLLER, ...STUCK, ...KUBE, ...PROVIDERS, ...CONFIG, ...HOSTS];
+export const MUTATIONS = [...CONTROLLER, ...STUCK, ...KUBE, ...TAKEOVER, ...PROVIDERS, ...CONFIG, ...HOSTS];

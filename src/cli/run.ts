@@ -59,7 +59,9 @@ export async function run({ flags, stop }: Invocation<RunFlags>): Promise<ExitSt
     for (const each of providers) void keepReloading(`provider ${each.name}`, () => each.reload(), log, stop);
     const listener = joinListeners(auditListener(audit, log, mode), activity, ...(flags.dryRun ? [] : [events]));
     const ownNode = process.env["NODE_NAME"] || undefined;
-    bridge = new Bridge({ client, providers, policy, lease, log, listener, ownNode, dryRun: flags.dryRun });
+    const uid = process.env["POD_UID"];
+    const ownPod = ownNode && uid ? { uid, node: ownNode } : undefined;
+    bridge = new Bridge({ client, providers, policy, lease, log, listener, ownNode, ownPod, dryRun: flags.dryRun });
     metrics.follow(bridge);
     await throughOutages(() => bridge.open("required"), log, stop);
   } catch (error) {

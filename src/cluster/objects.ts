@@ -43,7 +43,7 @@ export interface RawNode extends KubeObject {
   spec?: { providerID?: string; unschedulable?: boolean; taints?: Taint[] };
   status?: {
     conditions?: { type: string; status: string; reason?: string; lastHeartbeatTime?: string | null }[];
-    nodeInfo?: { systemUUID?: string };
+    nodeInfo?: { systemUUID?: string; bootID?: string };
     volumesInUse?: string[];
     volumesAttached?: { name: string }[];
   };
@@ -52,6 +52,7 @@ export interface RawNode extends KubeObject {
 export interface NodeInfo extends Versioned, Tainted {
   providerId: string | undefined;
   systemUuid: string | undefined;
+  bootId?: string;
   idAnnotations: Readonly<Record<string, string>>;
   ready: boolean;
   /** When the kubelet last posted its status, by its own clock. */
@@ -72,6 +73,7 @@ export function slimNode({ metadata, spec, status }: RawNode, selector: Selector
     ...versioned(metadata),
     providerId: spec?.providerID || undefined,
     systemUuid: status?.nodeInfo?.systemUUID || undefined,
+    bootId: status?.nodeInfo?.bootID || undefined,
     idAnnotations: Object.fromEntries(
       Object.entries(annotations).filter(([key]) => ID_ANNOTATIONS.some((prefix) => key.startsWith(prefix))),
     ),

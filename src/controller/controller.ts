@@ -11,6 +11,7 @@ import { type Context, isOurs } from "./context.ts";
 import type { Listener } from "./listener.ts";
 import type { NodeState } from "./node-state.ts";
 import { Reconciler, type Result, type Run } from "./reconcile.ts";
+import type { HeadStart } from "./standby.ts";
 import { type Requeue, WorkQueue } from "./workqueue.ts";
 
 const SWEEP_MS = 1000;
@@ -74,7 +75,13 @@ export class Controller {
     });
   }
 
-  start(): void {
+  /** The node of a `headStart` goes first. */
+  start(headStart?: HeadStart): void {
+    if (headStart && isOurs(this.#context, headStart.name)) {
+      const { name, state } = headStart;
+      this.#entries.set(name, { reconciler: new Reconciler(this.#context, name, state), vmKeys: [] });
+      this.enqueue(name);
+    }
     this.enqueueAll();
     this.#sweep();
   }

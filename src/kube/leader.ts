@@ -38,10 +38,20 @@ export interface ElectionOptions {
   clock: Clock;
   log: Log;
   /** What the holder says of itself on the Lease. */
-  annotations?: Record<string, string>;
+  annotations?: () => Record<string, string>;
   onChange: (leading: boolean) => void;
   /** A read showed an older Lease than we had seen. */
   onRestore?: () => void;
+}
+
+/** Another process, whose Lease has yet to run out. */
+export interface Rival {
+  holder: string;
+  /** Its last `renewTime`. */
+  renewal: string;
+  unrenewedForMs: number;
+  /** The part of its Lease that follows its term, and lets its last writes land. */
+  handoverMs: number;
 }
 
 /** The holder is a one-off command, which will let go, and not a controller. */
@@ -63,6 +73,9 @@ export class Election {
   #cancelExpiry: (() => void) | undefined;
   /** When we first saw the Lease's present holder and renewal. */
   #seenAt: number;
+  /** We saw that renewal come. A Lease that we only found may be a restored one, while a later holder still writes. */
+  #seenLive = false;
+  #deadRival: (Rival & { guard: () => void }) | undefined;
   #renewed: { at: number; wall: number; termMs: number } | undefined;
   #leading = false;
   #interrupt = new AbortController();
@@ -86,6 +99,20 @@ export class Election {
     return Math.max(clock.now() - this.#renewed.at, clock.wall() - this.#renewed.wall) < this.#renewed.termMs;
   }
 
+  get rival(): Rival | undefined {
+    const { holderIdentity: holder, renewTime: renewal, leaseDurationSeconds = 0 } = this.#lease?.spec ?? {};
+    if (!holder || !renewal || holder === this.#identity) return undefined;
+    if (this.#expiresInMs() <= 0 || !this.#seenLive) return undefined;
+    const handoverMs = Math.round(Math.min(leaseDurationSeconds * 1000, LONGEST_LEASE_MS) * (1 - TERM_SHARE));
+    return { holder, renewal, unrenewedForMs: this.#options.clock.now() - this.#seenAt, handoverMs };
+  }
+
+  /** `rival` is proven dead. Tries once to take its Lease, unless that has moved since or `guard` throws. */
+  takeOver(rival: Rival, guard: () => void): void {
+    this.#deadRival = { ...rival, guard };
+    this.#interrupt.abort();
+  }
+
   /** Called at the last moment before every write. */
   assertLeading(): void {
     if (!this.leading) throw new StaleError("this replica is not the leader");
@@ -105,6 +132,7 @@ export class Election {
       this.#notBefore = Math.max(this.#notBefore, this.#options.clock.now() + leaseDurationSeconds * 1000);
     }
     this.#restored = true;
+    this.#seenLive = false;
     this.resign();
   }
 
@@ -122,7 +150,7 @@ export class Election {
       try {
         await this.#campaign(signal);
       } catch (error) {
-        const expected = signal.aborted || isConflict(error);
+        const expected = signal.aborted || isConflict(error) || error instanceof StaleError;
         if (!expected) log.warn({ cause: messageOf(error) }, "cannot read or renew the Lease");
       }
       this.#notify();
@@ -171,10 +199,15 @@ export class Election {
     if (lease) this.#store(lease);
     if (this.#options.clock.now() < this.#notBefore) return;
     const holder = this.#lease?.spec?.holderIdentity;
-    if (!holder || holder === this.#identity || this.#expiresInMs() <= 0) await this.#claim(lease, signal);
+    if (!holder || holder === this.#identity || this.#expiresInMs() <= 0) return this.#claim(lease, signal);
+    const dead = this.#deadRival;
+    this.#deadRival = undefined;
+    // The write is conditional on this read, so a renewal that is still on its way either refuses it or is refused.
+    const unmoved = dead && lease?.spec?.holderIdentity === dead.holder && lease.spec.renewTime === dead.renewal;
+    if (unmoved) await this.#claim(lease, signal, dead.guard);
   }
 
-  async #claim(lease: LeaderLease | undefined, signal: AbortSignal): Promise<void> {
+  async #claim(lease: LeaderLease | undefined, signal: AbortSignal, guard?: () => void): Promise<void> {
     const { namespace, name, clock } = this.#options;
     const wantedMs = Math.min(ROUND_TRIPS_A_LEASE * this.#roundTrips.worstMs, LONGEST_LEASE_MS);
     const leaseDurationSeconds = Math.ceil(Math.max(wantedMs, LEASE_DURATION_MS) / 1000);
@@ -190,15 +223,15 @@ export class Election {
       renewTime: time,
       leaseTransitions: (lease?.spec?.leaseTransitions ?? 0) + (lease && !renewing ? 1 : 0),
     };
-    const { annotations } = this.#options;
+    const annotations = this.#options.annotations?.();
     const own = annotations && { annotations: { ...lease?.metadata.annotations, ...annotations } };
     const metadata = { name, ...lease?.metadata, ...own };
     const body = { apiVersion: LEADER_LEASES.apiVersion, kind: "Lease", metadata, spec };
-    const { reply, sent } = await this.#call(signal, (options) =>
+    const send = (options: CallOptions): Promise<LeaderLease> =>
       lease
-        ? this.#client.put<LeaderLease>(LEADER_LEASES, { namespace, name }, body, options)
-        : this.#client.create<LeaderLease>(LEADER_LEASES, { namespace }, body, options),
-    );
+        ? this.#client.put(LEADER_LEASES, { namespace, name }, body, options)
+        : this.#client.create(LEADER_LEASES, { namespace }, body, options);
+    const { reply, sent } = await this.#call(signal, send, guard);
     this.#store(reply);
     if (this.#lease?.spec?.holderIdentity !== this.#identity) return;
     this.#renewed = { ...sent, termMs };
@@ -214,10 +247,13 @@ export class Election {
   }
 
   /** `sent` is when the try that was answered left. */
-  async #call<T>(signal: AbortSignal | undefined, send: (options: CallOptions) => Promise<T>) {
+  async #call<T>(signal: AbortSignal | undefined, send: (options: CallOptions) => Promise<T>, check?: () => void) {
     const { clock } = this.#options;
     let sent = { at: clock.now(), wall: clock.wall() };
-    const guard = (): void => void (sent = { at: clock.now(), wall: clock.wall() });
+    const guard = (): void => {
+      check?.();
+      sent = { at: clock.now(), wall: clock.wall() };
+    };
     const answered = (): void => {
       this.#timeouts = 0;
       this.#roundTrips.note(Math.min(clock.now() - sent.at, LONGEST_CALL_MS), clock.now());
@@ -241,6 +277,7 @@ export class Election {
     const [before, now] = [this.#lease?.spec, lease.spec];
     if (before?.holderIdentity !== now?.holderIdentity || before?.renewTime !== now?.renewTime) {
       this.#seenAt = this.#options.clock.now();
+      this.#seenLive = known !== undefined;
     }
     this.#lease = lease;
     this.#restored = false;

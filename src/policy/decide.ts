@@ -197,7 +197,7 @@ function decideUnknown(observation: Observation, recheckInMs: number | undefined
 }
 
 /** R1: the provider's proof is one witness. This is the other. */
-function objectionToDeath(observation: Observation): Wait | undefined {
+export function objectionToDeath(observation: Observation): Wait | undefined {
   const { kubelet, node, vm, earlier, ages, request, sharers } = observation;
   if (kubelet.state !== "silent") {
     if (vm.proof && request && kubelet.state === "beating") return waiting("refused", because.kubeletAlive);

@@ -90,7 +90,7 @@ test("a hosted release has nothing cluster-wide, and its tenant side has no pod 
   const hosted = await render("hosted", {}, "tenant-a");
   expect(new Set(hosted.map(({ metadata }) => metadata.namespace))).toEqual(new Set(["tenant-a"]));
   // The name of a management node could be that of a tenant's.
-  expect(JSON.stringify(hosted)).not.toContain("NODE_NAME");
+  expect(JSON.stringify(hosted)).not.toMatch(/NODE_NAME|POD_UID/);
 
   const tenant = await render("hosted", { placement: "tenant" });
   const kinds = tenant.map(({ kind }) => kind).filter((kind) => !kind.includes("Role"));

@@ -22,6 +22,8 @@ export interface BridgeOptions {
   apiVia?: Detour;
   /** More arguments for `run`. */
   args?: string[];
+  /** The environment of `run`. */
+  env?: Record<string, string>;
   /** The default is `nodebridge run`. */
   controller?: Controller;
   /** Another build of the product than this run's. */
@@ -75,12 +77,15 @@ export class Bridge {
   metricsUrl = "";
   readonly #plane: ControlPlane;
   readonly #args: string[];
+  readonly #env: BridgeOptions["env"];
   readonly #controller: Controller;
   readonly #bundle: string | undefined;
   readonly #children: Child[] = [];
   readonly #runs: Child[] = [];
 
-  private constructor(plane: ControlPlane, { name, lease = name, args = [], controller = RUN, bundle }: BridgeOptions) {
+  private constructor(plane: ControlPlane, options: BridgeOptions) {
+    const { name, lease = name, args = [], env, controller = RUN, bundle } = options;
+    this.#env = env;
     this.#controller = controller;
     this.#bundle = bundle;
     this.#plane = plane;
@@ -120,7 +125,9 @@ export class Bridge {
   async launch(): Promise<void> {
     const address = `127.0.0.1:${await freePort()}`;
     this.metricsUrl = `http://${address}`;
-    this.#runs.push(this.spawn([this.#controller.command, "--metrics-listen", address, ...this.#args]));
+    this.#runs.push(
+      this.spawn([this.#controller.command, "--metrics-listen", address, ...this.#args], { env: this.#env }),
+    );
   }
 
   /** As `launch`, and waits until it is ready. */

@@ -46,6 +46,30 @@ scenario("A12 the leader and the CSI controller die with the node", async (scene
   await expectMoved(scene, pair);
 });
 
+scenario("E5 a standby does not wait out the Lease of a leader that died with its node", async (scene) => {
+  const pair = await scene.pair();
+  const { node, app } = pair;
+  // Any pod of the node will do for the leader's own.
+  const leader = await scene.startBridge({ env: { NODE_NAME: node.name, POD_UID: app.pods[0].metadata.uid } });
+  await scene.confirmed();
+  const standby = await scene.startBridge({ lease: leader.lease });
+  const renewal = async () => (await leaseOf(scene, leader.lease)).spec.renewTime;
+  const first = await renewal();
+  await eventually(async () => (await renewal()) !== first);
+  breakDetach(scene, app.volume);
+
+  await leader.kill();
+  // However slow the machine, this Lease does not run out.
+  const where = { namespace: "kube-system", name: leader.lease };
+  await scene.lab.plane.admin.patch(LEASES, where, { spec: { leaseDurationSeconds: 3600 } });
+  await node.kill();
+
+  await expectMoved(scene, pair);
+  expect(standby.logs()).toContainEqual(
+    expect.objectContaining({ msg: "the leader has died with its node", node: node.name }),
+  );
+});
+
 scenario("Standby finishes a killed leader's recovery, and never before the Lease has run out", async (scene) => {
   const pair = await twoReplicas(scene);
   const killed = pair.api.after(NODE_PATCH, () => pair.leader.kill().then(() => {}));

@@ -72,6 +72,11 @@ spec:
             # So that it never powers off its own node.
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- if ne .Values.placement "watch-hosts" }}
+            # So that a standby can take over as soon as the leader's node is proven dead.
+            - name: POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
+            {{- end }}
             {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
