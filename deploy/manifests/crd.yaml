@@ -584,6 +584,39 @@ spec:
                       description: By the controller's clock or the API server's,
                         never the node's.
                       type: string
+                    leases:
+                      description: Leader-election Leases that the node's pods held.
+                      items:
+                        properties:
+                          holder:
+                            type: string
+                          name:
+                            type: string
+                          namespace:
+                            type: string
+                          pod:
+                            description: The pod that the holder stands for, as namespace/name.
+                            type: string
+                          releasedAt:
+                            type: string
+                          renewTime:
+                            description: As first seen after the proof. With any other,
+                              the holder is alive.
+                            type: string
+                          seconds:
+                            type: number
+                          uid:
+                            type: string
+                        required:
+                        - namespace
+                        - name
+                        - uid
+                        - holder
+                        - pod
+                        - renewTime
+                        - seconds
+                        type: object
+                      type: array
                     modeChanged:
                       description: A change of mode ended it, and not the node's return.
                       type: boolean
@@ -634,6 +667,8 @@ spec:
                         evicted:
                           type: string
                         finished:
+                          type: string
+                        leasesReleased:
                           type: string
                         lifted:
                           type: string

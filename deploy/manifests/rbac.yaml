@@ -30,6 +30,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [delete]}
   # For vSphere's migrated in-tree volumes.
   - {apiGroups: [cns.vmware.com], resources: [cnsvspherevolumemigrations], verbs: [list]}
+  # To say so when the leader of vSphere's CSI attacher has died with a node.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [external-attacher-leader-csi-vsphere-vmware-com], verbs: [get]}
   # For the trigger API.
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}

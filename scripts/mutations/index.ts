@@ -3,8 +3,9 @@ import { CONFIG } from "./config.ts";
 import { CONTROLLER } from "./controller.ts";
 import { HOSTS } from "./hosts.ts";
 import { KUBE } from "./kube.ts";
+import { LEASES } from "./leases.ts";
 import { PROVIDERS } from "./providers.ts";
 import { STUCK } from "./stuck.ts";
 import { TAKEOVER } from "./takeover.ts";
 
-export const MUTATIONS = [...CONTROLLER, ...STUCK, ...KUBE, ...TAKEOVER, ...PROVIDERS, ...CONFIG, ...HOSTS];
+export const MUTATIONS = [...CONTROLLER, ...STUCK, ...LEASES, ...KUBE, ...TAKEOVER, ...PROVIDERS, ...CONFIG, ...HOSTS];

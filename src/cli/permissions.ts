@@ -1,4 +1,5 @@
 /** The permissions that the bridge needs in the workload cluster, and which of them an account lacks. */
+import { attacherLeaseName } from "../cluster/election-leases.ts";
 import { NODE_LEASE_NAMESPACE } from "../cluster/objects.ts";
 import type { Config } from "../config/schema.ts";
 import { type Access, allow, checkPermission, missingAccess, type Permission, READ } from "../kube/access.ts";
@@ -24,7 +25,30 @@ const OBSERVE = [
   ...allow(READ, COORDINATION, "leases", { namespace: NODE_LEASE_NAMESPACE }),
 ];
 
-function permissionsFor({ policy, lease }: Config): Permission[] {
+function leasePermissions({ policy, providers }: Config): Permission[] {
+  const observing = policy.mode !== "recover";
+  const release: Permission = {
+    subject: "right to release Leases",
+    without: `${observing ? "with mode: recover, " : ""}a dead leader's Lease in policy.releaseLeasesIn is waited out`,
+    optional: observing,
+    access: policy.releaseLeasesIn.flatMap((namespace) =>
+      allow(["list", "patch"], COORDINATION, "leases", { namespace }),
+    ),
+  };
+  const name: Permission = {
+    subject: "right to read the attacher's Lease",
+    without: "a pod that waits for a dead CSI attacher's Lease is not told why",
+    optional: true,
+    access: allow(["get"], COORDINATION, "leases", { name: attacherLeaseName("csi.vsphere.vmware.com") }),
+  };
+  return [
+    ...(release.access.length > 0 ? [release] : []),
+    ...(providers.some(({ type }) => type === "vsphere") ? [name] : []),
+  ];
+}
+
+function permissionsFor(config: Config): Permission[] {
+  const { policy, lease } = config;
   const observing = policy.mode !== "recover";
   return [
     { subject: "right to observe", without: "no node can be judged", access: OBSERVE },
@@ -44,6 +68,7 @@ function permissionsFor({ policy, lease }: Config): Permission[] {
       without: "the loop can't run or keep its records",
       access: [...allow([...READ, "create", "patch", "delete"], "nodebridge.io", "nodevms"), ...leaseAccess(lease)],
     },
+    ...leasePermissions(config),
     {
       subject: "right to record Events",
       without: "no Event is recorded",

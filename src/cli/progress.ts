@@ -11,6 +11,7 @@ const STEPS: [StepName, string][] = [
   ["detached", "detached its disks"],
   ["released", "released their VolumeAttachments"],
   ["evicted", "force-deleted its pods"],
+  ["leasesReleased", "released the Leases that its pods held"],
   ["noExecute", "made the taint NoExecute"],
   ["finished", "finished the recovery"],
   ["lifted", "lifted the out-of-service taint"],

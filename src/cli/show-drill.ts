@@ -10,8 +10,8 @@ export function showDrill(terminal: Terminal, node: string, { steps, obstacles, 
       ? `If its VM stopped now, these steps would follow${unless}:`
       : "If it died now, no step would be taken.";
   terminal.field(styled("bold", "Drill:"), opening);
-  for (const [index, { description, volumes, pods }] of steps.entries()) {
-    const names = (volumes ?? pods)?.join(", ");
+  for (const [index, { description, volumes, pods, leases }] of steps.entries()) {
+    const names = (volumes ?? pods ?? leases)?.join(", ");
     terminal.field(`${" ".repeat(11)}${index + 1}.`, names ? `${description}: ${names}` : description, 14);
   }
   for (const obstacle of obstacles) {

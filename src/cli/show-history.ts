@@ -1,4 +1,5 @@
 /** `history` and its summary, for people. */
+import { leaseName } from "../cluster/election-leases.ts";
 import { ENTRIES_KEPT } from "../policy/settings.ts";
 import { ENDS_OF_WAIT, freedVolumes, outcomeOf, type PastDecline, type PastRecovery } from "../report/past.ts";
 import type { Summary, WouldRecover } from "../report/summary.ts";
@@ -45,8 +46,16 @@ function factsOf(recovery: PastRecovery): [label: string, text: string | undefin
     ["Restart", steps.restarted && `by nodebridge at ${inSeconds(steps.restarted)}`],
     ["Volumes", volumesOf(recovery)],
     ["Pods", recovery.pods.length > 0 && `${recovery.pods.length} evicted: ${some(recovery.pods)}`],
+    ["Leases", leasesOf(recovery)],
     ["Asked by", caller !== "controller" && withReason(caller, reason)],
   ];
+}
+
+function leasesOf({ leases = [] }: PastRecovery): string {
+  const [released, left] = [leases.filter((each) => each.releasedAt), leases.filter((each) => !each.releasedAt)];
+  return Object.entries({ released, "not released": left })
+    .flatMap(([fate, which]) => (which.length > 0 ? `${which.length} ${fate}: ${some(which.map(leaseName))}` : []))
+    .join("; ");
 }
 
 function powerOffOf({ powerOff, caller }: PastRecovery): string | undefined {

@@ -1,7 +1,8 @@
 import type { KubeClient, KubeObject } from "../kube/client.ts";
-import { isKubeError, isMissingApi } from "../kube/errors.ts";
+import { ignoring, isKubeError, isMissingApi } from "../kube/errors.ts";
 import { fieldEquals, type Resource } from "../kube/paths.ts";
 import type { StoreInput, Versioned } from "../kube/store.ts";
+import type { ObjectRef } from "../provider/interface.ts";
 import { StaleError } from "../support/errors.ts";
 import {
   type Attachment,
@@ -28,6 +29,7 @@ import {
 import { NODE_VMS, type NodeRecord, type NodeStatus, type RawRecord, slimRecord } from "./nodevm.ts";
 import type { Selector } from "../kube/selector.ts";
 import { PLUGINS_MARK, TAINT_MARK, TAINT_OWNER, type Tainted } from "./taints.ts";
+import { type ElectionLease, type RawElectionLease, slimElectionLease } from "./election-leases.ts";
 import type { ClusterCache } from "./cache.ts";
 
 /** The calls that the loop makes. The simulation answers them from its model. */
@@ -125,6 +127,37 @@ export class Cluster {
   async pendingPods(): Promise<PodInfo[]> {
     const pods = await this.#calls.list<RawPod>(PODS, { fieldSelector: "status.phase=Pending,spec.nodeName!=" });
     return pods.map(slimPod);
+  }
+
+  async podsIn(namespace: string): Promise<PodInfo[]> {
+    return (await this.#calls.list<RawPod>(PODS, { namespace })).map(slimPod);
+  }
+
+  /** In any namespace. */
+  async podsNamed(name: string): Promise<PodInfo[]> {
+    return (await this.#calls.list<RawPod>(PODS, { fieldSelector: fieldEquals("metadata.name", name) })).map(slimPod);
+  }
+
+  async electionLeases(namespace: string): Promise<ElectionLease[]> {
+    const leases = await this.#calls.list<RawElectionLease>(LEASES, { namespace });
+    return leases.flatMap((raw) => slimElectionLease(raw) ?? []);
+  }
+
+  /** Undefined if there is none, or the account may not see it. */
+  async electionLease(where: ObjectRef): Promise<ElectionLease | undefined> {
+    const raw = await this.#calls.get<RawElectionLease>(LEASES, where).catch(ignoring("denied"));
+    return raw && slimElectionLease(raw);
+  }
+
+  /** As a leader does that steps down: client-go's standbys take a Lease with no holder at their next try. */
+  async releaseLease(lease: ElectionLease, guard: Guard): Promise<void> {
+    const { namespace, name } = lease;
+    const patch = { metadata: exactly(lease), spec: { holderIdentity: "" } };
+    try {
+      await this.#calls.patch(LEASES, { namespace, name }, patch, { guard });
+    } catch (error) {
+      throw isKubeError(error, "conflict", "notFound") ? new StaleError(`${name} changed before our write`) : error;
+    }
   }
 
   async setTaints(node: NodeInfo, { taints, ...marks }: Tainted, guard: Guard): Promise<void> {

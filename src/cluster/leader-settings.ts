@@ -26,6 +26,7 @@ const schema = z.object({
     retention: z.number(),
     detachOrphans: z.boolean(),
     deleteNodeAfter: orNever,
+    releaseLeasesIn: z.array(z.string()).default([]),
   }),
   providers: z.array(z.object({ name: z.string(), drivers: z.array(z.string()) })),
 });

@@ -43,12 +43,24 @@ const recordedVolume = z.object({
   attachmentUid: text.optional(),
 });
 
+const recordedLease = z.object({
+  namespace: text,
+  name: text,
+  uid: text,
+  holder: text,
+  pod: text.describe("The pod that the holder stands for, as namespace/name."),
+  renewTime: text.describe("As first seen after the proof. With any other, the holder is alive."),
+  seconds: z.number(),
+  releasedAt: text.optional(),
+});
+
 const stepTimes = z.object({
   recorded: text,
   tainted: text.optional(),
   detached: text.optional(),
   released: text.optional(),
   evicted: text.optional(),
+  leasesReleased: text.optional(),
   noExecute: text.optional(),
   finished: text.optional(),
   lifted: text.optional(),
@@ -75,6 +87,7 @@ const recovery = z.object({
   evidence: z.array(text),
   volumes: z.array(recordedVolume.extend({ stays: flag.describe("Its pod tolerates the taint, so it is not freed.") })),
   pods: z.array(text).describe("Evicted pods, as namespace/name."),
+  leases: z.array(recordedLease).optional().describe("Leader-election Leases that the node's pods held."),
   steps: stepTimes,
 });
 
@@ -214,6 +227,7 @@ export type Recovery = z.infer<typeof recovery>;
 export type Declined = z.infer<typeof declined>;
 export type Condition = z.infer<typeof condition>;
 export type RecordedVolume = z.infer<typeof recordedVolume>;
+export type RecordedLease = z.infer<typeof recordedLease>;
 export type StepName = keyof Recovery["steps"];
 export type Outstanding = z.infer<typeof outstanding>;
 export type Request = z.infer<typeof request>;

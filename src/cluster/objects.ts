@@ -258,6 +258,9 @@ export interface RawPod extends KubeObject {
   };
   spec: {
     nodeName?: string;
+    hostname?: string;
+    hostNetwork?: boolean;
+    containers?: { name: string; image?: string }[];
     tolerations?: Toleration[];
     volumes?: {
       name: string;
@@ -290,6 +293,10 @@ export interface PodInfo {
   daemon?: boolean;
   /** A DaemonSet's pod that registers a plugin with the kubelet, and has no volume to move. */
   csiPlugin: boolean;
+  /** It runs a CSI driver's external-attacher. */
+  csiAttacher?: boolean;
+  hostname?: string;
+  hostNetwork?: boolean;
   /** When its first container started, by the node's clock. Undefined unless all are ready. */
   runningSince: string | undefined;
   /** `unstarted`: none has ever run, so the kubelet has not been seen to mount the pod's volumes. */
@@ -324,6 +331,9 @@ export function slimPod({ metadata, spec, status }: RawPod): PodInfo {
     daemon,
     csiPlugin:
       claims.length === 0 && daemon && volumes.some(({ hostPath }) => hostPath?.path.includes("plugins_registry")),
+    csiAttacher: spec.containers?.some((each) => `${each.name} ${each.image}`.includes("attacher")),
+    hostname: spec.hostname,
+    hostNetwork: spec.hostNetwork,
     runningSince: starts?.toSorted()[0] || undefined,
     containers: containersOf(status),
     finalizers: metadata.finalizers ?? NONE,

@@ -1,5 +1,6 @@
 import * as z from "zod";
 import { providerTypes } from "../../providers/index.ts";
+import { NODE_LEASE_NAMESPACE } from "../cluster/objects.ts";
 import { DEFAULT_LIMITS, REQUEST_DEADLINE_MS } from "../kube/client.ts";
 import { parseSelector } from "../kube/selector.ts";
 import type { Discovered, ObjectRef, ProviderEntry, ProviderType } from "../provider/interface.ts";
@@ -38,6 +39,11 @@ export const maxUnhealthy = z.unknown().transform((value, context): Policy["maxU
   return z.NEVER;
 });
 
+const leaseNamespace = z
+  .string()
+  .regex(/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/, "write the name of one namespace, such as vmware-system-csi")
+  .refine((name) => name !== NODE_LEASE_NAMESPACE, "its Leases are the kubelets' heartbeats; take it off the list");
+
 const policy = z.strictObject({
   nodeSelector: labelSelector.default(DEFAULT_POLICY.nodeSelector),
   heartbeatGrace: duration.default(DEFAULT_POLICY.heartbeatGrace),
@@ -48,6 +54,7 @@ const policy = z.strictObject({
   retention: duration.default(DEFAULT_POLICY.retention),
   detachOrphans: z.boolean().default(DEFAULT_POLICY.detachOrphans),
   deleteNodeAfter: durationOrNever.default(DEFAULT_POLICY.deleteNodeAfter),
+  releaseLeasesIn: z.array(leaseNamespace).default([]),
 });
 
 const count = z.int("write a whole number").min(1, "write a number of 1 or more");

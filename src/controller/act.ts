@@ -1,13 +1,23 @@
 /** Performs one step. Every write is guarded, and none is repeated here: the loop observes again. */
 import type { Guard } from "../cluster/cluster.ts";
+import { leaseName } from "../cluster/election-leases.ts";
 import { type NodeStatus, type Request, sameValue } from "../cluster/nodevm.ts";
 import { type NodeInfo, type PodInfo, podName } from "../cluster/objects.ts";
 import { DETACHING, ownedBy, RETURNING, type Tainted, withKey, withOwnTaint } from "../cluster/taints.ts";
+import { KubeError } from "../kube/errors.ts";
 import { hasAttacherFinalizer } from "../policy/predicates.ts";
 import { lastPluginStart } from "../policy/returning-node.ts";
-import { type Action, type Observation, type ProviderAction, type Release, subject } from "../policy/types.ts";
+import {
+  type Action,
+  type HeldLease,
+  type Observation,
+  type ProviderAction,
+  type Release,
+  subject,
+} from "../policy/types.ts";
 import { kubeTime } from "../support/clock.ts";
 import { StaleError } from "../support/errors.ts";
+import { within } from "../support/within.ts";
 import { type Context, instant } from "./context.ts";
 import { effectsOf, SHOWN, targetOf } from "./expectations.ts";
 import type { Effect, NodeState, Stored } from "./node-state.ts";
@@ -18,7 +28,10 @@ import { recordedVolume, withFinished } from "./recoveries.ts";
 import { withRecovery } from "./status.ts";
 import type { StepResult } from "./step-result.ts";
 
-type PlainStep = Exclude<Action["do"], ProviderAction["do"] | "release" | "evict">;
+type PlainStep = Exclude<Action["do"], ProviderAction["do"] | "release" | "evict" | "releaseLeases">;
+
+/** No step of the recovery needs a Lease's release, so the loop waits no longer for its answer. */
+const LEASE_ANSWER_MS = 500;
 
 /** Stores a status, and removes the request `ended`. Any other stays as it now is: it is its caller's. */
 export async function storeRecord(
@@ -64,6 +77,8 @@ export class Actor {
       await Promise.all(
         action.pods.map((pod) => this.#attempt(evicted(pod), cluster.forceDeletePod(pod, this.#guard))),
       );
+    } else if (action.do === "releaseLeases") {
+      await Promise.all(action.leases.map((lease) => this.#releaseLease(lease)));
     } else {
       await this.#attempt({ key: action.do, shows: SHOWN[action.do] ?? (() => false) }, this.#plain(action.do));
     }
@@ -160,6 +175,20 @@ export class Actor {
       return !now || (now.deleting && !(removeFinalizer && hasAttacherFinalizer(now)));
     };
     return { key: subject.attachment(attachment), volume: observed && recordedVolume(observed), shows };
+  }
+
+  async #releaseLease(lease: HeldLease): Promise<void> {
+    const { cluster, clock } = this.#context;
+    let landed = false;
+    const shows = ({ leases }: Observation): boolean => landed || leases?.vacant.includes(lease.uid) === true;
+    const effect = { key: subject.lease(lease), lease: leaseName(lease), shows };
+    const write = cluster.releaseLease(lease, this.#guard).then(
+      () => ((landed = true), {}),
+      (error: unknown) => ({ error }),
+    );
+    const silence = { error: new KubeError("timeout", `Lease ${effect.lease} has no answer yet`), running: true };
+    const answer = (await within(clock, LEASE_ANSWER_MS, write)) ?? silence;
+    this.#result.writes.push({ ...instant(clock), effect, ...answer });
   }
 
   async #attempt(effect: Effect, write: Promise<void>): Promise<void> {

@@ -1,4 +1,5 @@
 /** What would happen if a live node died now. Each step is the real `decide`'s, and is taken on a copy. Pure. */
+import { leaseName } from "../cluster/election-leases.ts";
 import { podName } from "../cluster/objects.ts";
 import { withOwnTaint } from "../cluster/taints.ts";
 import { decide } from "../policy/decide.ts";
@@ -10,12 +11,12 @@ import { describeAction } from "../policy/steps.ts";
 import type { Action, Observation, ObservedVm, ObservedVolume, Peer, Wait } from "../policy/types.ts";
 import { type Cause, causeOf } from "../provider/interface.ts";
 import { kubeTime } from "../support/clock.ts";
-import { withStep } from "./recoveries.ts";
+import { withLeasesReleased, withStep } from "./recoveries.ts";
 import { withRecovery } from "./status.ts";
 
 /** Public: `drill` in `recover --dry-run -o json`. */
 export interface Drill {
-  steps: { step: Action["do"]; description: string; volumes?: string[]; pods?: string[] }[];
+  steps: { step: Action["do"]; description: string; volumes?: string[]; pods?: string[]; leases?: string[] }[];
   /** What would stop or delay the recovery, or leave a volume behind. The steps are those that follow once it is gone. */
   obstacles: (Omit<Cause, "benign"> & { subject?: string })[];
 }
@@ -91,6 +92,7 @@ function withOneMoreDown(peers: readonly Peer[]): Peer[] {
 function stepOf(action: Action): Drill["steps"][number] {
   const step = { step: action.do, description: describeAction(action) };
   if (action.do === "detach") return { ...step, volumes: action.volumes.map((each) => each.claim ?? volumeName(each)) };
+  if (action.do === "releaseLeases") return { ...step, leases: action.leases.map(leaseName) };
   return action.do === "evict" ? { ...step, pods: action.pods.map(podName) } : step;
 }
 
@@ -128,6 +130,8 @@ function effectOf(action: Action, seen: Observation, policy: Policy): Partial<Ob
     return { node: node && { ...node, ...withOwnTaint(node, effect, kubeTime(wallMs)) } };
   }
   if (action.do === "evict") return { pods: pods.filter((pod) => !action.pods.includes(pod)) };
+  if (action.do === "releaseLeases")
+    return { status: withLeasesReleased(status, action.leases.map(leaseName), wallMs) };
   if (action.do === "detach") {
     const freed = volumes.map((each): ObservedVolume =>
       action.volumes.includes(each) ? { ...each, place: "free", holder: undefined } : each,

@@ -5,7 +5,7 @@ import { isDown } from "../policy/predicates.ts";
 import { type Action, type Observation, type ObservedVm, subject } from "../policy/types.ts";
 import { type ActionRecord, narrowed } from "./listener.ts";
 import type { Effect, Expectation, NodeState } from "./node-state.ts";
-import { withEvicted, withPoweredOff, withStep } from "./recoveries.ts";
+import { withEvicted, withLeasesReleased, withPoweredOff, withStep } from "./recoveries.ts";
 
 /** Outside a recovery, an effect is no longer expected after this long. */
 const EXPECTED_FOR_MS = 2 * 60_000;
@@ -105,6 +105,8 @@ export function stamped(
 ): NodeStatus {
   const [step, pods] = [STAMPS[action], effects.flatMap(({ pod }) => pod ?? [])];
   if (action === "powerOff") return withPoweredOff(status, wallMs);
+  const leases = effects.flatMap(({ lease }) => lease ?? []);
+  if (leases.length > 0) return withLeasesReleased(status, leases, wallMs);
   if (step) return withStep(status, step, wallMs);
   return pods.length > 0 ? withEvicted(status, pods, wallMs) : status;
 }

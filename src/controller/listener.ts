@@ -1,4 +1,5 @@
 /** What the loop tells whoever listens: the audit log, Events, metrics. */
+import { leaseName } from "../cluster/election-leases.ts";
 import { podName } from "../cluster/objects.ts";
 import { type NodeStatus, openRecovery, type RecordedVolume, type Recovery } from "../cluster/nodevm.ts";
 import type { Cause } from "../provider/interface.ts";
@@ -29,6 +30,8 @@ export interface ActionRecord {
   volumes: RecordedVolume[];
   /** namespace/name */
   pods: string[];
+  /** namespace/name */
+  leases?: string[];
   tasks: string[];
   startedAt: string;
   seconds: number;
@@ -64,22 +67,24 @@ export function actionRecord(observation: Observation, action: Action, wallMs: n
     evidence: inspection.evidence,
     volumes: action.do === "finish" ? freedBy(recovery) : volumesOf(observation, action).map(recordedVolume),
     pods: action.do === "evict" ? action.pods.map(podName) : action.do === "finish" ? (recovery?.pods ?? []) : [],
+    leases: action.do === "releaseLeases" ? action.leases.map(leaseName) : undefined,
     tasks: [],
     startedAt: new Date(wallMs).toISOString(),
     seconds: 0,
   };
 }
 
-/** A batch's record, naming only the volumes or pods on which it took effect. */
+/** A batch's record, naming only the volumes, pods or Leases on which it took effect. */
 export function narrowed(
   record: ActionRecord,
-  effects: readonly { volume?: RecordedVolume; pod?: string }[],
+  effects: readonly { volume?: RecordedVolume; pod?: string; lease?: string }[],
 ): ActionRecord {
   if (!BATCHES.includes(record.action)) return record;
   const [volumes, pods] = [effects.flatMap(({ volume }) => volume ?? []), effects.flatMap(({ pod }) => pod ?? [])];
   const [verb = ""] = record.description.split(" ");
   const description = describeBatch(record.action, verb, effects.length, record.vm);
-  return { ...record, volumes, pods, description: effects.length > 0 ? description : record.description };
+  const leases = record.leases && effects.flatMap(({ lease }) => lease ?? []);
+  return { ...record, volumes, pods, leases, description: effects.length > 0 ? description : record.description };
 }
 
 const freedBy = (recovery?: Recovery): RecordedVolume[] => recovery?.volumes.filter(({ stays }) => !stays) ?? [];

@@ -125,7 +125,7 @@ export class NodeReporter {
 
   /** What would happen if this node died now, under a controller with this policy. Writes nothing. */
   async drill(name: string, policy: Policy): Promise<Drill> {
-    const { observation } = await this.#evaluate(name, { read: "fresh" });
+    const { observation } = await this.#evaluate(name, { read: "fresh", asIfDead: true });
     const counted = await observePeers(this.#context, observation.vm.identity);
     return drill({ ...observation, ...counted }, policy);
   }

@@ -6,6 +6,7 @@ import type { Observation } from "../policy/types.ts";
 import type { SeenDown } from "../policy/verdict.ts";
 import type { Cause } from "../provider/interface.ts";
 import type { ActionRecord } from "./listener.ts";
+import type { LeaseSearch } from "./observe/dead-leaders.ts";
 import type { VolumeHealth } from "./observe/volume-health.ts";
 
 /** A value: functions return a new one, and only the node's `Reconciler` replaces its own. */
@@ -25,6 +26,7 @@ export type NodeState = Readonly<{
   /** The request for which a step has been taken. */
   actedFor?: string;
   volumeHealth?: VolumeHealth;
+  leaseSearch?: LeaseSearch;
   call?: Call;
   /** Names our last write to a provider, which a stored record may still list. */
   lastWriteAt?: string;
@@ -67,6 +69,8 @@ export interface Effect {
   key: string;
   volume?: ActionRecord["volumes"][number];
   pod?: string;
+  /** namespace/name */
+  lease?: string;
   shows(observation: Observation): boolean;
 }
 

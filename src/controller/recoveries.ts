@@ -1,5 +1,13 @@
 /** A recovery's entry in the record, from its opening to its end. Pure. */
-import { type NodeStatus, openRecovery, type RecordedVolume, type Recovery, type StepName } from "../cluster/nodevm.ts";
+import { leaseName } from "../cluster/election-leases.ts";
+import {
+  type NodeStatus,
+  openRecovery,
+  type RecordedLease,
+  type RecordedVolume,
+  type Recovery,
+  type StepName,
+} from "../cluster/nodevm.ts";
 import { isDrained, isEmpty } from "../policy/drained.ts";
 import { isBack, isRecorded, isReleasedByKubernetes, isStaying } from "../policy/predicates.ts";
 import type { Observation, ObservedVolume } from "../policy/types.ts";
@@ -36,6 +44,20 @@ export function withEvicted(status: NodeStatus, pods: readonly string[], wallMs:
   return withStep(status, "evicted", wallMs, { pods: [...names].slice(0, MOST_PODS) });
 }
 
+/** Adds those that the open recovery lacks. */
+export function withLeases(status: NodeStatus, sighted: readonly RecordedLease[] = []): NodeStatus {
+  const known = openRecovery(status)?.leases ?? [];
+  const added = sighted.filter(({ uid }) => !known.some((each) => each.uid === uid));
+  return added.length > 0 ? amend(status, () => ({ leases: [...known, ...added] })) : status;
+}
+
+export function withLeasesReleased(status: NodeStatus, names: readonly string[], wallMs: number): NodeStatus {
+  const leases = openRecovery(status)?.leases?.map((lease) =>
+    names.includes(leaseName(lease)) ? { ...lease, releasedAt: iso(wallMs) } : lease,
+  );
+  return withStep(status, "leasesReleased", wallMs, { leases });
+}
+
 /** The recovery that our power-off leads to may open before this is known, or after. */
 export function withPoweredOff(status: NodeStatus, wallMs: number): NodeStatus {
   const { fence } = status;
@@ -63,7 +85,7 @@ export function withOpened(
   const recoveries = older?.filter((each) => !each.nothingToFree);
   const recovery = newRecovery(status, observation, observing, wallMs);
   const opened = withEntry({ ...status, recoveries }, "recoveries", recovery, ({ steps }) => steps.recorded);
-  return withStaying(opened, observation);
+  return withStaying(withLeases(opened, observation.leases?.sighted), observation);
 }
 
 function newRecovery(status: NodeStatus, observation: Observation, observing: boolean, wallMs: number): Recovery {

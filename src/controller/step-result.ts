@@ -12,8 +12,8 @@ import type { Call, Effect, NodeState, Stored } from "./node-state.ts";
 
 export interface StepResult {
   began: Instant;
-  /** In the order in which they ended. `unsent`: a provider's write that never left. */
-  writes: (Instant & { effect: Effect; error?: unknown; unsent?: boolean })[];
+  /** In the order in which they ended. `unsent`: a provider's write that never left. `running`: we stopped waiting. */
+  writes: (Instant & { effect: Effect; error?: unknown; unsent?: boolean; running?: boolean })[];
   /** The status, if the step stored one. */
   stored?: Stored;
   /** Names a provider's write that may be in the stored record. */
@@ -35,7 +35,10 @@ export function afterStep(
   const unanswered = writes.filter(({ error, unsent }) => !unsent && mayHaveLanded(error));
   let status = stored?.status ?? last.status;
   for (const { effect, wallMs } of landed) status = stamped(status, action.do, [effect], wallMs);
-  const tries = writes.map((write) => tryOf(action, write));
+  const tries = writes.map((write) => ({
+    ...tryOf(action, write),
+    inFlightMs: write.running ? policy.workloadDeadline : 0,
+  }));
   const attempts = withTries(last.attempts, tries, policy);
   const actedFor = landed.length > 0 ? observation.request?.id : last.actedFor;
   const state = { ...last, ...stored, status, attempts, actedFor, lastWriteAt, call };

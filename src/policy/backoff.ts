@@ -22,16 +22,18 @@ export interface Try {
   stale?: string;
   /** Its effect takes time to show, so it must not be repeated at once. */
   slow?: boolean;
+  /** R9: it may still be on its way for this long. */
+  inFlightMs?: number;
 }
 
 export function withTries(before: Attempts, tries: readonly Try[], policy: Policy): Attempts {
   const attempts = new Map(recent(before, tries[0]?.at ?? 0));
-  for (const { key, step, at, failure, stale, slow } of tries) {
+  for (const { key, step, at, failure, stale, slow, inFlightMs = 0 } of tries) {
     const count = (attempts.get(key)?.count ?? 0) + 1;
     const staleSince = stale === undefined ? undefined : (attempts.get(key)?.staleSince ?? at);
     const stalled = staleSince !== undefined && count > PROMPT_TRIES && at - staleSince >= policy.stuckAfter;
     const pauses = failure || slow ? count : count - PROMPT_TRIES;
-    const dueAt = pauses > 0 ? at + backoffMs(pauses, FIRST_RETRY_MS, LONGEST_RETRY_MS) : at;
+    const dueAt = at + Math.max(inFlightMs, pauses > 0 ? backoffMs(pauses, FIRST_RETRY_MS, LONGEST_RETRY_MS) : 0);
     const cause = stalled ? because.stepNotStarting(step, stale ?? "") : failure;
     attempts.set(key, { step, count, dueAt, staleSince, failure: cause });
   }

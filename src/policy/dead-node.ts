@@ -3,6 +3,7 @@ import { podName, type PodInfo } from "../cluster/objects.ts";
 import { openRecovery } from "../cluster/nodevm.ts";
 import { isOutOfService, ownTaint } from "../cluster/taints.ts";
 import { type Cause, causeOf } from "../provider/interface.ts";
+import { withDeadLeaders } from "./dead-leaders.ts";
 import { massFailureHold, pauseHold } from "./holds.ts";
 import {
   attachEndsInMs,
@@ -60,9 +61,9 @@ export function decideDeadNode(observation: Observation, policy: Policy): Decisi
     observation,
     policy,
   );
-  const { step } = decision;
+  const { step, findings: ofLeases } = withDeadLeaders(decision.step, observation, policy);
   const held = step.do === "wait" || step.do === "finish" ? undefined : pauseHold(observation);
-  return { step: held ?? step, findings: [...findings, ...decision.findings] };
+  return { step: held ?? step, findings: [...findings, ...decision.findings, ...ofLeases] };
 }
 
 /** What no step of the recovery waits for: stale entries of `volumesAttached`, and pods that a finalizer keeps. */

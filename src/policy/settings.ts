@@ -10,6 +10,7 @@ export interface Policy {
   retention: number;
   detachOrphans: boolean;
   deleteNodeAfter: number;
+  releaseLeasesIn: readonly string[];
   /** The config file's `deadlines`. */
   workloadDeadline: number;
   providerDeadline: number;
@@ -26,6 +27,7 @@ export const DEFAULT_POLICY: Policy = {
   retention: 168 * 3_600_000,
   detachOrphans: false,
   deleteNodeAfter: Infinity,
+  releaseLeasesIn: [],
   workloadDeadline: 20_000,
   providerDeadline: 30_000,
 };

@@ -2,12 +2,13 @@
 import { plural } from "../support/text.ts";
 import { type Action, PLAIN_STEPS } from "./types.ts";
 
-export const BATCHES = ["detach", "release", "evict"];
+export const BATCHES = ["detach", "release", "evict", "releaseLeases"];
 
 export const STEPS = [...BATCHES, ...Object.keys(PLAIN_STEPS)];
 
 export function describeBatch(step: Action["do"], verb: string, count: number, vm?: string): string {
   if (step === "detach") return `${verb} ${plural(count, "disk")} from VM ${vm}`;
+  if (step === "releaseLeases") return `${verb} ${plural(count, "leader-election Lease")}`;
   return `${verb} ${plural(count, step === "evict" ? "pod" : "VolumeAttachment")}`;
 }
 
@@ -22,6 +23,8 @@ export function describeAction(action: Action): string {
     }
     case "evict":
       return describeBatch(action.do, "force-delete", action.pods.length);
+    case "releaseLeases":
+      return describeBatch(action.do, "release", action.leases.length);
     default:
       return PLAIN_STEPS[action.do];
   }

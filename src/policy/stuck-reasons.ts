@@ -1,9 +1,11 @@
 /** R11: the reasons why a pod waits, or why something stays, though no step of a recovery has failed. */
+import { leaseName } from "../cluster/election-leases.ts";
 import { type Attachment, type PodInfo, podName, stagingPath } from "../cluster/objects.ts";
 import { benign, type Cause, type Volume } from "../provider/interface.ts";
 import { durationInWords } from "../support/duration.ts";
 import { shellWord } from "../support/shell.ts";
 import { because, cause, driverSays, ON_REQUEST, POWER_OFF, some } from "./reasons.ts";
+import type { HeldLease } from "./types.ts";
 
 const RENEW = "Run `nodebridge recover NODE`, which deletes the VolumeAttachment so that Kubernetes makes it anew.";
 
@@ -31,6 +33,13 @@ const renewalRemedy = (user: PodInfo | undefined): string =>
   user
     ? `Pod ${podName(user)} may have it mounted, so it is left alone. Run \`kubectl delete pod ${podArguments(user)}\`.`
     : RENEW;
+
+/** With its version, so that it does nothing once a standby leads. */
+function releaseCommand({ namespace, name, version }: HeldLease): string {
+  const patch = JSON.stringify({ metadata: { resourceVersion: version }, spec: { holderIdentity: "" } });
+  const target = `-n ${shellWord(namespace, "NAMESPACE")} ${shellWord(name, "LEASE")}`;
+  return `kubectl patch lease ${target} -p ${shellWord(patch, "PATCH")}`;
+}
 
 export const stuckBecause = {
   unusedAttachment: cause(
@@ -88,6 +97,27 @@ export const stuckBecause = {
       `Pod ${podName(pod)} was evicted, but stays in the API for the finalizer ${some(pod.finalizers)}. ` +
         "A StatefulSet makes no replacement until it has gone.",
       "Mend that finalizer's controller, or run " + `\`kubectl patch pod ${podArguments(pod)} ${NO_FINALIZERS}\`.`,
+    ),
+  leaseHeld: (lease: HeldLease, listed: boolean, failure?: Cause): Cause =>
+    cause(
+      "LeaseHeld",
+      `Pod ${lease.pod} died with the node, and still holds Lease ${leaseName(lease)}. Until its ${lease.seconds} s ` +
+        `have run out no standby leads${lease.name.includes("attacher") ? ", and no volume is attached" : ""}.` +
+        (failure ? ` ${failure.message}` : ""),
+      `Run \`${releaseCommand(lease)}\`.` +
+        (listed ? "" : ` To have that done for you, add ${lease.namespace} to policy.releaseLeasesIn.`),
+    ),
+  leaseHolderUnclear: (lease: HeldLease, namesake: string): Cause =>
+    cause(
+      "LeaseHolderUnclear",
+      `Lease ${leaseName(lease)} is left alone: its holder may be pod ${lease.pod} of this node, or ${namesake}.`,
+      benign(`Nothing: a live holder renews it, and a dead one loses it after ${lease.seconds} s.`),
+    ),
+  leasesUnreadable: (namespace: string, error: string): Cause =>
+    cause(
+      "LeasesUnreadable",
+      `No Lease in namespace ${namespace} is released, because a read failed: ${error}`,
+      "Grant the rights that `nodebridge check` lists, or take the namespace out of policy.releaseLeasesIn.",
     ),
   recoveredBut: ({ message, remedy }: Cause): Cause =>
     cause("Recovered", `The node's volumes have been freed. ${message}`, remedy),

@@ -1,8 +1,17 @@
 /** What `observe` hands to `decide`, and what `decide` hands back. Plain data: no clock and no connection. */
+import type { ElectionLease } from "../cluster/election-leases.ts";
 import type { Kubelet } from "../cluster/heartbeats.ts";
 import type { Attachment, NodeInfo, PodInfo, Waiter } from "../cluster/objects.ts";
 import type { Pause } from "../cluster/pause.ts";
-import type { Identity, NodeStatus, Outstanding, Phase, Request, StoredFinding } from "../cluster/nodevm.ts";
+import type {
+  Identity,
+  NodeStatus,
+  Outstanding,
+  Phase,
+  RecordedLease,
+  Request,
+  StoredFinding,
+} from "../cluster/nodevm.ts";
 import type { Cause, Disk, Inspection, Volume } from "../provider/interface.ts";
 
 /** `cached` makes no request. `cluster` reads the workload cluster anew, and `fresh` the provider too. */
@@ -38,6 +47,27 @@ export interface ObservedVolume {
   anomalousForMs: number | undefined;
   /** All that is odd about it is that the kubelet does not list it in use. */
   idle?: boolean;
+}
+
+/** A pod of the dead node holds it, and has not renewed it since the proof. */
+export interface HeldLease extends ElectionLease {
+  /** namespace/name. The pod may have gone. */
+  pod: string;
+  /** What else its holder could be. */
+  namesake?: string;
+}
+
+/** The last answer about a dead node's leader-election Leases. */
+export interface ObservedLeases {
+  /** All that its pods have been seen to hold, as first seen. */
+  sighted: readonly RecordedLease[];
+  held: readonly HeldLease[];
+  /** The UIDs of those with no holder. */
+  vacant: readonly string[];
+  /** Namespaces of `releaseLeasesIn` that could not be read. */
+  unread: readonly { namespace: string; error: string }[];
+  /** Leases are not watched. */
+  recheckInMs: number | undefined;
 }
 
 /** An earlier try at a write. */
@@ -115,6 +145,8 @@ export interface Observation extends Instant {
   /** Attachments of drivers that no provider owns. */
   otherAttachments: readonly { attachment: Attachment; wanted: boolean }[];
   pods: readonly PodInfo[];
+  /** Undefined unless the node is dead, and there is a namespace to look in. */
+  leases?: ObservedLeases;
   /** The record, with the VM's identity brought up to date. */
   status: NodeStatus;
   request: Request | undefined;
@@ -219,6 +251,7 @@ export type Action =
   | { do: Exclude<keyof typeof PLAIN_STEPS, ProviderAction["do"]> }
   | ProviderAction
   | { do: "release"; releases: readonly Release[] }
+  | { do: "releaseLeases"; leases: readonly HeldLease[] }
   | { do: "evict"; pods: readonly PodInfo[] };
 
 /** `read` asks for another observation, with more of it read live. */
@@ -235,5 +268,6 @@ export const subject = {
   disk: (vm: ObservedVm, disk: Disk): string => subject.diskOf(vm.identity?.id, disk.id),
   diskOf: (vmId: string | undefined, diskId: string): string => `disk/${vmId}/${diskId}`,
   attachment: (attachment: Attachment): string => `attachment/${attachment.uid}`,
+  lease: (lease: ElectionLease): string => `lease/${lease.uid}`,
   pod: (pod: PodInfo): string => `pod/${pod.uid}`,
 };

@@ -24,6 +24,7 @@ export interface AuditRecord {
   fencedBy: string | null;
   evidence: readonly string[];
   pods: string[];
+  leases: string[];
   claims: string[];
   volumes: { driver: string; handle: string | null; persistentVolume: string | null; attachment: string | null }[];
   tasks: string[];
@@ -51,6 +52,7 @@ export function auditRecord(record: ActionRecord, mode: Mode): AuditRecord {
     fencedBy: record.fencedBy ?? null,
     evidence: record.evidence,
     pods: record.pods,
+    leases: record.leases ?? [],
     claims: [...new Set(record.volumes.flatMap(({ claim }) => claim ?? []))],
     volumes: record.volumes.map(({ driver, handle = null, persistentVolume = null, attachment = null }) => ({
       driver,

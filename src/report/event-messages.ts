@@ -72,6 +72,10 @@ export function eventsOfStep(record: ActionRecord): EventMessage[] {
     const freed = `${plural(volumes.length, "volume")} and ${plural(record.pods.length, "pod")}`;
     return [info("Recovered", `Recovered, with ${freed}.${whereOf(record)} Recovery ${record.recovery?.id}.`)];
   }
+  if (action === "releaseLeases") {
+    const done = `Done: ${description}, whose holder died with the node: ${record.leases?.join(", ")}.`;
+    return [info("LeasesReleased", `${done} A standby takes over at its next try.${by}`)];
+  }
   const reason = STEP_REASONS[action];
   if (reason === undefined) return [];
   const event = (action === "powerOff" ? warn : info)(

@@ -11,7 +11,7 @@ it.each([
     const { verb, resource } = JSON.parse(Buffer.concat(await request.toArray()).toString()).spec.resourceAttributes;
     json(response, 201, { metadata: {}, status: { allowed: `${verb} ${resource}` !== "delete pods" } });
   });
-  const config: any = { policy: { ...DEFAULT_POLICY, mode }, lease: { namespace: "ns", name: "lease" } };
+  const config: any = { policy: { ...DEFAULT_POLICY, mode }, providers: [], lease: { namespace: "ns", name: "lease" } };
   expect((await checkPermissions(client, config)).filter((result) => result.status !== "ok")).toMatchObject([
     { status, subject: "right to recover", remedy: expect.stringContaining('["pods"], verbs: ["delete"]') },
   ]);

@@ -43,6 +43,7 @@ test.each(["kubevirt", "vsphere", "hosted"])("the bridge accepts the config of t
 test.each([
   ["a misspelt value", { replicas: 3 }, /replicas/],
   ["a misspelt policy", { config: { policy: { powerOfAfter: "5m" } } }, /powerOfAfter/],
+  ["releasing heartbeats", { config: { policy: { releaseLeasesIn: ["kube-node-lease"] } } }, /heartbeats/],
   ["no provider", { config: { providers: [] } }, /Set config.providers/],
   ["the API without a certificate", { api: { enabled: true } }, /Set api.tlsSecretName/],
   ["hosting without a kubeconfig", { placement: "hosted" }, /Set hosted.kubeconfigSecret.name/],
@@ -69,12 +70,16 @@ test("a permission is granted only with the value that needs it", async () => {
   const added = async (values: object) => (await ofBridge("kubevirt", values)).filter((each) => !base.includes(each));
   expect(await added({ config: { policy: { deleteNodeAfter: "never" } } })).toEqual([]);
   expect(await added({ config: { policy: { deleteNodeAfter: 0 } } })).toEqual(["delete nodes"]);
+  const policy = { releaseLeasesIn: ["csi", "csi"] };
+  expect(await added({ config: { policy } })).toEqual(["list leases csi", "patch leases csi"]);
+  expect(await added({ config: { policy, mode: "observe" } })).toEqual(["list leases csi"]);
   expect(await added({ api: { enabled: true, tlsSecretName: "tls" } })).toEqual([
     "create tokenreviews",
     "create subjectaccessreviews",
   ]);
   expect(await added({ config: { providers: [{ name: "dc", type: "vsphere", configFile: "/a" }] } })).toEqual([
     "list cnsvspherevolumemigrations",
+    "get leases external-attacher-leader-csi-vsphere-vmware-com",
   ]);
 });
 

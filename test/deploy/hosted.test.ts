@@ -85,3 +85,10 @@ test("an upgrade with --reuse-values, which lacks the values that are new, keeps
     secretName: "nodebridge-workload",
   });
 });
+
+test("enrolment makes a Role in each namespace of releaseLeasesIn, and none in the management cluster", async () => {
+  const objects = await enrolling({ config: { policy: { releaseLeasesIn: ["csi", "dns"] } } });
+  const patches = (all: any[]) => permissions(all).filter((each) => each.startsWith("patch leases"));
+  expect(patches(parseEnrollment(enrolled(objects), "").objects)).toEqual(["patch leases csi", "patch leases dns"]);
+  expect(patches(objects)).toEqual([]);
+});

@@ -62,7 +62,8 @@ function shippedRbac({ rbacFile, shippedName }: Controller, name: string, lease:
   const objects = documents.map((document) => document.toJS()).filter(Boolean);
   for (const { metadata, roleRef, subjects = [], rules = [] } of objects) {
     for (const named of [metadata, ...(roleRef ? [roleRef] : []), ...subjects]) named.name = rename(named.name);
-    for (const rule of rules) if (/leases|secrets/.test(rule.resources)) rule.resourceNames &&= [lease];
+    for (const rule of metadata.namespace ? rules : [])
+      if (/leases|secrets/.test(rule.resources)) rule.resourceNames &&= [lease];
   }
   return objects;
 }

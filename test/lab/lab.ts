@@ -124,10 +124,12 @@ export class Lab {
     return this.#shared.get(key)!;
   }
 
-  /** The writes of all bridges to the workload cluster, without their Leases, oldest first. */
+  /** The writes of all bridges to the workload cluster, without their own Leases, oldest first. */
   bridgeWrites(): AuditEntry[] {
     const users = new Set(this.bridges.map(({ account }) => userOf(account)));
-    return this.plane.audit().filter((entry) => users.has(entry.user) && isWrite(entry) && entry.resource !== "leases");
+    // A bridge creates and updates its own Lease, and patches only those that it releases.
+    const isOwn = ({ resource, verb }: AuditEntry) => resource === "leases" && verb !== "patch";
+    return this.plane.audit().filter((entry) => users.has(entry.user) && isWrite(entry) && !isOwn(entry));
   }
 
   /** Hands over the hidden truth's complaints that name any of `names`, or all of them. */

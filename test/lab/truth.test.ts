@@ -59,9 +59,11 @@ describe.each([
   },
   { did: "an eviction", write: { verb: "delete", resource: "pods", name: "p", reply: { spec: { nodeName: "n" } } } },
   { did: "a Node's deletion", write: { verb: "delete", resource: "nodes", name: "n" } },
+  { did: "a Lease's release", write: { verb: "patch", resource: "leases", namespace: "csi", name: "lock" } },
 ])("$did by the bridge", ({ write }) => {
   function judged(truth: Truth, more?: Partial<AuditEntry>) {
     truth.tainted("7");
+    truth.leads({ namespace: "csi", name: "lock" }, "n");
     truth.judge([{ user: "bridge", uri: "", code: 200, at: Date.now(), ...write, ...more }]);
     return truth.take();
   }
@@ -83,6 +85,15 @@ describe.each([
     vi.advanceTimersByTime(6000);
     expect(judged(truth)).toHaveLength(1);
   });
+});
+
+it("objects to the release of a Lease that a standby has taken", () => {
+  const [truth, lease] = [twoGuests(), { namespace: "csi", name: "lock" }];
+  truth.leads(lease, "n");
+  truth.guest("one", "off");
+  truth.leads(lease, undefined);
+  truth.judge([{ user: "bridge", uri: "", code: 200, at: Date.now(), verb: "patch", resource: "leases", ...lease }]);
+  expect(truth.take()).toEqual(["The bridge released Lease csi/lock of a live holder."]);
 });
 
 describe("a power-off by the bridge", () => {

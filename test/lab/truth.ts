@@ -33,6 +33,7 @@ export class Truth
   readonly #guests = new Map<string, Guest>();
   readonly #shared = new Set<string>();
   readonly #vmsOfNode = new Map<string, string[]>();
+  readonly #leaders: { lease: string; node: string | undefined; from: number }[] = [];
   readonly #taintedAt = new Set<string>();
   readonly #judged = new WeakSet<AuditEntry>();
   readonly #judgedStops = new Set<string>();
@@ -111,6 +112,11 @@ export class Truth
     if (!open && healthy) kubelets.set(node, [...spans, { from: Date.now(), to: Infinity }]);
   }
 
+  /** From now on this Lease's holder runs on this node. Undefined: on one that no test stops. */
+  leads({ namespace, name }: { namespace: string; name: string }, node: string | undefined): void {
+    this.#leaders.push({ lease: `${namespace}/${name}`, node, from: Date.now() });
+  }
+
   /** The write that gave a Node this resourceVersion added an out-of-service taint. */
   tainted(resourceVersion: string): void {
     this.#taintedAt.add(resourceVersion);
@@ -159,6 +165,11 @@ export class Truth
     if (resource.startsWith("persistentvolume")) return { did: `wrote to ${resource} ${name}` };
     if (resource === "pods" && verb === "delete")
       return { did: `evicted ${namespace}/${name}`, node: reply?.spec?.nodeName };
+    if (resource === "leases") {
+      const lease = `${namespace}/${name}`;
+      const node = this.#leaders.findLast((each) => each.lease === lease && each.from <= write.at)?.node;
+      return { did: `released Lease ${lease}${node ? "" : " of a live holder"}`, node };
+    }
     if (resource !== "nodes") return undefined;
     if (verb === "delete") return { did: "deleted the Node", node: name };
     return this.#taintedAt.has(reply?.metadata?.resourceVersion) ? { did: "set the taint", node: name } : undefined;

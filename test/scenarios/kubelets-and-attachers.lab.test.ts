@@ -1,12 +1,14 @@
 /** What real kubelets and attachers do that can harm a live node, or outlast a recovery. */
 import { expect } from "vitest";
+import { leaseName } from "../../src/cluster/election-leases.ts";
+import { render } from "../deploy/chart.ts";
 import { AttacherElection } from "../lab/attacher-election.ts";
 import {
+  type Bridge,
   DEADLINE_EXCEEDED,
   eventually,
   gate,
   type LabNode,
-  LEASES,
   RETURNING,
   type Scene,
   sleep,
@@ -15,6 +17,7 @@ import {
   useLab,
 } from "../lab/index.ts";
 import { PLUGIN_REGISTRY } from "../lab/kubelet.ts";
+import { pasteRemedy } from "./remedies.ts";
 import { breakDetach, expectBack, expectFinding, expectMoved, expectWait, proxiedPair, watchedPair } from "./steps.ts";
 
 const { scenario } = useLab({ policy: { stuckAfter: "3s" } });
@@ -241,23 +244,65 @@ scenario(
   { only: "vsphere" },
 );
 
+/** What the chart adds for `releaseLeasesIn`, for the scene's own bridge. */
+async function grantRelease(scene: Scene, { account }: Bridge, namespace: string) {
+  const objects = await render("vsphere", { config: { policy: { releaseLeasesIn: [namespace] } } });
+  const subjects = [{ kind: "ServiceAccount", namespace: account.namespace, name: account.serviceAccount }];
+  for (const object of objects.filter(({ metadata }) => metadata.namespace === namespace)) {
+    await scene.lab.plane.apply(JSON.stringify({ ...object, subjects: object.subjects && subjects }));
+  }
+}
+
 scenario(
-  "Election: the stand-in attacher's standby waits out a dead leader's Lease",
+  "E4 the attacher's leader dies with the node: its Lease is released in a listed namespace, and named in another",
   async (scene) => {
-    const [ended, led] = [new AbortController(), gate()];
+    const [ended, listed] = [new AbortController(), `${scene.name}-listed`];
     scene.defer(() => ended.abort());
-    const { admin } = scene.lab.plane;
-    const options = { leaseMs: 3000, retryMs: 300, signal: ended.signal, onLead: led.open };
-    const election = new AttacherElection(admin, scene.name, options);
-    const holder = async () => (await admin.get<any>(LEASES, election.lease)).spec.holderIdentity;
-    await eventually(async () => expect(await holder()).toBe("csi-controller-0"));
+    const { plane, truth } = scene.lab;
+    // No Lease runs out within the test.
+    const options = { leaseMs: 600_000, retryMs: 500, signal: ended.signal, onLead() {} };
+    const elect = (namespace: string, driver: string) =>
+      new AttacherElection(plane.admin, driver, { ...options, namespace });
+    const [released, alive] = [elect(listed, scene.infra.driver), elect(listed, "other.example")];
+    const named = elect(scene.name, scene.infra.driver);
+    const [bridge, pair] = await Promise.all([
+      scene.installBridge({ policy: { releaseLeasesIn: [listed] } }),
+      scene.pair(),
+    ]);
+    const { node, spare } = pair;
+    const pod = { containers: [{ name: "csi-attacher", image: "app" }] };
+    const [doomed, survivor] = await Promise.all(
+      [node, spare].map(async (on) => (await scene.run("Deployment", { on, volumes: [], pod })).pods[0]),
+    );
+    await Promise.all([
+      released.leadFrom(doomed, truth),
+      named.leadFrom(doomed, truth),
+      alive.leadFrom(survivor, truth),
+    ]);
+    expect((await bridge.cli("check")).stdout).toContain(`a Role in namespace ${listed}`);
+    await grantRelease(scene, bridge, listed);
+    await bridge.start();
+    await scene.confirmed();
+    const drill = await bridge.cli("recover", node.name, "--dry-run", "-o", "json");
+    expect(JSON.parse(drill.stdout).drill).toMatchObject({
+      steps: expect.arrayContaining([expect.objectContaining({ leases: [leaseName(released.lease)] })]),
+      obstacles: [{ reason: "LeaseHeld", subject: `lease/${leaseName(named.lease)}` }],
+    });
 
-    const diedAt = performance.now();
-    election.killLeader();
+    for (const election of [released, named]) election.killLeader();
+    await node.kill();
 
-    await led.opened;
-    expect(performance.now() - diedAt).toBeGreaterThan(options.leaseMs - options.retryMs);
-    expect([election.leading, await holder()]).toEqual([true, "csi-controller-1"]);
+    await Promise.all([expectMoved(scene, pair), eventually(() => released.leading)]);
+    await eventually(() => expect(node.record?.recoveries?.[0]?.steps.leasesReleased).toBeDefined());
+    expect((await bridge.cli("explain", node.name)).stdout).toContain("LeaseHeld");
+    expect((await bridge.cli("history", node.name)).stdout).toContain("1 released");
+    expect(named.leading).toBe(false);
+    await pasteRemedy(scene, node, "LeaseHeld");
+    await eventually(() => named.leading);
+    const patches = bridge.requests().filter(({ verb, resource }) => verb === "patch" && resource === "leases");
+    expect(new Set(patches.map(({ namespace, name }) => `${namespace}/${name}`))).toEqual(
+      new Set([leaseName(released.lease)]),
+    );
   },
   { only: "vsphere" },
 );

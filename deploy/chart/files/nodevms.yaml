@@ -655,6 +655,38 @@ spec:
                         items:
                           type: string
                         description: Evicted pods, as namespace/name.
+                      leases:
+                        description: Leader-election Leases that the node's pods held.
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            namespace:
+                              type: string
+                            name:
+                              type: string
+                            uid:
+                              type: string
+                            holder:
+                              type: string
+                            pod:
+                              type: string
+                              description: The pod that the holder stands for, as namespace/name.
+                            renewTime:
+                              type: string
+                              description: As first seen after the proof. With any other, the holder is alive.
+                            seconds:
+                              type: number
+                            releasedAt:
+                              type: string
+                          required:
+                            - namespace
+                            - name
+                            - uid
+                            - holder
+                            - pod
+                            - renewTime
+                            - seconds
                       steps:
                         type: object
                         properties:
@@ -667,6 +699,8 @@ spec:
                           released:
                             type: string
                           evicted:
+                            type: string
+                          leasesReleased:
                             type: string
                           noExecute:
                             type: string

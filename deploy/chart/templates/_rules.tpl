@@ -29,6 +29,8 @@
 {{- if $vsphere }}
 # For vSphere's migrated in-tree volumes.
 - {apiGroups: [cns.vmware.com], resources: [cnsvspherevolumemigrations], verbs: [list]}
+# To say so when the leader of vSphere's CSI attacher has died with a node.
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [external-attacher-leader-csi-vsphere-vmware-com], verbs: [get]}
 {{- end }}
 {{- if or $all .Values.api.enabled }}
 # For the trigger API.
@@ -51,6 +53,11 @@
 
 {{- define "nodebridge.rules.heartbeats" -}}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
+{{- end }}
+
+{{/* For each namespace of policy.releaseLeasesIn. */}}
+{{- define "nodebridge.rules.releaseLeases" -}}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list{{ if or .Values.rbac.allFeatures (ne .Values.config.mode "observe") }}, patch{{ end }}]}
 {{- end }}
 
 {{- define "nodebridge.rules.leader" -}}

@@ -26,6 +26,12 @@ metadata:
 {{ include "nodebridge.grant" (dict "root" . "name" $name "subjects" $subjects "rules" (include "nodebridge.rules.cluster" .)) }}
 {{ include "nodebridge.grant" (dict "root" . "name" (print $name "-heartbeats") "namespace" "kube-node-lease" "subjects" $subjects "rules" (include "nodebridge.rules.heartbeats" .)) }}
 {{ include "nodebridge.grant" (dict "root" . "name" (print $name "-leader") "namespace" $lease.namespace "subjects" $subjects "rules" (include "nodebridge.rules.leader" .)) }}
+{{- range (.Values.config.policy | default dict).releaseLeasesIn | default list | uniq }}
+{{- if eq . "kube-node-lease" }}
+{{- fail "config.policy.releaseLeasesIn: the Leases in kube-node-lease are the kubelets' heartbeats. Take it off the list." }}
+{{- end }}
+{{ include "nodebridge.grant" (dict "root" $ "name" (print $name "-release-leases") "namespace" . "subjects" $subjects "rules" (include "nodebridge.rules.releaseLeases" $)) }}
+{{- end }}
 {{- end }}
 {{- if and .Values.rbac.create (ne .Values.placement "tenant") }}
 {{- /* Hosted bridges share a name, and may all read from one namespace. */}}

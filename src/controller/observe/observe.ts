@@ -8,8 +8,10 @@ import type { Instant, Observation, ReadLevel } from "../../policy/types.ts";
 import { nextSeenDown, withConfirmFenced, withMatchChecked } from "../../policy/verdict.ts";
 import { type Context, instant, providerNamed } from "../context.ts";
 import { type NodeState, withStoredStatus } from "../node-state.ts";
+import { withLeases } from "../recoveries.ts";
 import { agesOf, Stopwatch } from "./ages.ts";
 import { assertUnchanged, readAgain, readMissing, readOrphans, type Snapshot, snapshot } from "./cluster-reads.ts";
+import { observeLeases } from "./dead-leaders.ts";
 import { observePeers } from "./peers.ts";
 import { sharersOf } from "./shared-vm.ts";
 import { observeVms, placeable } from "./vms.ts";
@@ -21,6 +23,8 @@ export interface ObserveOptions {
   /** Stands in for the stored request, to see what it would lead to. */
   request?: Request;
   oneShot?: boolean;
+  /** Reads the Leases that a death would leave held. */
+  asIfDead?: boolean;
   /** Gives up waiting for the provider. */
   interrupt?: AbortSignal;
 }
@@ -44,7 +48,7 @@ export async function observe(
   assertUnchanged(context, before);
 
   const { seenDown, ...witnesses } = compareWitnesses(cache, before, vms, state, began);
-  const { node, vm, status } = witnesses;
+  const { node, vm } = witnesses;
   const stopwatch = new Stopwatch(state.since, began.at);
   const drivers = providerNamed(before.providers, vm.identity?.provider)?.drivers ?? [];
   const around = { ...vms, name, cache, node, vm, drivers, pods, stopwatch };
@@ -53,8 +57,12 @@ export async function observe(
 
   const attempts = attemptsAt(state.attempts, clock.now());
   const seen = { ...began, ...witnesses, confirmedAt, pods, volumes, attempts };
+  const { leases, search } = await observeLeases(context, seen, state.leaseSearch, options);
+  const status = withLeases(seen.status, leases?.sighted);
   const observation: Observation = {
     ...seen,
+    leases,
+    status,
     staleEntries: observeStaleEntries(placeable(before, state.status, vm), around),
     waiters: waitersOf(cache, name),
     ages: agesOf(seen, stopwatch),
@@ -69,7 +77,7 @@ export async function observe(
     oneShot: options.oneShot === true,
   };
   const learnt = { status, seenDown, since: stopwatch.since, unnamedHandles: unnamedHandles(cache, vm) };
-  return { observation, state: { ...state, ...learnt } };
+  return { observation, state: { ...state, ...learnt, leaseSearch: search } };
 }
 
 /** Holds the provider's verdict against the kubelet's heartbeats, as they are now. */
