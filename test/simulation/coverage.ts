@@ -52,6 +52,7 @@ export const REQUIRED = [
   "event: a replica started afresh after a restore of etcd",
   "event: a leader handed its Lease over",
   "event: the leader changed",
+  "event: a standby found the leader dead with its node",
   "event: the leader crashed right after a write",
 ];
 

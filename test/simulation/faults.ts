@@ -83,6 +83,7 @@ const OF_A_NODE: Record<string, Effect> = {
   suspendVm(universe, { machine, ms }) {
     if (!runs(machine)) return false;
     universe.infra.pause(machine, true);
+    for (const guest of machine.guests) if (guest.paused) universe.freezeReplicasOn(guest, ms);
     return universe.forAWhile(ms, () => universe.infra.pause(machine, false));
   },
   partition: (universe, { machine, ms }) => runs(machine) && cutOff(universe, machine, 2 * ms),

@@ -13,6 +13,8 @@ export interface Setup {
   policy: Partial<Policy>;
   /** What runs beside the first replica. */
   second?: "standby" | "dryRun";
+  /** The replicas run on the cluster's nodes, and die with them. */
+  onNodes?: boolean;
   /** The bridge is installed only after this long. */
   installedAt?: number;
   cloudController?: boolean;
@@ -232,6 +234,7 @@ export function historyOf(seed: number): History {
     faults.push({ ...fault(kind, begin + dice.between(-5000, trigger ? 20_000 : 60_000)), ...trigger });
   }
   if (infra === "vsphere") setup.haRegisters = sometimes(0.4, "doubted", "trusted");
+  if (setup.second === "standby") setup.onNodes = sometimes(0.5, true);
   // Without the keys that are undefined, so that it reads well and survives JSON.
   return JSON.parse(JSON.stringify({ seed, setup, faults: faults.sort((a, b) => a.at - b.at) }));
 }

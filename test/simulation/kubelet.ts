@@ -12,6 +12,7 @@ export class Kubelet {
   readonly #universe: Universe;
   readonly #guest: Guest;
   readonly name: string;
+  readonly #bootId: string;
   #registered = false;
   #ended = false;
   /** It has yet to catch up with what happened while it was cut off. */
@@ -21,6 +22,7 @@ export class Kubelet {
     this.#universe = universe;
     this.#guest = guest;
     this.name = name;
+    this.#bootId = `${guest.machine.name}-${universe.kernel.now}`;
     this.poke = universe.kernel.loop(
       () => universe.dice.between(50, 1500),
       () => this.#sync(),
@@ -89,7 +91,7 @@ export class Kubelet {
     const name = this.name;
     const misled = this.#universe.misled === name;
     const bare = misled && setup.wrongMatch !== "providerId";
-    const nodeInfo = { systemUUID: bare ? "" : machine.uuid };
+    const nodeInfo = { systemUUID: bare ? "" : machine.uuid, bootID: this.#bootId };
     const status = { conditions: this.#ready(), nodeInfo };
     const spec = { providerID: infra.providerId(misled ? decoy : machine) };
     checks.registered(name, machine);

@@ -5,6 +5,7 @@ import { isOutage } from "../../src/kube/errors.ts";
 import type { RequestOptions } from "../../src/policy/request.ts";
 import { type Log, silentLog } from "../../src/support/log.ts";
 import { Process } from "./kernel.ts";
+import type { Guest } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 
 export const LEASE = { namespace: "kube-system", name: "nodebridge" };
@@ -15,16 +16,27 @@ const REOPEN_MS = 2000;
 
 export class Replica {
   readonly process: Process;
+  /** Undefined if it runs outside the cluster. */
+  readonly guest: Guest | undefined;
   readonly #universe: Universe;
   readonly #bridge: Bridge;
   #state: "starting" | "ready" | "stopping" = "starting";
 
-  constructor(universe: Universe, name: string, dryRun: boolean) {
+  constructor(universe: Universe, name: string, dryRun: boolean, guest?: Guest) {
     const { kernel, api, infra, checks, dice, policy } = universe;
     const process = (this.process = new Process(kernel, name, dice.between(-2000, 2000)));
     this.#universe = universe;
+    this.guest = guest;
+    const client = api.clientOf(process);
+    // The model's pods are those of its volumes, so this one is shown only to the process that looks for it.
+    const list = async (...call: Parameters<typeof client.list>): Promise<any[]> => {
+      const items = await client.list(...call);
+      const looks = this.#state === "starting" && call[0].plural === "pods";
+      return looks ? [...items, { metadata: { name, uid: name }, spec: {} }] : items;
+    };
     this.#bridge = new Bridge({
-      client: api.clientOf(process),
+      client: guest ? { ...client, list } : client,
+      ownPod: guest && { uid: name, node: guest.kubelet!.name },
       providers: [checks.watched(process, infra.providerFor(process))],
       policy,
       lease: LEASE,
@@ -108,7 +120,11 @@ export class Replica {
       if (universe.api.restored) universe.reach("event: a replica started afresh after a restore of etcd", name);
       else universe.violate("crash", `${name} sees a restore of etcd, and there was none`);
     };
-    const info = (_fields: unknown, message: string) => {
+    const info = ({ holder }: any, message: string) => {
+      if (message === "the leader has died with its node") {
+        universe.reach("event: a standby found the leader dead with its node", name);
+        if (universe.isAlive(holder)) universe.violate("R8", `${name} takes ${holder} for dead`);
+      }
       if (message === "no longer leading") universe.note(`${name} no longer leads`);
       if (message !== "leading") return;
       universe.reach(universe.terms++ > 0 ? "event: the leader changed" : "event: a first leader", name);

@@ -5,7 +5,7 @@ import type { Fault, History } from "./history.ts";
 import { unmetHostGoal } from "./hosts/goals.ts";
 import { Dice } from "./kernel.ts";
 import { NeverStuck } from "./never-stuck.ts";
-import { Universe } from "./universe.ts";
+import { AFTERMATH_MS, Universe } from "./universe.ts";
 
 /** How long a fault that waits for the bridge's calls stays armed. */
 const ARMED_MS = 25_000;
@@ -16,8 +16,6 @@ const SETTLE_MS = 900_000;
 const QUIET_MS = 35_000;
 const LONG_QUIET_MS = 300_000;
 const CHECK_EVERY_MS = 5000;
-/** A call that a hindrance met has timed out by then, and a new leader has begun. */
-const AFTERMATH_MS = 40_000;
 const HINDRANCE = /^(api|infra|leader|staleWatch|lostWatch)/;
 
 export async function run(history: History, traced = false) {

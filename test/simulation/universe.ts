@@ -28,6 +28,9 @@ export interface Violation {
 const attachmentNames = new Map<string, string>();
 /** By then a bridge has heard a kubelet go on beating beside a VM that it has proven down. */
 const CONTRADICTED_AFTER_MS = 130_000;
+const RESCHEDULED_MS = 20_000;
+/** A call that a hindrance met has timed out by then, and a new leader has begun. */
+export const AFTERMATH_MS = 40_000;
 
 export class Universe {
   readonly kernel = new Kernel();
@@ -170,8 +173,35 @@ export class Universe {
 
   startReplica(index: number) {
     const dryRun = index === 1 && this.setup.second === "dryRun";
-    this.replicas[index] = new Replica(this, `${dryRun ? "dry-run" : "bridge"}-${++this.#processes}`, dryRun);
+    const free = (guest: Guest) => guest.kubelet?.connected && this.#replicasOn(guest).length === 0;
+    const guest = this.setup.onNodes ? this.guests().find(free) : undefined;
+    this.replicas[index] = new Replica(this, `${dryRun ? "dry-run" : "bridge"}-${++this.#processes}`, dryRun, guest);
     this.#replicaOf.set(this.replicas[index].process, this.replicas[index]);
+  }
+
+  isAlive = (replica: string) => this.#replicaOf.keys().some(({ name, dead }) => name === replica && !dead);
+  #replicasOn = (guest: Guest) => [...this.#replicaOf.values()].filter((it) => it.guest === guest && !it.process.dead);
+
+  freezeReplicasOn(guest: Guest, ms: number) {
+    for (const { process } of this.#replicasOn(guest)) {
+      process.freeze(ms, true);
+      this.#hinder(ms);
+    }
+  }
+
+  #killReplicasOn(guest: Guest) {
+    for (const replica of this.#replicasOn(guest)) {
+      const index = this.replicas.indexOf(replica);
+      this.note(`${replica.process.name} dies with its node`);
+      replica.process.dead = true;
+      this.#hinder(RESCHEDULED_MS);
+      if (index >= 0) this.forAWhile(RESCHEDULED_MS, () => this.startReplica(index));
+    }
+  }
+
+  #hinder(ms: number) {
+    this.hinderedAt = Math.min(this.hinderedAt, this.kernel.now);
+    this.hinderedUntil = Math.max(this.hinderedUntil, this.kernel.now + ms + AFTERMATH_MS);
   }
 
   /** Node.js keeps an `AbortSignal.any` with a listener, and so this whole universe, until the signal aborts. */
@@ -223,6 +253,7 @@ export class Universe {
 
   /** The guest boots again within its VM, which its infrastructure does not notice. */
   reboot(guest: Guest) {
+    this.#killReplicasOn(guest);
     guest.kubelet?.end();
     guest.kubelet = undefined;
     guest.mounts.clear();
@@ -244,6 +275,7 @@ export class Universe {
     if (!machine.guests.includes(guest)) return;
     this.note(`VM ${machine.name} stops running on ${guest.host.name}`);
     machine.guests = machine.guests.filter((each) => each !== guest);
+    this.#killReplicasOn(guest);
     this.infra.guestEnded(guest);
   }
 
