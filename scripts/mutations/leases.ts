@@ -12,6 +12,7 @@ export const LEASES: Mutation[] = [
   { name: "R1 Lease: release one that was renewed after the proof", edits: [policy(" && lease.renewTime === renewTime", "")], test: LOOP },
   { name: "R1 Lease: take a renewal for a new sighting", edits: [policy("known.some((each) => each.uid === uid)", "false")], test: LOOP },
   { name: "R1 Lease: trust a late first read", edits: [policy("!(Date.parse(lease.storedAt) <= provenAtMs)", "false")], test: LOOP },
+  { name: "R1 Lease: trust a slow first read", edits: [reads("context.clock.now() - askedAt > PROMPT_MS", "false")], test: LOOP },
   { name: "R2 Lease: release in spite of a namesake", edits: [policy(" && namesake === undefined", "")], test: LOOP },
   { name: "R2 Lease: look for no namesake in other namespaces", edits: [reads("cluster.podsNamed(it)", "[]")], test: LOOP },
   { name: "R2 Lease: look for no namesake by hostname", edits: [reads("cluster.podsIn(first.namespace)", "[]")], test: LOOP },

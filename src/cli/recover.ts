@@ -140,7 +140,11 @@ function planOf({ vm, kubelet, taint, next }: NodeReport, flags: RecoverFlags, p
   if (word && vm.state === "running" && !flags.powerOff) return word.trim();
   if (next.step === "clearAttached") return `${word}Remove the stale entries of the Node's volumesAttached.`;
   if (next.step === "wait" && next.stance === "settled") return "Nothing is left to do.";
-  const recovery = `${word}Taint the node, detach its disks, release their attachments and force-delete its pods.`;
+  const leases = `Release the Leases that its pods hold in ${policy.releaseLeasesIn.join(", ")}.`;
+  if (next.step === "releaseLeases") return `${word}${leases}`;
+  const recovery =
+    `${word}Taint the node, detach its disks, release their attachments and force-delete its pods.` +
+    (policy.releaseLeasesIn.length > 0 ? ` ${leases}` : "");
   if (vm.reason === "ConfirmedFenced") {
     return `Take your word that VM ${vm.name} is off. If it still runs, its volumes may be corrupted. ${recovery}`;
   }

@@ -9,11 +9,20 @@ import { isDue, soonest } from "./predicates.ts";
 import { because } from "./reasons.ts";
 import type { Policy } from "./settings.ts";
 import { stuckBecause } from "./stuck-reasons.ts";
-import { type Decision, type Finding, type HeldLease, type Observation, type Step, subject } from "./types.ts";
+import {
+  type Decision,
+  type Finding,
+  type HeldLease,
+  type Observation,
+  type ObservedVolume,
+  type Step,
+  subject,
+} from "./types.ts";
 
 /** A standby's wait starts when it first reads the Lease, and it may only now be starting. After this many, none waits. */
 const DURATIONS_FOLLOWED = 3;
 const MOST_LEASES = 50;
+const PREFIX = "lease/";
 
 /** What is known of a dead node when its Leases are read. */
 export interface Death {
@@ -21,7 +30,7 @@ export interface Death {
   /** `namespace/name` of our own Lease. */
   owner: string;
   pods: readonly Pick<PodInfo, "namespace" | "name" | "hostname" | "hostNetwork">[];
-  /** Undefined if these reads are the first thing to follow the proof. */
+  /** Undefined if the Leases were read right after the proof. */
   provenAtMs: number | undefined;
 }
 
@@ -90,7 +99,19 @@ function whyHeld(lease: HeldLease, observation: Observation, policy: Policy): Ca
   return stuckBecause.leaseHeld(lease, policy.releaseLeasesIn.includes(lease.namespace), failure);
 }
 
+/** Where the pod waits, "see the CSI controller's log" would lead to a standby that says nothing. */
+export function withDeadAttacher(cause: Cause, { driver }: ObservedVolume, { deadAttachers }: Observation): Cause {
+  const dead = deadAttachers?.find((each) => each.driver === driver);
+  const pending = cause.message === because.attachPending().message;
+  return dead && pending ? stuckBecause.attacherDead(dead.lease, dead.node) : cause;
+}
+
+/** The Lease that a finding names as held by a dead pod. */
+export function heldLeaseOf({ reason, subject: name }: Finding): string | undefined {
+  return reason === "LeaseHeld" ? name.slice(PREFIX.length) : undefined;
+}
+
 /** The kinds of finding are an enum of the CRD, and an older CRD would refuse a record with a new one. */
 function findingOf(name: string, cause: Cause | undefined): Finding[] {
-  return cause ? [{ kind: "step", subject: `lease/${name}`, ...cause }] : [];
+  return cause ? [{ kind: "step", subject: PREFIX + name, ...cause }] : [];
 }

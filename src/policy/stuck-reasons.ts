@@ -73,6 +73,12 @@ export const stuckBecause = {
       `A pod is waiting for an attach, and node ${node} still has the volume.${driverSays(error)}`,
       `Free it there. \`nodebridge explain ${shellWord(node, "OTHER")}\` says how.`,
     ),
+  attacherDead: (lease: string, node: string): Cause =>
+    cause(
+      "AttachPending",
+      `A pod is waiting for an attach, and a pod that died with node ${node} still holds the CSI attacher's Lease ${lease}.`,
+      `Release that Lease. \`nodebridge explain ${shellWord(node, "OTHER")}\` says how.`,
+    ),
   attachConflict: (user: PodInfo | undefined, error?: string): Cause =>
     cause(
       "AttachConflict",

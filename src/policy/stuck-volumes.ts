@@ -1,5 +1,6 @@
 /** When to step in for what is stuck on a node that is alive, and in which order. */
 import { hasDetachTaint } from "../cluster/taints.ts";
+import { withDeadAttacher } from "./dead-leaders.ts";
 import { diagnose, type Diagnosis, TAINTED_TRIES, wasDetachedByUs } from "./diagnosis.ts";
 import { pauseHold } from "./holds.ts";
 import {
@@ -37,7 +38,9 @@ export function decideStuckVolumes(observation: Observation, policy: Policy): De
     return { step: { do: "read", read: "fresh" }, findings: [] };
 
   const diagnoses = notable.map((observed) => diagnose(observed, observation, policy));
-  const findings = diagnoses.flatMap(({ observed, cause }) => (cause ? [findingOn(observed, cause)] : []));
+  const findings = diagnoses.flatMap(({ observed, cause }) =>
+    cause ? [findingOn(observed, withDeadAttacher(cause, observed, observation))] : [],
+  );
   findings.push(...stale.findings);
   // A request skips the wait for the driver, but a disk must still have stayed an orphan.
   const fixable = diagnoses.filter(

@@ -147,6 +147,8 @@ export interface Observation extends Instant {
   pods: readonly PodInfo[];
   /** Undefined unless the node is dead, and there is a namespace to look in. */
   leases?: ObservedLeases;
+  /** For a pod that waits here: the CSI attachers whose Lease, by another node's record, died with that node. */
+  deadAttachers?: readonly { driver: string; lease: string; node: string }[];
   /** The record, with the VM's identity brought up to date. */
   status: NodeStatus;
   request: Request | undefined;

@@ -3,7 +3,9 @@ import { describe, expect, it, vi } from "vitest";
 import { PAUSED_UNTIL } from "../../src/cluster/pause.ts";
 import { auditRecord } from "../../src/report/audit.ts";
 import { eventsOfStep } from "../../src/report/event-messages.ts";
+import { pass } from "../kube/virtual-api.ts";
 import { advance, LEADER_LEASES, within } from "../kube/virtual-cluster.ts";
+import { Dice } from "../simulation/kernel.ts";
 import { followRemedy, letPass } from "../remedies/virtual.ts";
 import { ATTACHER, Leaders, leadingOnN, OF_LEASES } from "./leaders.ts";
 
@@ -161,6 +163,18 @@ describe("the recovery is not held up", () => {
     await within(120_000, () => rig.holder() === "");
   });
 
+  it("by a slow first read, and what was renewed meanwhile stays", async () => {
+    const rig = await leadingOnN();
+    const serve = rig.api.serve.bind(rig.api);
+    rig.api.serve = async (exchange, watcher) => {
+      if (exchange.method === "GET" && OF_LEASES.test(exchange.path)) await pass(5000).then(() => rig.hold("ctl-a"));
+      return serve(exchange, watcher);
+    };
+    await rig.recover();
+    await advance(30_000);
+    expect([rig.requests(RELEASE), rig.findings]).toEqual([[], []]);
+  });
+
   it("by a refused read, and what was renewed meanwhile stays", async () => {
     const rig = await leadingOnN({ releaseLeasesIn: ["csi", "open"] });
     rig.hold("ctl-a", "lock", { namespace: "open" });
@@ -226,6 +240,18 @@ describe("the Lease is only named", () => {
     await within(20_000, () => rig.holder() === "");
   });
 
+  it("also where a pod waits for that attacher", async () => {
+    const rig = await leadingOnN({ releaseLeasesIn: [] });
+    await rig.recover();
+    rig.awaitVolume("other");
+    const shown = () => rig.api.get("nodevms", "other").status.findings;
+    await within(60_000, shown);
+    const [message, remedy] = [expect.stringContaining(LEASE), expect.stringContaining("`nodebridge explain n`")];
+    expect(shown()).toMatchObject([{ reason: "AttachPending", message, remedy }]);
+    rig.hold("ctl-b");
+    await within(60_000, () => !shown()[0].message.includes(LEASE));
+  });
+
   it("by `explain` in another process, after the pod has gone", async () => {
     const rig = await leadingOnN({ releaseLeasesIn: [] });
     await rig.recover();
@@ -249,4 +275,34 @@ it("the drill lists the release, and writes nothing", async () => {
   const { steps, obstacles } = await rig.settle(reporter.drill("n", context.policy));
   expect(steps.filter(({ step }) => step === "releaseLeases")).toMatchObject([{ leases: [LEASE] }]);
   expect([steps.at(-1)?.step, obstacles, rig.holder()]).toEqual(["finish", [], "ctl-a"]);
+});
+
+it.each(Array.from({ length: 12 }, (_, seed) => seed))("history %i releases no live holder's Lease", async (seed) => {
+  const [rig, dice] = [new Leaders(seed), new Dice(seed, 1)];
+  const names = ["a", "b", "c", "d"];
+  /** The hidden truth: those whose holder is not on the dead node. */
+  const alive = new Set<string>();
+  for (const name of names) rig.hold(rig.addPod(`${name}-0`, "n").metadata.name, name);
+  await rig.start();
+  // A standby, or a StatefulSet's replacement, which has the dead pod's name and so need not wait.
+  const takeOver = (name: string) => {
+    rig.hold(rig.addPod(`${name}-${dice.next() < 0.5 ? 0 : 1}`, "other").metadata.name, name);
+    alive.add(name);
+  };
+  const mishaps = [undefined, "request", "answer"] as const;
+  rig.api.loses = (exchange) => {
+    if (!OF_LEASES.test(exchange.path)) return undefined;
+    if (dice.next() < 0.3) takeOver(names[Math.floor(dice.between(1, names.length))] ?? "b");
+    return mishaps[Math.floor(dice.next() ** 3 * mishaps.length)];
+  };
+  rig.api.latencyMs = dice.between(2, 600);
+  rig.kill();
+  for (let round = 0; round < 4; round++) {
+    await advance(dice.between(3000, 15_000));
+    if (dice.next() < 0.4) await rig.settle(rig.bridge.close()).then(() => rig.start());
+  }
+  rig.api.loses = () => undefined;
+  await within(150_000, () => names.every((name) => alive.has(name) || rig.holder(name) === ""));
+  await advance(20_000);
+  expect([...alive].filter((name) => rig.holder(name) === "")).toEqual([]);
 });

@@ -50,7 +50,8 @@ function extend(api: World["api"], pods: Set<any>, denies: (exchange: Exchange) 
         (namespace ?? metadata.namespace) === metadata.namespace &&
         (value === undefined || value === (field === "spec.nodeName" ? spec.nodeName : metadata.name)),
     );
-    if (exchange.method === "DELETE") for (const pod of items) pods.delete(pod);
+    const { preconditions } = JSON.parse(exchange.body ?? "{}");
+    for (const pod of items) if (pod.metadata.uid === preconditions?.uid) pods.delete(pod);
     return { metadata: { resourceVersion: "1" }, items };
   };
 }
@@ -80,6 +81,16 @@ export class Leaders {
     const pod = { metadata, spec: { nodeName, containers: [{ name: "csi-attacher" }], ...spec } };
     this.pods.add(pod);
     return pod;
+  }
+
+  /** A pod of this node waits for an attach that nobody has begun. */
+  awaitVolume(nodeName: string) {
+    const [driver, claimRef] = ["csi.example.com", { namespace: "app", name: "data" }];
+    const csi = { driver, volumeHandle: "h" };
+    this.api.put("persistentvolumes", { metadata: { name: "pv" }, spec: { csi, claimRef } });
+    this.addPod("app", nodeName, { volumes: [{ name: "v", persistentVolumeClaim: { claimName: "data" } }] }, "app");
+    const spec = { attacher: driver, nodeName, source: { persistentVolumeName: "pv" } };
+    this.api.put("volumeattachments", { metadata: { name: "va" }, spec });
   }
 
   /** Takes the Lease, or renews it. */

@@ -1,8 +1,9 @@
 /** Reads the Leases that a dead node's pods may hold. The reads go on beside the loop, so that no step waits for them. */
+import type { ClusterCache } from "../../cluster/cache.ts";
 import type { Cluster } from "../../cluster/cluster.ts";
 import { attacherLeaseName, type ElectionLease } from "../../cluster/election-leases.ts";
 import { openRecovery, type RecordedLease, type Recovery } from "../../cluster/nodevm.ts";
-import { type Death, isFollowed, isUnmoved, withSighted } from "../../policy/dead-leaders.ts";
+import { type Death, heldLeaseOf, isFollowed, isUnmoved, withSighted } from "../../policy/dead-leaders.ts";
 import { holderName, namesakeOf } from "../../policy/lease-holders.ts";
 import { isDown } from "../../policy/predicates.ts";
 import type { HeldLease, Observation, ObservedLeases } from "../../policy/types.ts";
@@ -12,6 +13,8 @@ import type { Context } from "../context.ts";
 
 /** The first reads get this long to be in the recovery's first record, which outlives the pods and this leader. */
 const FIRST_WAIT_MS = 250;
+/** An answer within this shows the Leases as they were at the proof, with no clock to trust. */
+const PROMPT_MS = 1000;
 const COMMAND_WAIT_MS = 10_000;
 const READ_AGAIN_MS = 5000;
 const ANSWER_POLL_MS = 1000;
@@ -64,28 +67,48 @@ export async function observeLeases(
   return { search, leases: { sighted, held, vacant, unread, recheckInMs: reading ? ANSWER_POLL_MS : againInMs } };
 }
 
+/** It walks every record, so only for a node with an attach that has not finished. */
+export function deadAttachers(
+  cache: ClusterCache,
+  { read, volumes }: Pick<Observation, "read" | "volumes">,
+): Observation["deadAttachers"] {
+  const drivers = new Set(volumes.flatMap(({ attachment, driver }) => (attachment?.attached === false ? driver : [])));
+  if (read !== "fresh" || drivers.size === 0) return undefined;
+  return [...cache.records.values()].flatMap(({ name: node, status: { findings = [] } }) =>
+    findings.flatMap((finding) => {
+      const lease = heldLeaseOf(finding) ?? "";
+      const driver = [...drivers].find((each) => lease.endsWith(`/${attacherLeaseName(each)}`));
+      return driver === undefined ? [] : { driver, lease, node };
+    }),
+  );
+}
+
 const isOpen = ({ survey }: LeaseSearch): boolean => !!survey && survey.held.length + survey.failed.length > 0;
 
 function ask(
   context: Context,
-  { name, at, wallMs, pods: present }: Seen,
+  { name, wallMs, pods: present }: Seen,
   { death, recovery, sinceProofMs }: { death: string; recovery: Recovery | undefined; sinceProofMs: number },
   last: LeaseSearch | undefined,
 ): LeaseSearch {
+  const askedAt = context.clock.now();
   const { firstAtMs = wallMs, pods = present, survey } = last ?? {};
   const recorded = recovery?.leases ?? [];
   const known = [...recorded, ...(survey?.sighted ?? []).filter(({ uid }) => !recorded.some((it) => it.uid === uid))];
   const attachers = [...pods.filter((pod) => pod.csiAttacher), ...known].map(({ namespace }) => namespace);
   const namespaces = [...new Set([...context.policy.releaseLeasesIn, ...attachers])];
-  if (namespaces.length === 0) return { death, firstAtMs, askedAt: at, pods: [] };
+  if (namespaces.length === 0) return { death, firstAtMs, askedAt, pods: [] };
 
   const evicted = (recovery?.pods ?? []).map((each) => {
     const [namespace = "", pod = ""] = each.split("/");
     return { namespace, name: pod };
   });
-  const provenAtMs = last || recovery ? wallMs - sinceProofMs : undefined;
-  const dead: Death = { node: name, owner: context.owner, pods: [...pods, ...evicted], provenAtMs };
-  const search: LeaseSearch = { death, firstAtMs, askedAt: at, pods, survey };
+  const isLate = (): boolean => Boolean(last ?? recovery) || context.clock.now() - askedAt > PROMPT_MS;
+  const dead = (): Death => {
+    const provenAtMs = isLate() ? wallMs - sinceProofMs : undefined;
+    return { node: name, owner: context.owner, pods: [...pods, ...evicted], provenAtMs };
+  };
+  const search: LeaseSearch = { death, firstAtMs, askedAt, pods, survey };
   search.reading = surveyOf(context, namespaces, known, dead, sinceProofMs).then((result) => {
     search.survey = result;
     search.reading = undefined;
@@ -98,7 +121,7 @@ async function surveyOf(
   context: Context,
   namespaces: readonly string[],
   known: readonly RecordedLease[],
-  death: Death,
+  deathNow: () => Death,
   sinceProofMs: number,
 ): Promise<Survey> {
   const { cluster, policy } = context;
@@ -107,6 +130,7 @@ async function surveyOf(
     read.catch((error: unknown) => (errors.set(namespace, messageOf(error)), []));
 
   const leases = (await Promise.all(namespaces.map((each) => orNone(each, leasesIn(context, each))))).flat();
+  const death = deathNow();
   const sighted = withSighted(known, leases, death);
   const unmoved = leases.flatMap((lease) => {
     const first = sighted.find((each) => isUnmoved(lease, each) && isFollowed(each, sinceProofMs));

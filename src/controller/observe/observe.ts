@@ -11,7 +11,7 @@ import { type NodeState, withStoredStatus } from "../node-state.ts";
 import { withLeases } from "../recoveries.ts";
 import { agesOf, Stopwatch } from "./ages.ts";
 import { assertUnchanged, readAgain, readMissing, readOrphans, type Snapshot, snapshot } from "./cluster-reads.ts";
-import { observeLeases } from "./dead-leaders.ts";
+import { deadAttachers, observeLeases } from "./dead-leaders.ts";
 import { observePeers } from "./peers.ts";
 import { sharersOf } from "./shared-vm.ts";
 import { observeVms, placeable } from "./vms.ts";
@@ -62,6 +62,7 @@ export async function observe(
   const observation: Observation = {
     ...seen,
     leases,
+    deadAttachers: deadAttachers(cache, seen),
     status,
     staleEntries: observeStaleEntries(placeable(before, state.status, vm), around),
     waiters: waitersOf(cache, name),
