@@ -351,6 +351,22 @@ components:
               attachmentUid: { type: string }
               stays: { type: boolean, description: Its pod tolerates the taint. }
         pods: { $ref: "#/components/schemas/Texts" }
+        leases:
+          type: array
+          description: Leader-election Leases that the node's pods held.
+          items:
+            type: object
+            additionalProperties: false
+            required: [namespace, name, uid, holder, pod, renewTime, seconds]
+            properties:
+              namespace: { type: string }
+              name: { type: string }
+              uid: { type: string }
+              holder: { type: string }
+              pod: { type: string }
+              renewTime: { type: string }
+              seconds: { type: number }
+              releasedAt: { type: string }
         steps:
           type: object
           description: When each step was taken, by its name.

@@ -3,6 +3,7 @@ import { describe, expect, it, vi } from "vitest";
 import { PAUSED_UNTIL } from "../../src/cluster/pause.ts";
 import { auditRecord } from "../../src/report/audit.ts";
 import { eventsOfStep } from "../../src/report/event-messages.ts";
+import { schemaOf } from "../http/contract.ts";
 import { pass } from "../kube/virtual-api.ts";
 import { advance, LEADER_LEASES, within } from "../kube/virtual-cluster.ts";
 import { Dice } from "../simulation/kernel.ts";
@@ -256,8 +257,10 @@ describe("the Lease is only named", () => {
     const rig = await leadingOnN({ releaseLeasesIn: [] });
     await rig.recover();
     await rig.settle(rig.bridge.stepDown());
-    const { findings } = await rig.settle(rig.bridge.reporter.report("n", true));
-    expect(findings).toMatchObject([{ reason: "LeaseHeld", subject: `lease/${LEASE}` }]);
+    const report = await rig.settle(rig.bridge.reporter.report("n", true));
+    const documented = schemaOf({ $ref: "#/$defs/Report" });
+    expect(documented.safeParse(JSON.parse(JSON.stringify(report))).error?.issues).toBeUndefined();
+    expect(report.findings).toMatchObject([{ reason: "LeaseHeld", subject: `lease/${LEASE}` }]);
   });
 });
 
