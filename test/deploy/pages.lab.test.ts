@@ -80,8 +80,12 @@ beforeEach(({ onTestFailed }) => {
 
 const home = () => nodes.find(({ name }) => app.runningOn.includes(name))!;
 
-async function expectMovedFrom(node: LabNode): Promise<void> {
-  await eventually(() => app.runningOn.some((name) => name !== node.name) && node.record?.phase === "Recovered");
+/** The phase would not do: a VM that we powered off is started again, and its node is back within seconds. */
+async function expectMovedFrom(node: LabNode, since: number): Promise<void> {
+  await eventually(() => {
+    expect(app.runningOn.filter((name) => name !== node.name)).toHaveLength(1);
+    expect(Date.parse(node.record?.recoveries?.[0]?.steps.finished ?? "")).toBeGreaterThanOrEqual(since - 1000);
+  });
 }
 
 /** A replica loses its rights before it can release its Lease. This spares the cleanup the wait for that to run out. */
@@ -135,6 +139,7 @@ test("the runbook, with the role that it names", async () => {
     kubectl create clusterrolebinding on-call --clusterrole nodebridge-operate --serviceaccount default:on-call`);
   const onCall = await lab().plane.kubeconfigFor({ namespace: "default", serviceAccount: "on-call" });
   await shell.run(`KUBECONFIG=${onCall}`);
+  const since = Date.now();
   await stuck.kill();
   await expectWait(stuck, "stopped", "Paused");
 
@@ -142,13 +147,13 @@ test("the runbook, with the role that it names", async () => {
   expect(found).toContain(`nodebridge recover ${stuck.name}`);
   expect(found).toContain(`is held by node ${stuck.name}`);
   await shell.run(runbook.next("The VM is down"), { types: "y" });
-  await expectMovedFrom(stuck);
+  await expectMovedFrom(stuck, since);
   await stuck.start();
 
   const hung = home();
   await hang(hung);
   await shell.run(runbook.next("The VM runs but its kubelet is silent", { NODE: hung.name }), { types: "y" });
-  await expectMovedFrom(hung);
+  await expectMovedFrom(hung, since);
 
   expect(await shell.run(runbook.next("Afterwards"))).toMatch(/db-0 +1\/1 +Running.*kernel hang.*database down/s);
   await shell.run("unset KUBECONFIG");
@@ -198,7 +203,7 @@ test("that bridge recovers a node, under its own account", async () => {
   await scene.confirmed();
   const since = Date.now();
   await node.kill();
-  await expectMovedFrom(node);
+  await expectMovedFrom(node, since);
   const asked = lab()
     .plane.audit()
     .filter(({ user, at }) => user === userOf(ACCOUNT) && at > since);

@@ -81,7 +81,12 @@ scenario("settled: a second pass over healthy, recovered and reported nodes writ
   await scene.infra.publish((await scene.addVolume()).handle, spare.vm.csiNodeId);
   await node.kill();
   await expectMoved(scene, pair);
-  await eventually(() => spare.record?.findings?.length === 1);
+  // With so short a stuckAfter, a slow recovery leaves findings of its own, whose end is a write.
+  await eventually(() => {
+    expect(spare.record?.findings?.map(({ reason }) => reason)).toEqual(["OrphanDisk"]);
+    expect(node.record?.findings ?? node.record?.outstanding ?? node.object.status.volumesAttached).toBeUndefined();
+    expect(node.record?.wait?.reason).toBe("Recovered");
+  });
   await bridge.kill("SIGTERM");
   const writes = () => [bridge.writes(), infra.calls.filter(isWrite)];
   const before = writes();

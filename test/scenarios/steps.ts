@@ -73,7 +73,7 @@ export async function forgottenAttachment(scene: Scene, volume: LabVolume, node:
 }
 
 export async function expectMoved(scene: Scene, { node, spare, app }: Pair): Promise<void> {
-  // Kubernetes may make the attachment anew just before the pod goes, and KubeVirt's driver then waits two minutes.
+  // Kubernetes may make the attachment anew just before the pod goes, and the back-offs then add up.
   await app.runsOn(spare, 240_000);
   await eventually(() => expect(node.record?.phase).toBe("Recovered"));
   await eventually(() => expect(node.attachments).toEqual([]));

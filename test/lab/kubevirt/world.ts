@@ -186,8 +186,13 @@ export class World {
     this.wake(guest.vm);
   }
 
-  /** Resolves as soon as `done` holds after a change to this VM. */
-  until(vm: string, done: () => unknown, failure = `the stand-in never settled VM ${vm}: ${done.toString()}`) {
+  /** Resolves as soon as `done` holds after a change to this VM. The default is as long as the CSI drivers wait. */
+  until(
+    vm: string,
+    done: () => unknown,
+    failure = `the stand-in never settled VM ${vm}: ${done.toString()}`,
+    timeoutMs = 120_000,
+  ) {
     return new Promise<void>((resolve, reject) => {
       const finish = (settle: () => void) => {
         clearTimeout(timer);
@@ -195,8 +200,7 @@ export class World {
         settle();
       };
       const look = () => done() && finish(resolve);
-      // The CSI drivers wait as long.
-      const timer = setTimeout(finish, 120_000, () => reject(new Error(failure))).unref();
+      const timer = setTimeout(finish, timeoutMs, () => reject(new Error(failure))).unref();
       this.events.on(`vm ${vm}`, look);
       look();
     });

@@ -7,3 +7,5 @@ let built: Promise<string> | undefined;
 export function buildSimulator(): Promise<string> {
   return (built ??= buildGo("vsphere-sim", join(import.meta.dirname, "sim")));
 }
+
+if (import.meta.main) await buildSimulator();
