@@ -7,7 +7,17 @@ import { MUTATIONS } from "./mutations/index.ts";
 import { HOST_HISTORIES, type Mutation } from "./mutations/mutation.ts";
 
 const root = join(import.meta.dirname, "..");
-const COPIED = ["src", "providers", "test", "scripts", "deploy", "package.json", "tsconfig.json", "vitest.config.ts"];
+const COPIED = [
+  "src",
+  "providers",
+  "test",
+  "scripts",
+  "deploy",
+  "docs",
+  "package.json",
+  "tsconfig.json",
+  "vitest.config.ts",
+];
 const LONGEST_TEST_MS = 600_000;
 
 /** The test's objection, or undefined if it passed. Throws if it failed in any other way. */
