@@ -78,8 +78,8 @@ export class Cluster {
     const read = source.store.beginRead();
     try {
       const raw = await this.#calls.get(source.resource, { namespace: source.namespace, name });
-      if (raw) read.put(source.slim(raw));
-      else if (before) source.store.tombstone(before);
+      if (raw && !source.store.holds(raw.metadata)) read.put(source.slim(raw));
+      if (!raw && before) source.store.tombstone(before);
     } catch (error) {
       if (kind !== "records" || !isMissingApi(error)) throw error;
       this.keepRecordsInMemory();

@@ -278,9 +278,17 @@ export function sameValue(a: unknown, b: unknown): boolean {
   if (a === b) return true;
   if (typeof a !== "object" || typeof b !== "object" || a === null || b === null) return false;
   const [left, right] = [a as Record<string, unknown>, b as Record<string, unknown>];
-  for (const key in left) if (!sameValue(left[key], right[key])) return false;
-  for (const key in right) if (!(key in left) && right[key] !== undefined) return false;
-  return true;
+  // Not `for…in`, whose optimised code V8 throws away each time that it meets an array.
+  if (Array.isArray(a) && Array.isArray(b)) return a.length === b.length && a.every((each, at) => sameValue(each, b[at]));
+  let unmatched = 0;
+  for (const value of Object.values(right)) if (value !== undefined) unmatched++;
+  for (const key of Object.keys(left)) {
+    const value = left[key];
+    if (value === undefined) continue;
+    if (!sameValue(value, right[key])) return false;
+    unmatched--;
+  }
+  return unmatched === 0;
 }
 
 /** The recovery that has begun and whose node has not been heard from since. */

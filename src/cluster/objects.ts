@@ -1,6 +1,6 @@
 /** The workload cluster's objects, cut down to the fields that decisions use. */
 import { providerTypes } from "../../providers/index.ts";
-import { createHash } from "node:crypto";
+import { hash } from "node:crypto";
 import type { KubeObject } from "../kube/client.ts";
 import type { Versioned } from "../kube/store.ts";
 import type { Volume } from "../provider/interface.ts";
@@ -219,12 +219,12 @@ export function slimAttachment({ metadata, spec, status }: RawAttachment): Attac
 
 /** The name that Kubernetes gives the attachment of a volume to a node. */
 export function attachmentName(handle: string, driver: string, node: string): string {
-  return `csi-${createHash("sha256").update(`${handle}${driver}${node}`).digest("hex")}`;
+  return `csi-${hash("sha256", `${handle}${driver}${node}`)}`;
 }
 
 /** Where a kubelet stages a CSI volume, below its root folder. */
 export function stagingPath({ driver, handle }: Volume): string {
-  return `plugins/kubernetes.io/csi/${driver}/${createHash("sha256").update(handle).digest("hex")}/globalmount`;
+  return `plugins/kubernetes.io/csi/${driver}/${hash("sha256", handle)}/globalmount`;
 }
 
 export function attacherFinalizer(driver: string): string {

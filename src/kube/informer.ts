@@ -120,7 +120,8 @@ export class Informer<Raw extends KubeObject, T extends Versioned> {
       onEvent: ({ type, object }) => {
         if (signal.aborted) return;
         // A deletion carries the object's last state, which may be the only event that shows it.
-        const item = type === "BOOKMARK" ? undefined : slim(object);
+        const known = type === "BOOKMARK" || (type !== "DELETED" && store.holds(object.metadata));
+        const item = known ? undefined : slim(object);
         if (item) store.put(item);
         if (item && type === "DELETED") store.remove(item);
         this.#version = object.metadata.resourceVersion;

@@ -10,7 +10,7 @@ type StoreListener<T> = (now: T | undefined, before: T | undefined) => void;
 /** The side of a store that whatever fills it needs. */
 export type StoreInput<T extends Versioned> = Pick<
   Store<T>,
-  "get" | "put" | "remove" | "tombstone" | "keepOnly" | "beginRead" | "rewind" | "rewound"
+  "get" | "holds" | "put" | "remove" | "tombstone" | "keepOnly" | "beginRead" | "rewind" | "rewound"
 >;
 
 /** Takes the answer to one read or list. An answer older than what was held when it was sent rewinds the store. */
@@ -57,6 +57,12 @@ export class Store<T extends Versioned> {
 
   get(name: string): T | undefined {
     return this.#items.get(name);
+  }
+
+  /** This very version is held, so there is no need to decode it again. */
+  holds({ name, uid, resourceVersion }: { name: string; uid: string; resourceVersion: string }): boolean {
+    const held = this.#items.get(name);
+    return held?.version === resourceVersion && held.uid === uid && !this.#unversioned?.has(name);
   }
 
   values(): IterableIterator<T> {

@@ -8,13 +8,10 @@ export function parseUuid(text: string | undefined): string | undefined {
 
 /** Some guests and firmware report the first three groups with their bytes reversed. */
 export function swapByteOrder(uuid: string): string {
-  const reversed = (group: string): string => (group.match(/../g) ?? []).toReversed().join("");
-  return uuid
-    .split("-")
-    .map((group, index) => (index < 3 ? reversed(group) : group))
-    .join("-");
+  return uuid.replace(/^(..)(..)(..)(..)-(..)(..)-(..)(..)/, "$4$3$2$1-$6$5-$8$7");
 }
 
 export function bothOrders(uuid: string): string[] {
-  return [...new Set([uuid, swapByteOrder(uuid)])];
+  const swapped = swapByteOrder(uuid);
+  return swapped === uuid ? [uuid] : [uuid, swapped];
 }
