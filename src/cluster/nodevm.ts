@@ -279,7 +279,8 @@ export function sameValue(a: unknown, b: unknown): boolean {
   if (typeof a !== "object" || typeof b !== "object" || a === null || b === null) return false;
   const [left, right] = [a as Record<string, unknown>, b as Record<string, unknown>];
   // Not `for…in`, whose optimised code V8 throws away each time that it meets an array.
-  if (Array.isArray(a) && Array.isArray(b)) return a.length === b.length && a.every((each, at) => sameValue(each, b[at]));
+  if (Array.isArray(a) && Array.isArray(b))
+    return a.length === b.length && a.every((each, at) => sameValue(each, b[at]));
   let unmatched = 0;
   for (const value of Object.values(right)) if (value !== undefined) unmatched++;
   for (const key of Object.keys(left)) {

@@ -13,6 +13,7 @@ export const confirmFenced = (vm: string): string =>
 
 /** The cause with its remedy ready to paste. */
 export function onNode<Kind extends Pick<Cause, "remedy">>(cause: Kind, node: string): Kind {
+  if (!cause.remedy.includes("NODE")) return cause;
   const remedy = cause.remedy.replaceAll(/\bNODE\b/g, () => shellWord(node, "NODE"));
   return remedy === cause.remedy ? cause : { ...cause, remedy };
 }

@@ -8,7 +8,8 @@ export function parseUuid(text: string | undefined): string | undefined {
 
 /** Some guests and firmware report the first three groups with their bytes reversed. */
 export function swapByteOrder(uuid: string): string {
-  return uuid.replace(/^(..)(..)(..)(..)-(..)(..)-(..)(..)/, "$4$3$2$1-$6$5-$8$7");
+  const byte = (at: number): string => uuid.slice(at, at + 2);
+  return `${byte(6)}${byte(4)}${byte(2)}${byte(0)}-${byte(11)}${byte(9)}-${byte(16)}${byte(14)}${uuid.slice(18)}`;
 }
 
 export function bothOrders(uuid: string): string[] {

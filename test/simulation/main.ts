@@ -1,18 +1,21 @@
 /** `npm run simulate`. */
 import { readFileSync } from "node:fs";
+import { availableParallelism } from "node:os";
 import { parseArgs } from "node:util";
 import { plural } from "../../src/support/text.ts";
 import { Coverage } from "./coverage.ts";
 import { type History, historyOf } from "./history.ts";
 import { hostsHistoryOf } from "./hosts/history.ts";
-import { quickSet, SAVED, seeded, type Trial } from "./quick.ts";
+import { SAVED } from "./quick.ts";
 import { run, shrink } from "./run.ts";
+import { type Batch, outcomesOf } from "./workers.ts";
 
 const USAGE = `Usage: npm run simulate -- [options]
   --histories N   how many to run (default 5000)
   --from SEED     the first seed (default 0)
   --quick         run CI's set instead
   --hosts         only histories with watch-hosts, whose seeds are a series of their own
+  --jobs N        how many cores to use, or "all" (default 1)
   --bail          stop at the first violation
   --seed SEED     print one history's trace, shrunk if it fails
   --saved NAME    the same for a history of saved.json, with its own seed or --seed
@@ -26,6 +29,7 @@ function readOptions() {
   const options = {
     histories: text,
     from: text,
+    jobs: text,
     seed: text,
     saved: text,
     replay: text,
@@ -46,10 +50,10 @@ function readOptions() {
     const hosts = values.hosts === true;
     const generate = hosts ? hostsHistoryOf : historyOf;
     const one = given ? { ...given, seed: seed ?? given.seed } : seed === undefined ? undefined : generate(seed);
-    const trials = values.quick
-      ? quickSet().filter(({ history }) => !hosts || history.setup.hosts)
-      : seeded(whole("from") ?? 0, whole("histories") ?? 5000, hosts);
-    return { one, trials, bail: values.bail === true, hosts };
+    const seeds = values.quick ? undefined : { from: whole("from") ?? 0, count: whole("histories") ?? 5000 };
+    if (!/^(all|[1-9]\d{0,2})$/.test(values.jobs ?? "1")) throw new Error('--jobs takes 1 to 999, or "all".');
+    const jobs = values.jobs === "all" ? availableParallelism() : Number(values.jobs ?? 1);
+    return { one, batch: { seeds, hosts }, jobs, bail: values.bail === true };
   } catch (error) {
     console.error(`${(error as Error).message}\n${USAGE}`);
     return process.exit(2);
@@ -64,11 +68,10 @@ async function runOne(history: History) {
   return { count: 1, violations: violation ? 1 : 0 };
 }
 
-async function runAll(trials: Iterable<Trial>, bail: boolean, hosts: boolean) {
-  const coverage = new Coverage(hosts);
+async function runAll(batch: Batch, jobs: number, bail: boolean) {
+  const coverage = new Coverage(batch.hosts);
   let [count, violations, virtualMs] = [0, 0, 0];
-  for (const { replay, history } of trials) {
-    const { violation, reached, virtualMs: ms } = await run(history);
+  for await (const { replay, violation, reached, virtualMs: ms } of outcomesOf(batch, jobs)) {
     coverage.add(reached);
     virtualMs += ms;
     if (++count % 10_000 === 0) console.error(`${count} so far`);
@@ -89,9 +92,7 @@ async function runAll(trials: Iterable<Trial>, bail: boolean, hosts: boolean) {
   return { count, violations };
 }
 
-const { one, trials, bail, hosts } = readOptions();
-// Most errors are the model's own refusals, and their stacks are costly.
-if (!one) Error.stackTraceLimit = 0;
-const { count, violations } = one ? await runOne(one) : await runAll(trials, bail, hosts);
+const { one, batch, jobs, bail } = readOptions();
+const { count, violations } = one ? await runOne(one) : await runAll(batch, jobs, bail);
 console.log(`${count} ${count === 1 ? "history" : "histories"}, ${plural(violations, "violation")}`);
 if (violations > 0) process.exitCode = 1;

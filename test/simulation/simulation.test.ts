@@ -33,6 +33,14 @@ it("replays a history exactly", async () => {
   }
 });
 
+it("runs the same histories in several threads as in one", async () => {
+  const report = async (jobs: string) =>
+    (await simulate("--histories", "8", "--jobs", jobs)).output.replace(/[\d.]+ ms of CPU/, "");
+  const [one, two] = await Promise.all([report("1"), report("2")]);
+  expect(one).toMatch(/\n9 histories, 0 violations\n$/);
+  expect(two).toBe(one);
+});
+
 it("refuses a bad option", async () => {
   expect(await simulate("--histories", "many")).toMatchObject({
     status: 2,
