@@ -61,3 +61,15 @@ it("names finalizers and attachments as Kubernetes does", () => {
   expect(attacherFinalizer("csi.kubevirt.io")).toBe("external-attacher/csi-kubevirt-io");
   expect(attachmentName("a", "b", "c")).toBe("csi-ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
 });
+
+it.each([
+  [{ a: 1, b: undefined }, { a: 1, c: undefined }, true],
+  [{ a: [{ b: 1, c: 2 }] }, { a: [{ c: 2, b: 1 }] }, true],
+  [{ a: 1 }, { a: 1, b: 2 }, false],
+  [{ a: 1, b: undefined }, { a: 1, b: null }, false],
+  [{ a: 1 }, { b: 1 }, false],
+  [[1], [1, 2], false],
+  [[1, 2], [2, 1], false],
+])("compares %j and %j as JSON, either way round", (a, b, same) => {
+  expect([sameValue(a, b), sameValue(b, a)]).toEqual([same, same]);
+});

@@ -36,3 +36,12 @@ it("moves an object between the groups of an index", () => {
   store.put(item("2", "second"));
   expect([byUid("first"), byUid("second")]).toEqual([[], [item("2", "second")]]);
 });
+
+it("holds a version only of the same object, and none after a restore of etcd", () => {
+  const store = new Store();
+  const holds = (resourceVersion: string, uid = "first") => store.holds({ name: "a", uid, resourceVersion });
+  store.put(item("2"));
+  expect([holds("2"), holds("1"), holds("3"), holds("2", "second")]).toEqual([true, false, false, false]);
+  store.rewind();
+  expect(holds("2")).toBe(false);
+});
