@@ -55,7 +55,7 @@ export class VSphere implements Infra {
   readonly #universe: Universe;
   readonly #startedAt = new Map<Machine, number>();
   readonly #refs = new Map<Machine, string>();
-  /** The lost host of each VM that HA has registered elsewhere, and nobody has started since. */
+  /** The lost host of each VM that HA has registered elsewhere, and that vCenter has not shown running since. */
   readonly #leftOn = new Map<Machine, Host>();
   readonly #hidesUntil = new Map<Machine, number>();
 
@@ -149,6 +149,7 @@ export class VSphere implements Infra {
     const row = this.rowOf(machine);
     if (!row || !isUp(row.host)) return;
     const guest = machine.guests.find(({ host }) => host === row.host);
+    if (guest) this.#leftOn.delete(machine);
     const power = !guest ? "poweredOff" : guest.paused ? "suspended" : "poweredOn";
     this.#set(machine, { power, bootedAt: guest && Math.max(0, guest.since) });
   }
@@ -176,7 +177,6 @@ export class VSphere implements Infra {
   #boot(machine: Machine) {
     const { host, disks } = this.rowOf(machine)!;
     if (machine.guests.length > 0 || disks.some((handle) => this.#isLocked(machine, handle))) return;
-    this.#leftOn.delete(machine);
     this.#startedAt.set(machine, this.#universe.kernel.now);
     this.#universe.boot(machine, host, [...disks]);
   }
@@ -315,7 +315,7 @@ export class VSphere implements Infra {
     for (const [machine, left] of this.#leftOn) {
       if (left !== host) continue;
       this.#leftOn.delete(machine);
-      if (machine.guests.length === 0 || !this.rowOf(machine)) continue;
+      if (!machine.guests.some((guest) => guest.host === host) || !this.rowOf(machine)) continue;
       this.#set(machine, { host });
     }
   }
