@@ -25,6 +25,8 @@ export class VSphereProvider implements Provider {
   readonly drivers: readonly string[];
   readonly endpoints: readonly string[];
   readonly conditionalDetach = true;
+  /** As shipped: up to 150 s to replace a leader that died with the node, a reconcile each minute, and the attach. */
+  readonly republishMs = 4 * 60_000;
   readonly #ports: Ports;
   readonly #inventories: Inventory[];
   readonly #inspector: Inspector;

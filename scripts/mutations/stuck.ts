@@ -24,6 +24,8 @@ export const STUCK: Mutation[] = [
   { name: "R9 cure: trust a taint that may be on its way out", edits: [stuck("observation.late?.unshieldMs ?? 0", "0")], test: LATE },
   { name: "R3 cure: renew an attachment unasked", edits: [diagnosis("renewable && observation.request ?", "renewable ?")] },
   { name: "R3 cure: renew an attachment under a container", edits: [diagnosis('pod.containers !== "unstarted"', "false")], test: POLICY },
+  { name: "R3 cure: renew an attachment that vSphere's attacher may publish", edits: [editOf("providers/vsphere/provider.ts")("republishMs = 4 * 60_000", "republishMs = 90_000")], test: "test/controller/republish.test.ts" },
+  { name: "R3 cure: renew an attachment that the attacher is seen to publish", edits: [diagnosis("contested && attachment.attachFailed", "false")], test: POLICY },
   { name: "R3 cure: clear a live node's volumesAttached unasked", edits: [stuck("request && stale.clearable", "stale.clearable")] },
 
   { name: "R5 cure: let any holder be named over the Node's own VM", edits: [clues("if (identity && !identity.missing) return [identity];", "")], test: NAMING },

@@ -20,6 +20,8 @@ export interface Diagnosis {
    */
   fix?: "delete" | "release" | "detach" | "deleteUnused" | "renew";
   atOnce?: boolean;
+  /** The fix is not due, however long the volume has been stuck and whoever asks. */
+  notYet?: boolean;
 }
 
 /** The VM came back between our detach and our release, so the attachment claims a disk that we took. */
@@ -71,10 +73,16 @@ export function diagnose(observed: ObservedVolume, observation: Observation, pol
       "release",
     );
   }
-  if (wasDetachedByUs(observed, observation))
-    return { ...diagnosis(stuckBecause.diskMissing(), "delete"), atOnce: true };
-  if (!wanted || (observed.inherited && place === "free"))
-    return diagnosis(because.unwanted(policy, attachment.error), "delete");
+  const ours = wasDetachedByUs(observed, observation);
+  const outdated = ours || (observed.inherited && place === "free");
+  // R3: the attacher may bring the disk back unseen, and the kubelet mount it just before our deletion pulls it.
+  const { republishMs, ages } = observation;
+  const contested = outdated && wanted && attachment.attached && republishMs !== undefined;
+  if (contested && Math.min(observed.anomalousForMs, ages.state) < republishMs)
+    return { observed, cause: stuckBecause.awaitingRepublish(republishMs), fix: "delete", notYet: true };
+  const stillPublishing = contested && attachment.attachFailed;
+  if (ours && !stillPublishing) return { ...diagnosis(stuckBecause.diskMissing(), "delete"), atOnce: true };
+  if (!wanted || (outdated && !stillPublishing)) return diagnosis(because.unwanted(policy, attachment.error), "delete");
   const { cause, renewable } = whyUnattached(observed, attachment, observation);
   return diagnosis(cause, renewable && observation.request ? "renew" : undefined);
 }

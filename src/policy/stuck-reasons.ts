@@ -91,6 +91,15 @@ export const stuckBecause = {
       "The attachment says attached and a pod wants it, but the VM does not have the disk.",
       renewalRemedy(user),
     ),
+  awaitingRepublish: (withinMs: number): Cause =>
+    cause(
+      "DiskMissing",
+      "The attachment says attached and a pod wants it, but the VM does not have the disk yet.",
+      benign(
+        "Nothing: the CSI attacher usually publishes it again within a minute. " +
+          `If it has not after ${durationInWords(withinMs)}, the VolumeAttachment is made anew.`,
+      ),
+    ),
   staleVolumesAttached: cause(
     "StaleVolumesAttached",
     "The Node's status.volumesAttached lists a volume that has no VolumeAttachment and is not on the VM. " +

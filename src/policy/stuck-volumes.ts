@@ -44,8 +44,8 @@ export function decideStuckVolumes(observation: Observation, policy: Policy): De
   findings.push(...stale.findings);
   // A request skips the wait for the driver, but a disk must still have stayed an orphan.
   const fixable = diagnoses.filter(
-    ({ observed, fix, atOnce }) =>
-      fix && (isOverdue(observed) || atOnce || (request && (fix === "delete" || fix === "release"))),
+    ({ observed, fix, atOnce, notYet }) =>
+      fix && !notYet && (isOverdue(observed) || atOnce || (request && (fix === "delete" || fix === "release"))),
   );
   // Pods are not watched, so what is stuck is read again now and then.
   const recheckInMs = soonest(
@@ -69,10 +69,8 @@ export function decideStuckVolumes(observation: Observation, policy: Policy): De
   const step = nextFix(fixable, observation, policy);
   if (step) return { step: step.do === "wait" ? step : (pauseHold(observation) ?? step), findings };
   const coming = diagnoses.some((diagnosis) => diagnosis.fix);
-  return {
-    step: coming ? { ...healthy, outcome: "pending", cause: because.awaitingDriver(policy) } : healthy,
-    findings,
-  };
+  const cause = diagnoses.find(({ notYet }) => notYet)?.cause ?? because.awaitingDriver(policy);
+  return { step: coming ? { ...healthy, outcome: "pending", cause } : healthy, findings };
 }
 
 /** Worth a diagnosis before it is overdue. */

@@ -138,6 +138,8 @@ export interface Observation extends Instant {
   sharers: readonly Sharer[];
   earlier: readonly ObservedVm[];
   volumes: readonly ObservedVolume[];
+  /** That of the VM's provider. */
+  republishMs?: number;
   /** Volumes that only the Node's `volumesAttached` ties to it: they have no attachment, no disk and no pod. */
   staleEntries: readonly (ObservedVolume & { entry: string })[];
   /** The node's pods that wait for a volume, and other nodes' that wait for one of its own. For findings alone. */

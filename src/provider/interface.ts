@@ -238,6 +238,8 @@ export interface Provider {
   readonly endpoints: readonly string[];
   /** Every request of a detach has a precondition, so one that arrives after its disks have gone changes nothing. */
   readonly conditionalDetach: boolean;
+  /** Set if its drivers' attacher publishes a disk again that has gone missing: how long that may take. */
+  readonly republishMs?: number;
   /** It repeats what NodeVMs say, so `identify` answers for the node whatever the identifiers. */
   readonly secondHand?: boolean;
 

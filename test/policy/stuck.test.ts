@@ -107,6 +107,25 @@ describe("G3 the attachment and the VM disagree", () => {
   });
 });
 
+describe.each([
+  ["we detached", {}, { recoveries: [aRecovery({ ended: "T" })] }],
+  ["an earlier VM had", { inherited: true }, {}],
+])("the VM lacks a disk that %s", (_, kind, status) => {
+  const lacks = (anomalousForMs, over = {}) => [free({ ...kind, pods: [pending], anomalousForMs, ...over })];
+  const late = { volumes: lacks(240_000), ages: { state: 240_000 } };
+  const failing = { ...late, volumes: lacks(240_000, { attachment: anAttachment({ attachFailed: true }) }) };
+  table({ ...live, status, volumes: lacks(239_000), ages: late.ages, republishMs: 240_000 }, [
+    ["an attacher that may publish it has its turn", {}, "DiskMissing"],
+    ["on request too", { request }, "DiskMissing"],
+    ["counted from this boot", { ...late, ages: { state: 239_000 } }, "DiskMissing"],
+    ["then the attachment is renewed", late, DELETE],
+    ["not while the attacher is seen to try", failing, "VmRunning"],
+    ["but for a request", { ...failing, request }, DELETE],
+    ["one that nothing wants need not wait", { volumes: lacks(30_000, { pods: [] }) }, DELETE],
+    ["nor one of any other attacher", { volumes: lacks(30_000), republishMs: undefined }, DELETE],
+  ]);
+});
+
 describe("G4 a stale entry of volumesAttached", () => {
   const entries = (anomalousForMs) => [free({ attachment: undefined, entry: "e", anomalousForMs })];
   const status = { recoveries: [aRecovery({ finished: new Date(WALL).toISOString() })] };

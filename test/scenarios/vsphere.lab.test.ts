@@ -497,14 +497,13 @@ scenario("HA restarts the VM in mid-recovery, between our taint and our detach",
 scenario("HA restarts the VM while our detach is on its way", async (scene) => {
   const { node, app, infra } = await proxiedPair(scene, { policy });
   node.kubelet.bootMs = 8000;
-  // A repeated publish just as we renew the attachment is one of the windows in docs/safety.md.
-  scene.attacher.unreconciled.add(app.volume.handle);
   const restarted = infra.before(RECONFIGURE, () => scene.infra.failOver(node.vm.name));
 
   await node.kill();
 
   await restarted;
   await expectBack(node);
+  await scene.attacher.reconcile(app.volume.handle);
   await eventually(() => expect(app.runningOn).toHaveLength(1), { timeoutMs: 150_000 });
   expect(scene.lab.truth.mountersOf(app.volume.handle)).toEqual(app.runningOn);
 });

@@ -50,13 +50,13 @@ export async function observe(
   const { seenDown, ...witnesses } = compareWitnesses(cache, before, vms, state, began);
   const { node, vm } = witnesses;
   const stopwatch = new Stopwatch(state.since, began.at);
-  const drivers = providerNamed(before.providers, vm.identity?.provider)?.drivers ?? [];
+  const { drivers = [], republishMs } = providerNamed(before.providers, vm.identity?.provider) ?? {};
   const around = { ...vms, name, cache, node, vm, drivers, pods, stopwatch };
   let volumes = observeVolumes(before.claimed, around);
   if (before.fresh && (await readOrphans(cluster, before, volumes))) volumes = observeVolumes(before.claimed, around);
 
   const attempts = attemptsAt(state.attempts, clock.now());
-  const seen = { ...began, ...witnesses, confirmedAt, pods, volumes, attempts };
+  const seen = { ...began, ...witnesses, confirmedAt, pods, volumes, republishMs, attempts };
   const { leases, search } = await observeLeases(context, seen, state.leaseSearch, options);
   const status = withLeases(seen.status, leases?.sighted);
   const observation: Observation = {
