@@ -40,7 +40,7 @@ const GUARDS: Mutation[] = [
   { name: "ForceOff a cordoned host", edits: [forceOff("if (host.cordoned)", "if (false)"), act("now.cordoned || ", "")] },
   { name: "ForceOff a control-plane host", edits: [forceOff("if (host.controlPlane)", "if (false)")] },
   { name: "ForceOff our own host", edits: [forceOff("if (ownHost)", "if (false)")] },
-  { name: "ForceOff when most hosts are silent", edits: [forceOff("> Math.max(1, limit)", "> Infinity")] },
+  { name: "ForceOff when most hosts are silent", edits: [forceOff("length > limit", "length > Infinity")] },
   { name: "ForceOff a host that came back while its BMC was read", edits: [editOf("src/hosts/sources/redfish/systems.ts")("    guard();\n", "")] },
   { name: "stuck: forget the match on the Node", edits: [matches("this.#own.get(name) ?? match", "this.#own.get(name)")] },
   { name: "stuck: leave a fenced host Ready and untainted", edits: [decide('? { do: "freeVms" } : { do: "taint" }', '? { do: "freeVms" } : { do: "freeVms" }')] },

@@ -39,13 +39,17 @@ export function needsUnhealthyCount(
   return mayBeHeld && read === "fresh" && kubelet.state === "silent" && !openRecovery(status);
 }
 
+/** How many of `total` nodes or hosts may be unhealthy. One always may. */
+export function unhealthyLimit(maxUnhealthy: Policy["maxUnhealthy"], total: number): number {
+  return Math.max(1, "count" in maxUnhealthy ? maxUnhealthy.count : Math.floor((total * maxUnhealthy.percent) / 100));
+}
+
 /** When much of the cluster looks dead at once, our own view is the likelier fault. */
 export function massFailureHold(observation: Observation, { maxUnhealthy }: Policy): Wait | undefined {
   const { request, ages, kubelet, vm, listed } = observation;
   if (request) return undefined;
   const { unhealthy, total } = countUnhealthy(observation);
-  const limit = "count" in maxUnhealthy ? maxUnhealthy.count : Math.floor((total * maxUnhealthy.percent) / 100);
-  if (unhealthy > Math.max(1, limit))
+  if (unhealthy > unhealthyLimit(maxUnhealthy, total))
     return waiting("pending", because.tooManyUnhealthy(unhealthy, total, maxUnhealthy), RECOUNT_MS);
   // A watch that has missed this VM's end may have missed others. After two intervals their kubelets are silent too.
   const watchLags = listed && vm.inspection.state === "gone";

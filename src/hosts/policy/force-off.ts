@@ -1,4 +1,5 @@
 /** A silent host that has power. Its VMs may be serving, so every doubt spares it. */
+import { unhealthyLimit } from "../../policy/holds.ts";
 import type { Cause } from "../../provider/interface.ts";
 import { because } from "./reasons.ts";
 import type { HostsPolicy } from "./settings.ts";
@@ -25,8 +26,8 @@ export function decideForceOff(
   if (host.controlPlane) return because.controlPlane(name);
   if (ownHost) return because.ownHost(name);
 
-  const limit = "count" in maxUnhealthy ? maxUnhealthy.count : Math.floor((peers.length * maxUnhealthy.percent) / 100);
-  if (peers.filter(({ healthy }) => !healthy).length > Math.max(1, limit)) return because.tooManyUnhealthy(name);
+  const limit = unhealthyLimit(maxUnhealthy, peers.length);
+  if (peers.filter(({ healthy }) => !healthy).length > limit) return because.tooManyUnhealthy(name);
   if (host.ready || kubelet.quietForMs < forceOffAfter) return because.awaitingForceOff(name, forceOffAfter);
   if (sentMs < RETRY_MS) return because.forceOffIgnored(name);
   const other = peers.find(({ forcedOffForMs = Infinity }) => forcedOffForMs < OUTSTANDING_MS);
