@@ -11,6 +11,13 @@ const account = editOf("src/hosts/sources/redfish/account.ts");
 const matches = editOf("src/hosts/sources/redfish/matches.ts");
 const proof = editOf("src/hosts/sources/redfish/proof.ts");
 const source = editOf("src/hosts/sources/redfish/source.ts");
+const freshness = editOf("src/hosts/freshness.ts");
+const clearing = editOf("src/hosts/clearing.ts");
+const manual = editOf("src/hosts/manual-fence.ts");
+const guests = editOf("src/cli/fence/guest-kubelets.ts");
+const tenant = editOf("src/cli/fence/tenant.ts");
+const WRITES = "test/hosts/guards.test.ts";
+const TENANT = "test/cli/fence.test.ts";
 const LOGINS = "test/hosts/redfish/logins.test.ts";
 
 // prettier-ignore
@@ -28,6 +35,18 @@ const GUARDS: Mutation[] = [
   { name: "R4 delete a launcher before its disks have left", edits: [editOf("src/hosts/policy/guest.ts")("tenantTimeout - fencedForMs", "0")] },
   { name: "R5 taint a host with NoExecute", edits: [writes('host.taints }, "NoSchedule"', 'host.taints }, "NoExecute"')] },
   { name: "R6 write to a host whatever its version", edits: [writes("uid, resourceVersion: version, annotations", "uid, annotations")] },
+  { name: "R6 write on a read of any age", edits: [act("    assertFresh();\n", "")], test: WRITES },
+  { name: "R6 count a read's age from its end", edits: [loop("const guard = guardOf(context, stands(assertFresh), { assertLeading: this.#assertLeading, assertFresh });", "const guard = guardOf(context, stands(assertFresh), { assertLeading: this.#assertLeading, assertFresh: beginRead(clock) });")], test: WRITES },
+  { name: "R6 trust a read across a suspend", edits: [freshness("clock.wall() - wallMs", "0")], test: WRITES },
+  { name: "R6 removevolume on the round's first read", edits: [clearing("!strayDisks(now).includes(volume)", "false")], test: WRITES },
+  { name: "R6 nodebridge fence: write on a read of any age", edits: [manual("      assertFresh();\n", "")], test: WRITES },
+  { name: "R10 nodebridge fence: go on once the host is heard", edits: [manual("if (!now || sign)", "if (!now)")], test: WRITES },
+  { name: "R10 nodebridge fence: go on once it is withdrawn", edits: [manual("this.rights.fence && !now.host.annotated", "false")], test: WRITES },
+  { name: "R10 nodebridge fence: go on once it is stopped", edits: [manual("      this.#assertGoingOn();\n", "")], test: WRITES },
+  { name: "R10 nodebridge fence: hear no guest", edits: [tenant("fence?.heed(", "void (fence && ")], test: TENANT },
+  { name: "R10 nodebridge fence: hear guests by the watch alone", edits: [guests("cluster.readHeartbeat(node)", "node")], test: TENANT },
+  { name: "R10 nodebridge fence: hear no guest after the last read", edits: [manual("assertUnheard?.();", "")], test: TENANT },
+  { name: "R10 nodebridge fence: leave the nodes' requests standing", edits: [tenant("lapsed.abort(error)", "false")], test: TENANT },
   { name: "R7 lift another's taint from a host", edits: [writes("host.taints.filter((each) => each !== taint)", "[]")] },
   { name: "R7 lift another's fence", edits: [writes("!fence?.foreignAnnotation && ", "")] },
   { name: "R7 leave our taint on a host that is back", edits: [writes("host.taints.filter((each) => each !== taint)", "host.taints")] },

@@ -7,7 +7,7 @@ import { because } from "../policy/reasons.ts";
 import { type Cause, causeOf } from "../provider/interface.ts";
 import { kubeTime, sleep } from "../support/clock.ts";
 import { formatDuration } from "../support/duration.ts";
-import { messageOf } from "../support/errors.ts";
+import { messageOf, StaleError } from "../support/errors.ts";
 import { retryOnConflict } from "../support/retry.ts";
 import type { Invocation } from "./flags.ts";
 import { LeaseTurn } from "./lease-turn.ts";
@@ -187,7 +187,7 @@ class Follower {
     return stopped({ reason: "RequestReplaced", message: `The request was ${how}.`, remedy });
   }
 
-  /** Ctrl-C takes the request back, and so does leaving when nobody else is there to serve it soon. */
+  /** Ctrl-C takes the request back. So does a lapse of its grounds, and leaving when nobody else is there to serve it soon. */
   async #giveUp(filed: Filed): Promise<Outcome> {
     const { flags, stop } = this.#call;
     const { bridge } = this.#session;
@@ -198,7 +198,8 @@ class Follower {
       : { reason: "TimedOut", message: `Not finished after ${formatDuration(flags.timeout)}. ${state}` };
     const advice = wait && !wait.benign && !stop.aborted ? `${wait.remedy} ` : "";
     const unserved = this.#turn.isOurJob || !bridge.context.cluster.storesRecords;
-    if (!filed.ours || !(unserved || stop.reason === "SIGINT")) {
+    const unmeant = stop.reason === "SIGINT" || stop.reason instanceof StaleError;
+    if (!filed.ours || !(unserved || unmeant)) {
       const remedy = "The request stands for 15 minutes. To see how it goes, run `nodebridge explain NODE`.";
       return stopped({ ...cause, remedy: advice + remedy });
     }

@@ -2,23 +2,27 @@
 import { isConflict, mayHaveLanded } from "../kube/errors.ts";
 import { messageOf, StaleError, UnansweredError } from "../support/errors.ts";
 import type { HostsContext, HostStepRecord } from "./context.ts";
+import { beginRead, FRESH_MS } from "./freshness.ts";
 import type { Host } from "./objects.ts";
 import { outageKey, outageOf } from "./observe.ts";
 import type { HostAction, HostObservation } from "./policy/types.ts";
 import { HostWrites } from "./writes.ts";
 
-/** R6: a write leaves within this long of the read that it rests on. */
-const FRESH_MS = 10_000;
+export interface Grounds {
+  assertLeading: () => void;
+  /** From `beginRead`, for the last read of the host. */
+  assertFresh: () => void;
+}
 
 /** Throws unless we lead, the read is recent, and the host has given no sign of life since. */
-export function guardOf(context: HostsContext, host: Host, assertLeading: () => void): () => void {
-  const { cache, clock } = context;
-  const [outage, readAt] = [outageKey(context, host), clock.now()];
+export function guardOf(context: HostsContext, host: Host, { assertLeading, assertFresh }: Grounds): () => void {
+  const { cache } = context;
+  const outage = outageKey(context, host);
   return () => {
     assertLeading();
     const now = cache.hosts.get(host.name);
     if (!now || outageKey(context, now) !== outage) throw new StaleError("the host was heard from");
-    if (clock.now() - readAt > FRESH_MS) throw new StaleError("the read that this rests on is too old");
+    assertFresh();
   };
 }
 
@@ -27,12 +31,13 @@ export async function act(
   context: HostsContext,
   observation: HostObservation,
   action: HostAction,
-  assertLeading: () => void,
+  grounds: Grounds,
 ): Promise<void> {
   const { client, cache, clock, owner } = context;
+  const { assertLeading } = grounds;
   const { host, heartbeatMark } = observation;
   const restsOnSilence = !["match", "lift", "forgetForceOff"].includes(action.do);
-  const guard = restsOnSilence ? guardOf(context, host, assertLeading) : assertLeading;
+  const guard = restsOnSilence ? guardOf(context, host, grounds) : assertLeading;
   const writes = new HostWrites(client, clock, { guard });
   const witness = { heartbeat: heartbeatMark, owner };
   const write =
@@ -48,7 +53,7 @@ export async function act(
   });
   cache.hosts.put(cache.slim(reply));
   if (action.do !== "forceOff") return;
-  await forceOff(context, host, action.source, assertLeading).catch(async (error: unknown) => {
+  await forceOff(context, host, action.source, grounds).catch(async (error: unknown) => {
     // Nothing can land, so the record would only say what did not happen.
     const now = cache.hosts.get(host.name);
     if (now && !(error instanceof UnansweredError)) {
@@ -63,19 +68,22 @@ export async function act(
 }
 
 /** A BMC can take longer over its own reads than one of ours stays fresh, so the host is read all the while. */
-async function forceOff(context: HostsContext, host: Host, source: string, assertLeading: () => void): Promise<void> {
+async function forceOff(context: HostsContext, host: Host, source: string, grounds: Grounds): Promise<void> {
   const { cache, clock, sources } = context;
   const outage = outageKey(context, host);
-  let fresh = guardOf(context, host, assertLeading);
+  let fresh = guardOf(context, host, grounds);
+  const reread = async (): Promise<void> => {
+    const next = guardOf(context, host, { ...grounds, assertFresh: beginRead(clock) });
+    await cache.refresh(host.name).then(
+      () => (fresh = next),
+      () => {},
+    );
+  };
   let cancel: (() => void) | undefined;
   const renew = (): void => {
     cancel = clock.after(FRESH_MS / 4, () => {
       renew();
-      const next = guardOf(context, host, assertLeading);
-      cache.refresh(host.name).then(
-        () => (fresh = next),
-        () => {},
-      );
+      void reread();
     });
   };
   const guard = (): void => {
@@ -86,6 +94,8 @@ async function forceOff(context: HostsContext, host: Host, source: string, asser
   };
   renew();
   try {
+    // The write of the record has used up some of the first read's time.
+    await reread();
     await sources.get(source)?.forceOff?.(outageOf(context, host, source), guard);
   } finally {
     cancel?.();

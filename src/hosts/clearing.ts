@@ -5,8 +5,10 @@ import type { Clock } from "../support/clock.ts";
 import { StaleError } from "../support/errors.ts";
 import { plural } from "../support/text.ts";
 import type { InfraClient } from "./cache.ts";
+import { beginRead } from "./freshness.ts";
 import { listGuests, readGuest } from "./guests.ts";
 import { awaitsNeighbour, decideGuest, type Guest, type GuestAction, hasDisks, isClear } from "./policy/guest.ts";
+import { strayDisks } from "./policy/guest.ts";
 import type { HostsPolicy } from "./policy/settings.ts";
 
 const VMI_CALLS = { apiVersion: "subresources.kubevirt.io/v1", plural: "virtualmachineinstances" };
@@ -45,6 +47,7 @@ export class Clearing {
   readonly #options: ClearingOptions;
   readonly #since: number;
   readonly #memory = new Map<string, Memory>();
+  #confirming: Promise<() => void> | undefined;
 
   constructor(options: ClearingOptions) {
     this.#options = options;
@@ -100,25 +103,38 @@ export class Clearing {
     return "acted";
   }
 
+  /** Steps that begin together share a read. With one each, many VMs' reads would grow old in the client's queue. */
+  #confirm(): Promise<() => void> {
+    return (this.#confirming ??= Promise.resolve().then(() => {
+      this.#confirming = undefined;
+      return this.#options.confirm();
+    }));
+  }
+
   async #deletePods(pods: Guest["attachmentPods"]): Promise<void> {
     for (const { namespace, name, uid } of pods) {
-      const options = { preconditions: { uid }, gracePeriodSeconds: 0, guard: await this.#options.confirm() };
+      const options = { preconditions: { uid }, gracePeriodSeconds: 0, guard: await this.#confirm() };
       await this.#options.client.delete(PODS, { namespace, name }, options).catch(ignoring("notFound", "conflict"));
     }
   }
 
   /** False if none was accepted. That only costs time: the disks then leave with the VMI. */
-  async #unplug({ namespace, name }: Guest, volumes: readonly string[], { tried }: Memory): Promise<boolean> {
+  async #unplug(guest: Guest, volumes: readonly string[], { tried }: Memory): Promise<boolean> {
+    const { client, clock, host } = this.#options;
+    const { namespace, name, vmi, launcher, attachmentPods } = guest;
     let accepted = false;
     for (const volume of volumes) {
-      const guard = await this.#options.confirm();
+      // R6: the call takes no precondition, and reaches whichever VMI has the name.
+      const assertFresh = beginRead(clock);
+      const reread = readGuest(client, host, { namespace, name, vmiUid: vmi?.uid, launcher, attachmentPods });
+      const [assertFenced, now] = await Promise.all([this.#confirm(), reread]);
+      if (!strayDisks(now).includes(volume)) continue;
+      const guard = (): void => {
+        assertFenced();
+        assertFresh();
+      };
       tried.add(volume);
-      const call = this.#options.client.put(
-        VMI_CALLS,
-        { namespace, name, subresource: "removevolume" },
-        { name: volume },
-        { guard },
-      );
+      const call = client.put(VMI_CALLS, { namespace, name, subresource: "removevolume" }, { name: volume }, { guard });
       // Declarative hot-plug refuses the call, and mirrors the spec by itself.
       accepted = (await call.then(() => true, ignoring("invalid", "conflict", "notFound", "denied"))) ?? accepted;
     }

@@ -5,6 +5,7 @@ import { backoffMs } from "../support/retry.ts";
 import { act, guardOf, outcomeOf, recordOf } from "./act.ts";
 import { Clearing } from "./clearing.ts";
 import type { HostsContext, HostsListener, HostStatus } from "./context.ts";
+import { beginRead, OldReadError } from "./freshness.ts";
 import type { Host } from "./objects.ts";
 import { askSources, observe, outageKey, type Reads, type SourceReader } from "./observe.ts";
 import { decideHost } from "./policy/decide.ts";
@@ -15,6 +16,10 @@ import type { HostAction, HostObservation, HostStep } from "./policy/types.ts";
 /** A pod may have been bound to the host just before the taint. */
 const CLEARED_RECHECK_MS = { first: 1000, longest: 30_000 };
 const MOST_ROUNDS = 20;
+
+function unread(): never {
+  throw new StaleError("the host was not read anew");
+}
 
 /** What this term remembers of a host. A new leader only waits longer without it. */
 interface Memory {
@@ -84,7 +89,8 @@ export class HostLoop {
       return { afterMs };
     } catch (error) {
       const host = this.#context.cache.hosts.get(name);
-      if (host && !(error instanceof StaleError)) {
+      // R11: an API server that is always too slow would otherwise hold the step up unreported.
+      if (host && (!(error instanceof StaleError) || error instanceof OldReadError)) {
         const step = (HOST_STEPS as Record<string, string>)[last.step?.do ?? ""] ?? "read the host and its VMs";
         const silent = this.#context.cache.heartbeats.of(name).state === "silent";
         const state = !silent ? "Healthy" : last.step?.do === "freeVms" ? "Fenced" : "Silent";
@@ -112,14 +118,14 @@ export class HostLoop {
         return step.recheckInMs;
       }
       if (step.do === "read") {
+        reads = { ...reads, assertFresh: beginRead(context.clock) };
         await cache.refresh(name);
-        reads = { ...reads, fresh: true };
       } else if (step.do === "ask") {
         const outage = outageKey(context, host);
         const readings = await askSources(context, host, this.#readerFor(name));
         reads = { asked: { outage, readings } };
       } else {
-        await this.#act(observation, step);
+        await this.#act(observation, step, reads);
         reads = step.do === "withdraw" ? { asked: reads.asked } : {};
       }
     }
@@ -135,7 +141,7 @@ export class HostLoop {
     };
   }
 
-  async #act(observation: HostObservation, action: HostAction): Promise<void> {
+  async #act(observation: HostObservation, action: HostAction, { assertFresh = unread }: Reads): Promise<void> {
     const { host } = observation;
     const { clock } = this.#context;
     const startedAt = clock.now();
@@ -143,7 +149,7 @@ export class HostLoop {
       this.#listener.acted?.(recordOf(host, action, (clock.now() - startedAt) / 1000, error));
     if (action.do === "forceOff") this.#forcing = host.name;
     try {
-      await act(this.#context, observation, action, this.#assertLeading);
+      await act(this.#context, observation, action, { assertLeading: this.#assertLeading, assertFresh });
       tell();
     } catch (error) {
       if (error instanceof StaleError) throw error;
@@ -181,9 +187,9 @@ export class HostLoop {
   #clearingOf(host: Host): Clearing {
     const context = this.#context;
     const { client, cache, clock, policy } = context;
-    const stands = (): Host => {
+    const stands = (assertFresh: () => void): Host => {
       const now = cache.hosts.get(host.name);
-      const step = now && decideHost(observe(context, now, { fresh: true }), policy);
+      const step = now && decideHost(observe(context, now, { assertFresh }), policy);
       if (!now || step?.do !== "freeVms") throw new StaleError("the fence no longer stands");
       return now;
     };
@@ -193,11 +199,12 @@ export class HostLoop {
       policy,
       host: host.name,
       confirm: async () => {
+        const assertFresh = beginRead(clock);
         await cache.refresh(host.name);
-        const guard = guardOf(context, stands(), this.#assertLeading);
+        const guard = guardOf(context, stands(assertFresh), { assertLeading: this.#assertLeading, assertFresh });
         return () => {
           guard();
-          stands();
+          stands(assertFresh);
         };
       },
       onStep: ({ namespace, name }, action, startedAt, error) =>

@@ -7,7 +7,8 @@ import type { Coverage, HostRef, Outage } from "./sources/interface.ts";
 
 /** What one reconcile has read so far. */
 export interface Reads {
-  fresh?: boolean;
+  /** Set once the host has been read anew. It throws when that read is too old to write on. */
+  assertFresh?: () => void;
   /** The sources' answers, and the outage that they were asked about. */
   asked?: { outage: string; readings: SourceReading[] };
 }
@@ -72,7 +73,7 @@ export function observe(
     lease: cache.leases.get(name),
     kubelet: cache.heartbeats.of(name),
     heartbeatMark: cache.heartbeats.mark(name),
-    fresh: reads.fresh === true,
+    fresh: reads.assertFresh !== undefined,
     readings,
     newMatches: Object.fromEntries(changed.map(({ source, match = null }) => [source, match])),
     handlerQuietForMs: clock.now() - cache.timesOf(name).handlerAt,

@@ -20,6 +20,7 @@ import { openSession, type Session } from "../session.ts";
 import { unlessStopped } from "../stop.ts";
 import { waitForKubelets } from "../wait.ts";
 import type { FenceDialog, FenceResult } from "./dialog.ts";
+import { guestHeard, guestKubelets } from "./guest-kubelets.ts";
 import { declareOff, liftFence, listenTo, openFence, stepsLeft, unfinished } from "./infra.ts";
 
 /** Kubernetes and vCenter each take about a minute to miss a host. */
@@ -57,12 +58,17 @@ async function fenceNodes(dialog: FenceDialog, session: Session): Promise<FenceR
 
   const reports = await unlessStopped(silentNodes(dialog, session, onHost, fence), call.stop);
   const vms = reports.map(({ vm, node, pods }) => ({ vm: vm.name ?? "", node, pods }));
+  fence?.heed(guestKubelets(session.bridge.context, fence, vms));
   const ended = await dialog.confirm(vms, fence?.rights.pods === "all" ? `${PLAN} ${INFRA_PLAN}` : PLAN);
   if (ended) return ended;
 
   const caller = await callerOf(session.setup.client);
   const { freed } = fence ? await declareOff(fence, dialog, caller) : { freed: Promise.resolve(true) };
-  const [infra, followed] = await Promise.allSettled([freed, recoverNodes(dialog, session, reports, caller, fence)]);
+  // R10: each node's request rests on the same word.
+  const lapsed = new AbortController();
+  freed.catch((error: unknown) => error instanceof HostHeardError && lapsed.abort(error));
+  const following = { printer: dialog.printer, call: { ...call, stop: AbortSignal.any([call.stop, lapsed.signal]) } };
+  const [infra, followed] = await Promise.allSettled([freed, recoverNodes(following, session, reports, caller, fence)]);
   if (infra.status === "rejected") throw infra.reason;
   if (followed.status === "rejected") throw followed.reason;
   const lingers = followed.value.some(({ reason }) => reason === INSTANCE_LINGERS);
@@ -118,7 +124,7 @@ async function silentNodes(
     const reports = await Promise.all(names.map((name) => session.report(name, true)));
     const here = reports.filter((each) => isNamed(each.host?.name, host));
     const alive = here.find(({ kubelet }) => kubelet === "beating");
-    if (alive) throw new HostHeardError(`Node ${alive.node} runs on host ${host}, and its kubelet is heard.`);
+    if (alive) throw guestHeard(alive.node, host);
     return here;
   };
   await Promise.all([waitForKubelets(session.bridge, names, call).then(read), fence && listenTo(fence, dialog)]);
@@ -135,7 +141,7 @@ async function silentNodes(
 }
 
 async function recoverNodes(
-  { call, printer }: FenceDialog,
+  { call, printer }: Pick<FenceDialog, "call" | "printer">,
   session: Session,
   reports: readonly NodeReport[],
   caller: string,

@@ -65,6 +65,12 @@ export function isClear({ vm }: Guest): boolean {
   return ![...vm.plugs, ...vm.adding].some(({ removable }) => removable) && syncedGeneration >= generation;
 }
 
+/** Disks that only the VMI still has: under legacy hot-plug it does not follow the VM's spec. */
+export function strayDisks({ vm, vmi }: Guest): string[] {
+  const inSpec = (name: string): boolean => vm?.plugs.some((plug) => plug.name === name) ?? false;
+  return (vmi?.plugs ?? []).filter(({ name, removable }) => removable && !inSpec(name)).map(({ name }) => name);
+}
+
 /**
  * A tenant taints each node only once its kubelet is missed. A pod that moved sooner could land on a dead neighbour,
  * and its disk would go into that VM's spec. A neighbour with disks shows its taint by losing them; one without can't.
@@ -78,7 +84,7 @@ export function awaitsNeighbour({
 }
 
 export function decideGuest(guest: Guest, history: GuestHistory, { tenantTimeout }: HostsPolicy): GuestStep {
-  const { launcher, attachmentPods, vm, vmi } = guest;
+  const { launcher, attachmentPods, vmi } = guest;
   const { fencedForMs, hadDisks, clearForMs, tried } = history;
   const all = [...attachmentPods, ...(launcher ? [launcher] : [])];
   if (!launcher) return { do: "deletePods", pods: all };
@@ -91,10 +97,8 @@ export function decideGuest(guest: Guest, history: GuestHistory, { tenantTimeout
   const forMs = Math.max(noticedInMs, hadDisks ? RELEASE_MS - clearForMs : 0);
   if (forMs <= 0) return { do: "deletePods", pods: all };
 
-  // Under legacy hot-plug the VMI does not follow the VM's spec.
-  const inSpec = (name: string): boolean => vm?.plugs.some((plug) => plug.name === name) ?? false;
-  const volumes = (vmi?.plugs ?? []).filter(({ name, removable }) => removable && !inSpec(name) && !tried.has(name));
-  if (volumes.length > 0) return { do: "unplug", volumes: volumes.map(({ name }) => name) };
+  const volumes = strayDisks(guest).filter((name) => !tried.has(name));
+  if (volumes.length > 0) return { do: "unplug", volumes };
   // The VMI lists a removed disk while such a pod names it. KubeVirt would only replace one that is still wanted.
   const isWanted = (name: string): boolean => vmi?.plugs.some((plug) => plug.name === name) ?? true;
   const pods = attachmentPods.filter((pod) => !pod.volumes.every(isWanted));
