@@ -26,6 +26,7 @@ export const STUCK: Mutation[] = [
   { name: "R3 cure: renew an attachment under a container", edits: [diagnosis('pod.containers !== "unstarted"', "false")], test: POLICY },
   { name: "R3 cure: renew an attachment that vSphere's attacher may publish", edits: [editOf("providers/vsphere/provider.ts")("republishMs = 4 * 60_000", "republishMs = 90_000")], test: "test/controller/republish.test.ts" },
   { name: "R3 cure: renew an attachment that the attacher is seen to publish", edits: [diagnosis("contested && attachment.attachFailed", "false")], test: POLICY },
+  { name: "R3 cure: renew an attachment whose volume the kubelet has taken up", edits: [editOf("src/controller/act.ts")("removeFinalizer ? this.#guard", "true ? this.#guard")], test: "test/controller/release.test.ts" },
   { name: "R3 cure: clear a live node's volumesAttached unasked", edits: [stuck("request && stale.clearable", "stale.clearable")] },
 
   { name: "R5 cure: let any holder be named over the Node's own VM", edits: [clues("if (identity && !identity.missing) return [identity];", "")], test: NAMING },

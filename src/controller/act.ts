@@ -161,7 +161,9 @@ export class Actor {
     const current = latest && latest.uid === attachment.uid ? latest : attachment;
     const left = strip ? await cluster.removeAttacherFinalizer(current, this.#guard) : attachment;
     try {
-      if (left && !left.deleting) await cluster.deleteAttachment(left, this.#guard);
+      // Without `removeFinalizer` the driver detaches whatever the VM has by then.
+      const guard = removeFinalizer ? this.#guard : this.#preconditions.guardUnused;
+      if (left && !left.deleting) await cluster.deleteAttachment(left, guard);
     } catch (error) {
       // Kubernetes may delete it first. Our other write still landed, and belongs in the audit log.
       if (!strip || !(error instanceof StaleError)) throw error;

@@ -4,7 +4,7 @@ import { Cluster } from "../../src/cluster/cluster.ts";
 import { Actor } from "../../src/controller/act.ts";
 import { instant } from "../../src/controller/context.ts";
 import { anAttachment, anObservation, aVm, kubelet } from "../policy/builders.ts";
-import { aContext } from "./context.ts";
+import { aContext, putNode } from "./context.ts";
 
 /** The metadata of the patch, when the attacher has written version 2 since version 1 was observed. */
 async function patchFor(observed, now = {}) {
@@ -34,4 +34,23 @@ it.each([
   ["never that of a new attachment", { deleting: true, detachTried: true }, { uid: "new" }, "1"],
 ])("names %s", async (_, observed, now, want) => {
   expect((await patchFor(observed, now)).resourceVersion).toBe(want);
+});
+
+it.each([
+  ["is deleted", [], 1],
+  ["is kept once the kubelet has taken its volume up", ["kubernetes.io/csi/csi.example.com^h"], 0],
+])("an attachment that is to be made anew %s", async (_, volumesInUse, deletions) => {
+  const context = aContext();
+  const sent = vi.fn();
+  const calls = { delete: async (_resource, _where, { guard }) => (guard(), sent()) };
+  context.cluster = new Cluster(calls as any, context.cache, () => true);
+  putNode(context, "n", { volumesInUse });
+  const observation = anObservation({
+    confirmedAt: instant(context.clock),
+    kubelet: kubelet("beating"),
+    vm: aVm("running"),
+  });
+  const releases: any = [{ attachment: anAttachment({ node: "n", version: "1" }), removeFinalizer: false }];
+  await new Actor(context, undefined, observation, () => {}).perform({ do: "release", releases });
+  expect(sent).toHaveBeenCalledTimes(deletions);
 });
