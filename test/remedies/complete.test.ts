@@ -7,9 +7,6 @@ import { parseCode } from "./advice.ts";
 /** Each of these fails unless the product gives the code that it is called with. */
 const STEP = /^\s*await (?:pasteRemedy|pasteRefusal|followRemedy|letPass|isNoWait)\([\w\s.,]*"([\w,:]+)"/gm;
 
-/** It warns of what might happen, so there is no wait to end. */
-const ONLY_IN_A_DRILL = ["loop:OtherDriver"];
-
 const codes = reasonCodes();
 const tested = globSync("test/**/*.ts").flatMap((path) =>
   Array.from(readFileSync(path, "utf8").matchAll(STEP), (match) => parseCode(match[1]!)),
@@ -25,7 +22,7 @@ const inSource = codes.map(({ source, code }) => `${source}:${code}`);
 const inTests = tested.flatMap((each) => sourcesOf(each).map((source) => `${source}:${each.reason}`));
 
 it("follows the remedy of every reason code", () => {
-  expect(inSource.filter((code) => !inTests.includes(code))).toEqual(ONLY_IN_A_DRILL);
+  expect(inSource.filter((code) => !inTests.includes(code))).toEqual([]);
 });
 
 it("finds in the source every code that a test has met", () => {

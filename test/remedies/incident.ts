@@ -64,6 +64,11 @@ export class Incident<Kind extends Infra = Infra> implements Subject {
     return this.#explaining(({ vm }) => [vm]);
   }
 
+  get drilled(): Subject {
+    const look = async () => (await this.#answer(this.universe.replicas[0]!.drill(this.node))).obstacles;
+    return polled(this.provider, look, (ms) => this.pass(ms));
+  }
+
   async begin() {
     await this.pass(BEGINS_AT_MS);
     this.volume = this.universe.volumes.find(({ wanted }) => wanted)!;
@@ -132,13 +137,18 @@ export class Incident<Kind extends Infra = Infra> implements Subject {
 
   #explaining(causesOf: (report: NodeReport) => Cause[]): Subject {
     const look = async () => {
-      const reports: NodeReport[] = [];
-      void this.universe.replicas[0]!.explain(this.node).then((report) => reports.push(report));
-      const report = await this.until(60_000, () => reports[0]);
+      const report = await this.#answer(this.universe.replicas[0]!.explain(this.node));
       // A report leaves `benign` out.
-      return causesOf(report!).map((cause) => ({ ...cause, benign: cause.remedy.startsWith("Nothing") }));
+      return causesOf(report).map((cause) => ({ ...cause, benign: cause.remedy.startsWith("Nothing") }));
     };
     return polled(this.provider, look, (ms) => this.pass(ms), 1000);
+  }
+
+  /** Lets time pass until the bridge has answered. */
+  async #answer<T>(question: Promise<T>): Promise<T> {
+    const answers: T[] = [];
+    void question.then((answer) => answers.push(answer));
+    return (await this.until(60_000, () => answers[0]))!;
   }
 
   #nodebridge(args: string[]) {

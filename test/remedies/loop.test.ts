@@ -211,6 +211,15 @@ incident("the CSI controller is down", {}, async (it) => {
   });
 });
 
+incident("another driver can't detach from a node that is down", { volumes: "f" }, async (it) => {
+  it.strike("attacherDown");
+  it.strike("crash");
+  await followRemedy(it.drilled, "OtherDriver", () => {
+    it.universe.attacher.downUntil = 0;
+    it.universe.attacher.resync();
+  });
+});
+
 incident("a webhook denies our deletions of pods", { policy: { stuckAfter: 600_000 } }, async (it) => {
   it.strike("denyPodDeletions");
   it.strike("crash");

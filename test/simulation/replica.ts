@@ -88,6 +88,9 @@ export class Replica {
   /** As `GET /v1/nodes/{name}`. */
   explain = (node: string) => this.#bridge.reporter.report(node, true);
 
+  /** As `recover --dry-run` on a healthy node. */
+  drill = (node: string) => this.#bridge.reporter.drill(node, this.#universe.policy);
+
   /** As `POST /v1/nodes/{name}/recover`. The caller withdraws if `stillMeant` turns false before it is filed. */
   request(node: string, options: RequestOptions, stillMeant: () => boolean) {
     const universe = this.#universe;
