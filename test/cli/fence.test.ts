@@ -61,6 +61,7 @@ function unwatchedHeartbeat({ before, context, heartbeat }: Tenant) {
 }
 
 it.each<[string, (it: Tenant) => unknown]>([
+  ["just after it was read", (its) => its.heartbeat()],
   ["while the person is asked", (its) => (its.dialog.confirm = async () => its.heartbeat())],
   ["between two steps", (its) => its.before("unplug two", its.heartbeat)],
   ["as the deletion waits for its turn", (its) => its.before("delete launcher", its.heartbeat)],

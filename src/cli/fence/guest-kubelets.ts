@@ -12,7 +12,7 @@ const SHARED_MS = 1000;
 export const guestHeard = (node: string, host: string): HostHeardError =>
   new HostHeardError(`Node ${node} runs on host ${host}, and its kubelet is heard.`);
 
-/** `guests` are silent now. */
+/** `guests` have just been found silent. */
 export function guestKubelets(
   { cluster, clock }: { cluster: Cluster; clock: Clock },
   fence: ManualFence,
@@ -20,7 +20,9 @@ export function guestKubelets(
 ): Witness {
   const { heartbeats } = cluster.cache;
   const silent = new Set(guests.map((guest) => ({ ...guest, mark: heartbeats.mark(guest.node) })));
-  const heard = () => [...silent].filter(({ node, mark }) => heardBetween(mark, heartbeats.mark(node)));
+  const isHeard = (node: string, mark: string): boolean =>
+    heartbeats.of(node).state === "beating" || heardBetween(mark, heartbeats.mark(node));
+  const heard = () => [...silent].filter(({ node, mark }) => isHeard(node, mark));
 
   const read: Witness = async () => {
     const assertFresh = beginRead(clock);
