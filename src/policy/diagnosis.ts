@@ -32,9 +32,11 @@ export function wasDetachedByUs({ attachment, place }: ObservedVolume, { status 
   return recorded === true && place === "free" && attachment?.attached === true && !attachment.deleting;
 }
 
+const isWanted = ({ pods, inUse }: ObservedVolume): boolean => pods.length > 0 || inUse;
+
 export function diagnose(observed: ObservedVolume, observation: Observation, policy: Policy): Diagnosis {
   const { attachment, holder, place } = observed;
-  const wanted = observed.pods.length > 0 || observed.inUse;
+  const wanted = isWanted(observed);
   const failure = attachment && observation.attempts.get(subject.attachment(attachment))?.failure;
   const diagnosis = (cause: Cause, fix?: Diagnosis["fix"]): Diagnosis => ({
     observed,
@@ -73,18 +75,32 @@ export function diagnose(observed: ObservedVolume, observation: Observation, pol
       "release",
     );
   }
+  const found = diagnoseStanding(observed, attachment, observation, policy);
+  return { ...found, ...diagnosis(found.cause, found.fix) };
+}
+
+/** The attachment is not being deleted, and its disk can be placed. */
+function diagnoseStanding(
+  observed: ObservedVolume,
+  attachment: Attachment,
+  observation: Observation,
+  policy: Policy,
+): Omit<Diagnosis, "observed"> & { cause: Cause } {
+  const { place, anomalousForMs = 0 } = observed;
+  const wanted = isWanted(observed);
   const ours = wasDetachedByUs(observed, observation);
   const outdated = ours || (observed.inherited && place === "free");
   // R3: the attacher may bring the disk back unseen, and the kubelet mount it just before our deletion pulls it.
   const { republishMs, ages } = observation;
   const contested = outdated && wanted && attachment.attached && republishMs !== undefined;
-  if (contested && Math.min(observed.anomalousForMs, ages.state) < republishMs)
-    return { observed, cause: stuckBecause.awaitingRepublish(republishMs), fix: "delete", notYet: true };
+  if (contested && Math.min(anomalousForMs, ages.state) < republishMs)
+    return { cause: stuckBecause.awaitingRepublish(republishMs), fix: "delete", notYet: true };
   const stillPublishing = contested && attachment.attachFailed;
-  if (ours && !stillPublishing) return { ...diagnosis(stuckBecause.diskMissing(), "delete"), atOnce: true };
-  if (!wanted || (outdated && !stillPublishing)) return diagnosis(because.unwanted(policy, attachment.error), "delete");
+  if (ours && !stillPublishing) return { cause: stuckBecause.diskMissing(), fix: "delete", atOnce: true };
+  if (!wanted || (outdated && !stillPublishing))
+    return { cause: because.unwanted(policy, attachment.error), fix: "delete" };
   const { cause, renewable } = whyUnattached(observed, attachment, observation);
-  return diagnosis(cause, renewable && observation.request ? "renew" : undefined);
+  return { cause, fix: renewable && observation.request ? "renew" : undefined };
 }
 
 /** Nothing on the node uses the volume, yet its disk, or its attachment, stays. */
