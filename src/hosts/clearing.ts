@@ -121,12 +121,12 @@ export class Clearing {
   /** False if none was accepted. That only costs time: the disks then leave with the VMI. */
   async #unplug(guest: Guest, volumes: readonly string[], { tried }: Memory): Promise<boolean> {
     const { client, clock, host } = this.#options;
-    const { namespace, name, vmi, launcher, attachmentPods } = guest;
+    const { namespace, name, vmi, launcher } = guest;
     let accepted = false;
     for (const volume of volumes) {
       // R6: the call takes no precondition, and reaches whichever VMI has the name.
       const assertFresh = beginRead(clock);
-      const reread = readGuest(client, host, { namespace, name, vmiUid: vmi?.uid, launcher, attachmentPods });
+      const reread = readGuest(client, host, { namespace, name, vmiUid: vmi?.uid, launcher, attachmentPods: [] });
       const [assertFenced, now] = await Promise.all([this.#confirm(), reread]);
       if (!strayDisks(now).includes(volume)) continue;
       const guard = (): void => {
