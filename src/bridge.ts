@@ -1,6 +1,4 @@
 /** The wiring: the cluster's cache, the providers, the election, and a controller for each term. */
-import { randomUUID } from "node:crypto";
-import { hostname } from "node:os";
 import { Cluster } from "./cluster/cluster.ts";
 import { followCluster, type FollowOptions, type WorkloadClient } from "./cluster/informers.ts";
 import { settingsAnnotation } from "./cluster/leader-settings.ts";
@@ -11,7 +9,8 @@ import { startAfreshOnRestore } from "./cluster/restore.ts";
 import { parseSelector } from "./kube/selector.ts";
 import { ClusterCache } from "./cluster/cache.ts";
 import { Informer } from "./kube/informer.ts";
-import { Election, LEADER_LEASES, type LeaderLease } from "./kube/leader.ts";
+import { type Election, LEADER_LEASES, type LeaderLease, newIdentity } from "./kube/leader.ts";
+import { CLOSE_MS, Leadership } from "./kube/leadership.ts";
 import { fieldEquals } from "./kube/paths.ts";
 import { Store, type Versioned } from "./kube/store.ts";
 import type { ObjectRef, Provider } from "./provider/interface.ts";
@@ -30,8 +29,6 @@ import type { Log } from "./support/log.ts";
 
 const SHORTEST_SWEEP_MS = 5000;
 const SCAN_MS = 5000;
-/** The three stages of a shutdown. Together they fit a pod's default grace period of 30 s. */
-const SHUTDOWN_MS = { reconciles: 5000, release: 15_000, providers: 5000 };
 
 type CachedLease = Versioned & { lease: LeaderLease };
 
@@ -61,19 +58,13 @@ export class Bridge {
   providersReady: Promise<unknown> = Promise.resolve();
   readonly #options: BridgeOptions;
   readonly #closing = new AbortController();
-  readonly #endedTerms = new Set<Promise<void>>();
+  readonly #leadership: Leadership<Controller>;
   readonly #leases = new Store<CachedLease>();
   readonly #identity: string;
   #placement: Placement | undefined;
   #standby: Standby | undefined;
-  #controller: Controller | undefined;
-  #campaign: Promise<void> | undefined;
-  #resigning = new AbortController();
   #only: readonly string[] | undefined;
   #providersStarting = true;
-  #relisting = false;
-  /** The Lease is ours, or this is a dry run that has been told to lead. */
-  #elected = false;
 
   constructor(options: BridgeOptions) {
     const { client, providers, lease, log, ownNode, dryRun, clock = systemClock } = options;
@@ -82,18 +73,20 @@ export class Bridge {
     const nodeSelector = parseSelector(policy.nodeSelector);
     if (!nodeSelector) throw new ConfigError("policy.nodeSelector is not a label selector.");
     this.#options = options;
-    const identity = (this.#identity = options.identity ?? `${hostname()}_${randomUUID()}`);
+    const identity = (this.#identity = options.identity ?? newIdentity());
     const stated = { ...modeAnnotations(policy.mode, identity), ...settingsAnnotation({ policy, providers }) };
-    this.election = new Election(client, {
+    this.#leadership = new Leadership(client, {
       namespace: lease.namespace,
       name: lease.name,
       identity,
       annotations: () => ({ ...stated, ...placementAnnotation(this.#placement) }),
       clock,
       log,
-      onChange: (leading) => this.#setElected(leading),
+      dryRun,
+      begin: () => this.#beginTerm(),
       onRestore: () => this.#leases.rewind(),
     });
+    this.election = this.#leadership.election;
     this.context = {
       cluster: new Cluster(client, cache, nodeSelector),
       providers,
@@ -105,19 +98,15 @@ export class Bridge {
       pause: () => pauseOf(this.election.lease, clock.wall()),
       providersStarting: () => this.#providersStarting,
     };
-    this.reporter = new NodeReporter(this.context, (name) => this.#controller?.stateOf(name));
-    enqueueOnChanges(cache, () => this.#controller);
+    this.reporter = new NodeReporter(this.context, (name) => this.controller?.stateOf(name));
+    enqueueOnChanges(cache, () => this.controller);
     this.#followLease();
-    startAfreshOnRestore(this.context.cluster, this.#leases, this.election, (relisting) => {
-      if (relisting) log.warn({}, "resourceVersions went back, as after a restore of etcd; starting afresh");
-      this.#relisting = relisting;
-      this.#setElected(this.#elected);
-    });
+    startAfreshOnRestore(this.context.cluster, this.#leases, this.election, (on) => this.#leadership.setRelisting(on));
   }
 
   /** Undefined on a standby. */
   get controller(): Controller | undefined {
-    return this.#controller;
+    return this.#leadership.term;
   }
 
   /**
@@ -134,12 +123,12 @@ export class Bridge {
     void leaseInformer.run(signal);
     await this.#findPlacement();
     const watches = providers.map((each) =>
-      each.watch((vmId) => (this.#controller ?? this.#standby)?.vmChanged(each.name, vmId)),
+      each.watch((vmId) => (this.controller ?? this.#standby)?.vmChanged(each.name, vmId)),
     );
     this.providersReady = Promise.all(watches).then(async () => {
       await findNodelessVms(this.context);
       this.#providersStarting = false;
-      this.#controller?.enqueueAll();
+      this.controller?.enqueueAll();
       void this.#keepSweeping(signal);
       await this.#scanWaiters(new WaiterScan(this.context), true);
     });
@@ -148,31 +137,16 @@ export class Bridge {
   /** Campaigns for the Lease, and runs the controller while it holds it: for every node, or for `only` those. */
   lead(only?: readonly string[]): void {
     this.#only = only;
-    this.#resigning = new AbortController();
     if (this.#closing.signal.aborted) return;
-    if (this.#options.dryRun) return this.#setElected(true);
-    if (!only) this.#standby = new Standby(this.context, this.election, this.#options.log);
-    this.#campaign = this.election.run(this.#resigning.signal, only === undefined ? "controller" : "command");
+    const { dryRun, log } = this.#options;
+    if (!only && !dryRun) this.#standby = new Standby(this.context, this.election, log);
+    this.#leadership.campaign(only ? "command" : "controller");
   }
 
   /** Stops writing and hands the Lease over. It may `lead` again. */
-  async stepDown(): Promise<void> {
-    const campaign = this.#campaign;
-    this.#campaign = undefined;
-    this.#resigning.abort();
+  stepDown(): Promise<void> {
     this.#standby?.stop();
-    this.#endTerm();
-    await campaign;
-    // If a write may still be under way, the Lease is left to run out.
-    if (
-      (await endsWithin(this.context.clock, SHUTDOWN_MS.reconciles, () => Promise.all(this.#endedTerms))) &&
-      campaign
-    ) {
-      const warn = (error: unknown): void =>
-        this.#options.log.warn({ cause: messageOf(error) }, "cannot release the Lease");
-      await endsWithin(this.context.clock, SHUTDOWN_MS.release, (signal) => this.election.release(signal).catch(warn));
-    }
-    this.election.resign();
+    return this.#leadership.stepDown();
   }
 
   /** Steps down, and closes the providers. The caller closes the client. */
@@ -180,9 +154,7 @@ export class Bridge {
     const { providers } = this.#options;
     this.#closing.abort();
     await this.stepDown();
-    await endsWithin(this.context.clock, SHUTDOWN_MS.providers, () =>
-      Promise.allSettled(providers.map((each) => each.close())),
-    );
+    await endsWithin(this.context.clock, CLOSE_MS, () => Promise.allSettled(providers.map((each) => each.close())));
   }
 
   /** Once, at the start: a process stays on its boot, whatever becomes of the Node. */
@@ -199,7 +171,7 @@ export class Bridge {
     for (;;) {
       await sleep(this.context.clock, Math.max(this.context.policy.stuckAfter, SHORTEST_SWEEP_MS), signal);
       if (signal.aborted) return;
-      for (const name of await findNodelessVms(this.context)) this.#controller?.enqueue(name);
+      for (const name of await findNodelessVms(this.context)) this.controller?.enqueue(name);
     }
   }
 
@@ -208,34 +180,19 @@ export class Bridge {
     const { signal } = this.#closing;
     if (signal.aborted) return;
     try {
-      for (const name of await waiters.scan(atOnce)) this.#controller?.enqueue(name);
+      for (const name of await waiters.scan(atOnce)) this.controller?.enqueue(name);
     } catch (error) {
       this.#options.log.warn({ cause: messageOf(error) }, "cannot list the pods that wait for a volume");
     }
     void sleep(this.context.clock, SCAN_MS, signal).then(() => this.#scanWaiters(waiters, false));
   }
 
-  #setElected(elected: boolean): void {
-    this.#elected = elected;
-    if (elected && !this.#relisting) this.#beginTerm();
-    else this.#endTerm();
-  }
-
-  #beginTerm(): void {
-    if (this.#closing.signal.aborted || this.#resigning.signal.aborted) return;
+  #beginTerm(): Controller {
     const { listener, log, dryRun } = this.#options;
     const assertLeading = (): void => (dryRun ? undefined : this.election.assertLeading());
-    log.info({ lease: this.context.owner }, dryRun ? "dry run: nothing will be written" : "leading");
-    this.#controller = new Controller(this.context, { listener, log, assertLeading, only: this.#only });
-    this.#controller.start(this.#standby?.handOver());
-  }
-
-  #endTerm(): void {
-    if (!this.#controller) return;
-    this.#options.log.info({ lease: this.context.owner }, "no longer leading");
-    const ended = this.#controller.stop().finally(() => this.#endedTerms.delete(ended));
-    this.#endedTerms.add(ended);
-    this.#controller = undefined;
+    const controller = new Controller(this.context, { listener, log, assertLeading, only: this.#only });
+    controller.start(this.#standby?.handOver());
+    return controller;
   }
 
   /** The leader's Lease also carries the pause. */
@@ -246,7 +203,7 @@ export class Bridge {
       this.#standby?.leaseChanged();
       if (pausedUntil === this.context.pause()?.until) return;
       pausedUntil = this.context.pause()?.until;
-      this.#controller?.enqueueAll();
+      this.controller?.enqueueAll();
     });
   }
 

@@ -50,7 +50,7 @@ const GUARDS: Mutation[] = [
   { name: "R7 lift another's taint from a host", edits: [writes("host.taints.filter((each) => each !== taint)", "[]")] },
   { name: "R7 lift another's fence", edits: [writes("!fence?.foreignAnnotation && ", "")] },
   { name: "R7 leave our taint on a host that is back", edits: [writes("host.taints.filter((each) => each !== taint)", "host.taints")] },
-  { name: "R8 watch hosts without leading", edits: [loop("this.#isLeading();", ""), editOf("src/hosts/watcher.ts")("const leads = elected && ", "const leads = (elected || this.#loop !== undefined) && ")] },
+  { name: "R8 watch hosts without leading", edits: [loop("this.#isLeading();", ""), editOf("src/kube/leadership.ts")("const leads = this.#elected && ", "const leads = (this.#elected || this.#term !== undefined) && ")] },
   { name: "R8 fence in observe mode", edits: [decide('policy.mode === "recover" || undoes', "true")] },
   { name: "R9 force two hosts off at once", edits: [forceOff("if (other) return", "if (false) return")] },
   { name: "ForceOff a host that is Ready", edits: [forceOff("host.ready || kubelet", "kubelet"), act("now.ready || ", "")] },

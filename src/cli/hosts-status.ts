@@ -1,12 +1,13 @@
 /** `nodebridge status` with a HostsConfig. */
 import type { HostsContext } from "../hosts/context.ts";
 import type { Host } from "../hosts/objects.ts";
-import { type HostsSetup, loadHostsSetup } from "../hosts/setup.ts";
+import { loadHostsSetup } from "../hosts/setup.ts";
 import { ignoring } from "../kube/errors.ts";
 import { LEADER_LEASES, type LeaderLease } from "../kube/leader.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
 import { byName, type Provability, provabilityOf, surveyHosts, withWatcher } from "./hosts-connect.ts";
+import { recentHolder } from "./live-controller.ts";
 import { type Span, styled, type Terminal } from "./terminal.ts";
 
 interface HostReport extends Provability {
@@ -21,7 +22,8 @@ export async function hostsStatus({ flags, terminal }: Invocation<{ wait: boolea
   const setup = await loadHostsSetup(flags);
   return withWatcher(setup, async (watcher) => {
     const { context } = watcher;
-    const leader = await leaderOf(setup, context);
+    const lease = await setup.client.get<LeaderLease>(LEADER_LEASES, setup.config.lease).catch(ignoring("denied"));
+    const leader = recentHolder(lease, context.clock.wall());
     // A watcher records its matches. Each login of ours with a wrong password would count towards a lock-out.
     if (!leader && flags.wait) await surveyHosts(watcher, terminal);
     const hosts = byName(context.cache.watched()).map((host) => reportOf(context, host));
@@ -34,13 +36,6 @@ export async function hostsStatus({ flags, terminal }: Invocation<{ wait: boolea
     }
     return EXIT.done;
   });
-}
-
-/** By the Lease's own timestamp, which is good enough for a hint. */
-async function leaderOf({ client, config }: HostsSetup, { clock }: HostsContext): Promise<string | undefined> {
-  const lease = await client.get<LeaderLease>(LEADER_LEASES, config.lease).catch(ignoring("denied"));
-  const { holderIdentity, renewTime = "" } = lease?.spec ?? {};
-  return (clock.wall() - Date.parse(renewTime) < 60_000 && holderIdentity) || undefined;
 }
 
 function reportOf(context: HostsContext, host: Host): HostReport {

@@ -20,6 +20,12 @@ export function seemsLed(lease: LeaderLease | undefined, wallMs: number): boolea
   return namesController(lease) && Math.abs(wallMs - Date.parse(lease.spec?.renewTime ?? "")) < durationOf(lease);
 }
 
+/** The holder, if the same timestamp is less than a minute old. */
+export function recentHolder(lease: LeaderLease | undefined, wallMs: number): string | undefined {
+  const { holderIdentity, renewTime = "" } = lease?.spec ?? {};
+  return (wallMs - Date.parse(renewTime) < 60_000 && holderIdentity) || undefined;
+}
+
 /** The Lease, once a controller is seen to renew it. Its timestamp only says how long that is worth waiting for. */
 export async function renewedLease(
   client: Pick<KubeClient, "get">,

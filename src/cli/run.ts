@@ -1,9 +1,7 @@
 /** `nodebridge run`: the controller. */
-import { once, setMaxListeners } from "node:events";
 import { Bridge } from "../bridge.ts";
 import { type CallListener, createProvider, loadSetup, planProviders, type Setup } from "../config/load.ts";
 import { keepReloading } from "../config/reload.ts";
-import { probes } from "../http/health.ts";
 import { parseAddress } from "../http/listen.ts";
 import type { ApiServer } from "../http/server.ts";
 import { KubeClient } from "../kube/client.ts";
@@ -12,29 +10,24 @@ import { Metrics } from "../metrics/metrics.ts";
 import type { Provider } from "../provider/interface.ts";
 import type { NodeReporter } from "../controller/node-report.ts";
 import { auditListener, joinListeners } from "../report/audit.ts";
-import { createLogger } from "../report/logger.ts";
 import { eventsOf } from "../report/recorder.ts";
 import { ConfigError } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
 import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
-import { EVENT_FLUSH_MS, startHealth, throughOutages } from "./serve.ts";
-import { Interrupted } from "./stop.ts";
+import { Daemon, type ServeFlags } from "./serve.ts";
 
-interface RunFlags {
-  metricsListen?: string;
-  clusterName?: string;
+interface RunFlags extends ServeFlags {
   listen?: string;
   tlsCertFile?: string;
   tlsKeyFile?: string;
-  logLevel: string;
 }
 
 type Flags = Invocation<RunFlags>["flags"];
 
 export async function run({ flags, stop }: Invocation<RunFlags>): Promise<ExitStatus> {
-  setMaxListeners(0, stop);
-  const [log, audit] = [createLogger(flags.logLevel), createLogger("info")];
+  const daemon = new Daemon(flags, stop);
+  const { log, audit } = daemon;
   const metrics = new Metrics(flags.clusterName, log);
   const { activity } = metrics;
   watchPlugins(log, (result) => activity.pluginRun(result));
@@ -42,20 +35,19 @@ export async function run({ flags, stop }: Invocation<RunFlags>): Promise<ExitSt
   const { config, client, connection } = setup;
   const { policy, lease } = config;
   const mode = flags.dryRun ? "dryRun" : policy.mode;
-  let ready = false;
   let bridge: Bridge;
   client.onCall((report) => activity.kubeCall(report));
 
-  await startHealth(flags, { ...probes(() => ready), "/metrics": () => metrics.page() }, log);
-  const api = await startApi(flags, setup, () => (ready ? bridge.reporter : undefined), log, audit);
+  await daemon.serveHealth(() => metrics.page());
+  const api = await startApi(flags, setup, () => (daemon.ready ? bridge.reporter : undefined), log, audit);
   log.info({ mode, server: connection.server }, "starting");
   void keepReloading("kubeconfig", () => connection.reload(), log, stop);
   if (api) void keepReloading("serving certificate", () => api.reload(), log, stop);
 
   const events = eventsOf(() => bridge, connection, log);
-  try {
+  await daemon.runUntilStopped(async () => {
     const onCall: CallListener = (...call) => activity.providerCall(...call);
-    const providers = await throughOutages(() => createProviders(setup, flags, log, onCall), log, stop);
+    const providers = await daemon.throughOutages(() => createProviders(setup, flags, log, onCall));
     for (const each of providers) void keepReloading(`provider ${each.name}`, () => each.reload(), log, stop);
     const listener = joinListeners(auditListener(audit, log, mode), activity, ...(flags.dryRun ? [] : [events]));
     const ownNode = process.env["NODE_NAME"] || undefined;
@@ -63,19 +55,9 @@ export async function run({ flags, stop }: Invocation<RunFlags>): Promise<ExitSt
     const ownPod = ownNode && uid ? { uid, node: ownNode } : undefined;
     bridge = new Bridge({ client, providers, policy, lease, log, listener, ownNode, ownPod, dryRun: flags.dryRun });
     metrics.follow(bridge);
-    await throughOutages(() => bridge.open("required"), log, stop);
-  } catch (error) {
-    if (error instanceof Interrupted) return EXIT.done;
-    throw error;
-  }
-  bridge.lead();
-  ready = true;
-
-  if (!stop.aborted) await once(stop, "abort");
-  log.info({ signal: stop.reason }, "stopping");
-  ready = false;
-  await events.flush(EVENT_FLUSH_MS);
-  await bridge.close();
+    await daemon.throughOutages(() => bridge.open("required"));
+    return bridge;
+  }, events);
   api?.close();
   client.close();
   return EXIT.done;

@@ -7,6 +7,7 @@ import { EXIT, type ExitStatus } from "./exit.ts";
 import type { Invocation } from "./flags.ts";
 import { isDownNode } from "./holders.ts";
 import { hostsStatus } from "./hosts-status.ts";
+import { recentHolder } from "./live-controller.ts";
 import { type Session, withSession } from "./session.ts";
 import { showHeadline, showNodes, showTroubles } from "./show-status.ts";
 import { showController, showSource } from "./show.ts";
@@ -23,7 +24,9 @@ export async function status(call: Invocation<{ wait: boolean }>): Promise<ExitS
     const pause = bridge.context.pause();
     if (flags.output === "json") {
       const paused = pause && { ...pause, remainingMs: undefined };
-      terminal.json({ stuck, nodes, leader: leaderOf(session), mode: controller?.mode, paused, source });
+      const { lease } = bridge.election;
+      const leader = (controller && lease?.spec?.holderIdentity) || recentHolder(lease, bridge.context.clock.wall());
+      terminal.json({ stuck, nodes, leader, mode: controller?.mode, paused, source });
       return EXIT.done;
     }
     showHeadline(terminal, stuck);
@@ -39,11 +42,4 @@ export async function status(call: Invocation<{ wait: boolean }>): Promise<ExitS
 function waitingIn({ bridge: { context } }: Session, nodes: readonly NodeReport[]): Promise<WaitingPod[]> {
   const down = nodes.filter((each) => each.phase !== "Excluded" && isDownNode(each)).map(({ node }) => node);
   return waitingPods(context.cluster, { drivers: context.providers.flatMap(({ drivers }) => drivers), down });
-}
-
-/** By the Lease's own timestamp, which is good enough for a hint. */
-function leaderOf({ bridge: { election, context }, controller }: Session): string | undefined {
-  const { holderIdentity, renewTime = "" } = election.lease?.spec ?? {};
-  const recent = controller !== undefined || context.clock.wall() - Date.parse(renewTime) < 60_000;
-  return (recent && holderIdentity) || undefined;
 }

@@ -1,11 +1,10 @@
 /** The wiring of `watch-hosts`: the cache, the sources, the election, and a loop for each term. */
-import { randomUUID } from "node:crypto";
-import { hostname } from "node:os";
-import { Election } from "../kube/leader.ts";
+import { type Election, newIdentity } from "../kube/leader.ts";
+import { CLOSE_MS, Leadership } from "../kube/leadership.ts";
 import { parseSelector } from "../kube/selector.ts";
 import type { ObjectRef } from "../provider/interface.ts";
 import { type Clock, endsWithin, sleep, systemClock } from "../support/clock.ts";
-import { ConfigError, messageOf } from "../support/errors.ts";
+import { ConfigError } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
 import { HostCache, type InfraClient } from "./cache.ts";
 import type { HostsContext, HostsListener } from "./context.ts";
@@ -15,7 +14,6 @@ import type { HostsPolicy } from "./policy/settings.ts";
 import type { ProofSource } from "./sources/interface.ts";
 
 const SURVEY_MS = { settled: 5 * 60_000, unmatched: 60_000, newHost: 5000, look: 1000 };
-const SHUTDOWN_MS = 5000;
 
 export interface WatcherOptions {
   client: InfraClient;
@@ -39,10 +37,7 @@ export class HostWatcher {
   readonly election: Election;
   readonly #options: WatcherOptions;
   readonly #closing = new AbortController();
-  readonly #endedTerms = new Set<Promise<void>>();
-  #loop: HostLoop | undefined;
-  #campaign: Promise<void> | undefined;
-  #elected = false;
+  readonly #leadership: Leadership<HostLoop>;
   #relisting = false;
 
   constructor(options: WatcherOptions) {
@@ -61,37 +56,39 @@ export class HostWatcher {
       ownHost,
       dryRun,
     };
-    this.election = new Election(client, {
+    this.#leadership = new Leadership(client, {
       ...lease,
-      identity: options.identity ?? `${hostname()}_${randomUUID()}`,
+      identity: options.identity ?? newIdentity(),
       clock,
       log,
-      onChange: (leading) => this.#setElected(leading),
+      dryRun,
+      begin: () => this.#beginTerm(),
       onRestore: () => cache.hosts.rewind(),
     });
+    this.election = this.#leadership.election;
     for (const store of [cache.hosts, cache.leases]) {
-      store.onChange((now, before) => this.#loop?.enqueue((now ?? before)?.name ?? ""));
+      store.onChange((now, before) => this.loop?.enqueue((now ?? before)?.name ?? ""));
       store.onRelisting(() => this.#followRestore());
     }
   }
 
   /** Undefined on a standby. */
   get loop(): HostLoop | undefined {
-    return this.#loop;
+    return this.#leadership.term;
   }
 
   /** Lists and then watches, and writes nothing. If a list fails it throws, and may be called again. */
   async open(): Promise<void> {
     const { cache, sources } = this.context;
     await cache.follow(this.#closing.signal, this.#options.log);
-    await Promise.all([...sources.values()].map(async (each) => each.watch?.((host) => this.#loop?.enqueue(host))));
+    await Promise.all([...sources.values()].map(async (each) => each.watch?.((host) => this.loop?.enqueue(host))));
   }
 
   /** Campaigns for the Lease, and runs the loop while it holds it. A standby surveys too, so that it is ready. */
   lead(): void {
+    if (this.#closing.signal.aborted) return;
     void this.#keepSurveying();
-    if (this.context.dryRun) this.#setElected(true);
-    else this.#campaign = this.election.run(this.#closing.signal);
+    this.#leadership.campaign();
   }
 
   /** Lets each source look at its equipment. Only a host that is being heard can be matched. */
@@ -108,25 +105,15 @@ export class HostWatcher {
       ),
     );
     await Promise.all(surveys);
-    this.#loop?.enqueueAll();
+    this.loop?.enqueueAll();
   }
 
   /** Stops writing, hands the Lease over, and closes the sources. The caller closes the client. */
   async close(): Promise<void> {
-    const { log, sources } = this.#options;
+    const { clock, sources } = this.context;
     this.#closing.abort();
-    this.#setElected(false);
-    await this.#campaign;
-    // If a write may still be under way, the Lease is left to run out.
-    if ((await this.#endsInTime(() => Promise.all(this.#endedTerms))) && this.#campaign) {
-      const warn = (error: unknown): void => log.warn({ cause: messageOf(error) }, "cannot release the Lease");
-      await this.#endsInTime((signal) => this.election.release(signal).catch(warn));
-    }
-    await this.#endsInTime(() => Promise.allSettled([...sources.values()].map((each) => each.close())));
-  }
-
-  #endsInTime(work: (signal: AbortSignal) => Promise<unknown>): Promise<boolean> {
-    return endsWithin(this.context.clock, SHUTDOWN_MS, work);
+    await this.#leadership.stepDown();
+    await endsWithin(clock, CLOSE_MS, () => Promise.allSettled([...sources.values()].map((each) => each.close())));
   }
 
   /** Soon after a host with no match is first heard, now and then while it has none, and otherwise seldom. */
@@ -154,26 +141,16 @@ export class HostWatcher {
     if (relisting === this.#relisting) return;
     this.#relisting = relisting;
     if (relisting) {
-      this.#options.log.warn({}, "resourceVersions went back, as after a restore of etcd; starting afresh");
       for (const store of [hosts, leases]) if (!store.relisting) store.rewind();
       heartbeats.startAfresh();
       this.election.startAfresh();
     } else heartbeats.listen();
-    this.#setElected(this.#elected);
+    this.#leadership.setRelisting(relisting);
   }
 
-  #setElected(elected: boolean): void {
-    const { listener, log } = this.#options;
-    const { dryRun, owner } = this.context;
-    this.#elected = elected;
-    const leads = elected && !this.#relisting && !this.#closing.signal.aborted;
-    if (leads === (this.#loop !== undefined)) return;
-    log.info({ lease: owner }, !leads ? "no longer leading" : dryRun ? "dry run: nothing will be written" : "leading");
-    if (this.#loop) {
-      const ended = this.#loop.stop().finally(() => this.#endedTerms.delete(ended));
-      this.#endedTerms.add(ended);
-    }
-    this.#loop = leads ? new HostLoop(this.context, listener, () => this.election.assertLeading()) : undefined;
-    this.#loop?.enqueueAll();
+  #beginTerm(): HostLoop {
+    const loop = new HostLoop(this.context, this.#options.listener, () => this.election.assertLeading());
+    loop.enqueueAll();
+    return loop;
   }
 }

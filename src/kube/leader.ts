@@ -1,3 +1,5 @@
+import { randomUUID } from "node:crypto";
+import { hostname } from "node:os";
 import { type Clock, sleep } from "../support/clock.ts";
 import { messageOf, StaleError } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
@@ -30,6 +32,8 @@ export interface LeaderLease extends KubeObject {
   };
 }
 
+export type LeaseCalls = Pick<KubeClient, "get" | "create" | "put">;
+
 export interface ElectionOptions {
   namespace: string;
   name: string;
@@ -54,6 +58,8 @@ export interface Rival {
   handoverMs: number;
 }
 
+export const newIdentity = (): string => `${hostname()}_${randomUUID()}`;
+
 /** The holder is a one-off command, which will let go, and not a controller. */
 export function isHeldByCommand(lease: LeaderLease | undefined): boolean {
   return lease?.spec?.holderIdentity?.endsWith(COMMAND_SUFFIX) ?? false;
@@ -61,7 +67,7 @@ export function isHeldByCommand(lease: LeaderLease | undefined): boolean {
 
 /** Lease-based election as client-go does it: a Lease expires by the observer's clock, never by its timestamps. */
 export class Election {
-  readonly #client: Pick<KubeClient, "get" | "create" | "put">;
+  readonly #client: LeaseCalls;
   readonly #options: ElectionOptions;
   readonly #roundTrips = new RoundTrips();
   #identity: string;
@@ -80,7 +86,7 @@ export class Election {
   #leading = false;
   #interrupt = new AbortController();
 
-  constructor(client: Pick<KubeClient, "get" | "create" | "put">, options: ElectionOptions) {
+  constructor(client: LeaseCalls, options: ElectionOptions) {
     this.#client = client;
     this.#options = options;
     this.#identity = options.identity;
