@@ -11,6 +11,7 @@ const [TABLE, REPLICAS] = ["test/policy/takeover.test.ts", "test/controller/stan
 export const TAKEOVER: Mutation[] = [
   { name: "R8 take over from a leader on a Node of the same name", edits: [policy("node?.uid === placement.nodeUID && node.bootId", "node?.bootId")], test: TABLE },
   { name: "R8 take over from a leader of another boot", edits: [policy(" && node.bootId === placement.bootID", "")], test: TABLE },
+  { name: "R8 take over from a leader whose VM is not down", edits: [policy("if (!isDown(vm)) {", "if (false) {"), policy("return isDown(vm) && ", "return ")] },
   { name: "R8 take over on a cached proof", edits: [policy('if (read !== "fresh") return { do: "read" };', "")], test: TABLE },
   { name: "R8 take over with no missed heartbeat", edits: [policy("if (objection) return", "if (false) return")], test: TABLE },
   { name: "R8 take over on confirmFenced", edits: [policy(" && !proof", "")], test: TABLE },
@@ -19,7 +20,7 @@ export const TAKEOVER: Mutation[] = [
   { name: "R8 take over on a VM that a person named", edits: [policy(" && !identity.named", "")], test: TABLE },
   { name: "R8 take over just after a renewal", edits: [policy("Math.min(downForMs, unrenewedForMs)", "downForMs")], test: TABLE },
   { name: "R8 take over before the last writes have landed", edits: [policy("Math.min(downForMs, unrenewedForMs)", "unrenewedForMs")], test: REPLICAS },
-  { name: "R8 take over from a leader that renewed after the proof", edits: [standby("watched.renewalAtProof ??= rival.renewal", "void 0")], test: REPLICAS },
+  { name: "R8 take over from a leader that renewed after the proof", edits: [standby("downForMs, renewedSinceProof }", "downForMs, renewedSinceProof: false }")], test: REPLICAS },
   { name: "R8 take over on an earlier holder's placement", edits: [placement("placement.holder === lease?.spec?.holderIdentity ? placement : undefined", "{ ...placement, holder: lease?.spec?.holderIdentity ?? '' }")], test: REPLICAS },
   { name: "R8 take over from a hosted leader", edits: [placement("return isHere ?", "return true ?")], test: REPLICAS },
   { name: "R8 take over a Lease that has moved since the decision", edits: [leader(" && lease.spec.renewTime === dead.renewal", "")], test: REPLICAS },
