@@ -1,6 +1,6 @@
 /** Draws the headline: a bar for each arm's median, and a dot for each death. */
 import { median } from "./figures.ts";
-import { type Lap, timesOf } from "./race.ts";
+import { type Lap, providersOf, timesOf } from "./race.ts";
 
 const NAMES = { kubevirt: "KubeVirt", vsphere: "vSphere" };
 const ARMS = [
@@ -10,7 +10,7 @@ const ARMS = [
 const [WIDTH, LEFT, RIGHT, TOP, ROW, GAP] = [800, 220, 125, 70, 32, 16];
 
 export function chartOf(laps: Lap[]): string {
-  const providers = [...new Set(laps.map(({ provider }) => provider))];
+  const providers = providersOf(laps);
   const longest = Math.ceil(Math.max(...laps.map(({ fromDeath }) => fromDeath)) / 10) * 10;
   const x = (seconds: number) => Math.round((LEFT + (seconds / longest) * (WIDTH - LEFT - RIGHT)) * 10) / 10;
   const groupHeight = ARMS.length * ROW + GAP;
@@ -25,7 +25,7 @@ export function chartOf(laps: Lap[]): string {
   const rows = providers.flatMap((provider, group) => [
     text(16, TOP + group * groupHeight + ROW + 4, NAMES[provider], 'font-weight="bold"'),
     ...ARMS.flatMap(({ arm, label, bar, dot }, row) => {
-      const times = timesOf(laps, arm, "fromDeath", provider);
+      const times = timesOf(laps, arm, provider);
       const middle = TOP + group * groupHeight + (row + 0.5) * ROW;
       return [
         text(LEFT - 10, middle + 4, label, 'text-anchor="end"'),

@@ -11,7 +11,8 @@ import { type Figure, progress, type Settings, short } from "./figures.ts";
 import { fair, range, withLab } from "./stage.ts";
 import { socketsOf, usageOf } from "./usage.ts";
 
-const SPELLS = 6;
+const FEWEST_SPELLS = 6;
+const SPELL_MINUTES = 5;
 const LIFE_EVERY_MS = 15_000;
 /** Every open watch and call is cut after this many lives have begun. */
 const CUT_EVERY = 8;
@@ -36,9 +37,10 @@ export function churn({ providers, churnMinutes }: Settings): Promise<Figure[]> 
     let count = 0;
     const live = (infra: LabInfra) =>
       life(lab, fair(infra), `life${count++}`).catch((error) => void failures.push(messageOf(error)));
-    const livesPerSpell = Math.ceil((churnMinutes * 60_000) / SPELLS / LIFE_EVERY_MS);
+    const spells = Math.max(FEWEST_SPELLS, Math.round(churnMinutes / SPELL_MINUTES));
+    const livesPerSpell = Math.ceil((churnMinutes * 60_000) / spells / LIFE_EVERY_MS);
     try {
-      for (const spell of range(SPELLS)) {
+      for (const spell of range(spells)) {
         const lives: Promise<void>[] = [];
         for (const index of range(livesPerSpell)) {
           lives.push(...lab.infras.map(live));
@@ -101,14 +103,15 @@ async function sample(child: Child, proxies: FaultProxy[]): Promise<Sample> {
 
 /** Over the second half, by when the code is compiled and what is kept for ten minutes has begun to be dropped. */
 function growthOf(samples: Sample[]): Figure[] {
-  const growth = (what: string, key: keyof Sample, unit: string, atMost: number): Figure => {
+  const growth = (what: string, key: keyof Sample, unit: string, atMost?: number): Figure => {
     const values = samples.map((each) => each[key]);
-    const value = values[SPELLS - 1] - values[SPELLS / 2 - 1];
+    const value = values[values.length - 1] - values[Math.floor(values.length / 2) - 1];
     return { what: `growth in ${what}`, value, unit, atMost, detail: `samples ${values.map(short).join(", ")}` };
   };
   // The bounds allow for noise. One socket or timer lost in each recovery would show as a hundred.
   return [
     growth("heap after a collection", "heapMiB", "MiB", 0.5),
+    growth("compiled code, which is part of that", "codeMiB", "MiB"),
     growth("sockets", "sockets", "", 2),
     growth("timers", "timers", "", 4),
     growth("vCenter logins", "logins", "", 0),

@@ -14,6 +14,10 @@ export interface Settings {
   stored: number;
   restSeconds: number;
   churnMinutes: number;
+  /** Prints the timeline of each arm's first death. */
+  profile: boolean;
+  /** Keeps the real nodes' images, and builds none if they are there. */
+  images?: string;
 }
 
 export interface Figure {
@@ -51,6 +55,20 @@ export function median(values: number[]): number {
 /** Such as `8.10 s (3.40 to 12.6)`. */
 export function spread(seconds: number[]): string {
   return `${short(median(seconds))} s (${short(Math.min(...seconds))} to ${short(Math.max(...seconds))})`;
+}
+
+const against = (ours: number[], theirs: number[]) => `${spread(ours)} against ${spread(theirs)}`;
+
+/** Our median time and a rival's, as a speed-up. */
+export function faster(what: string, ours: number[], theirs: number[], rival: string, atLeast?: number): Figure {
+  const value = median(theirs) / median(ours);
+  return { what, value, unit: `times faster than ${rival}`, atLeast, detail: against(ours, theirs) };
+}
+
+/** The same as a cost. */
+export function slower(what: string, ours: number[], theirs: number[], baseline: string, atMost?: number): Figure {
+  const value = median(ours) / median(theirs);
+  return { what, value, unit: `times ${baseline}`, atMost, detail: against(ours, theirs) };
 }
 
 export function progress(text: string): void {

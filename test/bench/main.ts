@@ -7,13 +7,14 @@ import { buildBundle, bundlePath } from "../lab/bundle.ts";
 import { PROVIDERS } from "../lab/lab.ts";
 import { chartOf } from "./chart.ts";
 import { churn } from "./churn.ts";
+import * as deaths from "./deaths.ts";
 import { failover } from "./failover.ts";
-import { type Figure, isMet, lineOf, type Settings } from "./figures.ts";
+import { type Figure, isMet, lineOf, progress, type Settings } from "./figures.ts";
 import { fleets, mass, memory, rest } from "./fleet.ts";
-import { hosts } from "./hosts.ts";
-import { headline, overhead, race } from "./race.ts";
+import { hosts, hungHost } from "./hosts.ts";
+import { kubelets } from "./kubelets.ts";
 import { growth, replays, scale, stored } from "./scale.ts";
-import { stopLabs } from "./stage.ts";
+import { now, secondsBetween, stopLabs } from "./stage.ts";
 import { volumes } from "./volumes.ts";
 
 const FULL: Settings = {
@@ -24,15 +25,27 @@ const FULL: Settings = {
   stored: 1000,
   restSeconds: 60,
   churnMinutes: 30,
+  profile: false,
 };
 const QUICK = ["hosts", "failover", "overhead", "headline"];
+const TABLE = [
+  "kubelets",
+  "hosts",
+  "hung-host",
+  "hung-guest",
+  "deleted",
+  "short-lease",
+  "slow",
+  "reconfigure",
+  "headline",
+];
 
 /** Sections that read one experiment share one run of it. */
 function once<T>(experiment: (settings: Settings) => Promise<T>): (settings: Settings) => Promise<T> {
   let result: Promise<T> | undefined;
   return (settings) => (result ??= experiment(settings));
 }
-const [raced, fleet, replayed] = [once(race), once(fleets), once(replays)];
+const [raced, fleet, replayed] = [once(deaths.stops), once(fleets), once(replays)];
 
 const SECTIONS: Record<string, [title: string, measure: (settings: Settings) => Promise<Figure[]>]> = {
   churn: ["Nodes join, die and leave", churn],
@@ -43,29 +56,40 @@ const SECTIONS: Record<string, [title: string, measure: (settings: Settings) => 
   rest: ["Requests at rest", async (settings) => rest(await fleet(settings))],
   mass: ["Half the VMs stop together, behind a slow provider", async (settings) => mass(await fleet(settings))],
   volumes: ["One node with 30 volumes, against a taint and a force-delete", volumes],
+  kubelets: ["The VM stops under a database on real kubelets, against a taint at NotReady", kubelets],
   hosts: ["A KubeVirt host loses power, against a fence at NotReady", hosts],
+  "hung-host": ["A KubeVirt host hangs, against a power-off at NotReady", hungHost],
+  "hung-guest": ["The guest hangs, against a power-off at NotReady", deaths.hungGuest],
+  deleted: ["The VM is deleted, against a taint at NotReady", deaths.deleted],
+  "short-lease": ["The VM stops, with a kubelet Lease of 4 s and a grace of 1 s", deaths.shortLease],
+  slow: ["Each provider call takes 1 s, against a script that reads before and after", deaths.slowProvider],
+  reconfigure: ["The VM stops, and each reconfigure takes vSphere 4 s", deaths.slowReconfigure],
   failover: ["The leader is killed during a recovery", failover],
-  overhead: ["Against the same writes with no checks", async (settings) => overhead(await raced(settings), settings)],
-  headline: ["Against a taint at NotReady", async (settings) => headline(await raced(settings), settings)],
+  overhead: ["Against the same writes with no checks", async (settings) => deaths.overhead(await raced(settings))],
+  headline: ["The VM stops, against a taint at NotReady", async (settings) => deaths.headline(await raced(settings))],
 };
 
 const USAGE = `Usage: npm run bench [-- OPTIONS]
   --only NAME[,NAME]  ${Object.keys(SECTIONS).join(", ")}
   --quick             only ${QUICK.join(", ")}
+  --table             only the kinds of death: ${TABLE.join(", ")}
+  --profile           print the timeline of each arm's first death
+  --images FOLDER     keep the images of kubelets there, and build none if they exist
   --chart FILE        draw the headline's deaths as an SVG
-  --deaths N          for each arm, on each provider; hosts takes half (${FULL.deaths})
+  --deaths N          for each arm, on each provider; kubelets and the hosts take half (${FULL.deaths})
   --fleet N           nodes for memory, rest and mass (${FULL.fleet})
   --sizes N,N,N       nodes for scale and growth (${FULL.sizes.join(",")})
   --stored N          nodes for stored (${FULL.stored})
   --rest SECONDS      how long the fleet is watched at rest (${FULL.restSeconds})
-  --churn MINUTES     (${FULL.churnMinutes})
-LAB_PROVIDERS=kubevirt or vsphere narrows it to one provider. It exits with 1 if a target is missed.`;
+  --churn MINUTES     how long nodes come and go, sampled every five minutes (${FULL.churnMinutes})
+kubelets needs root. LAB_PROVIDERS=kubevirt or vsphere narrows it to one provider. It exits with 1 if a target is missed.`;
 
 function parseOptions() {
   const [flag, text] = [{ type: "boolean" }, { type: "string" }] as const;
   const numeric = { deaths: text, fleet: text, sizes: text, stored: text, rest: text, churn: text };
+  const flags = { quick: flag, table: flag, profile: flag, help: { ...flag, short: "h" } };
   const { values } = parseArgs({
-    options: { quick: flag, help: { ...flag, short: "h" }, only: text, chart: text, ...numeric },
+    options: { ...flags, only: text, chart: text, images: text, ...numeric },
   });
   const numbers = (name: keyof typeof numeric, count: number, least: number) => {
     const given = values[name]?.split(",").map(Number);
@@ -83,8 +107,10 @@ function parseOptions() {
     stored: numbers("stored", 1, 1)?.[0] ?? FULL.stored,
     restSeconds: numbers("rest", 1, 1)?.[0] ?? FULL.restSeconds,
     churnMinutes: numbers("churn", 1, 1)?.[0] ?? FULL.churnMinutes,
+    profile: values.profile ?? FULL.profile,
+    images: values.images,
   };
-  const wanted = values.only?.split(",") ?? (values.quick ? QUICK : Object.keys(SECTIONS));
+  const wanted = values.only?.split(",") ?? (values.quick ? QUICK : values.table ? TABLE : Object.keys(SECTIONS));
   const unknown = wanted.find((name) => !Object.hasOwn(SECTIONS, name));
   if (unknown !== undefined) throw new Error(`There is no section "${unknown}".`);
   if (values.chart !== undefined && !wanted.includes("headline"))
@@ -98,11 +124,12 @@ async function measure({ names, settings, chart }: ReturnType<typeof parseOption
   bundlePath();
   const machine = `${availableParallelism()} cores of ${cpus()[0]?.model}, ${Math.round(totalmem() / 2 ** 30)} GiB`;
   console.log(`${machine}, Node.js ${process.versions.node}.`);
-  console.log("Kubernetes is real; the kubelets, CSI drivers, KubeVirt and vCenter are stand-ins.");
+  console.log("Kubernetes is real; the CSI drivers, KubeVirt, vCenter and, unless said, the kubelets are stand-ins.");
   let allMet = true;
   for (const name of names) {
     const [title, figuresOf] = SECTIONS[name];
     console.log(`\n${styleText("bold", `${name}: ${title}`)}`);
+    const startedAt = now();
     try {
       const figures = await figuresOf(settings);
       if (name === "headline" && chart !== undefined) writeFileSync(chart, chartOf(await raced(settings)));
@@ -112,6 +139,7 @@ async function measure({ names, settings, chart }: ReturnType<typeof parseOption
       console.log(`  ${styleText("red", "FAILED")}  ${messageOf(error)}`);
       allMet = false;
     }
+    progress(`${name} took ${secondsBetween(startedAt, now()).toFixed(0)} s`);
   }
   return allMet;
 }

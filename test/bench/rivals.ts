@@ -4,7 +4,8 @@ import type { LabHost } from "../lab/kubevirt/host.ts";
 import type { KubeVirtInfra } from "../lab/kubevirt/index.ts";
 import type { Lab } from "../lab/lab.ts";
 import type { LabNode } from "../lab/node.ts";
-import { eventually } from "../lab/wait.ts";
+import { RESET_MS } from "../lab/rack.ts";
+import { eventually, sleep } from "../lab/wait.ts";
 import { moment } from "./stage.ts";
 
 function taint(node: LabNode, effect: string): Promise<void> {
@@ -19,19 +20,22 @@ async function forceDeletePods({ cluster }: Lab, node: LabNode): Promise<void> {
   await Promise.all(deletions);
 }
 
-/** The best case of a remediation operator: no waiting period, and fencing that takes no time. */
-export async function taintAtNotReady(lab: Lab, node: LabNode): Promise<void> {
+/** The best case of a remediation operator: no waiting period, and no fencing but for `fence`. */
+export async function taintAtNotReady(lab: Lab, node: LabNode, fence?: () => unknown): Promise<void> {
   await moment(lab.cluster.nodes, `${node.name} to turn NotReady`, () => !node.ready);
+  await fence?.();
   await taint(node, "NoExecute");
 }
 
-/** The same in both clusters, for a host and for its guests. */
+/** The same in both clusters, for a host and for its guests. A host that has power loses it first, by its BMC. */
 export async function fenceAtNotReady(lab: Lab, host: LabHost, nodes: LabNode[]): Promise<void> {
+  const notReady = eventually(() => !host.ready, { what: `${host.name} to turn NotReady`, intervalMs: 20 });
+  const off = host.power === "off" ? undefined : notReady.then(() => sleep(RESET_MS)).then(() => host.powerOff());
   const taintHost = async () => {
-    await eventually(() => !host.ready, { what: `${host.name} to turn NotReady`, intervalMs: 20 });
+    await (off ?? notReady);
     await host.addTaint({ key: OUT_OF_SERVICE, value: "nodeshutdown", effect: "NoExecute" });
   };
-  await Promise.all([taintHost(), ...nodes.map((node) => taintAtNotReady(lab, node))]);
+  await Promise.all([taintHost(), ...nodes.map((node) => taintAtNotReady(lab, node, () => off))]);
 }
 
 /** NoSchedule is the kinder choice: under NoExecute, Kubernetes would delete the replacements too. */
@@ -40,14 +44,14 @@ export async function taintAndForceDelete(lab: Lab, node: LabNode): Promise<void
   await forceDeletePods(lab, node);
 }
 
-/** The bridge's writes up to the eviction, in its order, from what is already in memory. */
-export async function sameWritesUnchecked(lab: Lab, node: LabNode, handles: string[]): Promise<void> {
+/** The bridge's writes up to the eviction, in its order, from what is already in memory. `providerMs` is spent on the detach. */
+export async function sameWrites(lab: Lab, node: LabNode, handles: string[], providerMs = 0): Promise<void> {
   const { client } = lab.cluster;
   const record = { apiVersion: NODE_VMS.apiVersion, kind: "NodeVM", metadata: { name: node.name }, spec: {} };
   await client.create(NODE_VMS, {}, record);
   await taint(node, "NoSchedule");
   await node.patch({ status: { volumesInUse: null } }, "status");
-  await detach(node, handles);
+  await Promise.all([detach(node, handles), providerMs > 0 && sleep(providerMs)]);
   const releases = node.attachments.map(async ({ metadata: { name, uid } }) => {
     await client.patch(ATTACHMENTS, { name }, { metadata: { finalizers: null } });
     await client.delete(ATTACHMENTS, { name }, { preconditions: { uid } });

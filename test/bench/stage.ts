@@ -1,5 +1,4 @@
 /** What every experiment does with the lab: start it, time a death, and notice the moment that something happens. */
-import { DEFAULT_RENEWAL_MS } from "../../src/cluster/objects.ts";
 import { DEFAULT_POLICY } from "../../src/policy/settings.ts";
 import type { Mirror } from "../lab/cluster.ts";
 import type { InfraOptions, LabInfra } from "../lab/infra.ts";
@@ -11,7 +10,10 @@ import { sleep } from "../lab/wait.ts";
 import type { Workload } from "../lab/workloads.ts";
 
 const PATIENCE_MS = 240_000;
-const open = new Set<Lab>();
+/** Kubernetes' pod collector comes round this often, and its check of the Nodes four times as often. */
+const COLLECTOR_MS = 20_000;
+/** What an interrupted run must still stop. */
+export const open = new Set<Pick<Lab, "stop">>();
 
 export const now = () => performance.now();
 export const secondsBetween = (from: number, to: number) => (to - from) / 1000;
@@ -26,6 +28,7 @@ export async function withLab<T>(options: LabOptions, experiment: (lab: Lab) => 
   open.add(lab);
   try {
     const result = await experiment(lab);
+    for (const infra of lab.infras) lab.truth.judgeStops(await infra.bridgeWrites());
     const violations = lab.violations();
     if (violations.length > 0) throw new Error(violations.join("\n"));
     return result;
@@ -53,6 +56,14 @@ export async function inBatches<T, R>(items: T[], width: number, work: (item: T)
   };
   await Promise.all(range(width).map(worker));
   return results;
+}
+
+/** The shortest round of `leastMs` or more, of which `count` in a row cover the pod collector's cycle evenly. */
+export function roundMs(count: number, leastMs: number): number {
+  const divisor = (a: number, b: number): number => (b === 0 ? a : divisor(b, a % b));
+  let shares = Math.ceil((leastMs * count) / COLLECTOR_MS);
+  while (divisor(shares, count) > 1) shares++;
+  return (shares * COLLECTOR_MS) / count;
 }
 
 const waiters = new WeakMap<Mirror, Set<() => void>>();
@@ -93,12 +104,21 @@ export interface Death {
   witnessedAt: number;
 }
 
+export interface Dying {
+  /** The default stops the VM. */
+  kill?: () => unknown;
+  /** The policy's `heartbeatGrace`. */
+  graceMs?: number;
+}
+
 /** Death number `index` of `count` falls in the middle of its own share of the heartbeat interval. */
-export async function die(node: LabNode, index: number, count: number): Promise<Death> {
+export async function die(node: LabNode, index: number, count: number, dying: Dying = {}): Promise<Death> {
+  const { kill = () => node.kill(), graceMs = DEFAULT_POLICY.heartbeatGrace } = dying;
+  const renewalMs = (node.kubelet.leaseSeconds * 1000) / 4;
   await node.kubelet.heartbeat();
   const beatAt = now();
-  await sleep(((index + 0.5) / count) * DEFAULT_RENEWAL_MS);
+  await sleep(((index + 0.5) / count) * renewalMs);
   const diedAt = now();
-  await node.kill();
-  return { diedAt, witnessedAt: beatAt + DEFAULT_RENEWAL_MS + DEFAULT_POLICY.heartbeatGrace };
+  await kill();
+  return { diedAt, witnessedAt: beatAt + renewalMs + graceMs };
 }

@@ -3,7 +3,7 @@ import { OUT_OF_SERVICE } from "../lab/cluster.ts";
 import type { LabInfra } from "../lab/infra.ts";
 import type { Lab } from "../lab/lab.ts";
 import { eventually } from "../lab/wait.ts";
-import { type Figure, median, progress, type Settings, spread } from "./figures.ts";
+import { faster, type Figure, progress, type Settings } from "./figures.ts";
 import { taintAndForceDelete } from "./rivals.ts";
 import { die, fair, range, runningOn, secondsBetween, sleepUntil, withLab } from "./stage.ts";
 
@@ -30,13 +30,7 @@ async function compare(lab: Lab, infra: LabInfra, deaths: number): Promise<Figur
     progress(`${infra.type}, round ${round + 1}: ${ours[round].toFixed(1)} s against ${theirs[round].toFixed(1)} s`);
   }
   return [
-    {
-      what: `${infra.type}, both witnesses to ${VOLUMES} pods Running`,
-      value: median(theirs) / median(ours),
-      unit: "times faster",
-      atLeast: 1.5,
-      detail: `${spread(ours)} against ${spread(theirs)}`,
-    },
+    faster(`${infra.type}, both witnesses to ${VOLUMES} pods Running`, ours, theirs, "a force-delete", 1.5),
     { what: `${infra.type}, most detach writes for one death`, value: Math.max(...writes), unit: "", atMost: 1 },
   ];
 }

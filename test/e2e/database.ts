@@ -8,7 +8,6 @@ import type { Machine } from "./machine.ts";
 import { databaseStatefulSet } from "./manifests.ts";
 import { type Stage, until } from "./stage.ts";
 
-const POD = { namespace: "default", name: "database-0" };
 const STATEFUL_SETS = { apiVersion: "apps/v1", plural: "statefulsets" };
 const BETWEEN_COMMITS_MS = 40;
 const CALL_TIMEOUT_MS = 20_000;
@@ -26,14 +25,18 @@ export class Database {
   readonly volume: LabVolume;
   readonly commits: Commit[] = [];
   readonly #stage: Stage;
+  readonly #name: string;
+  readonly #pod: { namespace: string; name: string };
   #samePod = new AbortController();
 
-  constructor(stage: Stage, volume: LabVolume) {
+  constructor(stage: Stage, volume: LabVolume, name = "database") {
+    this.#name = name;
+    this.#pod = { namespace: "default", name: `${name}-0` };
     this.#stage = stage;
     this.volume = volume;
     // As when a Service drops an endpoint, a call to a pod that has gone is given up.
     stage.cluster.pods.onChange((now, before) => {
-      if (before?.metadata.name !== POD.name || now?.metadata.uid === before.metadata.uid) return;
+      if (before?.metadata.name !== this.#pod.name || now?.metadata.uid === before.metadata.uid) return;
       this.#samePod.abort();
       this.#samePod = new AbortController();
     });
@@ -41,16 +44,16 @@ export class Database {
   }
 
   get pod(): any {
-    return this.#stage.cluster.pods.get(`${POD.namespace}/${POD.name}`);
+    return this.#stage.cluster.pods.get(`${this.#pod.namespace}/${this.#pod.name}`);
   }
 
   /** Says where the next pod may go, best first. A pod that exists stays. */
   async allow(...machines: Machine[]): Promise<void> {
     const { plane } = this.#stage.lab;
     const names = machines.map(({ name }) => name);
-    await plane.apply(JSON.stringify(databaseStatefulSet(this.volume.name, names)));
+    await plane.apply(JSON.stringify(databaseStatefulSet(this.#name, this.volume.name, names)));
     await until("the StatefulSet's controller", async () => {
-      const { metadata, status } = await plane.admin.get<any>(STATEFUL_SETS, { ...POD, name: "database" });
+      const { metadata, status } = await plane.admin.get<any>(STATEFUL_SETS, { ...this.#pod, name: this.#name });
       return status.observedGeneration === metadata.generation;
     });
   }
@@ -58,7 +61,7 @@ export class Database {
   /** In the ordinary way. It resolves once there is a replacement. */
   async deletePod(): Promise<void> {
     const { uid } = this.pod.metadata;
-    await this.#stage.cluster.client.delete(PODS, POD, { preconditions: { uid } });
+    await this.#stage.cluster.client.delete(PODS, this.#pod, { preconditions: { uid } });
     await until("the database's pod to be replaced", () => this.pod.metadata.uid !== uid);
   }
 

@@ -12,7 +12,7 @@ import { imageBuild } from "./images.ts";
 import type { Orders, Result } from "./stage.ts";
 import { buildDisktool, DEBIAN, debianEnv, unpackDebian } from "./tools.ts";
 
-const { values } = parseArgs({ options: { images: { type: "string" } } });
+const { values } = parseArgs({ options: { images: { type: "string" }, script: { type: "string" } } });
 const children: Child[] = [];
 
 /** The end of a PID namespace's first process ends all the others. That one is a shell, which reaps orphans. */
@@ -32,14 +32,14 @@ async function runAll(directory: string, cgroup: Cgroup): Promise<Result[]> {
     if (code !== 0) throw new Error(`The image could not be built:\n${stdout}${stderr}`);
   }
 
-  console.log(`Starting three real nodes on each of ${PROVIDERS.join(" and ")}, under cgroup v${cgroup.version}.`);
+  console.log(`Starting real nodes on each of ${PROVIDERS.join(" and ")}, under cgroup v${cgroup.version}.`);
   const runs = PROVIDERS.map(async (type): Promise<Result> => {
     const own = join(directory, type);
     mkdirSync(own);
     const result = join(directory, `${type}.json`);
     const cgroups = cgroup.child(type).delegate().folders;
     const orders: Orders = { type, directory: own, images, disktool, cgroups, result };
-    const command = [process.execPath, join(import.meta.dirname, "run.ts"), JSON.stringify(orders)];
+    const command = [process.execPath, values.script ?? join(import.meta.dirname, "run.ts"), JSON.stringify(orders)];
     const child = isolated(["--net"], command, { TMPDIR: own });
     for (const stream of ["stdout", "stderr"] as const) {
       child.process[stream]!.on("data", (text) => process[stream].write(text));

@@ -34,7 +34,7 @@ export function pluginDaemonSet(driver: string) {
 }
 
 /** Its next pod goes to one of `nodes`: to the first, if that takes pods. */
-export function databaseStatefulSet(claimName: string, nodes: string[]) {
+export function databaseStatefulSet(name: string, claimName: string, nodes: string[]) {
   const among = (values: string[]) => ({
     matchExpressions: [{ key: "kubernetes.io/hostname", operator: "In", values }],
   });
@@ -50,5 +50,5 @@ export function databaseStatefulSet(claimName: string, nodes: string[]) {
   };
   const volumes = [{ name: "data", persistentVolumeClaim: { claimName } }];
   const pod = { affinity: { nodeAffinity }, containers: [container], volumes };
-  return controller("StatefulSet", "default", "database", pod, { updateStrategy: { type: "OnDelete" } });
+  return controller("StatefulSet", "default", name, pod, { updateStrategy: { type: "OnDelete" } });
 }

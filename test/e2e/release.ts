@@ -24,15 +24,15 @@ export class Release {
     return all.filter(({ metadata }) => metadata.labels?.["app.kubernetes.io/component"] === "controller");
   }
 
-  async install(): Promise<void> {
+  async install(policy: object = { powerOffAfter: "30s" }, more: object = {}): Promise<void> {
     const { provider, files, values } = await this.#credentials();
     await this.#stage.cluster.client.create(
       SECRETS,
       { namespace: WHERE.namespace },
       { metadata: SECRET, stringData: files },
     );
-    const config = { providers: [{ ...provider, secretRef: SECRET }], policy: { powerOffAfter: "30s" } };
-    await this.#helm(["install", WHERE.name, CHART, "--values=-"], { image: BRIDGE_IMAGE, config, ...values });
+    const config = { providers: [{ ...provider, secretRef: SECRET }], policy };
+    await this.#helm(["install", WHERE.name, CHART, "--values=-"], { image: BRIDGE_IMAGE, config, ...values, ...more });
   }
 
   async uninstall(): Promise<void> {

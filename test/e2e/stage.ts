@@ -1,10 +1,10 @@
-/** One provider's cluster with three real nodes. It must run in namespaces of its own, which main.ts makes. */
+/** One provider's cluster of real nodes. It must run in namespaces of its own, which main.ts makes. */
 import { networkInterfaces } from "node:os";
 import { join } from "node:path";
 import { SERVICE_ADDRESS } from "../lab/certs.ts";
 import { isReady } from "../lab/cluster.ts";
 import { kubeconfigText } from "../lab/control-plane.ts";
-import type { InfraOptions } from "../lab/infra.ts";
+import type { InfraOptions, LabInfra } from "../lab/infra.ts";
 import { startKubeVirt } from "../lab/kubevirt/index.ts";
 import { type InfraType, Lab } from "../lab/lab.ts";
 import { run } from "../lab/process.ts";
@@ -35,14 +35,20 @@ export interface Result {
 
 export type Stage = Awaited<ReturnType<typeof startStage>>;
 
-const NAMES = ["node-a", "node-b", "node-c"];
-// A black-holed kubelet is silent for 45 s. On a busy machine the default of 50 s would call that NotReady.
-const GRACE = "--node-monitor-grace-period=2m";
+const LAYOUT = {
+  names: ["node-a", "node-b", "node-c"],
+  // A black-holed kubelet is silent for 45 s. On a busy machine the default of 50 s would call that NotReady.
+  controllerManagerArgs: ["--node-monitor-grace-period=2m"],
+  adapt: (infra: LabInfra) => infra,
+};
 
 /** The time-out only ends a hang. */
 export const until = <T>(what: string, check: () => T | Promise<T>) => eventually(check, { what, timeoutMs: 240_000 });
 
-export async function startStage({ type, cgroups, ...paths }: Orders) {
+export async function startStage(
+  { type, cgroups, ...paths }: Orders,
+  { names, controllerManagerArgs, adapt } = LAYOUT,
+) {
   if (Object.keys(networkInterfaces()).length > 0) throw new Error("Start this with: npm run e2e");
   await run("ip", ["-batch", "-"], { input: `link set lo up\naddress add ${SERVICE_ADDRESS}/32 dev lo\n` });
   await run("mount", ["-t", "tmpfs", "-o", "mode=700", "lab", paths.directory]);
@@ -55,13 +61,13 @@ export async function startStage({ type, cgroups, ...paths }: Orders) {
     made.resolve(physics);
     return (type === "kubevirt" ? startKubeVirt : startVSphere)({ ...options, physics });
   };
-  const plane = { realNodes: NAMES, controllerManagerArgs: [GRACE] };
+  const plane = { realNodes: names, controllerManagerArgs };
   const lab = await Lab.start({ providers: [type], crd: false, start: { [type]: start }, plane });
-  const [machines, infra, { cluster }] = [await made.promise, lab.infra(type), lab];
+  const [machines, infra, { cluster }] = [await made.promise, adapt(lab.infra(type)), lab];
   const [api, provider] = await Promise.all([Relay.start(lab.plane, 443), Relay.start(infra.upstream, 8443)]);
 
   await lab.plane.apply(JSON.stringify(pluginDaemonSet(infra.driver)));
-  for (const [index, vm] of (await Promise.all(NAMES.map((name) => infra.createVm(name)))).entries()) {
+  for (const [index, vm] of (await Promise.all(names.map((name) => infra.createVm(name)))).entries()) {
     machines.add(new Machine(site, index + 1, vm, kubeconfigText(api, lab.plane.nodeTokens[vm.name]!)));
     lab.truth.releases.concerns(vm.name, vm.name, () => infra.disksOf(vm.name));
   }

@@ -16,7 +16,7 @@ const WATCH_HOSTS: Controller = {
 const SECRETS = { apiVersion: "v1", plural: "secrets" };
 const RACK_LABEL = "lab/rack";
 /** A BMC shows a ForceOff only some time after it has accepted it. */
-const RESET_MS = 2000;
+export const RESET_MS = 2000;
 
 /** One scene's KubeVirt hosts, the BMCs that are wired to their power, and the `watch-hosts` that guards them. */
 export class Rack {

@@ -1,0 +1,38 @@
+/** The headline on real kubelets. The end-to-end test's launcher runs `kubelets-race.ts` on each provider. */
+import { join } from "node:path";
+import type { InfraType } from "../lab/lab.ts";
+import { Child, REPO } from "../lab/process.ts";
+import { faster, type Figure, progress, type Settings } from "./figures.ts";
+import { open } from "./stage.ts";
+
+/** One death, as a line of the launcher's output. */
+export interface Cut {
+  provider: InfraType;
+  arm: "bridge" | "notReady";
+  seconds: number;
+}
+
+export async function kubelets({ providers, deaths, images }: Settings): Promise<Figure[]> {
+  if (process.getuid?.() !== 0) throw new Error("Real kubelets need root. Run as root, or name other sections.");
+  const script = `--script=${join(import.meta.dirname, "kubelets-race.ts")}`;
+  const env = { ...process.env, LAB_PROVIDERS: providers.join(), BENCH_ROUNDS: String(Math.ceil(deaths / 2)) };
+  const args = [join(REPO, "test/e2e/main.ts"), script, ...(images ? [`--images=${images}`] : [])];
+  const launcher = new Child(process.execPath, args, { env });
+  launcher.process.stdout!.on("data", (text: string) => text.trimEnd().split("\n").forEach(progress));
+  // It removes its cgroup and its folder only if it is asked to end.
+  const running = { stop: async () => void (await launcher.kill("SIGTERM")) };
+  open.add(running);
+  const { code, stdout, stderr } = await launcher.exited.finally(() => open.delete(running));
+  if (code !== 0) throw new Error(`The run on real kubelets failed, or lost a commit.\n${stderr}`);
+
+  const cuts = [...stdout.matchAll(/^cut (.*)$/gm)].map(([, line]): Cut => JSON.parse(line));
+  return [...providers, undefined].map((provider) => {
+    const own = cuts.filter((cut) => cut.provider === (provider ?? cut.provider));
+    const [ours, theirs] = ["bridge", "notReady"].map((arm) =>
+      own.flatMap((cut) => (cut.arm === arm ? cut.seconds : [])),
+    );
+    // One provider's few deaths say little, as each also waits up to 10 s for the next kubelet's status report.
+    const target = provider === undefined ? 4.5 : undefined;
+    return faster(`${provider ?? "all deaths"}, death to the next commit`, ours, theirs, "a taint at NotReady", target);
+  });
+}
