@@ -13,6 +13,7 @@ import { type Figure, isMet, lineOf, progress, type Settings } from "./figures.t
 import { fleets, mass, memory, rest } from "./fleet.ts";
 import { hosts, hungHost } from "./hosts.ts";
 import { kubelets } from "./kubelets.ts";
+import { attacherLeader, ourLeader } from "./leaders.ts";
 import { growth, replays, scale, stored } from "./scale.ts";
 import { now, secondsBetween, stopLabs } from "./stage.ts";
 import { volumes } from "./volumes.ts";
@@ -33,6 +34,8 @@ const TABLE = [
   "hosts",
   "hung-host",
   "hung-guest",
+  "attacher",
+  "leader",
   "deleted",
   "short-lease",
   "slow",
@@ -60,6 +63,8 @@ const SECTIONS: Record<string, [title: string, measure: (settings: Settings) => 
   hosts: ["A KubeVirt host loses power, against a fence at NotReady", hosts],
   "hung-host": ["A KubeVirt host hangs, against a power-off at NotReady", hungHost],
   "hung-guest": ["The guest hangs, against a power-off at NotReady", deaths.hungGuest],
+  attacher: ["The leader of vSphere's CSI attacher dies with the node", attacherLeader],
+  leader: ["Our leader dies with the node", ourLeader],
   deleted: ["The VM is deleted, against a taint at NotReady", deaths.deleted],
   "short-lease": ["The VM stops, with a kubelet Lease of 4 s and a grace of 1 s", deaths.shortLease],
   slow: ["Each provider call takes 1 s, against a script that reads before and after", deaths.slowProvider],

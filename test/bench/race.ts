@@ -30,6 +30,8 @@ export interface Race {
   open?(lab: Lab): Promise<unknown>;
   /** For each scene, whatever its arm. */
   prepare?(cast: Cast): unknown;
+  /** From the last scene being ready to the first death. */
+  settleMs?: number;
   /** The default stops the VM. */
   kill?(cast: Cast): unknown;
   /** What else `--profile` shows. */
@@ -57,7 +59,7 @@ export function race(kind: Race, { providers, deaths, profile }: Settings): Prom
     const casts = await inBatches(entries, 10, (entry) => castOf(lab, kind, entry));
 
     progress(`killing ${entries.length} nodes`);
-    const [startedAt, turns] = [now(), casts.length / deaths];
+    const [startedAt, turns] = [now() + (kind.settleMs ?? 0), casts.length / deaths];
     const turnMs = roundMs(deaths, turns * TURN_MS) / turns;
     const laps = casts.map(async ({ round, arm, cast, diesToo }, index) => {
       const { scene, node, spare, app } = cast;

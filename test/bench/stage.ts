@@ -9,7 +9,7 @@ import { startVSphere } from "../lab/vsphere/index.ts";
 import { sleep } from "../lab/wait.ts";
 import type { Workload } from "../lab/workloads.ts";
 
-const PATIENCE_MS = 240_000;
+const PATIENCE_MS = 300_000;
 /** Kubernetes' pod collector comes round this often, and its check of the Nodes four times as often. */
 const COLLECTOR_MS = 20_000;
 /** What an interrupted run must still stop. */
