@@ -115,7 +115,7 @@ async function startSlowBridge(lab: Lab, calls: Record<InfraType, Note[]>): Prom
   const providers = lab.infras.map(async (infra) => {
     const via = await FaultProxy.start(infra.upstream);
     via.always("before", /^/, ({ method, path, operation }) => {
-      calls[infra.type].push({ at: Date.now(), what: `  sends ${operation ?? `${method} ${path}`}` });
+      calls[infra.type].push({ at: Date.now(), what: `  sends ${operation ?? `${method} ${path.split("?")[0]}`}` });
       return sleep(SLOW_CALL_MS);
     });
     return infra.providerConfig({ via });

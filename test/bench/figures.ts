@@ -14,7 +14,7 @@ export interface Settings {
   stored: number;
   restSeconds: number;
   churnMinutes: number;
-  /** Prints the timeline of each arm's first death. */
+  /** Prints the timeline of the bridge's first death in each arm. */
   profile: boolean;
   /** Keeps the real nodes' images, and builds none if they are there. */
   images?: string;

@@ -67,7 +67,8 @@ function raceHosts({ arms, kill, config }: HostDeath, { deaths, profile }: Setti
         const rival = arm === "notReady" && fenceAtNotReady(lab, host, nodes);
         const [runningAt] = await Promise.all([runningOn(lab, scene.name, apps, spare), rival]);
         const ofHost = () => watcher.writes().filter(({ name }) => name === host.name);
-        if (profile && round === 0) await printProfile(scene, diedAt, runningAt, ofHost().map(noteOf));
+        if (profile && round === 0 && arm !== "notReady")
+          await printProfile(scene, diedAt, runningAt, ofHost().map(noteOf));
         return secondsBetween(diedAt, runningAt);
       });
       const times = await Promise.all(laps);

@@ -78,7 +78,7 @@ const USAGE = `Usage: npm run bench [-- OPTIONS]
   --only NAME[,NAME]  ${Object.keys(SECTIONS).join(", ")}
   --quick             only ${QUICK.join(", ")}
   --table             only the kinds of death: ${TABLE.join(", ")}
-  --profile           print the timeline of each arm's first death
+  --profile           print the timeline of the bridge's first death in each arm
   --images FOLDER     keep the images of kubelets there, and build none if they exist
   --chart FILE        draw the headline's deaths as an SVG
   --deaths N          for each arm, on each provider; kubelets and the hosts take half (${FULL.deaths})

@@ -11,7 +11,7 @@ export interface Note {
 }
 
 export function noteOf({ at, verb, resource, subresource, name, code, body }: AuditEntry): Note {
-  const reason = body?.reason ?? body?.status?.wait?.reason ?? "";
+  const reason = Array.isArray(body) ? (body.at(-1).value?.wait?.reason ?? "") : "";
   return { at, what: `${verb} ${resource}${subresource ? `/${subresource}` : ""} ${name} ${code} ${reason}` };
 }
 
@@ -19,7 +19,14 @@ export function noteOf({ at, verb, resource, subresource, name, code, body }: Au
 export async function printProfile(scene: Scene, diedAt: number, runningAt: number, more: Note[]): Promise<void> {
   const [from, to] = [diedAt, runningAt].map((at) => at + Date.now() - now());
   const toInfra = (await scene.infraWrites()).map(({ at, action, vm }) => ({ at, what: `${action} ${vm}` }));
-  const notes = [...scene.writes().map(noteOf), ...toInfra, ...more].filter(({ at }) => at >= from && at <= to);
+  const notes = [
+    ...scene
+      .writes()
+      .filter(({ resource }) => resource !== "events")
+      .map(noteOf),
+    ...toInfra,
+    ...more,
+  ].filter(({ at }) => at >= from && at <= to);
   progress(`the death in ${scene.name}`);
   for (const { at, what } of [...notes.toSorted((a, b) => a.at - b.at), { at: to, what: "the pod is Running" }]) {
     progress(`${((at - from) / 1000).toFixed(2).padStart(7)} s  ${what}`);

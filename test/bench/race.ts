@@ -70,7 +70,8 @@ export function race(kind: Race, { providers, deaths, profile }: Settings): Prom
       const death = await die(node, round, deaths, { kill, graceMs });
       const rival = kind.arms[arm].rival?.(cast, death);
       const [runningAt] = await Promise.all([runningOn(lab, scene.name, [app], spare), rival]);
-      if (profile && round === 0) await printProfile(scene, death.diedAt, runningAt, kind.notes?.(cast) ?? []);
+      if (profile && round === 0 && kind.arms[arm].guard)
+        await printProfile(scene, death.diedAt, runningAt, kind.notes?.(cast) ?? []);
       const [fromDeath, fromWitnesses] = [death.diedAt, death.witnessedAt].map((at) => secondsBetween(at, runningAt));
       return { provider: scene.infra.type, arm, fromDeath, fromWitnesses };
     });
