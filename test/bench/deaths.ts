@@ -16,7 +16,7 @@ const TAINT = "a taint at NotReady";
 /** The deaths overlap only to save time, so they must not count as one mass failure. */
 const UNRELATED = { maxUnhealthy: "100%" };
 
-export const bridge: Arm = { guard: async ({ scene }) => void (await scene.useSharedBridge()) };
+export const bridge: Arm = { guard: ({ scene }) => scene.useSharedBridge().then(() => {}) };
 const notReady: Arm = { rival: ({ lab, node }) => taintAtNotReady(lab, node) };
 const script = (providerMs: number): Arm => ({
   async rival({ lab, node, app }, { witnessedAt }) {

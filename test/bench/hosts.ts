@@ -13,7 +13,7 @@ import { inBatches, now, range, roundMs, runningOn, secondsBetween, sleepUntil, 
 interface HostDeath {
   /** How many VMs each arm has on its host. The slowest starts first. */
   arms: Record<string, number>;
-  kill(host: LabHost): Promise<void>;
+  kill: (host: LabHost) => Promise<void>;
   /** Of `watch-hosts`. */
   config?: Record<string, unknown>;
 }

@@ -20,7 +20,7 @@ export async function kubelets({ providers, deaths, images }: Settings): Promise
   const launcher = new Child(process.execPath, args, { env });
   launcher.process.stdout!.on("data", (text: string) => text.trimEnd().split("\n").forEach(progress));
   // It removes its cgroup and its folder only if it is asked to end.
-  const running = { stop: async () => void (await launcher.kill("SIGTERM")) };
+  const running = { stop: () => launcher.kill("SIGTERM").then(() => {}) };
   open.add(running);
   const { code, stdout, stderr } = await launcher.exited.finally(() => open.delete(running));
   if (code !== 0) throw new Error(`The run on real kubelets failed, or lost a commit.\n${stderr}`);
