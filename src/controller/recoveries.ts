@@ -8,6 +8,7 @@ import {
   type Recovery,
   type StepName,
 } from "../cluster/nodevm.ts";
+import { returningTaint } from "../cluster/taints.ts";
 import { isDrained, isEmpty } from "../policy/drained.ts";
 import { isBack, isRecorded, isReleasedByKubernetes, isStaying } from "../policy/predicates.ts";
 import type { Observation, ObservedVolume } from "../policy/types.ts";
@@ -149,6 +150,11 @@ export function withProgress(observation: Observation, resumed: boolean): NodeSt
     if (unwatched) status = amend(status, () => ({ unwatched: true }));
     if (released) status = withStep(status, "releasedByKubernetes", wallMs);
   }
-  if (!isBack(observation)) return status;
+  if (!isBack(observation) && !wasBack(observation, recovery)) return status;
   return withStep(status, "ended", wallMs, recovery.outcome === "InProgress" ? { outcome: "Returned" } : {});
+}
+
+/** Only a heartbeat leads to that taint. The leader that heard it may have died before it could record that. */
+function wasBack({ node }: Observation, { outcome, steps }: Recovery): boolean {
+  return outcome !== "Observed" && Date.parse(returningTaint(node)?.timeAdded ?? "") > Date.parse(steps.recorded);
 }
