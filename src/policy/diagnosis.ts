@@ -32,7 +32,7 @@ export function wasDetachedByUs({ attachment, place }: ObservedVolume, { status 
   return recorded === true && place === "free" && attachment?.attached === true && !attachment.deleting;
 }
 
-const isWanted = ({ pods, inUse }: ObservedVolume): boolean => pods.length > 0 || inUse;
+const isWanted = (observed: ObservedVolume): boolean => observed.pods.length > 0 || observed.inUse;
 
 export function diagnose(observed: ObservedVolume, observation: Observation, policy: Policy): Diagnosis {
   const { attachment, holder, place } = observed;
