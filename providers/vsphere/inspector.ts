@@ -1,9 +1,11 @@
 /** Puts one inspection together: find the VM, judge it, list its disks, remember where it was. */
+import { isDeepStrictEqual } from "node:util";
 import { AbsenceTimer } from "../../src/provider/absence-timer.ts";
 import type { Cause, Inquiry, Inspection, Verdict, VmRef } from "../../src/provider/interface.ts";
 import { DELETE_NODEVM } from "../../src/provider/remedies.ts";
 import { BAD_RECORD, failedInspection, NO_BOOT_SEEN, providerError, unknown } from "../../src/provider/unknown.ts";
 import { bothOrders } from "../../src/support/uuid.ts";
+import { StaleError } from "../../src/support/errors.ts";
 import { type Parts, scanFor, type Sought } from "./absence.ts";
 import { AliasBook } from "./aliases.ts";
 import { disksOf } from "./disks.ts";
@@ -25,6 +27,8 @@ import {
   outsideDatacenters,
   TASK_RECHECK_MS,
 } from "./verdict.ts";
+
+const READ_AGAIN_AFTER_MS = 2000;
 
 interface Place extends Pick<Trace, "vmId" | "host" | "boot"> {
   inventory: Inventory;
@@ -77,7 +81,13 @@ export class Inspector {
     const inquiry = { fresh: true, memory: stored, volumes: [], nodeName: undefined, nodeExists: true };
     // The node's volumes are not known here, and may be why the proof did not trust HA.
     const trustHa = this.#parts.config.trustHa && !fenceable;
-    return { ...found, inspection: await this.#present(ref, found, memory, { ...inquiry, trustHa }, askedAt) };
+    const answeredAt = this.#parts.clock.now();
+    const inspection = await this.#present(ref, found, memory, { ...inquiry, trustHa }, askedAt);
+    // R6: the verdict may have taken a slow read of a host, and the VM must be the last thing read before a write.
+    const aged = this.#parts.clock.now() - answeredAt >= READ_AGAIN_AFTER_MS;
+    if (aged && !isDeepStrictEqual(await place.inventory.vCenter.readVm(place.vmId), reading))
+      throw new StaleError(`VM ${ref.name} has changed since it was read`);
+    return { ...found, inspection };
   }
 
   async #inspectOrThrow(ref: VmRef, subject: Subject, inquiry: Inquiry): Promise<Inspection> {
