@@ -15,12 +15,14 @@ const call = editOf("src/controller/provider-call.ts");
 const effects = editOf("src/controller/expectations.ts");
 const holds = editOf("src/policy/holds.ts");
 const reconcile = editOf("src/controller/reconcile.ts");
+const answer = editOf("src/controller/observe/last-answer.ts");
 const cluster = editOf("src/cluster/cluster.ts");
 const taints = editOf("src/cluster/taints.ts");
 const DECIDE = "test/policy/decide.test.ts";
 const DOUBTS = "test/policy/decide-doubts.test.ts";
 const OUTSTANDING = "test/controller/provider-call.test.ts";
 const RELEASE = "test/controller/release.test.ts";
+const ANSWER = "test/controller/last-answer.test.ts";
 const NEIGHBOURS = "test/controller/neighbours.test.ts";
 
 // prettier-ignore
@@ -73,6 +75,9 @@ export const CONTROLLER: Mutation[] = [
   { name: "R6 act on the caches", edits: [decide('if ((suspect || observation.outstanding) && read !== "fresh")', "if (false)"), reconcile('? "fresh" : "cached"', '? "cluster" : "cached"')] },
   { name: "R6 act on old evidence", edits: [preconditions("> evidenceLifeMs(policy)", "> Infinity")], test: OUTSTANDING },
   { name: "R6 trust the monotonic clock for the age of evidence", edits: [preconditions("Math.max(clock.now() - at, clock.wall() - wallMs)", "clock.now() - at")], test: OUTSTANDING },
+  { name: "R6 share an answer of any age", edits: [answer("< Math.min(tookMs / 2, OLDEST_MS)", "< Infinity")], test: ANSWER },
+  { name: "R6 share an answer with a release", edits: [answer("FOLLOWING.includes(step.do) && ", "")], test: ANSWER },
+  { name: "R6 share an answer about other attachments", edits: [answer(" && sameAttachments", "")], test: ANSWER },
   { name: "R6 write with no resourceVersion", edits: [cluster("return { uid, resourceVersion: version };", "return { uid };")] },
   { name: "R6 delete a pod by name", edits: [cluster("preconditions: { uid }, gracePeriodSeconds", "preconditions: {}, gracePeriodSeconds")] },
   { name: "R6 take a failed read of the cluster for a confirmation", edits: [preconditions('status === "fulfilled"', "status")], test: OUTSTANDING },

@@ -10,11 +10,12 @@ import type { Action, Finding, Observation, ReadLevel, Wait } from "../policy/ty
 import { kubeTime, sleep } from "../support/clock.ts";
 import { messageOf } from "../support/errors.ts";
 import { Actor, storeRecord } from "./act.ts";
-import { type Context, isOurs } from "./context.ts";
+import { type Context, instant, isOurs } from "./context.ts";
 import { confirmEffects } from "./expectations.ts";
 import { followLateWrites } from "./late-writes.ts";
 import { actionRecord, type Listener } from "./listener.ts";
 import { INITIAL_STATE, type NodeState, withStoredStatus } from "./node-state.ts";
+import { type Answer, mayRestOn, outlasts } from "./observe/last-answer.ts";
 import { observe, type ObserveOptions } from "./observe/observe.ts";
 import { ASK_AGAIN_MS, askVolumeHealth, backendFindings } from "./observe/volume-health.ts";
 import { followCall, reviewCall, withCallResult } from "./provider-call.ts";
@@ -78,28 +79,29 @@ export class Reconciler {
   }
 
   async #untilWait(run: Run): Promise<Result> {
-    for (;;) {
+    for (let standing: Answer | undefined; ;) {
       run.assertLeading();
       if (!isOurs(this.#context, this.#name)) return { skipped: true };
-      const options = { read: this.#firstRead(), interrupt: run.interrupt };
-      const { observation, step, findings } = await this.evaluate(options, run);
+      const options = { read: this.#firstRead(), interrupt: run.interrupt, answer: standing };
+      const { observation, step, findings, answer } = await this.evaluate(options, run);
       const { vm, read } = observation;
       const unlisted = step.do === "wait" && read === "cached" && vm.inspection.state === "unknown";
       // Until the first sweep, every VM with no Node seems to have found one.
       if ((unlisted || vm.identity?.forgotten) && this.#context.providersStarting()) return { skipped: true };
       if (step.do === "wait") return this.#updateStatus(run, observation, step, findings);
       await this.#act(run, observation, step);
+      standing = outlasts(step, observation) ? answer : undefined;
     }
   }
 
   /** Observes and decides, reading more for as long as `decide` asks for it. Without `run`, it writes nothing. */
-  async evaluate(options: ObserveOptions, run?: Run): Promise<Evaluation> {
+  async evaluate(options: ObserveOptions, run?: Run): Promise<Evaluation & { answer: Answer }> {
     const context = this.#context;
-    for (let { read } = options, down = this.#wasDown; ;) {
+    for (let { read, answer } = options, down = this.#wasDown; ; answer = undefined) {
       if (read === "fresh") await run?.admit(down);
       // Only an observation that begins after a call has ended can show what came of it.
       this.#state = withCallResult(this.#state, context.policy);
-      const seen = await observe(context, this.#name, this.#state, { ...options, read });
+      const seen = await observe(context, this.#name, this.#state, { ...options, read, answer });
       if (run) reviewCall(seen.state, seen.observation);
       const { outstanding, state: followed } = followCall(context, seen.state, seen.observation);
       const { late, state: timed } = followLateWrites(followed, seen.observation, context.policy);
@@ -110,7 +112,8 @@ export class Reconciler {
       const unconfirmed = state.expected.map(({ record }) => record.action);
       const observation = { ...seen.observation, status: state.status, outstanding, late, unconfirmed };
       const { step, findings } = decide(observation, context.policy);
-      if (step.do !== "read") return { observation, step, findings };
+      if (seen.answer === answer && !mayRestOn(answer, step, instant(context.clock))) continue;
+      if (step.do !== "read") return { observation, step, findings, answer: seen.answer };
       read = step.read;
       down = isDown(observation.vm);
     }

@@ -12,6 +12,7 @@ import { withLeases } from "../recoveries.ts";
 import { agesOf, Stopwatch } from "./ages.ts";
 import { assertUnchanged, readAgain, readMissing, readOrphans, type Snapshot, snapshot } from "./cluster-reads.ts";
 import { deadAttachers, observeLeases } from "./dead-leaders.ts";
+import { type Answer, stillAnswers } from "./last-answer.ts";
 import { observePeers } from "./peers.ts";
 import { sharersOf } from "./shared-vm.ts";
 import { observeVms, placeable } from "./vms.ts";
@@ -27,6 +28,8 @@ export interface ObserveOptions {
   asIfDead?: boolean;
   /** Gives up waiting for the provider. */
   interrupt?: AbortSignal;
+  /** The providers' answer for the step before, which spares a read if it still stands. */
+  answer?: Answer;
 }
 
 /** Also returns the node's state, with its VMs and timers brought up to date. */
@@ -35,15 +38,15 @@ export async function observe(
   name: string,
   last: NodeState,
   options: ObserveOptions,
-): Promise<{ observation: Observation; state: NodeState }> {
+): Promise<{ observation: Observation; state: NodeState; answer: Answer }> {
   const { cluster, clock, policy } = context;
   const { cache } = cluster;
   const began = instant(clock);
   await readMissing(context, name, options.read);
   const state = withStoredStatus(last, cache, name);
   const before = snapshot(context, name, state.status, options);
-  const vms = await observeVms(context, before, state, began.wallMs, options.interrupt);
-  const confirmedAt = instant(clock);
+  const answer = await ask(context, before, state, began, options);
+  const { vms, at: confirmedAt } = answer;
   const pods = await readAgain(cluster, before, vms.vm);
   assertUnchanged(context, before);
 
@@ -78,7 +81,15 @@ export async function observe(
     oneShot: options.oneShot === true,
   };
   const learnt = { status, seenDown, since: stopwatch.since, unnamedHandles: unnamedHandles(cache, vm) };
-  return { observation, state: { ...state, ...learnt, leaseSearch: search } };
+  return { observation, answer, state: { ...state, ...learnt, leaseSearch: search } };
+}
+
+async function ask(context: Context, asked: Snapshot, state: NodeState, began: Instant, options: ObserveOptions) {
+  const askedAt = instant(context.clock);
+  if (options.answer && stillAnswers(options.answer, asked, askedAt)) return options.answer;
+  const vms = await observeVms(context, asked, state, began.wallMs, options.interrupt);
+  const at = instant(context.clock);
+  return { asked, vms, at, tookMs: at.at - askedAt.at };
 }
 
 /** Holds the provider's verdict against the kubelet's heartbeats, as they are now. */
