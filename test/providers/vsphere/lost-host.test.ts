@@ -1,5 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { pass, preconditionsOf, REF, slowVCenters, through } from "./slow-vcenter.ts";
+import { StaleError } from "../../../src/support/errors.ts";
 import { diskId } from "./fake-vcenter.ts";
 import { UUID } from "./wire.ts";
 
@@ -118,6 +119,18 @@ describe("H8 vSphere HA registers a lost host's VM elsewhere, powered off", () =
     const proof = await settled([...handles, `file:${diskId(7)}`]);
     await through(provider.detach(REF, proof.disks!.slice(1), preconditionsOf(proof)));
     expect([proof.fenceable, vm.disks.length]).toEqual([true, 1]);
+  });
+
+  it("keeps its disk if HA starts it while a slow vCenter is asked about the host that it left", async () => {
+    const { vCenter, vm, provider, settled, handles } = await registeredElsewhere(true);
+    const proof = await settled(handles);
+    vCenter.latencyMs = 12_000;
+    const detach = provider.detach(REF, proof.disks!.slice(1), preconditionsOf(proof));
+    detach.catch(() => {});
+    await pass(13_000);
+    Object.assign(vm, { power: "poweredOn", bootTime: "2026-01-02T00:00:00Z" });
+    await expect(through(detach)).rejects.toThrow(StaleError);
+    expect(vm.disks).toHaveLength(2);
   });
 
   it("needs no trust once HA has started it there and it stops again, nor after an ordinary move", async () => {
