@@ -70,7 +70,7 @@ export class Inspector {
     }
   }
 
-  /** One request, for the object that an inspection has just judged. Undefined if that is no longer this VM. */
+  /** Reads only the object that an inspection has just judged. Undefined if that is no longer this VM. */
   async reread(ref: VmRef, { memory: stored, fenceable }: Inspection): Promise<Confirmed | undefined> {
     const memory = readMemory(stored, ref.id);
     const place = await this.#lastPlace(ref.id, memory, true);

@@ -109,7 +109,7 @@ export class Writer {
     });
   }
 
-  /** One request, so that the VM's power state is the last thing read before a write. */
+  /** The VM's power state is the last thing read before a write. */
   async #confirm(ref: VmRef, { proof, confirmed }: WritePreconditions): Promise<Confirmed> {
     const now = await this.#inspector.reread(ref, proof);
     if (!now) throw new StaleError(`VM ${ref.name} is no longer where it was`);
