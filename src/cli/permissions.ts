@@ -1,7 +1,7 @@
 /** The permissions that the bridge needs in the workload cluster, and which of them an account lacks. */
 import { attacherLeaseName } from "../cluster/election-leases.ts";
 import { NODE_LEASE_NAMESPACE } from "../cluster/objects.ts";
-import type { Config } from "../config/schema.ts";
+import { type Config, typeOf } from "../config/schema.ts";
 import { type Access, allow, checkPermission, missingAccess, type Permission, READ } from "../kube/access.ts";
 import type { KubeClient } from "../kube/client.ts";
 import type { CheckResult, ObjectRef } from "../provider/interface.ts";
@@ -35,16 +35,16 @@ function leasePermissions({ policy, providers }: Config): Permission[] {
       allow(["list", "patch"], COORDINATION, "leases", { namespace }),
     ),
   };
-  const name: Permission = {
+  const drivers = new Set(providers.flatMap((entry) => typeOf(entry).electingDrivers ?? []));
+  const read: Permission = {
     subject: "right to read the attacher's Lease",
     without: "a pod that waits for a dead CSI attacher's Lease is not told why",
     optional: true,
-    access: allow(["get"], COORDINATION, "leases", { name: attacherLeaseName("csi.vsphere.vmware.com") }),
+    access: [...drivers].flatMap((driver) =>
+      allow(["get"], COORDINATION, "leases", { name: attacherLeaseName(driver) }),
+    ),
   };
-  return [
-    ...(release.access.length > 0 ? [release] : []),
-    ...(providers.some(({ type }) => type === "vsphere") ? [name] : []),
-  ];
+  return [release, read].filter(({ access }) => access.length > 0);
 }
 
 function permissionsFor(config: Config): Permission[] {

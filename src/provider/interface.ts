@@ -349,6 +349,8 @@ export interface ProviderType<Config extends ProviderEntry> {
   flags: Readonly<Record<string, Option>>;
   /** The prefixes of the Node annotations that `identify` reads. The cache keeps no others. */
   nodeAnnotations?: readonly string[];
+  /** Its CSI drivers whose attacher elects a leader as shipped. The bridge needs the right to read those Leases. */
+  electingDrivers?: readonly string[];
   /** Runs if neither a flag nor a config names a provider. */
   discover(cluster: ClusterSearch): Promise<Discovered | undefined>;
   /** Reads the provider's configuration and throws `ConfigError` if it is bad. Makes no call to the infrastructure. */

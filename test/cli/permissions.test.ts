@@ -16,3 +16,22 @@ it.each([
     { status, subject: "right to recover", remedy: expect.stringContaining('["pods"], verbs: ["delete"]') },
   ]);
 });
+
+it.each([
+  { type: "vsphere", leases: ["external-attacher-leader-csi-vsphere-vmware-com"] },
+  { type: "kubevirt", leases: [] },
+])("on $type it asks for the attachers' Leases $leases", async ({ type, leases }) => {
+  const asked: string[] = [];
+  const { client } = await scripted(async (response, request) => {
+    const { name } = JSON.parse(Buffer.concat(await request.toArray()).toString()).spec.resourceAttributes;
+    if (name?.startsWith("external-attacher")) asked.push(name);
+    json(response, 201, { metadata: {}, status: { allowed: true } });
+  });
+  const config: any = {
+    policy: DEFAULT_POLICY,
+    providers: [{ type }, { type }],
+    lease: { namespace: "ns", name: "a" },
+  };
+  await checkPermissions(client, config);
+  expect(asked).toEqual(leases);
+});
