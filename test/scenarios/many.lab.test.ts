@@ -46,7 +46,9 @@ scenario<VSphereInfra>(
 
     await Promise.all(others.map((each) => each.runsOn(spare)));
     await expectFinding(node, "DetachRefused");
-    expect(node.record).toMatchObject({ phase: "Recovering", wait: { message: expect.stringContaining("is busy") } });
+    // Between retries: during one, the wait is for that.
+    const refused = { phase: "Recovering", wait: { message: expect.stringContaining("is busy") } };
+    await eventually(() => expect(node.record).toMatchObject(refused));
     expect(await node.disks()).toEqual([app.volume.handle]);
     expect(scene.attachment(app.volume, node).metadata.finalizers).toHaveLength(1);
     await mend();
