@@ -55,7 +55,7 @@ export class Confirmer {
   /** A read of the instance, answered at `readAt`, agrees with the proof. Slower reads beside it may have aged it. */
   confirmed(readAt = this.#parts.clock.now()): void {
     this.#readAt = readAt;
-    if (this.#isRecent()) this.#preconditions.confirmed?.();
+    if (this.#isRecent()) this.#preconditions.confirmed?.(this.#parts.clock.now() - readAt);
   }
 
   /** `latest` is the instance, if it was read again for this write. */

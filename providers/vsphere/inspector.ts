@@ -45,7 +45,8 @@ interface Lookup {
 
 type Asked = Inquiry & { trustHa: boolean };
 
-export type Confirmed = Found & { inspection: Inspection };
+/** `readAt` is when vCenter last answered about the VM. */
+export type Confirmed = Found & { inspection: Inspection; readAt: number };
 
 export class Inspector {
   readonly aliases: AliasBook;
@@ -81,13 +82,13 @@ export class Inspector {
     const inquiry = { fresh: true, memory: stored, volumes: [], nodeName: undefined, nodeExists: true };
     // The node's volumes are not known here, and may be why the proof did not trust HA.
     const trustHa = this.#parts.config.trustHa && !fenceable;
-    const answeredAt = this.#parts.clock.now();
+    const readAt = this.#parts.clock.now();
     const inspection = await this.#present(ref, found, memory, { ...inquiry, trustHa }, askedAt);
     // R6: the verdict may have taken a slow read of a host, and the VM must be the last thing read before a write.
-    const aged = this.#parts.clock.now() - answeredAt >= READ_AGAIN_AFTER_MS;
-    if (aged && !isDeepStrictEqual(await place.inventory.vCenter.readVm(place.vmId), reading))
+    if (this.#parts.clock.now() - readAt < READ_AGAIN_AFTER_MS) return { ...found, inspection, readAt };
+    if (!isDeepStrictEqual(await place.inventory.vCenter.readVm(place.vmId), reading))
       throw new StaleError(`VM ${ref.name} has changed since it was read`);
-    return { ...found, inspection };
+    return { ...found, inspection, readAt: this.#parts.clock.now() };
   }
 
   async #inspectOrThrow(ref: VmRef, subject: Subject, inquiry: Inquiry): Promise<Inspection> {

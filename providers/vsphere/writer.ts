@@ -114,7 +114,7 @@ export class Writer {
     const now = await this.#inspector.reread(ref, proof);
     if (!now) throw new StaleError(`VM ${ref.name} is no longer where it was`);
     assertUnchanged(now.inspection, proof);
-    confirmed?.();
+    confirmed?.(this.#context.clock.now() - now.readAt);
     return now;
   }
 

@@ -74,7 +74,7 @@ export const CONTROLLER: Mutation[] = [
 
   { name: "R6 act on the caches", edits: [decide('if ((suspect || observation.outstanding) && read !== "fresh")', "if (false)"), reconcile('? "fresh" : "cached"', '? "cluster" : "cached"')] },
   { name: "R6 act on old evidence", edits: [preconditions("> evidenceLifeMs(policy)", "> Infinity")], test: OUTSTANDING },
-  { name: "R6 trust the monotonic clock for the age of evidence", edits: [preconditions("Math.max(clock.now() - at, clock.wall() - wallMs)", "clock.now() - at")], test: OUTSTANDING },
+  { name: "R6 trust the monotonic clock for the age of evidence", edits: [preconditions("ageOf(read, clock)", "clock.now() - read.at")], test: OUTSTANDING },
   { name: "R6 share an answer of any age", edits: [answer("< Math.min(tookMs / 2, OLDEST_MS)", "< Infinity")], test: ANSWER },
   { name: "R6 share an answer with a release", edits: [answer("FOLLOWING.includes(step.do) && ", "")], test: ANSWER },
   { name: "R6 share an answer about other attachments", edits: [answer(" && sameAttachments", "")], test: ANSWER },

@@ -37,7 +37,7 @@ const GUARDS: Mutation[] = [
   { name: "R6 write to a host whatever its version", edits: [writes("uid, resourceVersion: version, annotations", "uid, annotations")] },
   { name: "R6 write on a read of any age", edits: [act("    assertFresh();\n", "")], test: WRITES },
   { name: "R6 count a read's age from its end", edits: [loop("const guard = guardOf(context, stands(assertFresh), { assertLeading: this.#assertLeading, assertFresh });", "const guard = guardOf(context, stands(assertFresh), { assertLeading: this.#assertLeading, assertFresh: beginRead(clock) });")], test: WRITES },
-  { name: "R6 trust a read across a suspend", edits: [freshness("clock.wall() - wallMs", "0")], test: WRITES },
+  { name: "R6 trust a read across a suspend", edits: [freshness("ageOf(began, clock)", "clock.now() - began.at")], test: WRITES },
   { name: "R6 removevolume on the round's first read", edits: [clearing("!strayDisks(now).includes(volume)", "false")], test: WRITES },
   { name: "R6 nodebridge fence: write on a read of any age", edits: [manual("      assertFresh();\n", "")], test: WRITES },
   { name: "R10 nodebridge fence: go on once the host is heard", edits: [manual("if (!now || sign)", "if (!now)")], test: WRITES },

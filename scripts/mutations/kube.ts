@@ -20,7 +20,7 @@ export const KUBE: Mutation[] = [
 
   { name: "R8 write without leading", edits: [leader('if (!this.leading) throw new StaleError("this replica is not the leader");', ""), editOf("src/controller/controller.ts")('if (this.#queue.stopped) throw new StaleError("this term of leadership has ended");', "")] },
   { name: "R8 take a Lease that has not expired", edits: [leader("|| this.#expiresInMs() <= 0)", "|| true)")] },
-  { name: "R8 trust the monotonic clock across a suspend", edits: [leader(", clock.wall() - this.#renewed.wall)", ")")], test: "test/kube/suspended-leader.test.ts" },
+  { name: "R8 trust the monotonic clock across a suspend", edits: [leader("ageOf(this.#renewed, this.#options.clock)", "this.#options.clock.now() - this.#renewed.at")], test: "test/kube/suspended-leader.test.ts" },
   { name: "R8 take a restored Lease at once", edits: [editOf("src/kube/leader.ts")("holderIdentity && holderIdentity !== this.#identity", "false")], test: "test/cluster/restore.test.ts" },
   { name: "R8 keep a long term after asking for a shorter Lease", edits: [editOf("src/kube/leader.ts")("if (this.#renewed) this.#renewed.termMs", "if (false) this.#renewed.termMs")], test: "test/kube/slow-api.test.ts" },
 ];

@@ -15,10 +15,10 @@ import {
   type Release,
   subject,
 } from "../policy/types.ts";
-import { kubeTime } from "../support/clock.ts";
+import { instant, kubeTime } from "../support/clock.ts";
 import { StaleError } from "../support/errors.ts";
 import { within } from "../support/within.ts";
-import { type Context, instant } from "./context.ts";
+import type { Context } from "./context.ts";
 import { effectsOf, SHOWN, targetOf } from "./expectations.ts";
 import type { Effect, NodeState, Stored } from "./node-state.ts";
 import { sharersWrite } from "./observe/shared-vm.ts";

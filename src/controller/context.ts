@@ -3,7 +3,7 @@ import type { Cluster } from "../cluster/cluster.ts";
 import type { Request } from "../cluster/nodevm.ts";
 import type { Pause } from "../cluster/pause.ts";
 import type { Policy } from "../policy/settings.ts";
-import type { Instant, Observation } from "../policy/types.ts";
+import type { Observation } from "../policy/types.ts";
 import type { Provider } from "../provider/interface.ts";
 import type { Clock } from "../support/clock.ts";
 
@@ -22,8 +22,6 @@ export interface Context {
   /** Some provider's first list is not in yet, so its caches know nothing. */
   providersStarting(): boolean;
 }
-
-export const instant = (clock: Clock): Instant => ({ at: clock.now(), wallMs: clock.wall() });
 
 export function providerNamed(providers: readonly Provider[], name: string | undefined): Provider | undefined {
   return providers.find((each) => each.name === name);

@@ -1,9 +1,9 @@
 /** Checks, at the last moment before a write leaves, that what it was decided on still holds: R1, R6, R8 and R10. */
 import type { Guard } from "../cluster/cluster.ts";
-import { sleep } from "../support/clock.ts";
+import { ageOf, type Instant, instant, sleep } from "../support/clock.ts";
 import { StaleError } from "../support/errors.ts";
-import type { Instant, Observation } from "../policy/types.ts";
-import { type Context, instant } from "./context.ts";
+import type { Observation } from "../policy/types.ts";
+import type { Context } from "./context.ts";
 import { evidenceLifeMs } from "../policy/settings.ts";
 import { sharersOf } from "./observe/shared-vm.ts";
 
@@ -27,9 +27,7 @@ export class Preconditions {
   readonly guard: Guard = () => {
     const { clock, policy } = this.#context;
     this.assertLeading();
-    // The monotonic clock stands still while our machine is suspended.
-    const isOld = ({ at, wallMs }: Instant): boolean =>
-      Math.max(clock.now() - at, clock.wall() - wallMs) > evidenceLifeMs(policy);
+    const isOld = (read: Instant): boolean => ageOf(read, clock) > evidenceLifeMs(policy);
     if (isOld(this.#cluster)) throw new StaleError("the last read of the cluster is too old");
     if (isOld(this.#provider)) throw new StaleError("the last read of the VM is too old");
     const change = this.change();
@@ -44,8 +42,8 @@ export class Preconditions {
       throw new StaleError("the kubelet has taken up another volume");
   };
 
-  readonly confirmed = (): void => {
-    this.#provider = instant(this.#context.clock);
+  readonly confirmed = (agoMs: number): void => {
+    this.#provider = instant(this.#context.clock, agoMs);
   };
 
   /** What has happened since the observation that could have led to another decision. */

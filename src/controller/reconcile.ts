@@ -10,7 +10,7 @@ import type { Action, Finding, Observation, ReadLevel, Wait } from "../policy/ty
 import { kubeTime, sleep } from "../support/clock.ts";
 import { messageOf } from "../support/errors.ts";
 import { Actor, storeRecord } from "./act.ts";
-import { type Context, instant, isOurs } from "./context.ts";
+import { type Context, isOurs } from "./context.ts";
 import { confirmEffects } from "./expectations.ts";
 import { followLateWrites } from "./late-writes.ts";
 import { actionRecord, type Listener } from "./listener.ts";
@@ -112,7 +112,7 @@ export class Reconciler {
       const unconfirmed = state.expected.map(({ record }) => record.action);
       const observation = { ...seen.observation, status: state.status, outstanding, late, unconfirmed };
       const { step, findings } = decide(observation, context.policy);
-      if (seen.answer === answer && !mayRestOn(answer, step, instant(context.clock))) continue;
+      if (seen.answer === answer && !mayRestOn(answer, step, context.clock)) continue;
       if (step.do !== "read") return { observation, step, findings, answer: seen.answer };
       read = step.read;
       down = isDown(observation.vm);

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
-import { type Clock, sleep } from "../support/clock.ts";
+import { ageOf, type Clock, type Instant, instant, sleep } from "../support/clock.ts";
 import { messageOf, StaleError } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
 import { retryOnConflict } from "../support/retry.ts";
@@ -82,7 +82,7 @@ export class Election {
   /** We saw that renewal come. A Lease that we only found may be a restored one, while a later holder still writes. */
   #seenLive = false;
   #deadRival: (Rival & { guard: () => void }) | undefined;
-  #renewed: { at: number; wall: number; termMs: number } | undefined;
+  #renewed: (Instant & { termMs: number }) | undefined;
   #leading = false;
   #interrupt = new AbortController();
 
@@ -99,10 +99,7 @@ export class Election {
   }
 
   get leading(): boolean {
-    if (!this.#renewed) return false;
-    const { clock } = this.#options;
-    // The monotonic clock stands still while a machine is suspended; the wall clock may jump. Believe the worse one.
-    return Math.max(clock.now() - this.#renewed.at, clock.wall() - this.#renewed.wall) < this.#renewed.termMs;
+    return this.#renewed !== undefined && ageOf(this.#renewed, this.#options.clock) < this.#renewed.termMs;
   }
 
   get rival(): Rival | undefined {
@@ -255,10 +252,10 @@ export class Election {
   /** `sent` is when the try that was answered left. */
   async #call<T>(signal: AbortSignal | undefined, send: (options: CallOptions) => Promise<T>, check?: () => void) {
     const { clock } = this.#options;
-    let sent = { at: clock.now(), wall: clock.wall() };
+    let sent = instant(clock);
     const guard = (): void => {
       check?.();
-      sent = { at: clock.now(), wall: clock.wall() };
+      sent = instant(clock);
     };
     const answered = (): void => {
       this.#timeouts = 0;

@@ -13,6 +13,7 @@ import type {
   StoredFinding,
 } from "../cluster/nodevm.ts";
 import type { Cause, Disk, Inspection, Volume } from "../provider/interface.ts";
+import type { Instant } from "../support/clock.ts";
 
 /** `cached` makes no request. `cluster` reads the workload cluster anew, and `fresh` the provider too. */
 export type ReadLevel = "cached" | "cluster" | "fresh";
@@ -77,12 +78,6 @@ export interface Attempt {
   /** Zero when it may be tried again. */
   dueInMs: number;
   failure: Cause | undefined;
-}
-
-/** By the monotonic clock and by the wall clock. */
-export interface Instant {
-  at: number;
-  wallMs: number;
 }
 
 /** Another Node that stands for the same VM. */

@@ -192,8 +192,8 @@ export interface WritePreconditions {
   proof: Inspection;
   /** Call it at the last moment before each write, after any queueing. Let what it throws pass. */
   guard: () => void;
-  /** R6: call it when a read that confirms `proof` has been answered. `guard` throws once the last is 10 s old. */
-  confirmed?: () => void;
+  /** R6: a read of the VM, answered `agoMs` ago, confirms `proof`. `guard` throws once the last is 10 s old. */
+  confirmed?: (agoMs: number) => void;
   /** Aborts if the preconditions fail while a task runs. Then cancel the task if that is possible, behind `cancelGuard`. */
   withdrawn?: AbortSignal;
   cancelGuard?: () => void;

@@ -20,6 +20,22 @@ export const systemClock: Clock = {
   },
 };
 
+/** By the monotonic clock and by the wall clock. */
+export interface Instant {
+  at: number;
+  wallMs: number;
+}
+
+export const instant = (clock: Clock, agoMs = 0): Instant => ({
+  at: clock.now() - agoMs,
+  wallMs: clock.wall() - agoMs,
+});
+
+/** The monotonic clock stands still while a machine is suspended, and the wall clock may jump. This believes the worse. */
+export function ageOf(then: Instant, clock: Clock): number {
+  return Math.max(clock.now() - then.at, clock.wall() - then.wallMs);
+}
+
 /** Resolves after `ms`, or as soon as `signal` aborts. */
 export function sleep(clock: Clock, ms: number, signal?: AbortSignal): Promise<void> {
   return new Promise((resolve) => {

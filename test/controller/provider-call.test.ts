@@ -3,7 +3,7 @@ import { afterEach, beforeEach, describe, expect, it, vi } from "vitest";
 import { Actor } from "../../src/controller/act.ts";
 import { confirmEffects } from "../../src/controller/expectations.ts";
 import { Preconditions } from "../../src/controller/preconditions.ts";
-import { instant } from "../../src/controller/context.ts";
+import { instant } from "../../src/support/clock.ts";
 import { followCall, reviewCall, send, withCallResult, writeOf } from "../../src/controller/provider-call.ts";
 import { INITIAL_STATE } from "../../src/controller/node-state.ts";
 import { StaleError, UnansweredError } from "../../src/support/errors.ts";
@@ -63,8 +63,15 @@ describe("the guard", () => {
     await pass(10_000);
     expect(preconditions.guard).not.toThrow();
     await pass(1);
-    preconditions.confirmed();
+    preconditions.confirmed(0);
     expect(preconditions.guard).toThrow("read of the cluster is too old");
+  });
+
+  it("counts from when the provider's read was answered, not from when it is told", async () => {
+    const { preconditions } = await dead();
+    preconditions.confirmed(1500);
+    await pass(8501);
+    expect(preconditions.guard).toThrow("read of the VM is too old");
   });
 
   it.each([
@@ -75,7 +82,7 @@ describe("the guard", () => {
     let result;
     const it = await dead(async (_vm, _disks, { confirmed, guard }) => {
       await after(36_000);
-      if (confirms) confirmed();
+      if (confirms) confirmed(0);
       result = await Promise.resolve()
         .then(guard)
         .then(
@@ -96,7 +103,7 @@ describe("the guard", () => {
     it.send();
     for (let second = 0; second < 30; second++) {
       await pass(1000);
-      it.preconditions.confirmed();
+      it.preconditions.confirmed(0);
       expect(it.preconditions.guard).not.toThrow();
     }
   });

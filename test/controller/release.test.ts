@@ -2,7 +2,7 @@
 import { expect, it, vi } from "vitest";
 import { Cluster } from "../../src/cluster/cluster.ts";
 import { Actor } from "../../src/controller/act.ts";
-import { instant } from "../../src/controller/context.ts";
+import { instant } from "../../src/support/clock.ts";
 import { anAttachment, anObservation, aVm, kubelet } from "../policy/builders.ts";
 import { aContext, putNode } from "./context.ts";
 

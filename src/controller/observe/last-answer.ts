@@ -3,7 +3,8 @@
  * share one answer while it is younger than half the time that it took, which a new one could be by its arrival.
  */
 import { isDown } from "../../policy/predicates.ts";
-import type { Action, Instant, Observation, Step } from "../../policy/types.ts";
+import type { Action, Observation, Step } from "../../policy/types.ts";
+import { ageOf, type Clock, type Instant } from "../../support/clock.ts";
 import type { Snapshot } from "./cluster-reads.ts";
 import type { Vms } from "./volumes.ts";
 
@@ -28,7 +29,7 @@ export function outlasts(step: Action, { vm, kubelet, request, outstanding, earl
 }
 
 /** Whether nothing has changed that the providers were asked about, but that attachments have gone. */
-export function stillAnswers(answer: Answer, now: Snapshot, at: Instant): boolean {
+export function stillAnswers(answer: Answer, now: Snapshot, clock: Clock): boolean {
   const { asked } = answer;
   const same = (key: "uid" | "providerId" | "systemUuid") => now.node?.[key] === asked.node?.[key];
   const sameNode = same("uid") && same("providerId") && same("systemUuid") && now.csiNode === asked.csiNode;
@@ -36,14 +37,13 @@ export function stillAnswers(answer: Answer, now: Snapshot, at: Instant): boolea
     asked.attachments.some((each) => each.uid === uid && each.version === version),
   );
   const undisturbed = !now.request && !now.exclusion && now.heartbeatMark === asked.heartbeatMark;
-  return asked.fresh && now.fresh && sameNode && sameAttachments && undisturbed && isYoung(answer, at);
+  return asked.fresh && now.fresh && sameNode && sameAttachments && undisturbed && isYoung(answer, clock);
 }
 
-export function mayRestOn(answer: Answer, step: Step, at: Instant): boolean {
-  return FOLLOWING.includes(step.do) && isYoung(answer, at);
+export function mayRestOn(answer: Answer, step: Step, clock: Clock): boolean {
+  return FOLLOWING.includes(step.do) && isYoung(answer, clock);
 }
 
-function isYoung({ at: then, tookMs }: Answer, { at, wallMs }: Instant): boolean {
-  // The monotonic clock stands still while our machine is suspended.
-  return Math.max(at - then.at, wallMs - then.wallMs) < Math.min(tookMs / 2, OLDEST_MS);
+function isYoung({ at, tookMs }: Answer, clock: Clock): boolean {
+  return ageOf(at, clock) < Math.min(tookMs / 2, OLDEST_MS);
 }

@@ -4,9 +4,10 @@ import type { Request } from "../../cluster/nodevm.ts";
 import { attemptsAt } from "../../policy/backoff.ts";
 import { needsUnhealthyCount } from "../../policy/holds.ts";
 import { hasLapsed, standingConfirmation } from "../../policy/request.ts";
-import type { Instant, Observation, ReadLevel } from "../../policy/types.ts";
+import type { Observation, ReadLevel } from "../../policy/types.ts";
 import { nextSeenDown, withConfirmFenced, withMatchChecked } from "../../policy/verdict.ts";
-import { type Context, instant, providerNamed } from "../context.ts";
+import { type Instant, instant } from "../../support/clock.ts";
+import { type Context, providerNamed } from "../context.ts";
 import { type NodeState, withStoredStatus } from "../node-state.ts";
 import { withLeases } from "../recoveries.ts";
 import { agesOf, Stopwatch } from "./ages.ts";
@@ -86,7 +87,7 @@ export async function observe(
 
 async function ask(context: Context, asked: Snapshot, state: NodeState, began: Instant, options: ObserveOptions) {
   const askedAt = instant(context.clock);
-  if (options.answer && stillAnswers(options.answer, asked, askedAt)) return options.answer;
+  if (options.answer && stillAnswers(options.answer, asked, context.clock)) return options.answer;
   const vms = await observeVms(context, asked, state, began.wallMs, options.interrupt);
   const at = instant(context.clock);
   return { asked, vms, at, tookMs: at.at - askedAt.at };

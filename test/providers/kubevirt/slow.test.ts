@@ -1,4 +1,4 @@
-import { describe, expect, it, onTestFinished } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { KubePort } from "../../../providers/kubevirt/client.ts";
 import { DEFAULT_LIMITS } from "../../../src/kube/client.ts";
 import { KubeError } from "../../../src/kube/errors.ts";
@@ -20,7 +20,7 @@ function preconditionsOf(rig: Rig, proof: Inspection) {
   const guard = () => {
     if (rig.now - confirmedAt >= FRESH_FOR_MS) throw new StaleError("The preconditions are too old");
   };
-  return { proof, guard, confirmed: () => void (confirmedAt = rig.now) };
+  return { proof, guard, confirmed: (agoMs) => void (confirmedAt = rig.now - agoMs) };
 }
 
 async function write(rig: Rig, kind: "detach" | "powerOff" | "powerOn") {
@@ -39,6 +39,15 @@ const WRITES = [
   { when: "a power-off", kind: "powerOff", given: healthy(), writes: ["stop"] },
   { when: "a power-on", kind: "powerOn", given: crashed(), writes: ["start"] },
 ] as const;
+
+it("R6 a read of the instance ages while a slower read beside it is awaited", async () => {
+  const rig = new Rig().set(crashed());
+  const proof = await rig.finish(rig.inspect());
+  rig.latencyMs = (call) => (call === "get launchers" ? 1000 : 0);
+  const confirmed = vi.fn();
+  await rig.finish(rig.provider.powerOn(W0, { proof, guard() {}, confirmed }));
+  expect(confirmed).toHaveBeenNthCalledWith(1, 1000);
+});
 
 describe.each([5000, 12_000])("F3 with calls of %i ms", (ms) => {
   it.each(WRITES)("$when gets its writes in one go", async ({ kind, given, writes }) => {

@@ -1,4 +1,4 @@
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, vi } from "vitest";
 import { pass, preconditionsOf, REF, slowVCenters, through } from "./slow-vcenter.ts";
 import { StaleError } from "../../../src/support/errors.ts";
 import { diskId } from "./fake-vcenter.ts";
@@ -131,6 +131,15 @@ describe("H8 vSphere HA registers a lost host's VM elsewhere, powered off", () =
     Object.assign(vm, { power: "poweredOn", bootTime: "2026-01-02T00:00:00Z" });
     await expect(through(detach)).rejects.toThrow(StaleError);
     expect(vm.disks).toHaveLength(2);
+  });
+
+  it("R6 counts the read of that host into the age of the VM's", async () => {
+    const { vCenter, provider, settled, handles } = await registeredElsewhere(true);
+    const proof = await settled(handles);
+    vCenter.latencyMs = 1500;
+    const confirmed = vi.fn();
+    await through(provider.detach(REF, proof.disks!.slice(1), preconditionsOf(proof, { confirmed })));
+    expect(confirmed).toHaveBeenNthCalledWith(1, 1500);
   });
 
   it("needs no trust once HA has started it there and it stops again, nor after an ordinary move", async () => {

@@ -117,5 +117,5 @@ export function preconditionsOf(proof: Inspection, more: Partial<WritePreconditi
   const guard = () => {
     if (Date.now() - confirmedAt > 10_000) throw new StaleError("its evidence is too old");
   };
-  return { proof, guard, confirmed: () => (confirmedAt = Date.now()), ...more };
+  return { proof, guard, confirmed: (agoMs) => (confirmedAt = Date.now() - agoMs), ...more };
 }
