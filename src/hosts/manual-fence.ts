@@ -96,7 +96,7 @@ export class ManualFence {
     const { client, host, own } = this.#options;
     const raw = await client.get<RawVmi>(VMIS, { namespace: own?.namespace, name });
     const vmi = raw && slimVmi(raw, () => true);
-    return vmi?.phase === "Running" && vmi.host !== host;
+    return vmi?.phase === "Running" && vmi.host !== undefined && vmi.host !== host;
   }
 
   /** Resolves once the host is known to be silent, and throws `HostHeardError` if it is not. */

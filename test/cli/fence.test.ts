@@ -60,12 +60,18 @@ function unwatchedHeartbeat({ before, context, heartbeat }: Tenant) {
   before("unplug two", () => context.cluster.readHeartbeat.mockImplementation(async () => heartbeat()));
 }
 
+function hostlessHeartbeat({ host, heartbeat }: Tenant) {
+  delete host.vmi.status.nodeName;
+  heartbeat();
+}
+
 it.each<[string, (it: Tenant) => unknown]>([
   ["just after it was read", (its) => its.heartbeat()],
   ["while the person is asked", (its) => (its.dialog.confirm = async () => its.heartbeat())],
   ["between two steps", (its) => its.before("unplug two", its.heartbeat)],
   ["as the deletion waits for its turn", (its) => its.before("delete launcher", its.heartbeat)],
   ["behind the watch's back", unwatchedHeartbeat],
+  ["while its VMI names no host", (its) => its.before("unplug two", () => hostlessHeartbeat(its))],
 ])("a guest that is heard %s keeps its pods, and the word is taken back", async (_, arrange) => {
   const its = await tenant();
   arrange(its);
