@@ -1,9 +1,8 @@
 /** One provider's five real nodes: one for the chart's pods, and two for each arm's database, which die in turn. */
 import assert from "node:assert/strict";
-import { writeFileSync } from "node:fs";
 import { DEFAULT_RENEWAL_MS } from "../../src/cluster/objects.ts";
 import { Database } from "../e2e/database.ts";
-import { describe } from "../e2e/describe.ts";
+import { conclude } from "../e2e/conclude.ts";
 import type { Machine } from "../e2e/machine.ts";
 import { Release } from "../e2e/release.ts";
 import { type Orders, type Result, startStage, until } from "../e2e/stage.ts";
@@ -98,12 +97,4 @@ async function play(): Promise<Result> {
   return { seconds, lost: audits.reduce((sum, { lost }) => sum + lost, 0) };
 }
 
-try {
-  writeFileSync(orders.result, JSON.stringify(await play()));
-} catch (error) {
-  console.error(await describe(stage, release));
-  console.error(`On ${orders.type}:`, error);
-  process.exitCode = 1;
-}
-// Standard error is a pipe, which takes its time.
-process.stderr.write("", () => process.exit());
+await conclude(play(), orders, stage, release);

@@ -1,8 +1,7 @@
 /** The run on one provider. main.ts starts it, and cleans up after it. */
 import assert from "node:assert/strict";
-import { writeFileSync } from "node:fs";
 import { Database } from "./database.ts";
-import { describe } from "./describe.ts";
+import { conclude } from "./conclude.ts";
 import { Release } from "./release.ts";
 import * as scenarios from "./scenarios.ts";
 import { type Orders, type Result, startStage } from "./stage.ts";
@@ -45,12 +44,4 @@ async function play(): Promise<Result> {
   return { seconds: [first, second], lost: (await database.audit()).lost };
 }
 
-try {
-  writeFileSync(orders.result, JSON.stringify(await play()));
-} catch (error) {
-  console.error(await describe(stage, release));
-  console.error(`On ${orders.type}:`, error);
-  process.exitCode = 1;
-}
-// Standard error is a pipe, which takes its time.
-process.stderr.write("", () => process.exit());
+await conclude(play(), orders, stage, release);
