@@ -36,7 +36,7 @@ async function play(lab: Lab): Promise<Show> {
   await Promise.all(casts.map(({ scene }) => scene.confirmed()));
 
   const timeline = new Timeline();
-  timeline.restart("A VM dies on each provider. Kubernetes alone would leave both pods stuck for ever.");
+  timeline.restart("A VM dies on each provider. Kubernetes alone would leave its pod stuck for ever.");
   const times = await Promise.all(
     casts.map(async ({ scene, node, spare, app }) => {
       timeline.follow(scene, node, app);
@@ -70,9 +70,8 @@ async function play(lab: Lab): Promise<Show> {
   console.log(
     "Most of that is the wait for a missed heartbeat. No disk was mounted twice or pulled from under a mount.",
   );
-  console.log(
-    "Kubernetes was real; the kubelets, CSI drivers, KubeVirt and vCenter were stand-ins, and the BMC was sushy-tools.",
-  );
+  const bmc = guarded ? ", and the BMC was sushy-tools" : "";
+  console.log(`Kubernetes was real; the kubelets, CSI drivers and infrastructure were stand-ins${bmc}.`);
   return { bridge, timeline, nodes: casts.flatMap(({ node, spare }) => [node, spare]) };
 }
 
@@ -150,7 +149,7 @@ if (options.help) {
   process.exit(0);
 }
 
-console.log("Starting a Kubernetes control plane, a KubeVirt cluster and a vCenter simulator on loopback.");
+console.log("Starting a Kubernetes control plane and each provider's stand-in on loopback.");
 const interrupted = new Promise<void>((resolve) =>
   ["SIGINT", "SIGTERM", "SIGHUP"].forEach((signal) => process.on(signal, resolve)),
 );
