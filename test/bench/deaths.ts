@@ -19,7 +19,9 @@ const UNRELATED = { maxUnhealthy: "100%" };
 export const bridge: Arm = { guard: ({ scene }) => scene.useSharedBridge().then(() => {}) };
 const notReady: Arm = { rival: ({ lab, node }) => taintAtNotReady(lab, node) };
 const script = (providerMs: number): Arm => ({
-  async rival({ lab, node, app }, { witnessedAt }) {
+  async rival({ lab, scene, node, app }, { witnessedAt }) {
+    // Its best case. If vSphere's attacher publishes the disk again before the release, the script's pod waits for ever.
+    scene.attacher.unreconciled.add(app.volume.handle);
     await sleepUntil(witnessedAt);
     await sameWrites(lab, node, [app.volume.handle], providerMs);
   },
