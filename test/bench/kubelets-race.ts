@@ -1,6 +1,7 @@
 /** One provider's five real nodes: one for the chart's pods, and two for each arm's database, which die in turn. */
 import assert from "node:assert/strict";
 import { DEFAULT_RENEWAL_MS } from "../../src/cluster/objects.ts";
+import { DEFAULT_POLICY } from "../../src/policy/settings.ts";
 import { Database } from "../e2e/database.ts";
 import { conclude } from "../e2e/conclude.ts";
 import type { Machine } from "../e2e/machine.ts";
@@ -13,10 +14,12 @@ import type { Cut } from "./kubelets.ts";
 import { fair, moment, now, range, secondsBetween } from "./stage.ts";
 
 const HOSTNAME = "kubernetes.io/hostname";
+/** Its multiples spread evenly over an interval, and bear no relation to the order of the deaths. */
+const GOLDEN_RATIO = 1.618;
 const TAINT = { key: OUT_OF_SERVICE, value: "nodeshutdown", effect: "NoExecute" };
 
 const orders: Orders = JSON.parse(process.argv[2]);
-const rounds = Number(process.env["BENCH_ROUNDS"]);
+const deaths = Number(process.env["BENCH_DEATHS"]);
 const names = ["system", "ours-a", "ours-b", "theirs-a", "theirs-b"];
 const stage = await startStage(orders, { names, controllerManagerArgs: [], adapt: fair });
 const { lab, infra, cluster, machines } = stage;
@@ -33,45 +36,70 @@ function setTaint({ name }: Machine, wanted: boolean): Promise<unknown> {
   return eventually(() => cluster.client.patch(NODES, { name }, patch()));
 }
 
-/** Resolves in the middle of the round's own share of the heartbeat interval. */
-async function turnOf({ name }: Machine, round: number): Promise<void> {
+/** Resolves when this share of the heartbeat interval has passed since the next heartbeat, and gives that one's time. */
+async function afterHeartbeat({ name }: Machine, share: number): Promise<number> {
   const renewal = async () =>
     (await cluster.client.get<any>(LEASES, { namespace: "kube-node-lease", name })).spec.renewTime;
   const last = await renewal();
   await until(`a heartbeat of ${name}`, async () => (await renewal()) !== last);
-  await sleep(((round + 0.5) / rounds) * DEFAULT_RENEWAL_MS);
+  const beatAt = now();
+  await sleep(share * DEFAULT_RENEWAL_MS);
+  return beatAt;
 }
 
-/** Each `cut` kills the node with the database and gives the seconds to its next commit. `mend` brings that node back. */
-async function shuttle(arm: Cut["arm"], prefix: string) {
+/** Moves a database between two nodes by cutting the power of the one that has it. `run` gives each cut's seconds. */
+async function shuttle(arm: Cut["arm"], prefix: string, rounds: number) {
   let [node, spare] = ["a", "b"].map((letter) => machines.named(`${prefix}-${letter}`)!);
   const database = new Database(stage, await stage.addVolume(`data-${prefix}`), prefix);
   await database.allow(node);
+  const ours = arm === "bridge";
+
   const taintAtNotReady = async () => {
     await moment(cluster.nodes, `${node.name} to turn NotReady`, () => !isReady(cluster.nodes.get(node.name)));
     await setTaint(node, true);
   };
-  return {
-    database,
-    async cut(round: number): Promise<number> {
-      await database.commitsOn(node);
-      await Promise.all([database.allow(spare), stage.takesPods(spare), arm === "bridge" && release.guards([node])]);
-      await turnOf(node, round);
-      const diedAt = now();
-      await infra.kill(node.name);
-      const [commit] = await Promise.all([database.commitsOn(spare, diedAt), arm === "notReady" && taintAtNotReady()]);
-      const seconds = secondsBetween(node.cutAt, commit.acknowledgedAt);
-      console.log(`cut ${JSON.stringify({ provider: orders.type, arm, seconds } satisfies Cut)}`);
-      return seconds;
-    },
-    async mend(): Promise<void> {
-      if (arm === "bridge") await until("the recovery to finish", () => stage.recordOf(node).phase === "Recovered");
-      await infra.start(node.name);
-      await until(`${node.name} to return`, () => isReady(cluster.nodes.get(node.name)));
-      if (arm === "notReady") await setTaint(node, false);
-      [node, spare] = [spare, node];
-    },
+
+  /** A kubelet's status reports keep the phase of its start. Started at once, it would have the same in every round. */
+  const bootSpare = async (round: number) => {
+    if (ours) await until("the recovery to finish", () => stage.recordOf(spare).phase === "Recovered");
+    await afterHeartbeat(node, (round * GOLDEN_RATIO) % 1);
+    await infra.start(spare.name);
+    await until(`${spare.name} to return`, () => isReady(cluster.nodes.get(spare.name)));
+    if (!ours) await setTaint(spare, false);
   };
+
+  const cut = async (round: number): Promise<number> => {
+    await database.commitsOn(node);
+    await Promise.all([database.allow(spare), stage.takesPods(spare), ours && release.guards([node])]);
+    const beatAt = await afterHeartbeat(node, (round + 0.5) / rounds);
+    const diedAt = now();
+    await infra.kill(node.name);
+    const [scheduledAt, reportedAt, { acknowledgedAt }] = await Promise.all([
+      moment(cluster.pods, "the next pod", () => database.pod?.spec.nodeName === spare.name),
+      moment(cluster.nodes, "the volume's report", () => cluster.nodes.get(spare.name).status.volumesInUse?.length),
+      database.commitsOn(spare, diedAt),
+      ours || taintAtNotReady(),
+    ]);
+    const silentAt = beatAt + DEFAULT_RENEWAL_MS + DEFAULT_POLICY.heartbeatGrace;
+    const moments = [node.cutAt, silentAt, scheduledAt, reportedAt, acknowledgedAt];
+    const parts = moments.slice(1).map((at, index) => secondsBetween(moments[index], at));
+    const seconds = secondsBetween(node.cutAt, acknowledgedAt);
+    console.log(`cut ${JSON.stringify({ provider: orders.type, arm, seconds, parts } satisfies Cut)}`);
+    return seconds;
+  };
+
+  const run = async (): Promise<number[]> => {
+    if (ours) await release.guards([spare]);
+    await infra.kill(spare.name);
+    const seconds: number[] = [];
+    for (const round of range(rounds)) {
+      await bootSpare(round);
+      seconds.push(await cut(round));
+      [node, spare] = [spare, node];
+    }
+    return seconds;
+  };
+  return { database, run };
 }
 
 async function play(): Promise<Result> {
@@ -79,17 +107,13 @@ async function play(): Promise<Result> {
   await Promise.all(machines.all.map(stage.takesPods));
   const policy = { nodeSelector: `${HOSTNAME} notin (theirs-a,theirs-b)` };
   await release.install(policy, { nodeSelector: { [HOSTNAME]: "system" }, podAntiAffinity: "preferred" });
-  const arms = await Promise.all([shuttle("bridge", "ours"), shuttle("notReady", "theirs")]);
+  // The rival's rounds take nearly twice as long.
+  const arms = await Promise.all([
+    shuttle("bridge", "ours", deaths),
+    shuttle("notReady", "theirs", Math.ceil(deaths / 2)),
+  ]);
   await release.guards([]);
-
-  const seconds: number[] = [];
-  for (const round of range(rounds)) {
-    const laps = arms.map(async (arm) => {
-      seconds.push(await arm.cut(round));
-      if (round < rounds - 1) await arm.mend();
-    });
-    await Promise.all(laps);
-  }
+  const seconds = (await Promise.all(arms.map(({ run }) => run()))).flat();
 
   lab.truth.judge(release.writes());
   assert.deepEqual(lab.truth.take(), []);

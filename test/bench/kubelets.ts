@@ -2,7 +2,7 @@
 import { join } from "node:path";
 import type { InfraType } from "../lab/lab.ts";
 import { Child, REPO } from "../lab/process.ts";
-import { faster, type Figure, progress, type Settings } from "./figures.ts";
+import { faster, type Figure, median, progress, type Settings, spread } from "./figures.ts";
 import { open } from "./stage.ts";
 
 /** One death, as a line of the launcher's output. */
@@ -10,12 +10,21 @@ export interface Cut {
   provider: InfraType;
   arm: "bridge" | "notReady";
   seconds: number;
+  /** The seconds of each of `PARTS`. */
+  parts: number[];
 }
+
+const PARTS = [
+  "until the heartbeat counts as missed",
+  "then until the next pod is scheduled",
+  "then until its kubelet reports the volume in use",
+  "then until the commit",
+];
 
 export async function kubelets({ providers, deaths, images }: Settings): Promise<Figure[]> {
   if (process.getuid?.() !== 0) throw new Error("Real kubelets need root. Run as root, or name other sections.");
   const script = `--script=${join(import.meta.dirname, "kubelets-race.ts")}`;
-  const env = { ...process.env, LAB_PROVIDERS: providers.join(), BENCH_ROUNDS: String(Math.ceil(deaths / 2)) };
+  const env = { ...process.env, LAB_PROVIDERS: providers.join(), BENCH_DEATHS: String(deaths) };
   const args = [join(REPO, "test/e2e/main.ts"), script, ...(images ? [`--images=${images}`] : [])];
   const launcher = new Child(process.execPath, args, { env });
   launcher.process.stdout!.on("data", (text: string) => text.trimEnd().split("\n").forEach(progress));
@@ -26,13 +35,16 @@ export async function kubelets({ providers, deaths, images }: Settings): Promise
   if (code !== 0) throw new Error(`The run on real kubelets failed, or lost a commit.\n${stderr}`);
 
   const cuts = [...stdout.matchAll(/^cut (.*)$/gm)].map(([, line]): Cut => JSON.parse(line));
-  return [...providers, undefined].map((provider) => {
+  const speedUps = [...providers, undefined].map((provider) => {
     const own = cuts.filter((cut) => cut.provider === (provider ?? cut.provider));
     const [ours, theirs] = ["bridge", "notReady"].map((arm) =>
       own.flatMap((cut) => (cut.arm === arm ? cut.seconds : [])),
     );
-    // One provider's few deaths say little, as each also waits up to 10 s for the next kubelet's status report.
-    const target = provider === undefined ? 4.5 : undefined;
-    return faster(`${provider ?? "all deaths"}, death to the next commit`, ours, theirs, "a taint at NotReady", target);
+    return faster(`${provider ?? "all deaths"}, death to the next commit`, ours, theirs, "a taint at NotReady", 4.5);
   });
+  const profile = PARTS.map((what, index) => {
+    const seconds = cuts.flatMap(({ arm, parts }) => (arm === "bridge" ? parts[index] : []));
+    return { what, value: median(seconds), unit: "s", detail: spread(seconds) };
+  });
+  return [...speedUps, ...profile];
 }

@@ -81,7 +81,7 @@ const USAGE = `Usage: npm run bench [-- OPTIONS]
   --profile           print the timeline of the bridge's first death in each arm
   --images FOLDER     keep the images of kubelets there, and build none if they exist
   --chart FILE        draw the headline's deaths as an SVG
-  --deaths N          for each arm, on each provider; kubelets and the hosts take half (${FULL.deaths})
+  --deaths N          for each arm, on each provider; the hosts and the rival in kubelets take half (${FULL.deaths})
   --fleet N           nodes for memory, rest and mass (${FULL.fleet})
   --sizes N,N,N       nodes for scale and growth (${FULL.sizes.join(",")})
   --stored N          nodes for stored (${FULL.stored})
