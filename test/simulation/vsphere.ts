@@ -57,6 +57,8 @@ export class VSphere implements Infra {
   readonly #refs = new Map<Machine, string>();
   /** The lost host of each VM that HA has registered elsewhere, and that vCenter has not shown running since. */
   readonly #leftOn = new Map<Machine, Host>();
+  /** The same once it has run again, and since when. */
+  readonly #restarts = new Map<Machine, { left: Host; at: number }>();
   readonly #hidesUntil = new Map<Machine, number>();
 
   constructor(universe: Universe) {
@@ -86,12 +88,22 @@ export class VSphere implements Infra {
 
   provable(machine: Machine) {
     const row = this.rowOf(machine);
-    const left = this.#leftOn.get(machine);
+    const left = this.#leftOn.get(machine) ?? this.#leftUnseen(machine);
     const { haRegisters, volumes } = this.#universe.setup;
     // An opaque handle may be a file volume's, which no lock guards.
     const trusted = haRegisters === "trusted" && !volumes.includes("o");
     if (left && !isUp(left) && (!row || !trusted)) return false;
     return row ? isUp(row.host) && row.power === "poweredOff" : this.hosts.every(isUp);
+  }
+
+  /** A restart that came and went while the bridge was hindered looks like none. */
+  #leftUnseen(machine: Machine) {
+    const { left, at = Infinity } = this.#restarts.get(machine) ?? {};
+    return left && this.#universe.hinderedUntil > at && this.#lastRanOn(machine, left) ? left : undefined;
+  }
+
+  #lastRanOn({ node = "" }: Machine, host: Host) {
+    return this.#universe.api.nodevms.get(node)?.status.vm?.memory?.includes(`"ranOn":"${host.name}"`);
   }
 
   machineOf(vmId: string) {
@@ -149,7 +161,11 @@ export class VSphere implements Infra {
     const row = this.rowOf(machine);
     if (!row || !isUp(row.host)) return;
     const guest = machine.guests.find(({ host }) => host === row.host);
-    if (guest) this.#leftOn.delete(machine);
+    const left = this.#leftOn.get(machine);
+    if (guest && left) {
+      this.#leftOn.delete(machine);
+      this.#restarts.set(machine, { left, at: this.#universe.kernel.now });
+    }
     const power = !guest ? "poweredOff" : guest.paused ? "suspended" : "poweredOn";
     this.#set(machine, { power, bootedAt: guest && Math.max(0, guest.since) });
   }
@@ -299,11 +315,8 @@ export class VSphere implements Infra {
     this.hostStates.change(from.name, { down: true });
     for (const { machine, power, task } of this.vms.all().filter((row) => row.host === from)) {
       // A bridge that has no record of where a VM ran can't know that it was moved, which the docs say.
-      const onRecord = universe.api.nodevms
-        .get(machine.node ?? "")
-        ?.status.vm?.memory?.includes(`"ranOn":"${from.name}"`);
       const live = machine.guests.length > 0;
-      if (power !== "poweredOn" || task || (live && !onRecord)) continue;
+      if (power !== "poweredOn" || task || (live && !this.#lastRanOn(machine, from))) continue;
       universe.reach(`event: HA registered a ${live ? "live" : "dead"} VM elsewhere`, machine.name);
       this.#leftOn.set(machine, from);
       this.#set(machine, { host, connection: "connected", power: "poweredOff", bootedAt: undefined });
