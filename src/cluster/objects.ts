@@ -101,12 +101,6 @@ export function volumeOfEntry(entry: string): Volume | undefined {
   return driver && handle ? { driver, handle } : undefined;
 }
 
-/** What the kubelet wants, and may not mount yet. */
-export function awaitedVolumes(node: NodeInfo | undefined): Volume[] {
-  const entries = node?.volumesInUse.filter((entry) => !node.volumesAttached.includes(entry));
-  return entries?.flatMap((entry) => volumeOfEntry(entry) ?? []) ?? [];
-}
-
 export interface RawLease extends KubeObject {
   metadata: KubeObject["metadata"] & { managedFields?: { time?: string; fieldsV1?: { "f:spec"?: object } }[] };
   spec?: { leaseDurationSeconds?: number; renewTime?: string | null };

@@ -3,7 +3,14 @@ import type { Volume } from "../provider/interface.ts";
 import { groupBy } from "../support/group.ts";
 import type { ClusterCache } from "./cache.ts";
 import type { Cluster } from "./cluster.ts";
-import { type Attachment, type AwaitedVolume, awaitedVolumes, type PodInfo, podName } from "./objects.ts";
+import {
+  type Attachment,
+  attachmentName,
+  type AwaitedVolume,
+  type PodInfo,
+  podName,
+  volumeOfEntry,
+} from "./objects.ts";
 
 export interface WaitingPod {
   /** namespace/name */
@@ -17,6 +24,20 @@ export interface WaitingPod {
 }
 
 type Named = Pick<AwaitedVolume, "claim" | "persistentVolume"> & { volume: Volume; shared?: boolean };
+
+const stands = (attachment: Attachment | undefined): boolean => attachment?.attached === true && !attachment.deleting;
+
+/** What the kubelet wants, and may not mount yet. */
+export function awaitedVolumes(cache: ClusterCache, name: string): Volume[] {
+  const { volumesInUse = [], volumesAttached = [] } = cache.nodes.get(name) ?? {};
+  // The Node goes on listing a volume whose attachment someone else has deleted. A count spares most nodes the search.
+  const outdated = cache.attachmentsOf(name).filter(stands).length < volumesAttached.length;
+  const isBacked = (volume: Volume | undefined): boolean =>
+    !volume || stands(cache.attachments.get(attachmentName(volume.handle, volume.driver, name)));
+  return volumesInUse
+    .filter((entry) => !volumesAttached.includes(entry) || (outdated && !isBacked(volumeOfEntry(entry))))
+    .flatMap((entry) => volumeOfEntry(entry) ?? []);
+}
 
 /**
  * Costs one list of the Pending pods, and one for each of the nodes that the caller holds to be `down`.
@@ -74,8 +95,7 @@ function volumeFinder(cache: ClusterCache, attachmentsOf: ReadonlyMap<string | u
 
 /** An attachment that says attached is believed unless the Node's status or the node's record disagrees. */
 function isUsable(cache: ClusterCache, { name, node, attached, deleting }: Attachment, { handle }: Volume): boolean {
-  if (!attached || deleting || awaitedVolumes(cache.nodes.get(node)).some((each) => each.handle === handle))
-    return false;
+  if (!attached || deleting || awaitedVolumes(cache, node).some((each) => each.handle === handle)) return false;
   return !cache.records.get(node)?.status.findings?.some(({ subject }) => subject === name);
 }
 

@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
-import { WaiterScan } from "../../src/controller/observe/waiters.ts";
+import { WaiterScan, waitersOf } from "../../src/controller/observe/waiters.ts";
 import { anAttachment, aPod } from "../policy/builders.ts";
 import { aContext, putNode } from "./context.ts";
 
@@ -48,4 +48,18 @@ it("lists them once in each stuckAfter while one waits, and forgets it when its 
   putNode(context, "new", {});
 
   expect([await listsAfter(60), context.cache.waiters.size]).toEqual([2, 0]);
+});
+
+it.each([
+  [
+    "is being deleted",
+    (cache) => cache.attachments.put({ ...cache.attachments.get("va"), deleting: true, version: "2" }),
+  ],
+  ["has gone", (cache) => cache.attachments.tombstone(cache.attachments.get("va"))],
+])("finds a pod whose Node still lists the volume as attached, though its attachment %s", async (_, change) => {
+  const { context, listsAfter } = aScan({});
+  context.cluster.pendingPods.mockResolvedValue([aPod({ node: "old", claims: ["ns/data"] })]);
+  change(context.cache);
+  await listsAfter(35);
+  expect(waitersOf(context.cache, "old")).toMatchObject([{ pod: "ns/pod", node: "old", overdue: true }]);
 });

@@ -3,8 +3,8 @@
  * in use as soon as a pod wants it, so the Nodes show when to list them, and a cluster at rest costs no request.
  */
 import type { ClusterCache } from "../../cluster/cache.ts";
-import { awaitedVolumes, type PodInfo, volumeOfEntry, type Waiter } from "../../cluster/objects.ts";
-import { waitingPods } from "../../cluster/waiting-pods.ts";
+import { type PodInfo, volumeOfEntry, type Waiter } from "../../cluster/objects.ts";
+import { awaitedVolumes, waitingPods } from "../../cluster/waiting-pods.ts";
 import { sameValue } from "../../cluster/nodevm.ts";
 import { groupBy } from "../../support/group.ts";
 import type { Context } from "../context.ts";
@@ -53,7 +53,7 @@ export class WaiterScan {
 /** Those of them for which the pod still waits, by the Nodes as they are now. */
 export function waitersOf(cache: ClusterCache, name: string): Waiter[] {
   return (cache.waiters.get(name) ?? []).filter(({ node, handle }) =>
-    awaitedVolumes(cache.nodes.get(node)).some((each) => each.handle === handle),
+    awaitedVolumes(cache, node).some((each) => each.handle === handle),
   );
 }
 
@@ -62,7 +62,7 @@ function awaitedKeys(cache: ClusterCache, drivers: readonly string[]): string[] 
   let onOurNodes: Set<string | undefined> | undefined;
   for (const node of cache.nodes.values()) {
     // A dead kubelet's last report stays.
-    for (const { driver, handle } of node.ready ? awaitedVolumes(node) : []) {
+    for (const { driver, handle } of node.ready ? awaitedVolumes(cache, node.name) : []) {
       if (!drivers.includes(driver)) continue;
       if (node.selected || (onOurNodes ??= handlesOnOurNodes(cache)).has(handle)) keys.push(keyOf(node.name, handle));
     }
