@@ -4,7 +4,7 @@ import { heldByFinalizer } from "./finalizers.ts";
 import { handlesOf, isFinal, type Plug, type RunStrategy, type Vmi } from "./model.ts";
 import { instanceOf, lagsBehind, SEE_TO_CONTROLLER, startDue } from "./next-start.ts";
 import { taintCommand } from "./launcher-proof.ts";
-import type { Snapshot, Verdict } from "./types.ts";
+import type { Judged, Snapshot, Verdict } from "./types.ts";
 
 /** Under the others KubeVirt deletes a final VMI itself, and a RerunOnFailure VM restarts only if it does. */
 const KEEPS_FINAL_INSTANCE: readonly RunStrategy[] = ["Manual", "Once", "WaitAsReceiver"];
@@ -105,6 +105,15 @@ function blockOn(id: string, snapshot: Snapshot, verdict: Verdict, dead: boolean
   // With no VirtualMachine, the instance is the only record of how the machine was built.
   const remedy = `In the infra cluster: \`kubectl delete vmi ${target}\`.`;
   return cause("InstanceWithoutVm", `Instance ${label} runs no guest, but lists the disk and has no VM.`, remedy);
+}
+
+/** R3: the running guest's kubelet can't speak for that one's mounts. */
+export function inEarlierGuest({ label, target }: Snapshot, id: string, { process: { host } }: Judged): Cause {
+  return cause(
+    "VmBusy",
+    `An earlier boot of VM ${label} was not seen to end on host ${host}, so that guest may have the disk mounted.`,
+    `Bring that host back or fence it. If this account may not read hosts, make sure that the guest is off, then in the infra cluster: \`virtctl removevolume ${target} --volume-name=${id} --persist\`.`,
+  );
 }
 
 function leavingOn(id: string, { label, target, vm, vmi }: Snapshot): Cause | undefined {

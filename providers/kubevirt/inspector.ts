@@ -7,7 +7,7 @@ import type { AbsenceScanner } from "./absence-scan.ts";
 import type { BootHistory } from "./boot-history.ts";
 import { toRemember } from "./boots.ts";
 import type { KubeVirtConfig } from "./config.ts";
-import { disksOf } from "./disks.ts";
+import { disksOf, inEarlierGuest } from "./disks.ts";
 import { fenceMistakes, followRequest, type HostOf, keepProof } from "./fences.ts";
 import { requestLapsed, restsOnFence, reviewEnd, vouch } from "./fences.ts";
 import { isName, type Subject, subjectOf } from "./identity.ts";
@@ -180,7 +180,9 @@ async function addDisks(inspection: Inspection, { history, scanner }: Parts, rea
     if (carried) inspection.partial = true;
     disks.push(...(carried ?? []));
   }
-  if (!confirmed && mayHoldMore(inspection, reading)) {
+  const earlier = inspection.state === "running" ? earlierGuest(reading) : undefined;
+  for (const disk of disks) if (earlier && disk.removable) disk.blocked ??= inEarlierGuest(snapshot, disk.id, earlier);
+  if (earlier || (inspection.state === "unknown" && !confirmed)) {
     inspection.partial = true;
     inspection.unidentified = asked.filter((handle) => !disks.some(({ handles }) => handles.includes(handle)));
   } else if (!subject.seen || vm || instanceOf(snapshot)) {
@@ -193,7 +195,6 @@ async function addDisks(inspection: Inspection, { history, scanner }: Parts, rea
 }
 
 /** A qemu that the API no longer shows keeps its disks, whatever the objects list. */
-function mayHoldMore({ state }: Verdict, { snapshot, judged }: Reading): boolean {
-  if (state !== "running") return state === "unknown";
-  return judged.some(({ boot, standing }) => boot !== snapshot.last && !standing.ended);
+function earlierGuest({ snapshot, judged }: Reading): Judged | undefined {
+  return judged.find(({ boot, standing }) => boot !== snapshot.last && !standing.ended);
 }

@@ -65,6 +65,7 @@ export const PROVIDERS: Mutation[] = [
   { name: "R6 KubeVirt: make up for a start that took place", edits: [kubevirt("boots")("boot.cancelled = false;", ";")], test: KUBEVIRT_WRITES },
   { name: "R6 KubeVirt: call removevolume on a VM that has started", edits: [kubevirt("writer")(" || started)", ")")], test: KUBEVIRT_WRITES },
   { name: "R6 vSphere: detach though the VM has changed", edits: [vsphere("writer")("assertUnchanged(now.inspection, proof);", "")] },
+  { name: "R3 KubeVirt: unplug what an earlier guest may have mounted", edits: [kubevirt("inspector")("earlier && disk.removable", "false")], test: "test/providers/kubevirt/verdicts.test.ts" },
   { name: "R6 KubeVirt: confirm on an old read of the instance", edits: [kubevirt("confirmer")("confirmer.confirmed(snapshot.readAt);", "confirmer.confirmed();")], test: "test/providers/kubevirt/slow.test.ts" },
   { name: "R6 vSphere: let a slow read undo a start", edits: [vsphere("inventory")("> askedAt) return before;", "> Infinity) return before;")], test: "test/providers/vsphere/writes.test.ts" },
 

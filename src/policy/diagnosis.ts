@@ -112,6 +112,8 @@ function diagnoseOrphan(observed: ObservedVolume, observation: Observation, poli
   const allowed = policy.detachOrphans || observation.request?.detachOrphans === true;
   if (attachment && observed.idle) {
     if (holder?.disk.removable === false) return { observed, cause: because.notRemovable };
+    // The driver answers the deletion with a detach.
+    if (allowed && holder?.disk.blocked) return { observed, cause: holder.disk.blocked };
     const failure = observation.attempts.get(subject.attachment(attachment))?.failure;
     return { observed, cause: failure ?? stuckBecause.unusedAttachment, fix: allowed ? "deleteUnused" : undefined };
   }

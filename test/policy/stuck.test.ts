@@ -34,6 +34,12 @@ describe("G1 an attachment that nothing uses", () => {
     ["then the driver is left to detach it", shielded, DELETE, allowed],
     ["not if a pod names it", { ...shielded, volumes: idle({ pods: [pending] }) }, "unshield", allowed],
     ["nor a boot disk", { ...shielded, volumes: idle({}, { removable: false }) }, "unshield", allowed],
+    [
+      "nor one whose detach is blocked",
+      { ...shielded, volumes: idle({}, { blocked: { reason: "VmBusy", message: "m", remedy: "r" } }) },
+      "unshield",
+      allowed,
+    ],
     ["nor on a VM with two Nodes", { ...shielded, sharers: [{ name: "m" }] }, "unshield", allowed],
     ["nor with the kubelet unheard", { ...shielded, kubelet: kubelet("undecided") }, "unshield", allowed],
     ["nor a young one", { request, volumes: idle({ anomalousForMs: 1 }) }, "DriversTurn", allowed],

@@ -446,6 +446,15 @@ describe("memory", () => {
     expect(JSON.parse(rig.memory!).boots).toHaveLength(1);
   });
 
+  it("R3 lets no disk leave the next boot until the earlier one is proven over", async () => {
+    const rig = await new Rig().set(healthy()).watch();
+    const blockOf = async () => (await rig.inspect()).disks!.find(({ id }) => id === "pvc-1")!.blocked;
+    rig.set([host(), vm(), ...second]);
+    expect(await blockOf()).toMatchObject({ reason: "VmBusy", message: expect.stringContaining("host h1") });
+    rig.pass(60_000).set([beaten, vm(), ...second]);
+    expect(await blockOf()).toBeUndefined();
+  });
+
   it("proves an earlier boot over while the next one runs", async () => {
     const rig = await new Rig().set(healthy()).watch();
     const fresh = false;
