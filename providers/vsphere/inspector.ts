@@ -9,24 +9,16 @@ import { StaleError } from "../../src/support/errors.ts";
 import { type Parts, scanFor, type Sought } from "./absence.ts";
 import { AliasBook } from "./aliases.ts";
 import { disksOf } from "./disks.ts";
-import { hasLetGo, judgeMoved } from "./ha.ts";
 import { isForeign } from "./handles.ts";
 import { ambiguous, idOf, type Subject, subjectOf } from "./identity.ts";
 import { VSPHERE_DRIVER } from "./config/schema.ts";
 import type { Inventory, Trace } from "./inventory.ts";
+import { type Asked, Judge } from "./judge.ts";
 import { isSilent, takeOutOfInventory, vmHostOf } from "./lost-host.ts";
 import { type Memory, readMemory, seenAt, writeMemory, encodeDeviceKeys } from "./memory.ts";
 import type { HostFacts } from "./model.ts";
 import { findCached, findFresh, type Found, isConnected, lookForCopies, vmsOf } from "./search.ts";
-import {
-  busyWith,
-  CHECK_SCOPE,
-  judgeDeleted,
-  judgeVm,
-  looksOff,
-  outsideDatacenters,
-  TASK_RECHECK_MS,
-} from "./verdict.ts";
+import { busyWith, CHECK_SCOPE, judgeDeleted, outsideDatacenters, TASK_RECHECK_MS } from "./verdict.ts";
 
 const READ_AGAIN_AFTER_MS = 2000;
 
@@ -43,8 +35,6 @@ interface Lookup {
   left?: { elsewhere: boolean; host: HostFacts | undefined };
 }
 
-type Asked = Inquiry & { trustHa: boolean };
-
 /** `readAt` is when vCenter last answered about the VM. */
 export type Confirmed = Found & { inspection: Inspection; readAt: number };
 
@@ -52,10 +42,12 @@ export class Inspector {
   readonly aliases: AliasBook;
   readonly #parts: Parts;
   readonly #timer: AbsenceTimer;
+  readonly #judge: Judge;
 
   constructor(parts: Parts) {
     this.#parts = parts;
     this.#timer = new AbsenceTimer(parts.config.absenceGrace, parts.clock);
+    this.#judge = new Judge(parts);
     this.aliases = new AliasBook(parts.workload, parts.clock);
   }
 
@@ -174,7 +166,8 @@ export class Inspector {
     // The watch notes what it delivers. To note the cache again would undo what a newer read has shown.
     const trace = (inquiry.fresh ? undefined : inventory.trace(ref.id)) ?? inventory.note(ref.id, reading, askedAt);
     if (trace.ranOn === undefined) trace.ranOn = memory?.ranOn;
-    const verdict = await this.#judge(found, trace, inquiry);
+    const isUnseen = (): boolean => trace.ranOn === undefined && (!memory || memory.unseen === true);
+    const verdict = await this.#judge[isUnseen() ? "unseen" : "traced"](found, trace, inquiry);
     const boot = trace.boot ?? memory?.boot;
     const confirmed = reading.vm.connection !== "connected" && isConfirmed(reading.host, boot, memory, inquiry);
     if (confirmed && verdict.fenceable) verdict.remedy = takeOutOfInventory(reading.vm, reading.host);
@@ -195,7 +188,11 @@ export class Inspector {
     const busy = busyWith(reading);
     const waits = busy !== undefined || unidentified.some(this.aliases.isAsking);
     const place = { vCenter: await inventory.vCenter.instance(), vmId: trace.vmId, host: trace.host ?? memory?.host };
-    const kept = { ranOn: trace.ranOn ?? undefined, fenced: (confirmed && inquiry.fenceStands) || undefined };
+    const kept = {
+      ranOn: trace.ranOn ?? undefined,
+      unseen: isUnseen() || undefined,
+      fenced: (confirmed && inquiry.fenceStands) || undefined,
+    };
     return {
       ...verdict,
       ...(reading.vm.disks ? { disks, unidentified } : {}),
@@ -204,27 +201,6 @@ export class Inspector {
       incarnation: boot ?? NO_BOOT_SEEN,
       memory: writeMemory({ of: ref.id, ...place, ...kept, boot, seen: encodeDeviceKeys(deviceKeys) }),
     } satisfies Inspection;
-  }
-
-  /** A VM that is off on another host than it last ran on takes a read of that one too. */
-  async #judge(
-    { inventory, reading }: Found,
-    trace: Trace,
-    inquiry: Asked,
-  ): Promise<Verdict & Pick<Inspection, "host">> {
-    const verdict = judgeVm(reading, this.#settleInMs(trace.offSince));
-    const { ranOn } = trace;
-    if (ranOn && ranOn !== reading.vm.host && looksOff(reading)) {
-      const host = inquiry.fresh ? await inventory.vCenter.readHost(ranOn) : inventory.host(ranOn);
-      if (!hasLetGo(host)) return judgeMoved(verdict, reading, host, inquiry);
-      if (verdict.state === "stopped") {
-        // The VM was read before that host, which may have come back with its guest in between.
-        [trace.ranOn, trace.offSince] = [null, this.#parts.clock.now()];
-        return { ...judgeVm(reading, this.#settleInMs(trace.offSince)), host: vmHostOf(reading.host) };
-      }
-    }
-    if (ranOn && verdict.state === "stopped") trace.ranOn = null;
-    return { ...verdict, host: vmHostOf(reading.host) };
   }
 
   async #deleted(ref: VmRef, place: Place, left: Lookup["left"], inquiry: Inquiry): Promise<Inspection> {
@@ -236,13 +212,14 @@ export class Inspector {
     // A request that still stands speaks for itself, and only the loop can tell whether it names this VM.
     const fenced =
       (stored?.fenced && inquiry.fenceStands && isConfirmed(host, place.boot, stored, inquiry)) || undefined;
-    const verdict = judgeDeleted(ref.name, host, this.#settleInMs(trace?.goneSince), fenced);
+    const verdict = judgeDeleted(ref.name, host, this.#judge.settleInMs(trace?.goneSince), fenced);
     const memory = writeMemory({
       of: ref.id,
       vCenter: await inventory.vCenter.instance(),
       ...place,
       // It may only be hidden, and come back on another host.
       ranOn: trace?.ranOn === null ? undefined : (trace?.ranOn ?? stored?.ranOn),
+      unseen: stored?.unseen,
       fenced,
       seen: stored?.seen,
     });
@@ -264,11 +241,6 @@ export class Inspector {
     const verdict = await scanFor({ ...ref, ...keys }, inquiry, this.#parts, this.#timer);
     const holdsNothing = verdict.state === "gone" || verdict.fenceable;
     return { ...bare(verdict, ref, inquiry), ...(holdsNothing ? holdingNothing(inquiry) : {}) };
-  }
-
-  #settleInMs(since: number | undefined): number {
-    const { settleTime } = this.#parts.config;
-    return since === undefined ? Math.max(1, settleTime) : since + settleTime - this.#parts.clock.now();
   }
 }
 

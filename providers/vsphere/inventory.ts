@@ -86,6 +86,12 @@ export class Inventory {
     return host?.connection === undefined ? undefined : host;
   }
 
+  /** Those that vSphere HA calls down. A working watch has shown them. */
+  async hostsDown(): Promise<HostFacts[]> {
+    const hosts = this.monitor.outage === undefined ? [...this.#hosts.values()] : (await this.vCenter.listAll()).hosts;
+    return hosts.filter(({ haState }) => haState === "hostDown");
+  }
+
   reading(vm: VmFacts): VmReading {
     return { vm, host: this.host(vm.host), tasks: [] };
   }

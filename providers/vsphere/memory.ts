@@ -17,6 +17,8 @@ const shape = z.object({
   host: id.optional(),
   /** The host that may still run it, whatever vCenter shows. */
   ranOn: id.optional(),
+  /** It was off when first seen, and has not been shown clear of the hosts that vSphere HA calls down. */
+  unseen: z.literal(true).optional(),
   /** A person has said that this boot is off, and a recovery rests on that. */
   fenced: z.literal(true).optional(),
   boot: z.string().max(64).optional(),
@@ -32,8 +34,8 @@ export function readMemory(text: string | undefined, vm: string): Memory | undef
   return memory?.of === vm ? memory : undefined;
 }
 
-export function writeMemory({ of, vCenter, vmId, host, ranOn, fenced, boot, seen }: Memory): string {
-  return JSON.stringify({ of, vCenter, vmId, host, ranOn, fenced, boot, seen });
+export function writeMemory({ of, vCenter, vmId, host, ranOn, unseen, fenced, boot, seen }: Memory): string {
+  return JSON.stringify({ of, vCenter, vmId, host, ranOn, unseen, fenced, boot, seen });
 }
 
 const digestOf = (handle: string): string => hash("sha256", handle, "base64url").slice(0, DIGEST_LENGTH);

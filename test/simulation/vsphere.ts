@@ -93,6 +93,8 @@ export class VSphere implements Infra {
     // An opaque handle may be a file volume's, which no lock guards.
     const trusted = haRegisters === "trusted" && !volumes.includes("o");
     if (left && !isUp(left) && (!row || !trusted)) return false;
+    const unseen = this.#memoryOf(machine)?.includes('"unseen"') && this.hostStates.all().some(({ down }) => down);
+    if (unseen && !trusted) return false;
     return row ? isUp(row.host) && row.power === "poweredOff" : this.hosts.every(isUp);
   }
 
@@ -102,9 +104,8 @@ export class VSphere implements Infra {
     return left && this.#universe.hinderedUntil > at && this.#lastRanOn(machine, left) ? left : undefined;
   }
 
-  #lastRanOn({ node = "" }: Machine, host: Host) {
-    return this.#universe.api.nodevms.get(node)?.status.vm?.memory?.includes(`"ranOn":"${host.name}"`);
-  }
+  #memoryOf = ({ node = "" }: Machine): string | undefined => this.#universe.api.nodevms.get(node)?.status.vm?.memory;
+  #lastRanOn = (machine: Machine, host: Host) => this.#memoryOf(machine)?.includes(`"ranOn":"${host.name}"`);
 
   machineOf(vmId: string) {
     return this.#universe.machines.find(({ uuid }) => vmId.includes(uuid));
@@ -314,9 +315,10 @@ export class VSphere implements Infra {
     if (isUp(from) || !host) return;
     this.hostStates.change(from.name, { down: true });
     for (const { machine, power, task } of this.vms.all().filter((row) => row.host === from)) {
-      // A bridge that has no record of where a VM ran can't know that it was moved, which the docs say.
+      // A bridge whose record names another host can't know that the VM was moved, which the docs say.
       const live = machine.guests.length > 0;
-      if (power !== "poweredOn" || task || (live && !this.#lastRanOn(machine, from))) continue;
+      if (power !== "poweredOn" || task || (live && this.#memoryOf(machine) && !this.#lastRanOn(machine, from)))
+        continue;
       universe.reach(`event: HA registered a ${live ? "live" : "dead"} VM elsewhere`, machine.name);
       this.#leftOn.set(machine, from);
       this.#set(machine, { host, connection: "connected", power: "poweredOff", bootedAt: undefined });

@@ -157,6 +157,52 @@ describe("H8 vSphere HA registers a lost host's VM elsewhere, powered off", () =
   });
 });
 
+describe("H8 the same, before anything of ours has seen the VM run", () => {
+  async function unseen(trustHa = false) {
+    const bench = await registeredElsewhere(trustHa);
+    bench.restart();
+    return Object.assign(bench, { memory: undefined });
+  }
+
+  it.each([false, true])("is unknown until no host is down, for the next leader too (watched: %s)", async (watched) => {
+    const bench = await unseen();
+    const inDoubt = { reason: "HostUnreachable", fenceable: true, host: LOST, message: expect.stringMatching(/esx-1/) };
+    expect(await bench.settled()).toMatchObject(inDoubt);
+    bench.restart();
+    if (watched) await through(bench.provider.watch(() => {}));
+    expect(await bench.settled()).toMatchObject(inDoubt);
+
+    Object.assign(bench.vCenter, { hostConnection: "connected", haState: "connectedToMaster" });
+    await pass(5000);
+    expect((await bench.inspect()).reason).toBe("Settling");
+    expect((await bench.settled()).state).toBe("stopped");
+    await through(bench.provider.close());
+
+    Object.assign(bench.vCenter, { hostConnection: "notResponding", haState: "hostDown" });
+    bench.restart();
+    expect((await bench.settled()).state).toBe("stopped");
+  });
+
+  it("is stopped with trustHa, unless no lock guards a volume", async () => {
+    const { settled, handles } = await unseen(true);
+    expect(await settled(handles)).toMatchObject({ state: "stopped", host: { fencedBy: "vSphere HA" } });
+    expect((await settled([`file:${diskId(7)}`])).reason).toBe("HostUnreachable");
+  });
+
+  it("gives up its disk on a person's word", async () => {
+    const { vm, provider, settled, handles } = await unseen();
+    const proof = await settled(handles);
+    await through(provider.detach(REF, proof.disks!.slice(1), preconditionsOf(proof)));
+    expect([proof.fenceable, vm.disks.length]).toEqual([true, 1]);
+  });
+
+  it("is not held up by a lost host that HA does not call down", async () => {
+    const { vCenter, settled } = await unseen();
+    vCenter.haState = undefined;
+    expect((await settled()).state).toBe("stopped");
+  });
+});
+
 describe("H7 a VM on a lost host that is confirmed fenced", () => {
   const EXPIRED = { more: { fenceStands: true } };
 
