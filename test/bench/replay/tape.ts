@@ -12,7 +12,7 @@ import type { LabNode } from "../../lab/node.ts";
 export const STEM = "recorded-worker-of-a-pool-00000";
 const STEM_START = STEM.slice(0, -5);
 const COPY_NAME = new RegExp(`^${STEM_START}(\\d{5})`);
-const UUID = /([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{7})[0-9a-f]{5}/gi;
+const UUID = /([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{6})([0-9a-f])[0-9a-f]{5}/gi;
 const HOLE = "\0";
 
 /**
@@ -37,7 +37,8 @@ export function copyOf(name: string): number {
 export function multiplier(text: string): (copy: number) => string {
   const parts = text
     .replaceAll(STEM, STEM_START + HOLE)
-    .replace(UUID, `$1${HOLE}`)
+    // One more digit differs, as the recorded UUID may itself end like a copy's.
+    .replace(UUID, (_, start, digit) => `${start}${digit === "0" ? 1 : 0}${HOLE}`)
     .split(HOLE);
   return (copy) => parts.join(String(copy).padStart(5, "0"));
 }
