@@ -30,8 +30,9 @@ const stands = (attachment: Attachment | undefined): boolean => attachment?.atta
 /** What the kubelet wants, and may not mount yet. */
 export function awaitedVolumes(cache: ClusterCache, name: string): Volume[] {
   const { volumesInUse = [], volumesAttached = [] } = cache.nodes.get(name) ?? {};
-  // The Node goes on listing a volume whose attachment someone else has deleted. A count spares most nodes the search.
-  const outdated = cache.attachmentsOf(name).filter(stands).length < volumesAttached.length;
+  // The Node goes on listing a volume whose attachment someone else has deleted. A glance spares most nodes the search.
+  const attachments = cache.attachmentsOf(name);
+  const outdated = attachments.length < volumesAttached.length || !attachments.every(stands);
   const isBacked = (volume: Volume | undefined): boolean =>
     !volume || stands(cache.attachments.get(attachmentName(volume.handle, volume.driver, name)));
   return volumesInUse
