@@ -57,7 +57,7 @@ export const CONTROLLER: Mutation[] = [
   { name: "R3 detach an orphan with no detach taint", edits: [stuck("if (vm === observation.vm) {", "if (false) {")], test: DECIDE },
   { name: "R3 let pods onto a returning node at once", edits: [returning("if (dueInMs <= 0)", "if (true)")] },
   { name: "R3 take a CSI node plugin of the last boot for running", edits: [returning(' > (node?.pluginsMark ?? "")', ' > ""')], test: "test/policy/csi-plugins.test.ts" },
-  { name: "R3 have the driver detach a blocked disk", edits: [diagnosis("allowed && holder?.disk.blocked", "false")], test: "test/policy/stuck.test.ts" },
+  { name: "R3 have the driver detach a blocked disk", edits: [diagnosis("if (holder?.disk.blocked)", "if (false)")], test: "test/policy/stuck.test.ts" },
   { name: "R3 detach from an earlier VM that runs", edits: [diagnosis("return isDown(holder.vm) ? toDetach", "return true ? toDetach")] },
   { name: "R3 take another Node's disk on a shared VM for an orphan", edits: [diagnosis("if (sharer) return", "if (false) return")], test: DOUBTS },
 

@@ -113,7 +113,7 @@ function diagnoseOrphan(observed: ObservedVolume, observation: Observation, poli
   if (attachment && observed.idle) {
     if (holder?.disk.removable === false) return { observed, cause: because.notRemovable };
     // The driver answers the deletion with a detach.
-    if (allowed && holder?.disk.blocked) return { observed, cause: holder.disk.blocked };
+    if (holder?.disk.blocked) return { observed, cause: holder.disk.blocked };
     const failure = observation.attempts.get(subject.attachment(attachment))?.failure;
     return { observed, cause: failure ?? stuckBecause.unusedAttachment, fix: allowed ? "deleteUnused" : undefined };
   }
