@@ -24,7 +24,8 @@ export function unmetGoal(universe: Universe): [string, string] | undefined {
     const dead = universe.machinesNamed(name).every((each) => each.guests.length === 0);
     if (hindered || !dead || !infra.provable(machine) || (!machine.exists && isMassFailure(universe))) continue;
     const unproven = universe.machinesNamed(name).some((each) => !infra.provable(each));
-    if (unproven && api.nodevms.get(name)?.status.wait?.reason === "EarlierVmNotDown") continue;
+    const reason = api.nodevms.get(name)?.status.wait?.reason;
+    if (unproven && (reason === "EarlierVmNotDown" || (setup.noPatch && reason === "DetachRefused"))) continue;
     // A VM that was made for the node and never registered leaves its identity in doubt.
     if (universe.machinesNamed(name).at(-1) !== machine) continue;
     const intact = (volume) =>
