@@ -3,7 +3,7 @@ import type { Detach } from "./checks.ts";
 import type { Process } from "./kernel.ts";
 import { Server } from "./network.ts";
 import { flatTable } from "./table.ts";
-import type { Guest, Host, Infra, Machine } from "./truth.ts";
+import { Guest, Host, Infra, Machine, sweptName } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 import { Tasks } from "./vsphere-tasks.ts";
 import { fcdIdOf, VSPHERE_CLIENT, vSphereProvider } from "./vsphere-port.ts";
@@ -104,7 +104,8 @@ export class VSphere implements Infra {
     return left && this.#universe.hinderedUntil > at && this.#lastRanOn(machine, left) ? left : undefined;
   }
 
-  #memoryOf = ({ node = "" }: Machine): string | undefined => this.#universe.api.nodevms.get(node)?.status.vm?.memory;
+  #memoryOf = (machine: Machine): string | undefined =>
+    this.#universe.api.nodevms.get(machine.node ?? sweptName(machine))?.status.vm?.memory;
   #lastRanOn = (machine: Machine, host: Host) => this.#memoryOf(machine)?.includes(`"ranOn":"${host.name}"`);
 
   machineOf(vmId: string) {
