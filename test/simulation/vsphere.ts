@@ -3,7 +3,7 @@ import type { Detach } from "./checks.ts";
 import type { Process } from "./kernel.ts";
 import { Server } from "./network.ts";
 import { flatTable } from "./table.ts";
-import { Guest, Host, Infra, Machine, sweptName } from "./truth.ts";
+import { type Guest, type Host, type Infra, type Machine, sweptName } from "./truth.ts";
 import type { Universe } from "./universe.ts";
 import { Tasks } from "./vsphere-tasks.ts";
 import { fcdIdOf, VSPHERE_CLIENT, vSphereProvider } from "./vsphere-port.ts";
