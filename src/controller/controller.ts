@@ -42,10 +42,17 @@ interface Entry {
 export function enqueueOnChanges(cache: ClusterCache, current: () => Controller | undefined): void {
   const byName = (now?: { name: string }, before?: { name: string }): void =>
     current()?.enqueue((now ?? before)?.name ?? "");
-  cache.nodes.onChange(byName);
+  // A holder reads from the pod's own node whether the pod still waits, and that can change twice between scans.
+  const withHolders = (name = ""): void => {
+    current()?.enqueue(name);
+    for (const { node, holders } of cache.waiters.get(name) ?? []) {
+      if (node === name) for (const holder of holders) current()?.enqueue(holder);
+    }
+  };
+  cache.nodes.onChange((now, before) => withHolders((now ?? before)?.name));
   cache.csiNodes.onChange(byName);
   cache.records.onChange(byName);
-  cache.attachments.onChange((now, before) => current()?.enqueue((now ?? before)?.node ?? ""));
+  cache.attachments.onChange((now, before) => withHolders((now ?? before)?.node));
   cache.leases.onChange((now) => now && current()?.heartbeat(now.name));
   cache.persistentVolumes.onChange((now, before) => {
     const handle = (now ?? before)?.volume?.handle;

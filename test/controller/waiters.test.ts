@@ -1,4 +1,5 @@
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
+import { enqueueOnChanges } from "../../src/controller/controller.ts";
 import { WaiterScan, waitersOf } from "../../src/controller/observe/waiters.ts";
 import { anAttachment, aPod } from "../policy/builders.ts";
 import { aContext, putNode } from "./context.ts";
@@ -62,4 +63,16 @@ it.each([
   change(context.cache);
   await listsAfter(35);
   expect(waitersOf(context.cache, "old")).toMatchObject([{ pod: "ns/pod", node: "old", overdue: true }]);
+});
+
+it.each([
+  ["Node", (context) => putNode(context, "new", { volumesInUse: entries })],
+  ["attachment", ({ cache }) => cache.attachments.put(anAttachment({ name: "next", node: "new", version: "9" }))],
+])("wakes the holder when the %s of the waiting pod's node changes, which a scan may never see", async (_, change) => {
+  const { context, listsAfter } = aScan({ volumesInUse: entries });
+  const controller: any = { enqueue: vi.fn() };
+  enqueueOnChanges(context.cache, () => controller);
+  await listsAfter(35);
+  change(context);
+  expect(controller.enqueue.mock.calls.flat()).toEqual(["new", "old"]);
 });
