@@ -49,7 +49,7 @@ export function summarise(
   status.absentSince = isAbsent(observation) ? (status.absentSince ?? kubeTime(wallMs)) : undefined;
   if (wait.provisional && status.phase) return withoutStaleDetached(status, observation);
 
-  if (!exclusion) status = withVerdict(status, observation, findings);
+  if (!exclusion && !wait.keepsVerdict) status = withVerdict(status, observation, findings);
   const dated = findings.slice(0, MOST_FINDINGS).map((finding) => {
     const earlier = status.findings?.find((each) => each.kind === finding.kind && each.subject === finding.subject);
     return { ...finding, since: earlier?.since ?? kubeTime(wallMs) };
@@ -59,8 +59,9 @@ export function summarise(
     phase: wait.phase,
     wait: wait.phase === "Healthy" ? undefined : wait.cause,
     findings: dated.length > 0 ? dated.toSorted((a, b) => a.subject.localeCompare(b.subject)) : undefined,
-    drained: isDrained(observation) || undefined,
   };
+  if (wait.keepsVerdict) return withoutStaleDetached(status, observation);
+  status.drained = isDrained(observation) || undefined;
   return withConditions(withDeclined(status, observation, wait), observation, wait);
 }
 

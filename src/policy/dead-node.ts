@@ -5,11 +5,11 @@ import { isOutOfService, ownTaint } from "../cluster/taints.ts";
 import { type Cause, causeOf } from "../provider/interface.ts";
 import { withDeadLeaders } from "./dead-leaders.ts";
 import { massFailureHold, pauseHold } from "./holds.ts";
+import { isDone, withLeftovers } from "./leftovers.ts";
 import {
   attachEndsInMs,
   cannotPlace,
   findingOn,
-  hasAttacherFinalizer,
   isDue,
   isEvictable,
   isRecorded,
@@ -35,7 +35,6 @@ import {
 import { CACHE_CATCH_UP_MS, type Policy, RESTART_ALLOWANCE_MS, SLOW_DETACH_MS } from "./settings.ts";
 import { because } from "./reasons.ts";
 import { passesWithinMs } from "./overdue.ts";
-import { staleEntriesOf } from "./stale-entries.ts";
 import { stuckBecause } from "./stuck-reasons.ts";
 
 /** Both witnesses agree, in a fresh observation. */
@@ -64,35 +63,6 @@ export function decideDeadNode(observation: Observation, policy: Policy): Decisi
   const { step, findings: ofLeases } = withDeadLeaders(decision.step, observation, policy);
   const held = step.do === "wait" || step.do === "finish" ? undefined : pauseHold(observation);
   return { step: held ?? step, findings: [...findings, ...decision.findings, ...ofLeases] };
-}
-
-/** What no step of the recovery waits for: stale entries of `volumesAttached`, and pods that a finalizer keeps. */
-function withLeftovers(step: Step, observation: Observation, policy: Policy): Decision {
-  const { status, pods, ages } = observation;
-  const recovery = openRecovery(status);
-  if (step.do !== "wait" || !recovery) return { step, findings: [] };
-  const finished = recovery.steps.finished !== undefined;
-  const stale = staleEntriesOf(observation, policy);
-  const kept = pods.filter((pod) => pod.evicted && pod.finalizers.length > 0);
-  const overdue = finished || ages.emptied >= policy.stuckAfter ? kept : [];
-  const ofPods = overdue.map((pod): Finding => ({
-    kind: "pod",
-    subject: podName(pod),
-    ...stuckBecause.podFinalizer(pod),
-  }));
-  const findings = [...stale.findings, ...ofPods];
-  if (stale.clearable) return { step: { do: "clearAttached" }, findings };
-  const [first] = ofPods;
-  const cause = first && step.cause === because.recovered ? stuckBecause.recoveredBut(first) : step.cause;
-  const retryInMs = stale.findings.length > 0 ? nextRetryInMs(observation) : undefined;
-  // Pods are not watched.
-  const recheckInMs = soonest(step.recheckInMs, stale.recheckInMs, retryInMs, kept.length > 0 ? policy.stuckAfter : 0);
-  return { step: { ...step, cause, recheckInMs }, findings };
-}
-
-/** Only someone else's finalizer is left, which is not ours to remove. */
-function isDone({ place, attachment }: ObservedVolume): boolean {
-  return place === "free" && attachment?.deleting === true && !hasAttacherFinalizer(attachment);
 }
 
 /** Its attachment has gone, by the CSI driver's hand or a person's, and no read of ours can ever say more. */

@@ -10,6 +10,7 @@ import { decideStuckVolumes } from "./stuck-volumes.ts";
 import { withBound } from "./overdue.ts";
 import { withWaitingPods } from "./waiting-pods.ts";
 import { observeModeHold } from "./holds.ts";
+import { withFinalizers } from "./leftovers.ts";
 import { findingOn, isAbsent, isDown, soonest, waiting, whenDue, writeHold } from "./predicates.ts";
 import type { Decision, Finding, Observation, ObservedVm, Step, Wait } from "./types.ts";
 import { LATE_HEARTBEAT_MS, LONGEST_ATTACH_MS, type Policy, TRIAL_MS } from "./settings.ts";
@@ -138,6 +139,7 @@ function decideByState(observation: Observation, policy: Policy): Decision {
     kubelet.state !== "silent" ? undefined : isAbsent(observation) ? ABSENT_RECHECK_MS : SILENT_RECHECK_MS;
 
   if (vm.inspection.state === "unknown") {
+    if (staysRecovered(observation)) return decideRecoveredInDoubt(observation, policy, recheckInMs);
     const step = decideUnknown(observation, recheckInMs);
     // R11: Kubernetes is trying to move these, so a pod is probably waiting.
     const overdue = observation.ages.unknown >= policy.stuckAfter && !vm.inspection.settling;
@@ -174,20 +176,27 @@ function decideNodelessVm(observation: Observation, policy: Policy): Decision | 
   return { step: waiting("refused", cause), findings: volumes.map((observed) => findingOn(observed, cause)) };
 }
 
+function staysRecovered({ vm, status, volumes }: Observation): boolean {
+  const finished = openRecovery(status)?.steps.finished !== undefined;
+  return finished && !volumes.some((observed) => observed.attachment) && !vm.identity?.contradicted;
+}
+
+function decideRecoveredInDoubt(observation: Observation, policy: Policy, recheckInMs: number | undefined): Decision {
+  const { vm, status, ages, waiters } = observation;
+  // No event follows a failed read, and a restart or the Node's deletion may still be to come.
+  const retryInMs = vm.inspection.reason === PROVIDER_ERROR ? recheckInMs : undefined;
+  // R11: any other account, such as that the VM is booting, would stand for as long as the doubt does.
+  const keepsVerdict = status.phase === "Recovered";
+  // R11: so would a finding whose subject has gone. But a passing error must not make findings flicker.
+  const patienceMs = status.findings || waiters.length > 0 ? policy.stuckAfter - ages.state : 0;
+  const wait = waiting("settled", because.recovered, soonest(retryInMs, patienceMs));
+  const provisional = keepsVerdict && ages.state < policy.stuckAfter;
+  return withFinalizers({ ...wait, phase: "Recovered", keepsVerdict, provisional }, observation, policy);
+}
+
 function decideUnknown(observation: Observation, recheckInMs: number | undefined): Wait {
-  const { vm, status, volumes, request } = observation;
-  const { reason, settling } = vm.inspection;
-  if (
-    openRecovery(status)?.steps.finished &&
-    !volumes.some((observed) => observed.attachment) &&
-    !vm.identity?.contradicted
-  ) {
-    // No event follows a failed read, and a restart or the Node's deletion may still be to come.
-    const retryInMs = reason === PROVIDER_ERROR ? recheckInMs : undefined;
-    // R11: any other account, such as that the VM is booting, would stand for as long as the doubt does.
-    const provisional = status.phase === "Recovered";
-    return { ...waiting("settled", because.recovered, retryInMs), phase: "Recovered", provisional };
-  }
+  const { vm, status, request } = observation;
+  const { settling } = vm.inspection;
   const named = request?.confirmFenced;
   if (named !== undefined && vm.identity && named !== vm.identity.name)
     return waiting("refused", because.otherVmNamed(named, vm.identity.name), recheckInMs);

@@ -204,6 +204,8 @@ export interface Wait {
   recheckInMs?: number;
   /** We know less than the record does, as after a restart, so the record's account stands. */
   provisional?: boolean;
+  /** Only its verdict and conditions stand. */
+  keepsVerdict?: boolean;
   /** An orphan's detach is under way, so new pods stay off the node. */
   keepsDetachTaint?: boolean;
   /** The step that observe mode holds back. */

@@ -1,6 +1,7 @@
 /** R11, and the cures that it advises. */
 import { describe, expect, it } from "vitest";
 import { slimPod } from "../../src/cluster/objects.ts";
+import { summarise } from "../../src/controller/status.ts";
 import { decide } from "../../src/policy/decide.ts";
 import { resultOf } from "../../src/policy/request.ts";
 import { DEFAULT_POLICY } from "../../src/policy/settings.ts";
@@ -156,6 +157,40 @@ it("G5 names the finalizer that keeps an evicted pod, and does not call the pods
     outcome: "Done",
     reason: "Recovered",
     message: expect.stringMatching(/^The node's volumes have been freed.*example.com\/backup/),
+  });
+});
+
+it("names the finalizer that keeps a dead node's attachment, once a pod waits for it", () => {
+  const volumes = [free({ attachment: anAttachment({ deleting: true, finalizers: ["example.com/backup"] }) })];
+  expect(decided({ ...recovered, volumes }).findings).toEqual([]);
+  expect(decided({ ...recovered, volumes, waiters: [waiter] }).findings).toMatchObject([
+    { reason: "ForeignFinalizer", pods: ["ns/next"], message: expect.stringContaining("example.com/backup") },
+  ]);
+});
+
+describe("a recovered node whose VM can no longer be read", () => {
+  const [verdict, conditions] = [{ state: "stopped" }, [{ type: "VolumesDetached", status: "True" }]];
+  const findings = [{ kind: "attachment", subject: "gone", reason: "ForeignFinalizer" }];
+  const status = { ...recovered.status, phase: "Recovered", verdict, conditions, findings };
+  const after = (ms, over = {}) => {
+    const seen = anObservation({ ...recovered, vm: aVm("unknown"), status, ages: { state: ms }, ...over });
+    const { step, findings: found }: any = decide(seen, DEFAULT_POLICY);
+    return { ...summarise(seen, step, found), recheckInMs: step.recheckInMs };
+  };
+
+  it("keeps its account through a passing error, and is looked at again", () => {
+    expect(after(1000)).toMatchObject({ verdict, conditions, findings, recheckInMs: 29_000 });
+  });
+
+  it("then keeps its verdict, and loses the findings that no longer hold", () => {
+    expect(after(30_000)).toMatchObject({ phase: "Recovered", verdict, conditions, findings: undefined });
+  });
+
+  it.each([
+    ["PodFinalizer", { pods: [aPod({ evicted: true, finalizers: ["example.com/backup"] })] }],
+    ["AttachNotStarted", { waiters: [waiter] }],
+  ])("and still reports %s, which needs no provider", (reason, over) => {
+    expect(after(30_000, over)).toMatchObject({ verdict, findings: [{ reason }] });
   });
 });
 
