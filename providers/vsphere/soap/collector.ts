@@ -4,7 +4,7 @@ import { describedFault } from "./codec.ts";
 import type { Login } from "./session.ts";
 import { child, many, refer, type Reference, referenceOf, text, typed, typeOf, type Xml } from "./values.ts";
 
-export const PAGE_SIZE = 100;
+const PAGE_SIZE = 100;
 export const VMS_AND_HOSTS = ["VirtualMachine", "HostSystem"];
 
 export interface Content extends Reference {

@@ -3,12 +3,14 @@ import { type Clock, sleep } from "../../../src/support/clock.ts";
 import { messageOf } from "../../../src/support/errors.ts";
 import { backoffMs } from "../../../src/support/retry.ts";
 import { isFault, VSphereError, type WatchListener } from "../port.ts";
-import { expectReference, filterSpec, missingFault, PAGE_SIZE, VMS_AND_HOSTS, withViews } from "./collector.ts";
+import { expectReference, filterSpec, missingFault, VMS_AND_HOSTS, withViews } from "./collector.ts";
 import { factsOf, HOST, kept, vmReaders } from "./properties.ts";
 import type { Login, Session } from "./session.ts";
 import { child, many, type Reference, text, type Xml } from "./values.ts";
 
 const POLL_SECONDS = 25;
+/** Each comes with all its devices, and the largest reply that is parsed sets the peak of memory. */
+const VMS_PER_REPLY = 20;
 const SHORTEST_IDLE_POLL_MS = 1000;
 const LONGEST_RETRY_MS = 5000;
 
@@ -51,7 +53,7 @@ async function watch(parts: WatchParts, login: Login, views: Reference[], listen
     while (!signal.aborted) {
       const startedAt = clock.now();
       // An empty inventory has no first update to wait for.
-      const options = { maxWaitSeconds: listing ? 0 : POLL_SECONDS, maxObjectUpdates: PAGE_SIZE };
+      const options = { maxWaitSeconds: listing ? 0 : POLL_SECONDS, maxObjectUpdates: VMS_PER_REPLY };
       const longPoll = { waitMs: options.maxWaitSeconds * 1000, signal };
       const updates = await login.call("WaitForUpdatesEx", collector, { version, options }, longPoll);
       if (updates !== undefined) version = deliver(updates, login, listener);
