@@ -181,6 +181,7 @@ async function addDisks(inspection: Inspection, { history, scanner }: Parts, rea
     disks.push(...(carried ?? []));
   }
   const earlier = inspection.state === "running" ? earlierGuest(reading) : undefined;
+  if (earlier) inspection.earlierBootMayRun = true;
   for (const disk of disks) if (earlier && disk.removable) disk.blocked ??= inEarlierGuest(snapshot, disk.id, earlier);
   if (earlier || (inspection.state === "unknown" && !confirmed)) {
     inspection.partial = true;

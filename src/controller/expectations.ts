@@ -57,8 +57,9 @@ export function effectsOf(write: Outstanding): Effect[] {
   const rebooted = ({ inspection }: ObservedVm): boolean => inspection.incarnation !== write.incarnation;
   const starting = ({ inspection: { state, nextStart } }: ObservedVm): boolean =>
     state === "running" || nextStart === "due" || nextStart === "stalled";
-  const test = write.step === "powerOff" ? isDown : starting;
-  return [{ key: write.step, shows: onVm((vm) => test(vm) || rebooted(vm)) }];
+  const off = (vm: ObservedVm): boolean => isDown(vm) || (rebooted(vm) && !vm.inspection.earlierBootMayRun);
+  const on = (vm: ObservedVm): boolean => starting(vm) || rebooted(vm);
+  return [{ key: write.step, shows: onVm(write.step === "powerOff" ? off : on) }];
 }
 
 /** A new try at the same write answers for the old one. */

@@ -451,8 +451,9 @@ describe("memory", () => {
     const blockOf = async () => (await rig.inspect()).disks!.find(({ id }) => id === "pvc-1")!.blocked;
     rig.set([host(), vm(), ...second]);
     expect(await blockOf()).toMatchObject({ reason: "VmBusy", message: expect.stringContaining("host h1") });
+    expect((await rig.inspect()).earlierBootMayRun).toBe(true);
     rig.pass(60_000).set([beaten, vm(), ...second]);
-    expect(await blockOf()).toBeUndefined();
+    expect([await blockOf(), (await rig.inspect()).earlierBootMayRun]).toEqual([undefined, undefined]);
   });
 
   it("proves an earlier boot over while the next one runs", async () => {
