@@ -1,6 +1,7 @@
 /** The VM is dead, and its volumes must move. */
 import { expect } from "vitest";
 import { startCloudController } from "../lab/cloud-controller.ts";
+import { ATTACHMENTS } from "../lab/cluster.ts";
 import { eventually, gate, OUT_OF_SERVICE, throughout, useLab } from "../lab/index.ts";
 import {
   breakDetach,
@@ -64,10 +65,12 @@ scenario("A1 the steps come in the safe order, and need no help from the driver"
   breakDetach(scene, app.volume);
   scene.attacher.unreconciled.add(app.volume.handle);
   await quickenTasks(node);
+  const { name, uid } = node.attachments[0].metadata;
   const look = async () => ({
     taints: node.outOfService.map(({ effect }) => effect),
     disks: (await node.disks()).length,
-    attachments: node.attachments.length,
+    // Read live, and by its UID: while the pod's deletion is held, Kubernetes may make another.
+    attachments: Number((await scene.lab.plane.admin.get(ATTACHMENTS, { name }))?.metadata.uid === uid),
   });
   // The proxy would take a result for a fault.
   const sight = (wanted: object) => async () => {
