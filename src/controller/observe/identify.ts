@@ -37,6 +37,7 @@ export type Match = { identity: Identity; doubt?: undefined } | { identity?: und
 type IdentifiersFor = (provider: Provider) => NodeIdentifiers;
 
 const sameVm = (a: Identity, b: Identity): boolean => a.provider === b.provider && a.id === b.id;
+const idsOfBoth = (a: Identity, b: Identity): string[] => [...new Set([...a.csiNodeIds, ...b.csiNodeIds])];
 
 export async function identify(
   providers: readonly Provider[],
@@ -105,12 +106,14 @@ async function currentVm(
   const agrees = known && (vanished(found) || (found.identity && sameVm(known, found.identity)));
   if (subject.fresh && !agrees) found = await match(providers, identifiers, subject, true, known);
 
-  if (known && vanished(found)) return { identity: known };
-  if (!found.identity || !recorded) return found;
-  if (sameVm(recorded, found.identity)) {
-    const csiNodeIds = [...new Set([...recorded.csiNodeIds, ...found.identity.csiNodeIds])];
-    return { identity: { ...recorded, ...found.identity, csiNodeIds } };
+  if (known && vanished(found)) {
+    // R2: an id that is new to us would otherwise pass for that of an earlier VM, which no Node keeps from being gone.
+    const own = subject.fresh && found.identity?.provider === known.provider ? found.identity : undefined;
+    return { identity: own ? { ...known, csiNodeIds: idsOfBoth(known, own) } : known };
   }
+  if (!found.identity || !recorded) return found;
+  if (sameVm(recorded, found.identity))
+    return { identity: { ...recorded, ...found.identity, csiNodeIds: idsOfBoth(recorded, found.identity) } };
   // A lagging cache must not make us forget the VM that we know.
   return subject.fresh || !known ? found : { doubt: because.matchChanged };
 }

@@ -1,0 +1,32 @@
+import { expect, it } from "vitest";
+import { identify } from "../../src/controller/observe/identify.ts";
+
+const driver = "csi.example.com";
+const blind: any = {
+  name: "p",
+  drivers: [driver],
+  identify: async ({ providerId, csiNodeIds }) => ({ kind: "missing", vm: { id: `?${providerId}${csiNodeIds}` } }),
+};
+const vm = { provider: "p", id: "vm-id", name: "vm", providerId: "p://vm", csiNodeIds: [] };
+
+async function earlierVmsFor(nodeId: string) {
+  const subject: any = {
+    name: "n",
+    node: { providerId: "p://vm" },
+    csiNode: { ids: [{ driver, id: "own" }] },
+    attachments: [{ uid: "va-uid", driver, nodeId }],
+    volumes: [],
+    fresh: true,
+  };
+  const { current, earlier } = await identify([blind], subject, { vm });
+  expect(current?.id).toBe("vm-id");
+  return earlier;
+}
+
+it("R2 takes a VM that was hidden before its CSI node id was seen for no earlier one", async () => {
+  expect(await earlierVmsFor("own")).toEqual([]);
+});
+
+it("still takes an id that the CSINode does not give for an earlier VM's", async () => {
+  expect(await earlierVmsFor("other")).toMatchObject([{ missing: true, attachments: ["va-uid"] }]);
+});
