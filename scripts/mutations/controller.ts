@@ -13,6 +13,7 @@ const powerOff = editOf("src/policy/power-off.ts");
 const preconditions = editOf("src/controller/preconditions.ts");
 const call = editOf("src/controller/provider-call.ts");
 const effects = editOf("src/controller/expectations.ts");
+const identify = editOf("src/controller/observe/identify.ts");
 const holds = editOf("src/policy/holds.ts");
 const reconcile = editOf("src/controller/reconcile.ts");
 const answer = editOf("src/controller/observe/last-answer.ts");
@@ -23,6 +24,7 @@ const DOUBTS = "test/policy/decide-doubts.test.ts";
 const OUTSTANDING = "test/controller/provider-call.test.ts";
 const RELEASE = "test/controller/release.test.ts";
 const ANSWER = "test/controller/last-answer.test.ts";
+const IDENTIFY = "test/controller/identify.test.ts";
 const NEIGHBOURS = "test/controller/neighbours.test.ts";
 
 // prettier-ignore
@@ -116,6 +118,10 @@ export const CONTROLLER: Mutation[] = [
   { name: "R9 send a write without storing it", edits: [editOf("src/controller/act.ts")("await this.#store({ ...observation.status, outstanding: write });", "")] },
   { name: "R9 leave a task running when the VM starts", edits: [call("call.running.review(started);", "")], test: OUTSTANDING },
   { name: "R9 report what no read has shown", edits: [effects(" && effect.shows(observation)", "")], test: OUTSTANDING },
+  { name: "R9 report a power-off whose guest may still run", edits: [effects(" && !vm.inspection.earlierBootMayRun", "")], test: "test/controller/expectations.test.ts" },
+
+  { name: "R2 take a hidden VM for its own predecessor", edits: [identify("identity: own ?", "identity: false ?")], test: IDENTIFY },
+  { name: "R4 give a hidden VM a CSI node id from the cache", edits: [identify("own = subject.fresh && ", "own = ")], test: IDENTIFY },
 
   { name: "R10 act on a withdrawn request", edits: [preconditions("if (request && cache.records", "if (false && cache.records")], test: OUTSTANDING },
   { name: "R10 act on a request that a heartbeat has outlived", edits: [decide("seen.requestLapsed || ", "")], test: DOUBTS },

@@ -153,7 +153,7 @@ interface VmDetails {
   unidentified?: readonly string[];
   /** The VM may hold disks that `disks` lacks, so a volume whose handle is lost can't be shown free either. */
   partial?: boolean;
-  /** The VM runs, and the boot before this one was not seen to end. */
+  /** The VM runs, and an earlier boot of it was not seen to end. */
   earlierBootMayRun?: boolean;
   /**
    * R9: a write to this VM's disks or power, ours or another's, is queued or running. The controller sends none

@@ -9,22 +9,28 @@ const blind: any = {
 };
 const vm = { provider: "p", id: "vm-id", name: "vm", providerId: "p://vm", csiNodeIds: [] };
 
+const attachedAs = (nodeId: string, fresh: boolean): any => ({
+  name: "n",
+  node: { providerId: "p://vm" },
+  csiNode: { ids: [{ driver, id: "own" }] },
+  attachments: [{ uid: "va-uid", driver, nodeId }],
+  volumes: [],
+  fresh,
+});
+
 async function earlierVmsFor(nodeId: string) {
-  const subject: any = {
-    name: "n",
-    node: { providerId: "p://vm" },
-    csiNode: { ids: [{ driver, id: "own" }] },
-    attachments: [{ uid: "va-uid", driver, nodeId }],
-    volumes: [],
-    fresh: true,
-  };
-  const { current, earlier } = await identify([blind], subject, { vm });
+  const { current, earlier } = await identify([blind], attachedAs(nodeId, true), { vm });
   expect(current?.id).toBe("vm-id");
   return earlier;
 }
 
 it("R2 takes a VM that was hidden before its CSI node id was seen for no earlier one", async () => {
   expect(await earlierVmsFor("own")).toEqual([]);
+});
+
+it("R4 learns no id from a cached read, in which the CSINode may be ahead of its Node", async () => {
+  const { current, unplaced } = await identify([blind], attachedAs("own", false), { vm });
+  expect([current?.csiNodeIds, [...unplaced]]).toEqual([[], ["va-uid"]]);
 });
 
 it("still takes an id that the CSINode does not give for an earlier VM's", async () => {

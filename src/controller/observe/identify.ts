@@ -107,7 +107,8 @@ async function currentVm(
   if (subject.fresh && !agrees) found = await match(providers, identifiers, subject, true, known);
 
   if (known && vanished(found)) {
-    // R2: an id that is new to us would otherwise pass for that of an earlier VM, which no Node keeps from being gone.
+    // R2: a new id of its own must not pass for an earlier VM's, which can count as gone while the Node exists.
+    // R4: in the cache, a successor's CSINode may be ahead of its Node.
     const own = subject.fresh && found.identity?.provider === known.provider ? found.identity : undefined;
     return { identity: own ? { ...known, csiNodeIds: idsOfBoth(known, own) } : known };
   }
