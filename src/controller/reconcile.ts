@@ -19,6 +19,7 @@ import { type Answer, mayRestOn, outlasts } from "./observe/last-answer.ts";
 import { observe, type ObserveOptions } from "./observe/observe.ts";
 import { ASK_AGAIN_MS, askVolumeHealth, backendFindings } from "./observe/volume-health.ts";
 import { followCall, reviewCall, withCallResult } from "./provider-call.ts";
+import { iso } from "./recoveries.ts";
 import { summarise } from "./status.ts";
 import { afterStep } from "./step-result.ts";
 
@@ -171,7 +172,8 @@ export class Reconciler {
     const status = summarise(observation, wait, found, this.#state.announced === undefined);
     status.owner = this.#context.owner;
     const result = request && resultOf(request, wait, status, actedFor === request.id, observation);
-    if (result) status.lastRequest = { id: request.id, caller: request.caller, at: kubeTime(wallMs), ...result };
+    // As precise as the recovery's steps, with which it is compared.
+    if (result) status.lastRequest = { id: request.id, caller: request.caller, at: iso(wallMs), ...result };
 
     const settled = wait.phase === "Healthy" && wait.outcome === "settled" && !status.findings && !status.fence;
     const healthy = settled && kubelet.state === "beating";

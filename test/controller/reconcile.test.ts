@@ -1,8 +1,8 @@
-/** What a reconcile that is cut short leaves behind. */
+/** What a reconcile leaves for the next. */
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
 import { Reconciler } from "../../src/controller/reconcile.ts";
 import { StaleError } from "../../src/support/errors.ts";
-import { aVm } from "../policy/builders.ts";
+import { aRecovery, aVm, WALL } from "../policy/builders.ts";
 import { aContext, putNode, putRecord, silence } from "./context.ts";
 
 beforeEach(() => void vi.useFakeTimers());
@@ -42,4 +42,28 @@ it("starts no inspection once the kubelet has been heard", async () => {
   setTimeout(() => heard.abort(), 500);
   expect(await reconcile()).toBeInstanceOf(StaleError);
   expect(inspect).not.toHaveBeenCalled();
+});
+
+it("R10 keeps the word of a request that ends in the second in which its recovery began", async () => {
+  const { identity, inspection } = aVm("unknown");
+  const inspect = vi.fn(async (_vm, _inquiry) => inspection);
+  const context = aContext({ identify: async () => ({ kind: "matched", vm: identity }), inspect });
+  context.cluster.podsOn = async () => [];
+  context.cluster.writeRecord = async (name, _, { status, request }) => (
+    putRecord(context, name, status, request),
+    status
+  );
+  putNode(context, "n");
+  await silence(context, "n");
+  await vi.advanceTimersByTimeAsync(500);
+  const recovery = aRecovery({ recorded: new Date(context.clock.wall()).toISOString() });
+  const expired = { id: "r", caller: "ops", at: new Date(WALL - 3_600_000).toISOString(), confirmFenced: "vm" };
+  putRecord(context, "n", { vm: identity, recoveries: [recovery] }, expired);
+
+  const reconciler = new Reconciler(context, "n");
+  const run: any = { listener: {}, assertLeading() {}, admit() {}, enqueue() {} };
+  await reconciler.reconcile(run);
+  expect(reconciler.state.status.lastRequest?.outcome).toBe("Expired");
+  await reconciler.reconcile(run);
+  expect(inspect.mock.lastCall?.[1].fenceStands).toBe(true);
 });
