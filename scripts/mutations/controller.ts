@@ -121,6 +121,7 @@ export const CONTROLLER: Mutation[] = [
   { name: "R9 report a power-off whose guest may still run", edits: [effects(" && !vm.inspection.earlierBootMayRun", "")], test: "test/controller/expectations.test.ts" },
 
   { name: "R2 take a hidden VM for its own predecessor", edits: [identify("identity: own ?", "identity: false ?")], test: IDENTIFY },
+  { name: "R2 give a hidden VM an attachment's CSI node id", edits: [identify(" && found.csiNodeIds.every(isListed)", "")], test: IDENTIFY },
   { name: "R4 give a hidden VM a CSI node id from the cache", edits: [identify("own = subject.fresh && ", "own = ")], test: IDENTIFY },
 
   { name: "R10 act on a withdrawn request", edits: [preconditions("if (request && cache.records", "if (false && cache.records")], test: OUTSTANDING },

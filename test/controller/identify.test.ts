@@ -36,3 +36,9 @@ it("R4 learns no id from a cached read, in which the CSINode may be ahead of its
 it("still takes an id that the CSINode does not give for an earlier VM's", async () => {
   expect(await earlierVmsFor("other")).toMatchObject([{ missing: true, attachments: ["va-uid"] }]);
 });
+
+it("R2 gives a hidden VM no id that only an attachment has", async () => {
+  const subject = { ...attachedAs("other", true), node: {}, csiNode: undefined };
+  const { current } = await identify([blind], subject, { vm: { ...vm, providerId: undefined } });
+  expect(current).toMatchObject({ id: "vm-id", csiNodeIds: [] });
+});

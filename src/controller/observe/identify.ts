@@ -109,7 +109,7 @@ async function currentVm(
   if (known && vanished(found)) {
     // R2: a new id of its own must not pass for an earlier VM's, which can count as gone while the Node exists.
     // R4: in the cache, a successor's CSINode may be ahead of its Node.
-    const own = subject.fresh && found.identity?.provider === known.provider ? found.identity : undefined;
+    const own = subject.fresh && isByCsiNode(found.identity, known, subject) ? found.identity : undefined;
     return { identity: own ? { ...known, csiNodeIds: idsOfBoth(known, own) } : known };
   }
   if (!found.identity || !recorded) return found;
@@ -117,6 +117,12 @@ async function currentVm(
     return { identity: { ...recorded, ...found.identity, csiNodeIds: idsOfBoth(recorded, found.identity) } };
   // A lagging cache must not make us forget the VM that we know.
   return subject.fresh || !known ? found : { doubt: because.matchChanged };
+}
+
+/** An id that only an attachment gives may be another hidden VM's. */
+function isByCsiNode(found: Identity | undefined, known: Identity, { csiNode }: Subject): boolean {
+  const isListed = (id: string): boolean => csiNode?.ids.some((each) => each.id === id) === true;
+  return found?.provider === known.provider && found.csiNodeIds.every(isListed);
 }
 
 function identifiersChanged(identity: Identity | undefined, node: NodeInfo | undefined): boolean {
