@@ -103,16 +103,20 @@ async function sample(child: Child, proxies: FaultProxy[]): Promise<Sample> {
 
 /** Over the second half, by when the code is compiled and what is kept for ten minutes has begun to be dropped. */
 function growthOf(samples: Sample[]): Figure[] {
-  const growth = (what: string, key: keyof Sample, unit: string, atMost?: number): Figure => {
+  const half = Math.floor(samples.length / 2);
+  const sinceMiddle = (values: number[]) => values[values.length - 1] - values[half - 1];
+  // Idle connections come and go by the dozen, but a lost one raises the floor.
+  const ofFloor = (values: number[]) => Math.min(...values.slice(half)) - Math.min(...values.slice(0, half));
+  const growth = (what: string, key: keyof Sample, unit: string, atMost?: number, rise = sinceMiddle): Figure => {
     const values = samples.map((each) => each[key]);
-    const value = values[values.length - 1] - values[Math.floor(values.length / 2) - 1];
+    const value = rise(values);
     return { what: `growth in ${what}`, value, unit, atMost, detail: `samples ${values.map(short).join(", ")}` };
   };
   // The bounds allow for noise. One socket or timer lost in each recovery would show as a hundred.
   return [
     growth("heap after a collection", "heapMiB", "MiB", 0.5),
     growth("compiled code, which is part of that", "codeMiB", "MiB"),
-    growth("sockets", "sockets", "", 2),
+    growth("the fewest sockets of each half", "sockets", "", 2, ofFloor),
     growth("timers", "timers", "", 4),
     growth("vCenter logins", "logins", "", 0),
   ];
