@@ -7,6 +7,7 @@ import {
   type Attachment,
   attachmentName,
   type AwaitedVolume,
+  type NodeInfo,
   type PodInfo,
   podName,
   volumeOfEntry,
@@ -27,17 +28,22 @@ type Named = Pick<AwaitedVolume, "claim" | "persistentVolume"> & { volume: Volum
 
 const stands = (attachment: Attachment | undefined): boolean => attachment?.attached === true && !attachment.deleting;
 
+/** The attachments with which a Node was found to await nothing. Every scan asks, and the search hashes each volume. */
+const settled = new WeakMap<NodeInfo, readonly Attachment[]>();
+
 /** What the kubelet wants, and may not mount yet. */
 export function awaitedVolumes(cache: ClusterCache, name: string): Volume[] {
-  const { volumesInUse = [], volumesAttached = [] } = cache.nodes.get(name) ?? {};
-  // The Node goes on listing a volume whose attachment someone else has deleted. A glance spares most nodes the search.
-  const attachments = cache.attachmentsOf(name);
-  const outdated = attachments.length < volumesAttached.length || !attachments.every(stands);
-  const isBacked = (volume: Volume | undefined): boolean =>
-    !volume || stands(cache.attachments.get(attachmentName(volume.handle, volume.driver, name)));
-  return volumesInUse
-    .filter((entry) => !volumesAttached.includes(entry) || (outdated && !isBacked(volumeOfEntry(entry))))
-    .flatMap((entry) => volumeOfEntry(entry) ?? []);
+  const [node, attachments] = [cache.nodes.get(name), cache.attachmentsOf(name)];
+  if (!node || settled.get(node) === attachments) return [];
+  // The Node goes on listing a volume whose attachment someone else has deleted.
+  const isBacked = ({ handle, driver }: Volume): boolean =>
+    stands(cache.attachments.get(attachmentName(handle, driver, name)));
+  const awaited = node.volumesInUse.flatMap((entry) => {
+    const volume = volumeOfEntry(entry);
+    return !volume || (node.volumesAttached.includes(entry) && isBacked(volume)) ? [] : volume;
+  });
+  if (awaited.length === 0) settled.set(node, attachments);
+  return awaited;
 }
 
 /**

@@ -1,7 +1,7 @@
 import { expect, it } from "vitest";
-import { slimPersistentVolume, slimPod } from "../../src/cluster/objects.ts";
-import { waitingPods } from "../../src/cluster/waiting-pods.ts";
-import { aContext, putRecord } from "../controller/context.ts";
+import { attachmentName, slimPersistentVolume, slimPod } from "../../src/cluster/objects.ts";
+import { awaitedVolumes, waitingPods } from "../../src/cluster/waiting-pods.ts";
+import { aContext, putNode, putRecord } from "../controller/context.ts";
 
 const driver = "csi.example.com";
 const SCHEDULED = "2026-01-01T00:00:00Z";
@@ -47,4 +47,20 @@ it.each([
 ])("finds the holder when %s", async (_when, given, options, holders) => {
   const found = await waitingPods(aCluster(given), { drivers: [driver], ...options });
   expect(found.map(({ volumes }) => volumes.flatMap((each) => each.holders))).toEqual(holders ? [holders] : []);
+});
+
+it("sees a stale entry beside an attachment that the Node omits, and follows each change", () => {
+  const context = aContext();
+  const attach = (handle) => {
+    const name = attachmentName(handle, driver, "n");
+    context.cache.attachments.put({ name, uid: name, version: "1", node: "n", driver, attached: true });
+  };
+  const entries = [`kubernetes.io/csi/${driver}^listed`];
+  putNode(context, "n", { volumesInUse: entries, volumesAttached: entries });
+  attach("omitted");
+  expect(awaitedVolumes(context.cache, "n")).toEqual([{ driver, handle: "listed" }]);
+  attach("listed");
+  expect(awaitedVolumes(context.cache, "n")).toEqual([]);
+  putNode(context, "n", { volumesInUse: entries, volumesAttached: [] });
+  expect(awaitedVolumes(context.cache, "n")).toEqual([{ driver, handle: "listed" }]);
 });

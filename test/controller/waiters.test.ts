@@ -1,4 +1,5 @@
 import { afterEach, beforeEach, expect, it, vi } from "vitest";
+import { attachmentName } from "../../src/cluster/objects.ts";
 import { enqueueOnChanges } from "../../src/controller/controller.ts";
 import { WaiterScan, waitersOf } from "../../src/controller/observe/waiters.ts";
 import { anAttachment, aPod } from "../policy/builders.ts";
@@ -9,6 +10,7 @@ afterEach(() => void vi.useRealTimers());
 
 const driver = "csi.example.com";
 const entries = [`kubernetes.io/csi/${driver}^h`];
+const ON_OLD = attachmentName("h", driver, "old");
 
 /** The volume is attached to `old`. Returns a function that scans every 5 s, and says how often pods have been listed. */
 function aScan(ofNew) {
@@ -22,7 +24,7 @@ function aScan(ofNew) {
     claim: "ns/data",
     volume: { driver, handle: "h" },
   });
-  cache.attachments.put(anAttachment({ node: "old", version: "1", persistentVolume: "pv" }));
+  cache.attachments.put(anAttachment({ name: ON_OLD, node: "old", version: "1", persistentVolume: "pv" }));
   putNode(context, "old", { volumesInUse: entries, volumesAttached: entries });
   putNode(context, "new", ofNew);
   const waiters = new WaiterScan(context);
@@ -54,9 +56,9 @@ it("lists them once in each stuckAfter while one waits, and forgets it when its 
 it.each([
   [
     "is being deleted",
-    (cache) => cache.attachments.put({ ...cache.attachments.get("va"), deleting: true, version: "2" }),
+    (cache) => cache.attachments.put({ ...cache.attachments.get(ON_OLD), deleting: true, version: "2" }),
   ],
-  ["has gone", (cache) => cache.attachments.tombstone(cache.attachments.get("va"))],
+  ["has gone", (cache) => cache.attachments.tombstone(cache.attachments.get(ON_OLD))],
 ])("finds a pod whose Node still lists the volume as attached, though its attachment %s", async (_, change) => {
   const { context, listsAfter } = aScan({});
   context.cluster.pendingPods.mockResolvedValue([aPod({ node: "old", claims: ["ns/data"] })]);
