@@ -88,6 +88,8 @@ export class Inspector {
     if (!subject.seen) return this.#absent(ref, subject, inquiry);
 
     const memory = readMemory(inquiry.memory, ref.id);
+    const { inventories } = this.#parts;
+    if (memory) await Promise.all(inventories.map((each) => each.heed(ref.id, memory, inquiry.fresh)));
     const place = await this.#lastPlace(ref.id, memory, inquiry.fresh);
     const askedAt = this.#parts.clock.now();
     const { all, atPlace, left } = await this.#lookUp(ref, subject.uuid, place, inquiry.fresh);

@@ -6,6 +6,7 @@ import type { Log } from "../../src/support/log.ts";
 import { NamedTimers } from "../../src/support/timers.ts";
 import { hasLetGo } from "./ha.ts";
 import { idOf, namesOf } from "./identity.ts";
+import type { Memory } from "./memory.ts";
 import type { HostFacts, VmFacts, VmReading } from "./model.ts";
 import type { VCenter } from "./port.ts";
 import { looksOff } from "./verdict.ts";
@@ -124,6 +125,22 @@ export class Inventory {
     const trace = { vmId: vm.id, host: vm.host, ranOn, boot, down, notedAt, offSince, goneSince: undefined };
     this.#traces.set(id, trace);
     return trace;
+  }
+
+  /**
+   * R2: the record may be by a replica that saw the VM move, or start, while our own watch was behind. Within one boot
+   * nothing shows which of the two is newer, so both hosts must have let go of the VM.
+   */
+  async heed(id: string, { ranOn, boot }: Pick<Memory, "ranOn" | "boot">, fresh: boolean): Promise<void> {
+    const trace = this.#traces.get(id);
+    if (!trace || !ranOn || trace.ranOn === undefined || Date.parse(trace.boot ?? "") > Date.parse(boot ?? "")) return;
+    const agrees = trace.ranOn === null ? trace.host === ranOn && trace.boot === boot : trace.ranOn === ranOn;
+    const runsInCache = !fresh && trace.offSince === undefined && trace.goneSince === undefined;
+    if (agrees || runsInCache) return;
+    const holds = async (host: string | null | undefined): Promise<boolean> =>
+      host ? !hasLetGo(fresh ? await this.vCenter.readHost(host) : this.host(host)) : false;
+    const [recorded, own] = await Promise.all([holds(ranOn), holds(trace.ranOn)]);
+    if (recorded && !own) (this.#traces.get(id) ?? trace).ranOn = ranOn;
   }
 
   noteGone(id: string, { vmId, host, ranOn, boot }: Pick<Trace, "vmId" | "host" | "ranOn" | "boot">): Trace {

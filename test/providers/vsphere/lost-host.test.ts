@@ -89,6 +89,46 @@ describe("H8 vSphere HA registers a lost host's VM elsewhere, powered off", () =
     expect(await settled()).toMatchObject(IN_DOUBT);
   });
 
+  /** This replica last saw the VM on the second host. The record is by one that saw it move to the first. */
+  async function movedUnheard({ provedStopped = false, recordedBoot = BOOT } = {}) {
+    const bench = await running();
+    const [behind, { vm }] = [bench.start(), bench];
+    const record = bench.memory!.replace(BOOT, recordedBoot);
+    Object.assign(bench, { provider: behind, memory: undefined });
+    vm.host = "host-2";
+    await bench.inspect();
+    bench.registerElsewhere();
+    if (provedStopped) expect((await bench.settled()).state).toBe("stopped");
+    bench.loseHost();
+    bench.registerElsewhere();
+    return Object.assign(bench, { memory: record });
+  }
+
+  it.each([
+    ["a move", {}, false],
+    ["a move, and the VM has left the inventory", {}, true],
+    ["a start after a proven stop", { provedStopped: true, recordedBoot: "2026-01-02T00:00:00Z" }, false],
+  ])("R2 is unknown to a replica that has missed what the record shows: %s", async (_, given, removed) => {
+    const { vCenter, settled } = await movedUnheard(given);
+    if (removed) vCenter.vms = [];
+    expect(await settled()).toMatchObject(IN_DOUBT);
+    Object.assign(vCenter, { hostConnection: "connected", haState: "connectedToMaster" });
+    expect((await settled()).state).toBe(removed ? "gone" : "stopped");
+  });
+
+  it("R2 is unknown in that replica's cache too, once its watch has caught up", async () => {
+    const { provider, inspect } = await movedUnheard();
+    await through(provider.watch(() => {}));
+    await pass(5000);
+    expect(await inspect([], { fresh: false })).toMatchObject(IN_DOUBT);
+    await through(provider.close());
+  });
+
+  it("is stopped if the record is of an earlier boot than the replica has seen", async () => {
+    const { settled } = await movedUnheard({ recordedBoot: "2025-12-31T00:00:00Z" });
+    expect((await settled()).state).toBe("stopped");
+  });
+
   it.each(["notResponding", "connected"])("is stopped with trustHa, on a host that shows as %s", async (connection) => {
     const { vCenter, inspect, settled, handles } = await registeredElsewhere(true);
     vCenter.hostConnection = connection;
