@@ -98,6 +98,9 @@ export class AttachDetach {
     const attachment = api.volumeattachments.get(name);
     if (belief.volume.forgottenOn === belief.node) {
       belief.volume.forgottenOn = undefined;
+      // The present guest unmounts it, but an earlier one on a cut-off host never hears of the pod's end.
+      const earlier = this.#universe.machinesNamed(belief.node).flatMap(({ guests }) => guests.slice(0, -1));
+      belief.volume.abused ||= earlier.some(({ mounts }) => mounts.has(belief.volume.handle));
       return void this.#beliefs.delete(name);
     }
     if (!belief.detaching) {
