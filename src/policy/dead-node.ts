@@ -1,6 +1,6 @@
 /** The recovery of a node whose VM is down and whose kubelet is silent. */
 import { podName, type PodInfo } from "../cluster/objects.ts";
-import { openRecovery } from "../cluster/nodevm.ts";
+import { openRecovery, type Recovery } from "../cluster/nodevm.ts";
 import { isOutOfService, ownTaint } from "../cluster/taints.ts";
 import { type Cause, causeOf } from "../provider/interface.ts";
 import { withDeadLeaders } from "./dead-leaders.ts";
@@ -100,7 +100,7 @@ function begin(observation: Observation, policy: Policy): Step | undefined {
   if (recovery && goesOn) {
     return volumes.every((observed) => isRecorded(observed, recovery))
       ? undefined
-      : whenDue(observation, { do: "record" });
+      : recordAgain(observation, policy, recovery);
   }
   if (nothingLeft) return { ...waiting("settled", because.nothingLeft), phase: "Recovered" };
   // No disk can be freed ahead of that start, so to begin now would only spoil an ordinary restart.
@@ -110,6 +110,18 @@ function begin(observation: Observation, policy: Policy): Step | undefined {
   }
   const hold = vm.inspection.state === "gone" ? massFailureHold(observation, policy) : undefined;
   return hold ?? whenDue(observation, { do: "record" });
+}
+
+/** A pod that can't be deleted has its attachment made anew after each release. That back-off must not keep the pod. */
+function recordAgain(observation: Observation, policy: Policy, recovery: Recovery): Step {
+  const { volumes, pods, node } = observation;
+  const step = whenDue(observation, { do: "record" });
+  const remaining = pods.filter((pod) => isEvictable(pod, node));
+  const known = volumes.every((observed) => isRecorded({ ...observed, attachment: undefined }, recovery));
+  if (step.do !== "wait" || !known || remaining.length === 0) return step;
+  const noExecuteInMs = untilNoExecute(observation, policy, remaining) ?? Infinity;
+  if (noExecuteInMs <= 0 && isDue(observation, "noExecute")) return { do: "noExecute" };
+  return { ...step, recheckInMs: soonest(nextRetryInMs(observation), noExecuteInMs) };
 }
 
 /** Steps 2 to 6. `moving` are the volumes that have yet to leave. */

@@ -92,6 +92,15 @@ describe("F6 when pods can't be deleted", () => {
     ["but not before stuckAfter", { ages: { emptied: 5000 } }, "WriteFailed"],
     ["nor before the others have gone", { pods: [pod, other] }, "evict"],
   ]);
+
+  const backingOff = { ...attempts, record: { step: "record", dueInMs: 60_000 } };
+  const remade = [free({ attachment: anAttachment({ uid: "remade" }) })];
+  table({ ...recovering, pods: [pod], volumes: remade, attempts: backingOff, ages: { emptied: LONG } }, [
+    ["that does not wait for an attachment that keeps coming back to be recorded", {}, "noExecute"],
+    ["unless its record is due", { attempts }, "record"],
+    ["or stuckAfter has not passed", { ages: { emptied: 5000 } }, "AwaitingEffect"],
+    ["or the volume was never recorded", { volumes: [free({ volume: { handle: "new" } })] }, "AwaitingEffect"],
+  ]);
 });
 
 describe("F9 when another Node stands for the same VM", () => {
