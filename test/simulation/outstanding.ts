@@ -92,7 +92,9 @@ export class Outstanding {
     if (action === "finish") this.#forbid(machine, what, () => !machine.alias);
     else if (action === "detach") {
       const handles = volumes.flatMap(({ handle }) => universe.volumeSpelt(handle)?.handle ?? []);
-      this.#forbid(machine, what, (each) => handles.some((handle) => each.handles?.includes(handle)));
+      // A leader that thaws logs what it read before it froze, whatever its successor has sent since.
+      const couldKnow = (each: Entry) => each.by === by || each.leftAt <= readFrom;
+      this.#forbid(machine, what, (each) => couldKnow(each) && handles.some((one) => each.handles?.includes(one)));
       const askedBack = (handle: string) =>
         (this.#attachedAt.get(`${machine.uuid} ${handle}`) ?? -Infinity) >= Math.min(calledAt, readFrom) ||
         // From a stale cache, virt-controller may plug the disk in again after our read.
