@@ -12,9 +12,14 @@ export const passesWithinMs = ({ stuckAfter }: Policy): number => LONGEST_ATTACH
 const WAIT = "wait";
 const keyOf = (subject: string, { reason }: Cause): string => `${subject}/${reason}`;
 
-/** What the record says now, for the observation to time. */
-export function shownCauses({ wait, findings = [] }: NodeStatus): string[] {
-  return [...(wait ? [keyOf(WAIT, wait)] : []), ...findings.map((finding) => keyOf(finding.subject, finding))];
+/**
+ * What the record says now, for the observation to time. A cause that is already `timed` runs on while its subject has
+ * any finding, since each of a driver's retries can hide it for a moment.
+ */
+export function shownCauses({ wait, findings = [] }: NodeStatus, timed: readonly string[]): string[] {
+  const subjects = new Set(findings.flatMap(({ subject }) => (subject === WAIT ? [] : subject)));
+  const ongoing = timed.filter((key) => subjects.has(key.slice(0, key.lastIndexOf("/"))));
+  return [...(wait ? [keyOf(WAIT, wait)] : []), ...findings.map((each) => keyOf(each.subject, each)), ...ongoing];
 }
 
 export function withBound(

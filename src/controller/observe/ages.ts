@@ -23,6 +23,11 @@ export class Stopwatch {
     this.since.set(condition, start);
     return this.#now - start;
   }
+
+  /** The conditions that held last time and begin with `prefix`, without it. */
+  timed(prefix: string): string[] {
+    return [...this.#before.keys()].flatMap((each) => (each.startsWith(prefix) ? each.slice(prefix.length) : []));
+  }
 }
 
 type Timed = Pick<Observation, "read" | "wallMs" | "node" | "kubelet" | "vm" | "pods" | "status" | "attempts">;
@@ -43,6 +48,6 @@ export function agesOf(seen: Timed, stopwatch: Stopwatch): Observation["ages"] {
     returned: stopwatch.age("returned", kubelet.state === "beating" && ownTaint(node) !== undefined),
     returning: Math.max(stopwatch.age(`returning/${returning?.timeAdded}`, returning !== undefined), taintedForMs),
     csiPlugins: stopwatch.age(`csiPlugins/${returning?.timeAdded}`, !!returning && hasPods && pluginsRun(pods, node)),
-    shown: new Map(shownCauses(status).map((key) => [key, stopwatch.age(`shown/${key}`)])),
+    shown: new Map(shownCauses(status, stopwatch.timed("shown/")).map((key) => [key, stopwatch.age(`shown/${key}`)])),
   };
 }
