@@ -4,7 +4,7 @@ import { podName } from "../cluster/objects.ts";
 import { type NodeStatus, openRecovery, type RecordedVolume, type Recovery } from "../cluster/nodevm.ts";
 import type { Cause } from "../provider/interface.ts";
 import { BATCHES, describeAction, describeBatch } from "../policy/steps.ts";
-import type { Action, Observation } from "../policy/types.ts";
+import type { Action, Observation, ObservedVm } from "../policy/types.ts";
 import { recordedVolume } from "./recoveries.ts";
 
 /** One step that was taken or tried. */
@@ -45,8 +45,12 @@ export interface Listener {
 }
 
 /** The step as it was decided on, before anything has come of it. */
-export function actionRecord(observation: Observation, action: Action, wallMs: number): ActionRecord {
-  const { identity, inspection } = action.do === "detach" ? action.vm : observation.vm;
+export function actionRecord(
+  observation: Observation,
+  action: Action,
+  wallMs: number,
+  { identity, inspection }: ObservedVm = action.do === "detach" ? action.vm : observation.vm,
+): ActionRecord {
   const ofEarlierVm = identity?.id !== observation.vm.identity?.id;
   const recovery = openRecovery(observation.status);
   return {

@@ -7,6 +7,7 @@ import { withTries } from "../policy/backoff.ts";
 import { because } from "../policy/reasons.ts";
 import { landingMs, type Policy } from "../policy/settings.ts";
 import { type Observation, type ObservedVm, type ProviderAction, subject } from "../policy/types.ts";
+import { unknownVm } from "../policy/verdict.ts";
 import { causeOf, PROVIDER_ERROR, type WritePreconditions } from "../provider/interface.ts";
 import { WITHDRAWN } from "../provider/write-checks.ts";
 import { kubeTime } from "../support/clock.ts";
@@ -170,10 +171,12 @@ function inFlightForSharer({ cluster }: Context, observation: Observation): Obse
 
 /** The last leader may have sent it at any time until its term ended. */
 function inherit(state: NodeState, write: Outstanding, observation: Observation): NodeState {
-  const { at, vm } = observation;
-  const target = targetOf(observation, write) ?? vm;
+  const { at } = observation;
+  // The node may have a new VM by now, to which nothing was sent.
+  const identity = { provider: write.provider, id: write.vmId, name: write.vmId, csiNodeIds: [] };
+  const target = targetOf(observation, write) ?? { identity, inspection: unknownVm(because.noProvider) };
   const action = write.step === "detach" ? { do: write.step, vm: target, volumes: [] } : { do: write.step };
-  const record = { ...actionRecord(observation, action, 0), caller: write.caller, startedAt: write.at };
+  const record = { ...actionRecord(observation, action, 0, target), caller: write.caller, startedAt: write.at };
   return withResult(state, { write, record, startedAt: at }, { at, kind: "unanswered", failures: new Map() });
 }
 

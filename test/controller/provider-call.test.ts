@@ -314,3 +314,16 @@ it("a call that nobody asked for leaves a request its credit for a later step", 
   await pass(1);
   expect(withCallResult({ ...node.state, actedFor: "q" }, node.context.policy).actedFor).toBe("q");
 });
+
+describe("the audit of an inherited power-off names the VM that it was sent to", () => {
+  const [old, successor] = [aVm("stopped", { id: "old-id", name: "old" }), aVm("running")];
+
+  it.each([
+    ["though the node has a new one", [old], { vm: "old", vmState: "stopped" }],
+    ["by its id, if the node no longer leads to it", [], { vm: "old-id", vmState: "unknown" }],
+  ])("%s", (_, earlier, want) => {
+    const outstanding = { step: "powerOff", provider: "p", vmId: "old-id", caller: "ops", at: "T" };
+    const seen = anObservation({ vm: successor, earlier, kubelet: kubelet("beating"), status: { outstanding } });
+    expect(followCall(aContext(), INITIAL_STATE, seen).state.expected[0]?.record).toMatchObject(want);
+  });
+});
