@@ -20,3 +20,5 @@ export const UNSTAGE_MS = 15_000;
 export const SLOW_DETACH_MS = 8000;
 /** The server ends a watch after 30 s, and the client gives it 5 s more. */
 export const SILENCE_NOTICED_MS = 35_000;
+/** The bridge renews its Lease every 2 s, and may ask nothing in between. */
+export const UNSEEN_OUTAGE_MS = 2000;

@@ -1,5 +1,5 @@
 /** Everything that a history can do to the world. */
-import { LEAST_BOOT_MS } from "./assumptions.ts";
+import { LEAST_BOOT_MS, UNSEEN_OUTAGE_MS } from "./assumptions.ts";
 import { HOST_FAULT_KINDS, inflictOnHosts } from "./hosts/faults.ts";
 import { wallTime } from "./kernel.ts";
 import { KubeVirt } from "./kubevirt.ts";
@@ -248,8 +248,10 @@ const OTHERS: Record<string, Effect> = {
   slowTasks: ({ infra }) => infra instanceof VSphere && (infra.slowTasks = true),
 
   apiOutage(universe, { ms, pick }) {
+    // One that fits between two of the bridge's renewals shows only as a kubelet's missed heartbeat.
+    if (ms <= UNSEEN_OUTAGE_MS && !universe.machines.every((each) => universe.maySilence(each))) return false;
     universe.api.server.outage(ms, pick(["unreachable", "timeout", "server"]));
-    universe.kernel.after(ms, universe.pokeAll);
+    return universe.kernel.after(ms, universe.pokeAll);
   },
   apiRestored(universe, { ms }) {
     const { api, kernel } = universe;
