@@ -28,6 +28,9 @@ export function checkDeletion(universe: Universe, cure: Cure, attachment) {
   }
   const pod = api.pods.get(volume.name);
   if (pod?.spec.nodeName !== node || (volume.boundAt ?? 0) >= from) return;
+  // Its pod is terminating and its PV has gone, so nothing will ever mount it.
+  const abandoned = pod.metadata.deletionTimestamp && !api.persistentvolumes.get(volume.name);
+  if (abandoned && !machine.guests.some(({ mounts }) => mounts.has(volume.handle))) return;
   if (!requests.behind(left, node)) universe.violate("R3", `a pod wants it, and nobody asked: ${what}`);
   universe.reach("event: a failing attachment of a running VM was renewed");
 }
