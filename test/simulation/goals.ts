@@ -127,7 +127,11 @@ function unmetPowerGoal(universe: Universe, infra: KubeVirt, machine: Machine) {
     hung && infra.vmiOf(machine)!.phase === "Running" && policy.powerOffAfter < Infinity && !isMassFailure(universe);
   // Of two Nodes on one VM, the old one has to be deleted first.
   const shared = universe.namesOf(machine).filter((each) => api.nodes.get(each)).length > 1;
-  return due && !shared && (!setup.blind || infra.provable(machine))
+  // One that hangs before our taint is lifted has no pods to free, and is left to the person whom its finding asks for.
+  const { findings = [] } = api.nodevms.get(machine.node!).status;
+  const tainted = universe.checks.ownTaints(api.nodes.get(machine.node!)).some(({ key }) => key === OUT_OF_SERVICE);
+  const reported = tainted && findings.some(({ reason, benign }) => reason === "VmReturned" && !benign);
+  return due && !shared && !reported && (!setup.blind || infra.provable(machine))
     ? `VM ${machine.name} hangs, but is not powered off`
     : undefined;
 }
