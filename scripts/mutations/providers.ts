@@ -88,6 +88,7 @@ export const PROVIDERS: Mutation[] = [
   { name: "R10 KubeVirt: keep confirmFenced after its host is heard", edits: [kubevirt("fences")("known?.heard ?? heard?.name", "undefined")], test: "test/providers/kubevirt/fences.test.ts" },
   { name: "R2 vSphere: call a VM that was never seen running stopped beside a host that is down", edits: [vsphere("judge")("down.length > 0 ?", "false ?")], test: "test/providers/vsphere/lost-host.test.ts" },
   { name: "R2 vSphere: believe a watch that is behind the record", edits: [vsphere("inventory")("recorded && !own", "false")], test: "test/providers/vsphere/lost-host.test.ts" },
+  { name: "R2 vSphere: forget a lost host for the record's", edits: [vsphere("inventory")("recorded && !own", "recorded")], test: "test/providers/vsphere/lost-host.test.ts" },
   { name: "R10 vSphere: leave a task queued when its preconditions fail", edits: [vsphere("task")("preconditions.withdrawn?.addEventListener(\"abort\", withdraw);", ";")], test: "test/providers/vsphere/writes.test.ts" },
   { name: "R10 vSphere: fence a host that HA still hears", edits: [vsphere("lost-host")("if (HA_HEARS.includes(host?.haState ?? \"\"))", "if (false)")], test: "test/providers/vsphere/verdicts.test.ts" },
   { name: "R10 vSphere: fence a VM that is moving off its host", edits: [vsphere("verdict")("if (tasks.some(mayStartVm))", "if (false)")], test: "test/providers/vsphere/verdicts.test.ts" },

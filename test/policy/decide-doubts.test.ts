@@ -99,6 +99,7 @@ describe("F6 when pods can't be deleted", () => {
     ["that does not wait for an attachment that keeps coming back to be recorded", {}, "noExecute"],
     ["unless its record is due", { attempts }, "record"],
     ["or stuckAfter has not passed", { ages: { emptied: 5000 } }, "AwaitingEffect"],
+    ["or no pod is left", { pods: [] }, "AwaitingEffect"],
     ["or the volume was never recorded", { volumes: [free({ volume: { handle: "new" } })] }, "AwaitingEffect"],
   ]);
 });

@@ -124,6 +124,12 @@ describe("H8 vSphere HA registers a lost host's VM elsewhere, powered off", () =
     await through(provider.close());
   });
 
+  it("R2 keeps the lost host that it saw itself, though the record names another that is out of reach", async () => {
+    const bench = await registeredElsewhere(false);
+    bench.memory = JSON.stringify({ ...JSON.parse(bench.memory!), ranOn: "host-3" });
+    expect(await bench.settled()).toMatchObject(IN_DOUBT);
+  });
+
   it("is stopped if the record is of an earlier boot than the replica has seen", async () => {
     const { settled } = await movedUnheard({ recordedBoot: "2025-12-31T00:00:00Z" });
     expect((await settled()).state).toBe("stopped");
