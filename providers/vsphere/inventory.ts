@@ -129,7 +129,7 @@ export class Inventory {
 
   /**
    * R2: the record may be by a replica that saw the VM move, or start, while our own watch was behind. Within one boot
-   * nothing shows which of the two is newer, so both hosts must have let go of the VM.
+   * nothing shows which of the two is newer, so we follow whichever host has not let go. If neither has, ours stays.
    */
   async heed(id: string, { ranOn, boot }: Pick<Memory, "ranOn" | "boot">, fresh: boolean): Promise<void> {
     const trace = this.#traces.get(id);
