@@ -13,6 +13,8 @@ const is =
   (call: Call) =>
     line.test(`${call.method} ${call.path}`) && body.test(call.body);
 const NODE = /^PATCH \/api\/v1\/nodes\/[^/]+$/;
+const isAttachmentDeletion = is(/^DELETE .*volumeattachments/);
+const isEviction = is(/^DELETE .*pods/);
 const WRITES: Write[] = [
   ["the record", "api", is(/^PATCH .*nodevms/, /^(?!.*"outstanding":\{).*InProgress/)],
   ["the taint", "api", is(NODE, /"NoSchedule"/)],
@@ -20,8 +22,8 @@ const WRITES: Write[] = [
   ["the record of the detach", "api", is(/^PATCH .*nodevms/, /"outstanding":\{/)],
   ["the detach", "infra", isWrite],
   ["the finalizer's removal", "api", is(/^PATCH .*volumeattachments/)],
-  ["the attachment's deletion", "api", is(/^DELETE .*volumeattachments/)],
-  ["the eviction", "api", is(/^DELETE .*pods/)],
+  ["the attachment's deletion", "api", isAttachmentDeletion],
+  ["the eviction", "api", isEviction],
   ["NoExecute", "api", is(NODE, /"NoExecute"/)],
   ["the record of the end", "api", is(/^PATCH .*nodevms/, /"outcome":"Recovered"/)],
 ];
@@ -54,6 +56,18 @@ async function setUp(scene: Scene) {
   return pair;
 }
 
+/**
+ * For a test that awaits each write. Faults can make the detach count as slow. The pod then goes first, and Kubernetes
+ * would delete the attachment in the bridge's place.
+ */
+async function setUpEveryWrite(scene: Scene) {
+  const pair = await setUp(scene);
+  const deleted = gate();
+  pair.api.always("after", isAttachmentDeletion, () => deleted.open());
+  pair.api.always("before", isEviction, () => deleted.opened);
+  return pair;
+}
+
 scenario("Writes of a recovery are exactly those that the bridge is killed after", async (scene) => {
   const pair = await setUp(scene);
   const seen: string[] = [];
@@ -73,7 +87,7 @@ scenario("Writes of a recovery are exactly those that the bridge is killed after
 
 for (const [name, side, matches] of WRITES) {
   scenario(`Killed after ${name}, the bridge finishes when it starts again`, async (scene) => {
-    const pair = await setUp(scene);
+    const pair = await setUpEveryWrite(scene);
     const killed = pair[side].after(matches, () => pair.bridge.kill().then(() => {}));
 
     await pair.node.kill();
@@ -88,7 +102,7 @@ for (const fault of ["hang", "cut", 429] satisfies Fault[]) {
   // A 429 is a refusal. The other two are worst when the write has landed and only its reply is lost.
   const when = fault === 429 ? "before" : "after";
   scenario(`Replies of ${fault} to every kind of write leave the same end`, async (scene) => {
-    const pair = await setUp(scene);
+    const pair = await setUpEveryWrite(scene);
     const unmet = new Set(WRITES.map(([name]) => name));
     for (const [name, side, matches] of WRITES) {
       void pair[side][when](matches, () => fault).then(() => unmet.delete(name));

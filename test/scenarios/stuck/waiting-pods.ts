@@ -93,7 +93,8 @@ export function renewalScenarios(scenario: Scenario): void {
 
     await pasteRemedy(scene, node, "AttachConflict", { bridge });
 
-    await app.runsOn(node);
+    // An attach that is under way when its attachment goes waits two minutes for it, and then backs off.
+    await app.runsOn(node, 200_000);
   });
 
   scenario("G3 the attachment says attached, and the VM lacks the disk", async (scene) => {
