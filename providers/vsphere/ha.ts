@@ -19,6 +19,9 @@ const OR_TRUST = " Or set the provider's trustHa, to take vSphere HA's word.";
 /** HA's master stops hearing a host's agent before it calls the host down. */
 export const hasLetGo = (host: HostFacts | undefined): boolean => isSound(host) && host.haState !== "fdmUnreachable";
 
+export const downAmong = (hosts: Iterable<HostFacts>): HostFacts[] =>
+  [...hosts].filter(({ haState }) => haState === "hostDown");
+
 /** `off` is the verdict on the VM where it is now. It last ran on `ranOn`, which has not let go of it. */
 export function judgeMoved(
   off: Verdict,
@@ -46,11 +49,11 @@ export function judgeMoved(
   };
 }
 
-/** Nothing shows where the VM ran, so HA may have taken it from any of the hosts that it calls `down`. */
+/** Nothing shows where the VM last ran, so HA may have taken it from any of these hosts, which it calls `down`. */
 export function judgeUnseen(off: Verdict, { vm }: VmReading, down: readonly HostFacts[], trust: Trust): Judgement {
   const names = down.map(({ name }) => name).toSorted();
   const seen = clip(
-    `We never saw where VM ${vm.name} ran, and vSphere HA calls these hosts down: ${names.join(", ")}.`,
+    `We did not see where VM ${vm.name} last ran, and vSphere HA calls these hosts down: ${names.join(", ")}.`,
   );
   // To fence one of several hosts would prove nothing.
   const host = down[0] && down.length === 1 ? { name: down[0].name, lost: true } : undefined;

@@ -4,11 +4,12 @@ import { WatchMonitor } from "../../src/provider/watch-health.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import type { Log } from "../../src/support/log.ts";
 import { NamedTimers } from "../../src/support/timers.ts";
-import { hasLetGo } from "./ha.ts";
+import { downAmong, hasLetGo } from "./ha.ts";
 import { idOf, namesOf } from "./identity.ts";
 import type { Memory } from "./memory.ts";
 import type { HostFacts, VmFacts, VmReading } from "./model.ts";
 import type { VCenter } from "./port.ts";
+import { mayRun, Suspects } from "./suspects.ts";
 import { looksOff } from "./verdict.ts";
 
 const FORGET_AFTER_MS = 600_000;
@@ -23,6 +24,8 @@ export interface Trace {
   boot: string | undefined;
   /** It was off or out of reach, so if it runs again that may be another boot. */
   down?: boolean;
+  /** Who has looked for hosts that are down since it went off: the watch, or a listing that showed none. */
+  vettedBy?: "watch" | "listing";
   notedAt?: number;
   offSince: number | undefined;
   goneSince: number | undefined;
@@ -39,6 +42,7 @@ export class Inventory {
   readonly #hosts = new Map<string, HostFacts>();
   readonly #byKey = new Map<string, VmFacts[]>();
   readonly #traces = new Map<string, Trace>();
+  readonly #suspects = new Suspects();
   readonly #timers: NamedTimers;
   /** During a listing: what it has yet to mention. */
   #unlisted: Set<string> | undefined;
@@ -63,6 +67,7 @@ export class Inventory {
       host: (id, change) => this.#hostChanged(id, change),
       listing: () => (this.#unlisted = new Set([...this.#vms.keys(), ...this.#hosts.keys()])),
       synced: () => this.#synced(),
+      caughtUp: () => this.#caughtUp(false),
       broken: (problem) => this.monitor.failed(problem),
     });
   }
@@ -87,10 +92,16 @@ export class Inventory {
     return host?.connection === undefined ? undefined : host;
   }
 
-  /** Those that vSphere HA calls down. A working watch has shown them. */
+  /** Those that vSphere HA calls down, by a listing. */
   async hostsDown(): Promise<HostFacts[]> {
-    const hosts = this.monitor.outage === undefined ? [...this.#hosts.values()] : (await this.vCenter.listAll()).hosts;
-    return hosts.filter(({ haState }) => haState === "hostDown");
+    return downAmong((await this.vCenter.listAll()).hosts);
+  }
+
+  /** The hosts that HA may have taken a VM from. Undefined unless a working watch has shown it go off. */
+  suspectsOf(vm: VmFacts): HostFacts[] | undefined {
+    const id = idOf(vm) ?? "";
+    if (this.trace(id)?.vettedBy !== "watch" || this.monitor.outage !== undefined) return undefined;
+    return this.#suspects.of(id).flatMap((host) => this.host(host) ?? []);
   }
 
   reading(vm: VmFacts): VmReading {
@@ -120,9 +131,10 @@ export class Inventory {
     const offSince = off ? ((unchanged ? before.offSince : undefined) ?? notedAt) : undefined;
     // vCenter may show the host that HA has moved a VM to before it shows that the VM is off there.
     const strayed = before?.ranOn && before.boot === boot && !hasLetGo(this.host(before.ranOn));
-    const mayRun = vm.connection === "disconnected" || (vm.power !== undefined && vm.power !== "poweredOff");
-    const ranOn = mayRun && !strayed ? vm.host : before?.ranOn;
-    const trace = { vmId: vm.id, host: vm.host, ranOn, boot, down, notedAt, offSince, goneSince: undefined };
+    const ranOn = mayRun(vm) && !strayed ? vm.host : before?.ranOn;
+    if (mayRun(vm) && before?.boot !== boot) this.#suspects.started(id);
+    const vettedBy = unchanged && !mayRun(vm) ? before.vettedBy : undefined;
+    const trace = { vmId: vm.id, host: vm.host, ranOn, boot, down, vettedBy, notedAt, offSince, goneSince: undefined };
     this.#traces.set(id, trace);
     return trace;
   }
@@ -174,6 +186,8 @@ export class Inventory {
     const oldTrace = oldId !== newId ? this.#traces.get(oldId ?? "") : undefined;
     if (oldId && oldTrace?.vmId === vmId) this.noteGone(oldId, oldTrace);
     if (newId && now) this.note(newId, this.reading(now));
+    if (oldId && oldId !== newId) this.#suspects.changed(oldId, before, undefined);
+    if (newId) this.#suspects.changed(newId, oldId === newId ? before : undefined, now);
     if (this.#unlisted) return;
     for (const id of new Set([oldId, newId])) if (id) this.monitor.notify(id);
     const twinLeft = !now && this.find(before?.uuid ?? "").length > 0;
@@ -200,7 +214,30 @@ export class Inventory {
     this.#unlisted = undefined;
     // A VM may have been listed before its host.
     for (const vm of this.#vms.values()) if (vm.uuid) this.note(idOf(vm) ?? "", this.reading(vm));
+    this.#caughtUp(true);
     this.monitor.synced(true);
+  }
+
+  #caughtUp(afterGap: boolean): void {
+    if (this.#unlisted) return;
+    const down = downAmong(this.#hosts.values()).map(({ id }) => id);
+    const vmsOn = (host: string): string[] => [...this.vms()].flatMap((vm) => (vm.host === host && idOf(vm)) || []);
+    const { wentOff, released } = this.#suspects.caughtUp(down, vmsOn, afterGap);
+    for (const id of wentOff) {
+      const trace = this.trace(id);
+      if (!trace) continue;
+      trace.vettedBy = "watch";
+      // To leave the inventory ends no guest, and a deletion is judged by one host.
+      const [suspect] = this.#suspects.of(id);
+      if (suspect && trace.goneSince !== undefined && trace.ranOn && hasLetGo(this.host(trace.ranOn)))
+        trace.host = trace.ranOn = suspect;
+    }
+    for (const id of released) {
+      const trace = this.trace(id);
+      // A host that is back may yet show the guest that it has run all along.
+      if (trace?.ranOn && trace.offSince !== undefined) trace.offSince = this.#clock.now();
+      this.monitor.notify(id);
+    }
   }
 }
 

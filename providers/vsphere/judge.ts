@@ -3,7 +3,7 @@ import type { Inquiry } from "../../src/provider/interface.ts";
 import type { Parts } from "./absence.ts";
 import { hasLetGo, type Judgement, judgeMoved, judgeUnseen } from "./ha.ts";
 import type { Trace } from "./inventory.ts";
-import { vmHostOf } from "./lost-host.ts";
+import { isSilent, vmHostOf } from "./lost-host.ts";
 import type { VmReading } from "./model.ts";
 import type { Found } from "./search.ts";
 import { judgeVm, looksOff } from "./verdict.ts";
@@ -17,24 +17,40 @@ export class Judge {
     this.#parts = parts;
   }
 
-  /** A VM that is off on another host than it last ran on takes a read of that one too. */
+  /** A VM that is off may still run on the host where it was last seen, or on one that HA calls down. */
   async traced({ inventory, reading }: Found, trace: Trace, inquiry: Asked): Promise<Judgement> {
     const verdict = judgeVm(reading, this.settleInMs(trace.offSince));
+    const own = { ...verdict, host: vmHostOf(reading.host) };
     const { ranOn } = trace;
-    if (ranOn && ranOn !== reading.vm.host && looksOff(reading)) {
-      const host = inquiry.fresh ? await inventory.vCenter.readHost(ranOn) : inventory.host(ranOn);
-      if (!hasLetGo(host)) return judgeMoved(verdict, reading, host, inquiry);
-      if (verdict.state === "stopped") return this.#settleAnew(reading, trace);
+    if (!ranOn || !looksOff(reading)) return own;
+
+    const moved = ranOn !== reading.vm.host;
+    const known = inventory.suspectsOf(reading.vm) ?? (trace.vettedBy === "listing" ? [] : undefined);
+    // A listing is costly, so a working watch has the settle time to show the stop.
+    const lists = !known && (verdict.state === "stopped" || inventory.monitor.outage !== undefined);
+    const [host, suspects = []] = await Promise.all([
+      moved && inquiry.fresh ? inventory.vCenter.readHost(ranOn) : inventory.host(ranOn),
+      lists ? inventory.hostsDown() : known,
+    ]);
+    const others = suspects.filter(({ id }) => id !== ranOn);
+    if (moved && !hasLetGo(host)) {
+      const oneOfSeveral = others.length > 0 && host?.haState === "hostDown" && isSilent(host);
+      return oneOfSeveral
+        ? judgeUnseen(verdict, reading, [host, ...others], inquiry)
+        : judgeMoved(verdict, reading, host, inquiry);
     }
-    if (ranOn && verdict.state === "stopped") trace.ranOn = null;
-    return { ...verdict, host: vmHostOf(reading.host) };
+    if (others.length > 0) return judgeUnseen(verdict, reading, others, inquiry);
+    if (verdict.state === "stopped" && (moved || lists)) return this.#settleAnew(reading, trace);
+    if (verdict.state === "stopped") trace.ranOn = null;
+    else if (lists) trace.vettedBy = "listing";
+    return own;
   }
 
   /** For a VM that nothing of ours has seen running. */
   async unseen({ inventory, reading }: Found, trace: Trace, inquiry: Asked): Promise<Judgement> {
     const verdict = judgeVm(reading, this.settleInMs(trace.offSince));
     if (!looksOff(reading)) return { ...verdict, host: vmHostOf(reading.host) };
-    const down = await inventory.hostsDown();
+    const down = inventory.suspectsOf(reading.vm) ?? (await inventory.hostsDown());
     return down.length > 0 ? judgeUnseen(verdict, reading, down, inquiry) : this.#settleAnew(reading, trace);
   }
 

@@ -32,6 +32,8 @@ export interface WatchListener {
   /** A full listing is about to be delivered. Whatever it has not mentioned by `synced` is gone. */
   listing(): void;
   synced(): void;
+  /** Outside a listing, all that has changed is delivered. Until then a VM may be newer or older than a host. */
+  caughtUp(): void;
   broken(problem: string): void;
 }
 

@@ -38,6 +38,7 @@ function seenThrough(port: VCenter, view: () => View): VCenter {
       port.watch({
         listing: () => listener.listing(),
         synced: () => listener.synced(),
+        caughtUp: () => listener.caughtUp(),
         broken: (why) => listener.broken(why),
         vm: (id, vm) => listener.vm(id, inside(vm)),
         host: (id, host) => listener.host(id, hostOf(host)),

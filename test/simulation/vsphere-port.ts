@@ -201,8 +201,15 @@ async function watch(
   hostStates.listeners.add(showHost);
 
   const store = {
-    put: ({ name, vm, host }: any) => (vm ? listener.vm(name, vm) : listener.host(name, host)),
-    remove: ({ name }) => listener.vm(name, undefined),
+    put({ name, vm, host }: any) {
+      if (vm) listener.vm(name, vm);
+      else listener.host(name, host);
+      listener.caughtUp();
+    },
+    remove({ name }) {
+      listener.vm(name, undefined);
+      listener.caughtUp();
+    },
     keepOnly: () => listener.synced(),
   };
   const onHealth = (error: Error | undefined) => error && listener.broken(error.message);

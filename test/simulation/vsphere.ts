@@ -54,6 +54,7 @@ export class VSphere implements Infra {
   slowTasks = false;
   readonly #universe: Universe;
   readonly #startedAt = new Map<Machine, number>();
+  readonly #endedAt = new Map<Machine, number>();
   readonly #refs = new Map<Machine, string>();
   /** The lost host of each VM that HA has registered elsewhere, and that vCenter has not shown running since. */
   readonly #leftOn = new Map<Machine, Host>();
@@ -93,9 +94,15 @@ export class VSphere implements Infra {
     // An opaque handle may be a file volume's, which no lock guards.
     const trusted = haRegisters === "trusted" && !volumes.includes("o");
     if (left && !isUp(left) && (!row || !trusted)) return false;
-    const unseen = this.#memoryOf(machine)?.includes('"unseen"') && this.hostStates.all().some(({ down }) => down);
-    if (unseen && !trusted) return false;
+    if (!trusted && this.hostStates.all().some(({ down }) => down) && this.#stoppedUnseen(machine)) return false;
     return row ? isUp(row.host) && row.power === "poweredOff" : this.hosts.every(isUp);
+  }
+
+  /** Before the bridge first looked, or while it was hindered, so that HA could have taken it from any host. */
+  #stoppedUnseen(machine: Machine) {
+    const memory = this.#memoryOf(machine) ?? "";
+    const hindered = this.#universe.hinderedUntil > (this.#endedAt.get(machine) ?? Infinity);
+    return memory.includes('"unseen"') || (hindered && memory.includes('"ranOn"'));
   }
 
   /** A restart that came and went while the bridge was hindered looks like none. */
@@ -223,6 +230,7 @@ export class VSphere implements Infra {
   }
 
   guestEnded({ machine }: Guest) {
+    this.#endedAt.set(machine, this.#universe.kernel.now);
     this.#universe.kernel.after(this.#universe.dice.between(10, 1000), () => this.#publish(machine));
   }
 
@@ -316,10 +324,8 @@ export class VSphere implements Infra {
     if (isUp(from) || !host) return;
     this.hostStates.change(from.name, { down: true });
     for (const { machine, power, task } of this.vms.all().filter((row) => row.host === from)) {
-      // A bridge whose record names another host can't know that the VM was moved, which the docs say.
+      if (power !== "poweredOn" || task) continue;
       const live = machine.guests.length > 0;
-      if (power !== "poweredOn" || task || (live && this.#memoryOf(machine) && !this.#lastRanOn(machine, from)))
-        continue;
       universe.reach(`event: HA registered a ${live ? "live" : "dead"} VM elsewhere`, machine.name);
       this.#leftOn.set(machine, from);
       this.#set(machine, { host, connection: "connected", power: "poweredOff", bootedAt: undefined });

@@ -58,10 +58,11 @@ async function watch(parts: WatchParts, login: Login, views: Reference[], listen
       const updates = await login.call("WaitForUpdatesEx", collector, { version, options }, longPoll);
       if (updates !== undefined) version = deliver(updates, login, listener);
       const earlyByMs = startedAt + SHORTEST_IDLE_POLL_MS - clock.now();
-      if (listing && text(updates, "truncated") !== "true") {
-        listing = false;
-        listener.synced();
-      } else if (updates === undefined && earlyByMs > 0) await sleep(clock, earlyByMs, signal);
+      if (text(updates, "truncated") === "true") continue;
+      if (listing) listener.synced();
+      else listener.caughtUp();
+      if (!listing && updates === undefined && earlyByMs > 0) await sleep(clock, earlyByMs, signal);
+      listing = false;
     }
   } finally {
     if (!signal.aborted) login.call("DestroyPropertyCollector", collector).catch(() => {});

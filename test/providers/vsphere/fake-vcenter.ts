@@ -1,4 +1,4 @@
-/** One vCenter with two hosts, as SOAP replies. Its tasks take time, and run one at a time on a VM. */
+/** One vCenter with two hosts or more, as SOAP replies. Its tasks take time, and run one at a time on a VM. */
 import { fault, object, property, response, retrieved, SERVICE_CONTENT } from "./wire.ts";
 
 export const INSTANCE_UUID = "501a2b3c-4d5e-6f70-8192-a3b4c5d6e7f8";
@@ -81,6 +81,8 @@ export class FakeVCenter {
   /** Of the first host, which is out of the inventory if it is undefined. The second is always connected. */
   hostConnection: string | undefined = "connected";
   haState: string | undefined;
+  /** Further hosts by their number, each connected or called down by vSphere HA. */
+  readonly moreHosts: Record<number, "up" | "down"> = {};
   /** A reply describes the moment at which its request came. */
   latencyMs = 0;
   taskMs = 4000;
@@ -93,6 +95,7 @@ export class FakeVCenter {
   readonly batches: number[][] = [];
   #serial = 0;
   #published = "";
+  #publishedVms: FakeVm[] = [];
 
   constructor(endpoint: string) {
     this.endpoint = endpoint;
@@ -202,7 +205,10 @@ export class FakeVCenter {
       const states = { "runtime.connectionState": connection, "runtime.dasHostState": ha && tag("state", ha) };
       return connection ? [["HostSystem", `host-${n}`, { name: `esx-${n}`, ...states }]] : [];
     };
-    const hosts = [...host(1, this.hostConnection, this.haState), ...host(2, "connected")];
+    const more = Object.entries(this.moreHosts).flatMap(([n, state]) =>
+      state === "up" ? host(Number(n), "connected") : host(Number(n), "notResponding", "hostDown"),
+    );
+    const hosts = [...host(1, this.hostConnection, this.haState), ...host(2, "connected"), ...more];
     return [...vms.map((vm): any => ["VirtualMachine", vm.id, vm.properties]), ...hosts];
   }
 
@@ -238,7 +244,11 @@ export class FakeVCenter {
       if (left <= 0) return response("WaitForUpdatesEx");
       await wait(250);
     }
-    this.#published = all();
-    return response("WaitForUpdatesEx", tag("returnval", tag("version", ++this.#serial) + tag("filterSet", all())));
+    const left = this.#publishedVms
+      .filter((vm) => version !== "" && !this.vms.includes(vm))
+      .map(({ id }) => tag("objectSet", `<kind>leave</kind><obj type="VirtualMachine">${id}</obj>`));
+    [this.#published, this.#publishedVms] = [all(), [...this.vms]];
+    const updates = tag("filterSet", all() + left.join(""));
+    return response("WaitForUpdatesEx", tag("returnval", tag("version", ++this.#serial) + updates));
   }
 }

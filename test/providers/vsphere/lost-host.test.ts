@@ -131,7 +131,9 @@ describe("H8 vSphere HA registers a lost host's VM elsewhere, powered off", () =
   });
 
   it("is stopped if the record is of an earlier boot than the replica has seen", async () => {
-    const { settled } = await movedUnheard({ recordedBoot: "2025-12-31T00:00:00Z" });
+    const { vCenter, settled } = await movedUnheard({ recordedBoot: "2025-12-31T00:00:00Z" });
+    // With no watch, a host that HA calls down would be a suspect whatever the record says.
+    vCenter.haState = undefined;
     expect((await settled()).state).toBe("stopped");
   });
 
@@ -181,19 +183,23 @@ describe("H8 vSphere HA registers a lost host's VM elsewhere, powered off", () =
 
   it("R6 counts the read of that host into the age of the VM's", async () => {
     const { vCenter, provider, settled, handles } = await registeredElsewhere(true);
+    await through(provider.watch(() => {}));
     const proof = await settled(handles);
     vCenter.latencyMs = 1500;
     const confirmed = vi.fn();
     await through(provider.detach(REF, proof.disks!.slice(1), preconditionsOf(proof, { confirmed })));
     expect(confirmed).toHaveBeenNthCalledWith(1, 1500);
+    await through(provider.close());
   });
 
   it("needs no trust once HA has started it there and it stops again, nor after an ordinary move", async () => {
-    const { vm, inspect, settled, registerElsewhere } = await registeredElsewhere(false);
+    const { vm, provider, inspect, settled, registerElsewhere } = await registeredElsewhere(false);
     Object.assign(vm, { power: "poweredOn", bootTime: "2026-01-02T00:00:00Z" });
+    await through(provider.watch(() => {}));
     expect(await inspect()).toMatchObject({ state: "running", host: { name: "esx-2" } });
     registerElsewhere();
     expect((await settled()).state).toBe("stopped");
+    await through(provider.close());
 
     const moved = await running();
     moved.registerElsewhere();

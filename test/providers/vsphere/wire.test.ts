@@ -334,7 +334,16 @@ describe("replies", () => {
       CreatePropertyCollector: [
         response("CreatePropertyCollector", '<returnval type="PropertyCollector">own</returnval>'),
       ],
-      WaitForUpdatesEx: [update(1, "a", true), update(2, "b"), idle, fault("NotAuthenticated"), update(1, "c"), idle],
+      WaitForUpdatesEx: [
+        update(1, "a", true),
+        update(2, "b"),
+        idle,
+        fault("NotAuthenticated"),
+        update(1, "c"),
+        update(2, "d", true),
+        update(3, "e"),
+        idle,
+      ],
     });
     const heard: unknown[] = [];
     const say = (word) => () => void heard.push(word);
@@ -343,11 +352,12 @@ describe("replies", () => {
       host() {},
       listing: say("listing"),
       synced: say("synced"),
+      caughtUp: say("caughtUp"),
       broken: say("broken"),
     });
     await expect
-      .poll(() => heard, { timeout: 20_000 })
-      .toEqual(["listing", "a", "b", "synced", "listing", "c", "synced"]);
+      .poll(() => heard.slice(0, 11), { timeout: 20_000 })
+      .toEqual(["listing", "a", "b", "synced", "caughtUp", "listing", "c", "synced", "d", "e", "caughtUp"]);
     await vCenter.close();
     expect(
       sentOf("WaitForUpdatesEx")
