@@ -57,7 +57,7 @@ export function spread(seconds: number[]): string {
   return `${short(median(seconds))} s (${short(Math.min(...seconds))} to ${short(Math.max(...seconds))})`;
 }
 
-const against = (ours: number[], theirs: number[]) => `${spread(ours)} against ${spread(theirs)}`;
+export const against = (ours: number[], theirs: number[]) => `${spread(ours)} against ${spread(theirs)}`;
 
 /** Our median time and a rival's, as a speed-up. */
 export function faster(what: string, ours: number[], theirs: number[], rival: string, atLeast?: number): Figure {

@@ -9,7 +9,7 @@ import type { Scene } from "../lab/scene.ts";
 import { eventually, sleep } from "../lab/wait.ts";
 import { type Figure, median, progress, type Settings, short, spread } from "./figures.ts";
 import { die, fair, inBatches, moment, now, range, secondsBetween, withLab } from "./stage.ts";
-import { usageOf } from "./usage.ts";
+import { machineCpuSeconds, usageOf } from "./usage.ts";
 
 export const VOLUMES_PER_NODE = 10;
 const PROVIDER_DELAY_MS = 100;
@@ -59,12 +59,14 @@ function fleetOn(provider: InfraType, { fleet: size, deaths, restSeconds }: Sett
       }),
     );
     const diedAt = now();
-    const [freedAt] = await Promise.all([freed(lab, doomed), ...doomed.map((node) => node.kill())]);
+    const kills = doomed.map((node) => node.kill());
+    const [{ freedAt, profile }] = await Promise.all([profileOfFreeing(lab, bridge, doomed, diedAt), ...kills]);
     await recovered(doomed);
     const { peakMiB } = usageOf(bridge.child);
     const violations = await scene.end();
     if (violations.length > 0) throw new Error(violations.join("\n"));
-    return { provider, size, rest, alone, together: secondsBetween(diedAt, freedAt), stopped: doomed.length, peakMiB };
+    const together = secondsBetween(diedAt, freedAt);
+    return { provider, size, rest, alone, together, profile, stopped: doomed.length, peakMiB };
   });
 }
 
@@ -110,18 +112,37 @@ async function freed({ cluster }: Lab, nodes: LabNode[]): Promise<number> {
   return now();
 }
 
+/** The lab shares the cores, so this tells its cost from the bridge's. */
+async function profileOfFreeing(lab: Lab, { child }: Bridge, nodes: LabNode[], diedAt: number) {
+  const [own, all] = [usageOf(child).cpuSeconds, machineCpuSeconds()];
+  const tainted = () => nodes.every((node) => node.outOfService.length > 0);
+  const [taintedAt, freedAt] = await Promise.all([
+    moment(lab.cluster.nodes, "every taint", tainted),
+    freed(lab, nodes),
+  ]);
+  const profile = {
+    "until the last node is tainted": secondsBetween(diedAt, taintedAt),
+    "the bridge's CPU time until all are free": usageOf(child).cpuSeconds - own,
+    "the machine's CPU time until then": machineCpuSeconds() - all,
+  };
+  return { freedAt, profile };
+}
+
 async function recovered(nodes: LabNode[]): Promise<void> {
   await eventually(() => nodes.every((node) => node.record?.phase === "Recovered"));
 }
 
 export function mass(results: Fleet[]): Figure[] {
-  return results.map(({ provider, alone, together, stopped }) => ({
-    what: `${provider}, ${stopped} VMs with ${stopped * VOLUMES_PER_NODE} volumes, death to all free`,
-    value: together / median(alone),
-    unit: "times one node's time",
-    atMost: 3,
-    detail: `${short(together)} s against ${spread(alone)}`,
-  }));
+  return results.flatMap(({ provider, alone, together, profile, stopped }) => [
+    {
+      what: `${provider}, ${stopped} VMs with ${stopped * VOLUMES_PER_NODE} volumes, death to all free`,
+      value: together / median(alone),
+      unit: "times one node's time",
+      atMost: 3,
+      detail: `${short(together)} s against ${spread(alone)}`,
+    },
+    ...Object.entries(profile).map(([what, value]) => ({ what: `${provider}, ${what}`, value, unit: "s" })),
+  ]);
 }
 
 export function memory(results: Fleet[]): Figure[] {

@@ -38,8 +38,9 @@ function setTaint({ name }: Machine, wanted: boolean): Promise<unknown> {
 
 /** Resolves when this share of the heartbeat interval has passed since the next heartbeat, and gives that one's time. */
 async function afterHeartbeat({ name }: Machine, share: number): Promise<number> {
+  // A new kubelet can be Ready an interval before it has a Lease.
   const renewal = async () =>
-    (await cluster.client.get<any>(LEASES, { namespace: "kube-node-lease", name })).spec.renewTime;
+    (await cluster.client.get<any>(LEASES, { namespace: "kube-node-lease", name }))?.spec.renewTime;
   const last = await renewal();
   await until(`a heartbeat of ${name}`, async () => (await renewal()) !== last);
   const beatAt = now();

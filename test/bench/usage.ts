@@ -1,5 +1,6 @@
 /** What a process costs, as Linux counts it. */
 import { readdirSync, readFileSync, readlinkSync } from "node:fs";
+import { cpus } from "node:os";
 import type { Child } from "../lab/process.ts";
 
 /** The unit of /proc/PID/stat on every architecture that Node.js runs on. */
@@ -30,4 +31,9 @@ export function socketsOf({ process: { pid } }: Child): number {
     }
   };
   return readdirSync(`/proc/${pid}/fd`).filter(isSocket).length;
+}
+
+/** Summed over the cores, since the machine started. */
+export function machineCpuSeconds(): number {
+  return cpus().reduce((sum, { times: { user, nice, sys, irq } }) => sum + user + nice + sys + irq, 0) / 1000;
 }

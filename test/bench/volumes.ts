@@ -2,12 +2,18 @@
 import { OUT_OF_SERVICE } from "../lab/cluster.ts";
 import type { LabInfra } from "../lab/infra.ts";
 import type { Lab } from "../lab/lab.ts";
+import type { LabNode } from "../lab/node.ts";
 import { eventually } from "../lab/wait.ts";
-import { faster, type Figure, progress, type Settings } from "./figures.ts";
+import type { Workload } from "../lab/workloads.ts";
+import { against, faster, type Figure, median, progress, type Settings } from "./figures.ts";
 import { taintAndForceDelete } from "./rivals.ts";
-import { die, fair, range, runningOn, secondsBetween, sleepUntil, withLab } from "./stage.ts";
+import { die, fair, moment, range, runningOn, secondsBetween, sleepUntil, withLab } from "./stage.ts";
 
 const VOLUMES = 30;
+const STAGES = ["the old attachments are gone", "the new pods are scheduled", "their disks are attached"];
+
+/** Seconds from both witnesses until the pods run, and until each of `STAGES`. */
+type Move = { seconds: number; stages: number[] };
 
 export function volumes({ providers, deaths }: Settings): Promise<Figure[]> {
   return withLab({ providers }, async (lab) => {
@@ -19,7 +25,8 @@ export function volumes({ providers, deaths }: Settings): Promise<Figure[]> {
 
 async function compare(lab: Lab, infra: LabInfra, deaths: number): Promise<Figure[]> {
   const [bridge, rival] = [await shuttle(lab, infra, "bridge"), await shuttle(lab, infra, "rival")];
-  const [ours, theirs, writes]: number[][] = [[], [], []];
+  const [ours, theirs]: Move[][] = [[], []];
+  const writes: number[] = [];
   const detaches = async () => (await infra.bridgeWrites()).filter(({ action }) => action === "detach").length;
   // The arms alternate, because a driver has one attacher and its request limit is what they are bound by.
   for (const round of range(deaths)) {
@@ -27,10 +34,18 @@ async function compare(lab: Lab, infra: LabInfra, deaths: number): Promise<Figur
     ours.push(await bridge(round, deaths));
     writes.push((await detaches()) - before);
     theirs.push(await rival(round, deaths));
-    progress(`${infra.type}, round ${round + 1}: ${ours[round].toFixed(1)} s against ${theirs[round].toFixed(1)} s`);
+    const times = [ours, theirs].map((moves) => `${moves[round].seconds.toFixed(1)} s`);
+    progress(`${infra.type}, round ${round + 1}: ${times.join(" against ")}`);
   }
+  const both = (pick: (move: Move) => number) => [ours.map(pick), theirs.map(pick)] as const;
+  const profile = STAGES.map((stage, index) => {
+    const [own, other] = both(({ stages }) => stages[index]);
+    return { what: `${infra.type}, until ${stage}`, value: median(own), unit: "s", detail: against(own, other) };
+  });
+  const totals = both(({ seconds }) => seconds);
   return [
-    faster(`${infra.type}, both witnesses to ${VOLUMES} pods Running`, ours, theirs, "a force-delete", 1.5),
+    faster(`${infra.type}, both witnesses to ${VOLUMES} pods Running`, ...totals, "a force-delete", 1.5),
+    ...profile,
     { what: `${infra.type}, most detach writes for one death`, value: Math.max(...writes), unit: "", atMost: 1 },
   ];
 }
@@ -43,13 +58,15 @@ async function shuttle(lab: Lab, infra: LabInfra, arm: "bridge" | "rival") {
   const apps = await Promise.all(range(VOLUMES).map(() => scene.run("StatefulSet", { on: node })));
   let spare = await scene.addNode();
 
-  return async (round: number, deaths: number): Promise<number> => {
+  return async (round: number, deaths: number): Promise<Move> => {
     if (arm === "bridge") await scene.confirmed();
     await eventually(() => spare.ready && spare.taints.length === 0);
     const { witnessedAt } = await die(node, round, deaths);
+    const reached = stagesOf(lab, scene.name, apps, node, spare);
     await sleepUntil(witnessedAt);
     if (arm === "rival") await taintAndForceDelete(lab, node);
-    const seconds = secondsBetween(witnessedAt, await runningOn(lab, scene.name, apps, spare));
+    const moments = await Promise.all([runningOn(lab, scene.name, apps, spare), ...reached]);
+    const [seconds, ...stages] = moments.map((at) => secondsBetween(witnessedAt, at));
 
     await eventually(() => node.attachments.length === 0 && (arm === "rival" || node.record?.phase === "Recovered"));
     await node.start();
@@ -57,6 +74,16 @@ async function shuttle(lab: Lab, infra: LabInfra, arm: "bridge" | "rival") {
       await node.patch({ spec: { taints: node.taints.filter(({ key }) => key !== OUT_OF_SERVICE) } });
     }
     [node, spare] = [spare, node];
-    return seconds;
+    return { seconds, stages };
   };
+}
+
+function stagesOf({ cluster }: Lab, namespace: string, apps: Workload[], node: LabNode, spare: LabNode) {
+  const scheduled = ({ name }: Workload) => cluster.pods.get(`${namespace}/${name}-0`)?.spec.nodeName === spare.name;
+  const attached = () => spare.attachments.filter(({ status }) => status?.attached).length;
+  return [
+    moment(cluster.attachments, STAGES[0], () => node.attachments.length === 0),
+    moment(cluster.pods, STAGES[1], () => apps.every(scheduled)),
+    moment(cluster.attachments, STAGES[2], () => attached() === apps.length),
+  ];
 }
