@@ -14,11 +14,11 @@ import { ambiguous, idOf, type Subject, subjectOf } from "./identity.ts";
 import { VSPHERE_DRIVER } from "./config/schema.ts";
 import type { Inventory, Trace } from "./inventory.ts";
 import { type Asked, Judge } from "./judge.ts";
-import { isSilent, takeOutOfInventory, vmHostOf } from "./lost-host.ts";
-import { type Memory, readMemory, seenAt, writeMemory, encodeDeviceKeys } from "./memory.ts";
+import { isSilent, takeOutOfInventory } from "./lost-host.ts";
+import { type Memory, readMemory, seenAt, suspectsIn, writeMemory, encodeDeviceKeys } from "./memory.ts";
 import type { HostFacts } from "./model.ts";
 import { findCached, findFresh, type Found, isConnected, lookForCopies, vmsOf } from "./search.ts";
-import { busyWith, CHECK_SCOPE, judgeDeleted, outsideDatacenters, TASK_RECHECK_MS } from "./verdict.ts";
+import { busyWith, CHECK_SCOPE, outsideDatacenters, TASK_RECHECK_MS } from "./verdict.ts";
 
 const READ_AGAIN_AFTER_MS = 2000;
 
@@ -99,7 +99,7 @@ export class Inspector {
     if (all.length > 1) return doubt(ambiguous(vmsOf(all)));
     if (!found) {
       if (left?.elsewhere) return doubt(outsideDatacenters(ref.name));
-      if (place?.host !== undefined) return this.#deleted(ref, place, left, inquiry);
+      if (place?.host !== undefined) return this.#deleted(ref, { ...place, host: place.host }, left, inquiry);
       return this.#absent(ref, { uuids: bothOrders(subject.uuid), names: [] }, inquiry);
     }
     const { vm } = found.reading;
@@ -168,8 +168,8 @@ export class Inspector {
     // The watch notes what it delivers. To note the cache again would undo what a newer read has shown.
     const trace = (inquiry.fresh ? undefined : inventory.trace(ref.id)) ?? inventory.note(ref.id, reading, askedAt);
     if (trace.ranOn === undefined) trace.ranOn = memory?.ranOn;
-    const isUnseen = (): boolean => trace.ranOn === undefined && (!memory || memory.unseen === true);
-    const verdict = await this.#judge[isUnseen() ? "unseen" : "traced"](found, trace, inquiry);
+    const past = { unseen: isUnseen(trace, memory), suspects: suspectsIn(memory, trace.boot) };
+    const { suspects, ...verdict } = await this.#judge.present(found, trace, inquiry, past);
     const boot = trace.boot ?? memory?.boot;
     const confirmed = reading.vm.connection !== "connected" && isConfirmed(reading.host, boot, memory, inquiry);
     if (confirmed && verdict.fenceable) verdict.remedy = takeOutOfInventory(reading.vm, reading.host);
@@ -192,7 +192,8 @@ export class Inspector {
     const place = { vCenter: await inventory.vCenter.instance(), vmId: trace.vmId, host: trace.host ?? memory?.host };
     const kept = {
       ranOn: trace.ranOn ?? undefined,
-      unseen: isUnseen() || undefined,
+      unseen: isUnseen(trace, memory) || undefined,
+      suspects,
       fenced: (confirmed && inquiry.fenceStands) || undefined,
     };
     return {
@@ -205,7 +206,12 @@ export class Inspector {
     } satisfies Inspection;
   }
 
-  async #deleted(ref: VmRef, place: Place, left: Lookup["left"], inquiry: Inquiry): Promise<Inspection> {
+  async #deleted(
+    ref: VmRef,
+    place: Place & { host: string },
+    left: Lookup["left"],
+    inquiry: Inquiry,
+  ): Promise<Inspection> {
     const { inventory } = place;
     // A cache that has yet to hear of a VM must not start its settle time.
     const trace = inquiry.fresh ? inventory.noteGone(ref.id, place) : inventory.trace(ref.id);
@@ -214,7 +220,10 @@ export class Inspector {
     // A request that still stands speaks for itself, and only the loop can tell whether it names this VM.
     const fenced =
       (stored?.fenced && inquiry.fenceStands && isConfirmed(host, place.boot, stored, inquiry)) || undefined;
-    const verdict = judgeDeleted(ref.name, host, this.#judge.settleInMs(trace?.goneSince), fenced);
+    if (trace && trace.ranOn === undefined) trace.ranOn = stored?.ranOn;
+    const past = { unseen: isUnseen(trace, stored), suspects: suspectsIn(stored, place.boot) };
+    const vm = { name: ref.name, inventory, lastHost: { id: place.host, facts: host }, fenced: fenced === true };
+    const { suspects, ...verdict } = await this.#judge.deleted(vm, trace, inquiry.fresh, past);
     const memory = writeMemory({
       of: ref.id,
       vCenter: await inventory.vCenter.instance(),
@@ -222,13 +231,13 @@ export class Inspector {
       // It may only be hidden, and come back on another host.
       ranOn: trace?.ranOn === null ? undefined : (trace?.ranOn ?? stored?.ranOn),
       unseen: stored?.unseen,
+      suspects,
       fenced,
       seen: stored?.seen,
     });
     return {
       ...verdict,
       ...holdingNothing(inquiry),
-      host: vmHostOf(host),
       incarnation: place.boot ?? NO_BOOT_SEEN,
       memory,
     };
@@ -245,6 +254,9 @@ export class Inspector {
     return { ...bare(verdict, ref, inquiry), ...(holdsNothing ? holdingNothing(inquiry) : {}) };
   }
 }
+
+const isUnseen = (trace: Trace | undefined, memory: Memory | undefined): boolean =>
+  trace?.ranOn === undefined && (!memory || memory.unseen === true);
 
 /** A person's word that this boot is off. It outlasts its request, since what frees the disks may take days. */
 function isConfirmed(

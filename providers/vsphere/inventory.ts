@@ -4,7 +4,7 @@ import { WatchMonitor } from "../../src/provider/watch-health.ts";
 import type { Clock } from "../../src/support/clock.ts";
 import type { Log } from "../../src/support/log.ts";
 import { NamedTimers } from "../../src/support/timers.ts";
-import { downAmong, hasLetGo } from "./ha.ts";
+import { hasLetGo, lostAmong } from "./ha.ts";
 import { idOf, namesOf } from "./identity.ts";
 import type { Memory } from "./memory.ts";
 import type { HostFacts, VmFacts, VmReading } from "./model.ts";
@@ -16,6 +16,7 @@ const FORGET_AFTER_MS = 600_000;
 
 /** What we know of a VM over time, from the watch and from reads alike. */
 export interface Trace {
+  id: string;
   vmId: string;
   host: string | undefined;
   /** The host on which it was last not known to be off. Null once its stop is proven. */
@@ -24,7 +25,7 @@ export interface Trace {
   boot: string | undefined;
   /** It was off or out of reach, so if it runs again that may be another boot. */
   down?: boolean;
-  /** Who has looked for hosts that are down since it went off: the watch, or a listing that showed none. */
+  /** Who has looked for lost hosts since it went off: the watch, or a listing that showed none. */
   vettedBy?: "watch" | "listing";
   notedAt?: number;
   offSince: number | undefined;
@@ -92,16 +93,15 @@ export class Inventory {
     return host?.connection === undefined ? undefined : host;
   }
 
-  /** Those that vSphere HA calls down, by a listing. */
-  async hostsDown(): Promise<HostFacts[]> {
-    return downAmong((await this.vCenter.listAll()).hosts);
+  /** Those that vSphere HA has lost, by a listing. */
+  async lostHosts(): Promise<HostFacts[]> {
+    return lostAmong((await this.vCenter.listAll()).hosts);
   }
 
-  /** The hosts that HA may have taken a VM from. Undefined unless a working watch has shown it go off. */
-  suspectsOf(vm: VmFacts): HostFacts[] | undefined {
-    const id = idOf(vm) ?? "";
-    if (this.trace(id)?.vettedBy !== "watch" || this.monitor.outage !== undefined) return undefined;
-    return this.#suspects.of(id).flatMap((host) => this.host(host) ?? []);
+  /** The hosts that HA may have taken a VM from. There may be more, unless something has looked since it went off. */
+  suspectsOf({ id, vettedBy }: Trace): { hosts: string[]; complete: boolean } {
+    const complete = vettedBy === "listing" || (vettedBy === "watch" && this.monitor.outage === undefined);
+    return { hosts: this.#suspects.of(id), complete };
   }
 
   reading(vm: VmFacts): VmReading {
@@ -132,9 +132,21 @@ export class Inventory {
     // vCenter may show the host that HA has moved a VM to before it shows that the VM is off there.
     const strayed = before?.ranOn && before.boot === boot && !hasLetGo(this.host(before.ranOn));
     const ranOn = mayRun(vm) && !strayed ? vm.host : before?.ranOn;
-    if (mayRun(vm) && before?.boot !== boot) this.#suspects.started(id);
+    // The disks' locks let a VM start only if it runs nowhere else.
+    if (mayRun(vm) && before?.boot !== boot) this.#suspects.clear(id);
     const vettedBy = unchanged && !mayRun(vm) ? before.vettedBy : undefined;
-    const trace = { vmId: vm.id, host: vm.host, ranOn, boot, down, vettedBy, notedAt, offSince, goneSince: undefined };
+    const trace = {
+      id,
+      vmId: vm.id,
+      host: vm.host,
+      ranOn,
+      boot,
+      down,
+      vettedBy,
+      notedAt,
+      offSince,
+      goneSince: undefined,
+    };
     this.#traces.set(id, trace);
     return trace;
   }
@@ -158,10 +170,13 @@ export class Inventory {
   noteGone(id: string, { vmId, host, ranOn, boot }: Pick<Trace, "vmId" | "host" | "ranOn" | "boot">): Trace {
     const before = this.#traces.get(id);
     if (before?.goneSince !== undefined) return before;
-    const trace = { vmId, host: ranOn ?? host, ranOn, boot, offSince: undefined, goneSince: this.#clock.now() };
+    const trace = { id, vmId, host: ranOn ?? host, ranOn, boot, offSince: undefined, goneSince: this.#clock.now() };
     this.#traces.set(id, trace);
-    const forget = (): boolean => this.#traces.get(id)?.goneSince !== undefined && this.#traces.delete(id);
-    this.#timers.start(`forget/${id}`, FORGET_AFTER_MS, forget);
+    this.#timers.start(`forget/${id}`, FORGET_AFTER_MS, () => {
+      if (this.#traces.get(id)?.goneSince === undefined) return;
+      this.#traces.delete(id);
+      this.#suspects.clear(id);
+    });
     return trace;
   }
 
@@ -220,17 +235,15 @@ export class Inventory {
 
   #caughtUp(afterGap: boolean): void {
     if (this.#unlisted) return;
-    const down = downAmong(this.#hosts.values()).map(({ id }) => id);
-    const vmsOn = (host: string): string[] => [...this.vms()].flatMap((vm) => (vm.host === host && idOf(vm)) || []);
-    const { wentOff, released } = this.#suspects.caughtUp(down, vmsOn, afterGap);
+    const hosts = {
+      lost: lostAmong(this.#hosts.values()),
+      hasLetGo: (host: string): boolean => hasLetGo(this.host(host)),
+      vmsOn: (host: string): string[] => [...this.vms()].flatMap((vm) => (vm.host === host && idOf(vm)) || []),
+    };
+    const { wentOff, released } = this.#suspects.caughtUp(hosts, afterGap);
     for (const id of wentOff) {
       const trace = this.trace(id);
-      if (!trace) continue;
-      trace.vettedBy = "watch";
-      // To leave the inventory ends no guest, and a deletion is judged by one host.
-      const [suspect] = this.#suspects.of(id);
-      if (suspect && trace.goneSince !== undefined && trace.ranOn && hasLetGo(this.host(trace.ranOn)))
-        trace.host = trace.ranOn = suspect;
+      if (trace) trace.vettedBy = "watch";
     }
     for (const id of released) {
       const trace = this.trace(id);

@@ -8,9 +8,11 @@ const HA_DOUBTS = ["hostDown", "networkIsolated", "networkPartitionedFromMaster"
 /** vSphere HA hears the host, over the network or through a datastore. */
 const HA_HEARS = ["master", "connectedToMaster", "networkIsolated", "networkPartitionedFromMaster"];
 
+export const isDoubtedByHa = ({ haState }: HostFacts): boolean => HA_DOUBTS.includes(haState ?? "");
+
 /** What vCenter shows of its VMs can be believed. */
 export function isSound(host: HostFacts | undefined): host is HostFacts & { connection: "connected" } {
-  return host?.connection === "connected" && !HA_DOUBTS.includes(host.haState ?? "");
+  return host?.connection === "connected" && !isDoubtedByHa(host);
 }
 
 /** R10: a person's word that it is off counts only while this holds. */

@@ -147,6 +147,13 @@ incident("a VM that was never seen is confirmed off beside a silent host", LATE,
   await pasteRemedy(it, "vsphere:SilentHost");
 });
 
+incident("a VM that stopped unseen is confirmed off beside a host that HA calls down", LATE, async (it: Here) => {
+  const other = it.infra.hosts.find((host) => host !== it.infra.rowOf(it.machine)!.host)!;
+  const down = { connection: "notResponding", haState: "hostDown" };
+  dieShowing(it, { host: (host) => (host.name === other.name ? { ...host, ...down } : host) });
+  await pasteRemedy(it, "vsphere:HostUnreachable");
+});
+
 incident("the account is let see the hosts, to miss a VM in", LATE, async (it: Here) => {
   vanish(it);
   await followRemedy(it, "vsphere:HostsUnreadable", show(it, NO_HOSTS));

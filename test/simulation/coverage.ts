@@ -43,6 +43,7 @@ export const REQUIRED = [
   "event: HA restarted a VM",
   "event: HA registered a dead VM elsewhere",
   "event: HA registered a live VM elsewhere",
+  "event: a host that HA called down turned isolated",
   "event: pod GC removed a pod",
   "event: the cloud controller deleted a Node",
   "event: the sweep found a VM with no Node",

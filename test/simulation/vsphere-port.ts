@@ -56,11 +56,11 @@ export function fcdIdOf(disk: string) {
 
 const fault = (name: string) => new VSphereError(name, { fault: name });
 
-const hostFacts = ({ name, responding, down = false }): HostFacts => ({
+const hostFacts = ({ name, responding, down = false, isolated = false }): HostFacts => ({
   id: name,
   name,
   connection: responding ? "connected" : "notResponding",
-  haState: down ? "hostDown" : undefined,
+  haState: isolated ? "networkIsolated" : down ? "hostDown" : undefined,
 });
 
 function diskFacts(handle: string): DiskFacts {

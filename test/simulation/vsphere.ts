@@ -49,6 +49,8 @@ export class VSphere implements Infra {
     version: string;
     responding: boolean;
     down?: boolean;
+    /** HA has called it down, and now hears it through a datastore. */
+    isolated?: boolean;
   }>();
   /** From now on a task may take minutes. */
   slowTasks = false;
@@ -288,7 +290,7 @@ export class VSphere implements Infra {
         this.#publish(machine);
         this.#set(machine, { connection: responding ? "connected" : "disconnected" });
       }
-      this.hostStates.change(host.name, { responding, ...(responding && { down: undefined }) });
+      this.hostStates.change(host.name, { responding, ...(responding && { down: undefined, isolated: undefined }) });
     };
     if (isUp(host)) return show(true);
     kernel.after(dice.between(5000, 60_000), () => show(false));
@@ -322,7 +324,9 @@ export class VSphere implements Infra {
     const universe = this.#universe;
     const host = universe.dice.pick(this.hosts.filter(isUp));
     if (isUp(from) || !host) return;
-    this.hostStates.change(from.name, { down: true });
+    this.hostStates.change(from.name, { down: true, isolated: undefined });
+    if (from.powered && universe.dice.chance(0.5))
+      universe.kernel.after(universe.dice.between(5000, 90_000), () => this.#hearAgain(from));
     for (const { machine, power, task } of this.vms.all().filter((row) => row.host === from)) {
       if (power !== "poweredOn" || task) continue;
       const live = machine.guests.length > 0;
@@ -330,6 +334,14 @@ export class VSphere implements Infra {
       this.#leftOn.set(machine, from);
       this.#set(machine, { host, connection: "connected", power: "poweredOff", bootedAt: undefined });
     }
+  }
+
+  /** A cut-off host gets its storage back before its network. */
+  #hearAgain(host: Host) {
+    const { down, responding } = this.hostStates.get(host.name)!;
+    if (!down || responding || !host.powered) return;
+    this.#universe.reach("event: a host that HA called down turned isolated", host.name);
+    this.hostStates.change(host.name, { isolated: true });
   }
 
   /** A host that is back shows the guests that it has run all along. */

@@ -75,14 +75,24 @@ export class FakeVm {
   }
 }
 
+/** A host's connection state and HA state. vCenter unsets the latter when someone disconnects the host. */
+const HOST_STATES = {
+  up: ["connected"],
+  down: ["notResponding", "hostDown"],
+  isolated: ["notResponding", "networkIsolated"],
+  partitioned: ["connected", "networkPartitionedFromMaster"],
+  disconnected: ["disconnected"],
+  removed: [],
+};
+
 export class FakeVCenter {
   readonly endpoint: string;
   vms: FakeVm[] = [];
   /** Of the first host, which is out of the inventory if it is undefined. The second is always connected. */
   hostConnection: string | undefined = "connected";
   haState: string | undefined;
-  /** Further hosts by their number, each connected or called down by vSphere HA. */
-  readonly moreHosts: Record<number, "up" | "down"> = {};
+  /** Further hosts by their number. */
+  readonly moreHosts: Record<number, keyof typeof HOST_STATES> = {};
   /** A reply describes the moment at which its request came. */
   latencyMs = 0;
   taskMs = 4000;
@@ -95,7 +105,7 @@ export class FakeVCenter {
   readonly batches: number[][] = [];
   #serial = 0;
   #published = "";
-  #publishedVms: FakeVm[] = [];
+  #inView: string[] = [];
 
   constructor(endpoint: string) {
     this.endpoint = endpoint;
@@ -205,9 +215,7 @@ export class FakeVCenter {
       const states = { "runtime.connectionState": connection, "runtime.dasHostState": ha && tag("state", ha) };
       return connection ? [["HostSystem", `host-${n}`, { name: `esx-${n}`, ...states }]] : [];
     };
-    const more = Object.entries(this.moreHosts).flatMap(([n, state]) =>
-      state === "up" ? host(Number(n), "connected") : host(Number(n), "notResponding", "hostDown"),
-    );
+    const more = Object.entries(this.moreHosts).flatMap(([n, state]) => host(Number(n), ...HOST_STATES[state]));
     const hosts = [...host(1, this.hostConnection, this.haState), ...host(2, "connected"), ...more];
     return [...vms.map((vm): any => ["VirtualMachine", vm.id, vm.properties]), ...hosts];
   }
@@ -244,10 +252,11 @@ export class FakeVCenter {
       if (left <= 0) return response("WaitForUpdatesEx");
       await wait(250);
     }
-    const left = this.#publishedVms
-      .filter((vm) => version !== "" && !this.vms.includes(vm))
-      .map(({ id }) => tag("objectSet", `<kind>leave</kind><obj type="VirtualMachine">${id}</obj>`));
-    [this.#published, this.#publishedVms] = [all(), [...this.vms]];
+    const inView = this.#objects(this.vms).map(([type, id]) => `<obj type="${type}">${id}</obj>`);
+    const left = this.#inView
+      .filter((object) => version !== "" && !inView.includes(object))
+      .map((object) => tag("objectSet", `<kind>leave</kind>${object}`));
+    [this.#published, this.#inView] = [all(), inView];
     const updates = tag("filterSet", all() + left.join(""));
     return response("WaitForUpdatesEx", tag("returnval", tag("version", ++this.#serial) + updates));
   }

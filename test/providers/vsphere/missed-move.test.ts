@@ -14,8 +14,9 @@ async function running({ watched = true, trustHa = false } = {}) {
   vCenter.moreHosts[3] = "up";
   Object.assign(vm, { power: "poweredOn", bootTime: BOOT });
   const handles = vm.addVolumes(1);
-  async function restart() {
+  async function restart(meanwhile?: () => unknown) {
     await through(bench.provider.close());
+    meanwhile?.();
     // The fake has one collector, so the old long poll must end first.
     await pass(30_000);
     bench.provider = bench.start();
@@ -78,6 +79,123 @@ describe.each([true, false])("the move was never seen (watched: %s)", (watched) 
     await atOnce(() => Object.assign(vCenter, { hostConnection: "connected", haState: undefined }));
     expect(await verdict()).toMatchObject(IN_DOUBT);
   });
+
+  it.each([
+    ["isolated", { reason: "HostAlive" }],
+    ["disconnected", IN_DOUBT],
+    ["removed", { reason: "HostUnreachable", fenceable: true }],
+  ] as const)("stays unknown once that host is %s, with trustHa and for the next leader too", async (state, doubt) => {
+    const { vCenter, atOnce, failOver, inspect, verdict, restart } = await running({ watched, trustHa: true });
+    await atOnce(failOver);
+    expect((await verdict()).state).toBe("stopped");
+    await atOnce(() => (vCenter.moreHosts[3] = state));
+    expect(await verdict()).toMatchObject({ state: "unknown", ...doubt });
+    await restart();
+    const later = await verdict();
+    expect(later).toMatchObject({ state: "unknown", ...doubt });
+    expect(Boolean(later.fenceable)).toBe(state !== "isolated");
+    expect(later.host?.name).toBe(state === "removed" ? undefined : "esx-3");
+
+    await atOnce(() => (vCenter.moreHosts[3] = "up"));
+    expect((await inspect()).reason).toBe("Settling");
+    expect((await verdict()).state).toBe("stopped");
+  });
+
+  it("is unknown if that host is isolated by the time that anyone looks", async () => {
+    const { vCenter, atOnce, failOver, verdict } = await running({ watched });
+    await atOnce(() => (failOver(), (vCenter.moreHosts[3] = "isolated")));
+    expect(await verdict()).toMatchObject({ state: "unknown", reason: "HostAlive" });
+  });
+
+  it("names no one host to fence if its old host is silent, though HA does not call that one down", async () => {
+    const { vCenter, atOnce, failOver, verdict } = await running({ watched });
+    await atOnce(() => (failOver(), (vCenter.hostConnection = "disconnected")));
+    const both = await verdict();
+    expect([both.reason, both.host]).toEqual(["HostUnreachable", undefined]);
+  });
+
+  it.each(["down", "disconnected"] as const)(
+    "is not gone if it is unregistered between two leaders while that host is %s",
+    async (state) => {
+      const { vCenter, atOnce, failOver, verdict, restart } = await running({ watched });
+      await atOnce(failOver);
+      if (state === "disconnected") await verdict();
+      await restart(() => ((vCenter.vms = []), (vCenter.moreHosts[3] = state)));
+      expect(await verdict()).toMatchObject(IN_DOUBT);
+      await atOnce(() => (vCenter.moreHosts[3] = "up"));
+      expect((await verdict()).state).toBe("gone");
+    },
+  );
+
+  it("is not gone when one of two suspects is back", async () => {
+    const { vCenter, atOnce, failOver, verdict } = await running({ watched });
+    await atOnce(() => (failOver(), (vCenter.moreHosts[4] = "down")));
+    await verdict();
+    await atOnce(() => (vCenter.vms = []));
+    const both = await verdict();
+    expect([both.reason, both.host]).toEqual(["HostUnreachable", undefined]);
+    await atOnce(() => (vCenter.moreHosts[3] = "up"));
+    expect(await verdict()).toMatchObject({ ...IN_DOUBT, host: { name: "esx-4" } });
+  });
+
+  it("is clear of that host once it has been started again", async () => {
+    const { vCenter, vm, atOnce, failOver, inspect, verdict } = await running({ watched });
+    await atOnce(failOver);
+    await verdict();
+    await atOnce(() => (vCenter.moreHosts[3] = "disconnected"));
+    await atOnce(() => Object.assign(vm, { power: "poweredOn", bootTime: "2026-01-02T00:00:00Z" }));
+    if (!watched) await inspect();
+    await atOnce(() => Object.assign(vm, OFF));
+    expect((await verdict()).state).toBe("stopped");
+  });
+
+  it("is stopped beside a host that is partitioned, but shows vCenter its guests", async () => {
+    const { vCenter, atOnce, failOver, verdict } = await running({ watched });
+    await atOnce(() => (failOver(), (vCenter.moreHosts[3] = "partitioned")));
+    expect((await verdict()).state).toBe("stopped");
+  });
+});
+
+it("keeps 32 suspects in a record of 60 disks that an older release still reads", async () => {
+  const { vCenter, vm, atOnce, failOver, inspect, verdict, restart } = await running();
+  const ids = Array.from({ length: 60 }, (_, index) => `${10 + index}${diskId(1).slice(2)}`);
+  vm.disks.push(...ids.map((id, index) => ({ key: 32_000 + index, file: `[ds] fcd/${id}.vmdk`, id })));
+  const hosts = Array.from({ length: 31 }, (_, index) => 100_000 + index);
+  const setAll = (state) => hosts.forEach((host) => (vCenter.moreHosts[host] = state));
+  await atOnce(() => (failOver(), setAll("down")));
+  expect((await inspect(ids)).memory!.length).toBeLessThanOrEqual(1000);
+  await restart(() => (setAll("up"), (vCenter.moreHosts[3] = "disconnected")));
+  expect(await verdict()).toMatchObject(IN_DOUBT);
+});
+
+it("heeds the suspects of a later boot than the one whose stop it proved", async () => {
+  const bench = await running({ watched: false });
+  const { vm, atOnce, failOver, inspect, verdict, start } = bench;
+  await atOnce(() => Object.assign(vm, OFF));
+  expect((await verdict()).state).toBe("stopped");
+  const behind = bench.provider;
+  bench.provider = start();
+  await atOnce(() => Object.assign(vm, { power: "poweredOn", bootTime: "2026-01-02T00:00:00Z" }));
+  await inspect();
+  await atOnce(() => failOver("host-1"));
+  await verdict();
+  await through(bench.provider.close());
+  bench.provider = behind;
+  expect(await verdict()).toMatchObject(IN_DOUBT);
+});
+
+it("is unknown if only the watch saw that host down", async () => {
+  const { vCenter, atOnce, failOver, verdict } = await running();
+  await atOnce(failOver);
+  await atOnce(() => (vCenter.moreHosts[3] = "disconnected"));
+  expect(await verdict()).toMatchObject(IN_DOUBT);
+});
+
+it("is unknown if that host was isolated before, and may have been back within the update", async () => {
+  const { vCenter, atOnce, failOver, verdict } = await running();
+  await atOnce(() => (vCenter.moreHosts[3] = "isolated"));
+  await atOnce(failOver);
+  expect(await verdict()).toMatchObject(IN_DOUBT);
 });
 
 it("is unknown to a replica whose watch has stalled", async () => {
