@@ -3,6 +3,7 @@ import { FAULT_KINDS } from "./faults.ts";
 import { CURABLE } from "./never-stuck.ts";
 import { HOST_FAULT_KINDS } from "./hosts/faults.ts";
 import { HOSTS_REQUIRED } from "./hosts/goals.ts";
+import type { Batch } from "./workers.ts";
 
 const STEPS = "record taint clearInUse detach release evict noExecute finish lift admitPods shield unshield";
 const RARER_STEPS = "clearAttached keepPodsOff recordFence powerOff powerOn deleteNode forget";
@@ -56,6 +57,9 @@ export const REQUIRED = [
   "event: a standby found the leader dead with its node",
   "event: the leader crashed right after a write",
 ];
+
+/** Chance reaches the rarest host steps once in some 250 host histories. The quick set has saved ones for them. */
+export const mustReachAll = ({ seeds, hosts }: Batch) => !seeds || seeds.count >= (hosts ? 5000 : 100_000);
 
 export class Coverage {
   /** In how many histories each thing was reached. */

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { availableParallelism } from "node:os";
 import { parseArgs } from "node:util";
 import { plural } from "../../src/support/text.ts";
-import { Coverage } from "./coverage.ts";
+import { Coverage, mustReachAll } from "./coverage.ts";
 import { type History, historyOf } from "./history.ts";
 import { hostsHistoryOf } from "./hosts/history.ts";
 import { SAVED } from "./quick.ts";
@@ -20,8 +20,6 @@ const USAGE = `Usage: npm run simulate -- [options]
   --seed SEED     print one history's trace, shrunk if it fails
   --saved NAME    the same for a history of saved.json, with its own seed or --seed
   --replay FILE   the same for a history written as JSON`;
-/** Fewer histories can't be expected to reach everything. */
-const FULL_COVERAGE_FROM = 800;
 const MOST_SHOWN = 20;
 
 function readOptions() {
@@ -85,7 +83,7 @@ async function runAll(batch: Batch, jobs: number, bail: boolean) {
   const cpuMs = (user + system) / 1000 / Math.max(1, count);
   console.log(coverage.table());
   console.log(`${(virtualMs / 3_600_000).toFixed(0)} hours simulated, at ${cpuMs.toFixed(1)} ms of CPU a history`);
-  if (count >= FULL_COVERAGE_FROM && coverage.missing().length > 0) {
+  if (mustReachAll(batch) && coverage.missing().length > 0) {
     console.log(`Never reached: ${coverage.missing().join("; ")}`);
     process.exitCode = 1;
   }

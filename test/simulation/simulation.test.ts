@@ -3,6 +3,7 @@ import { readFileSync } from "node:fs";
 import { fileURLToPath } from "node:url";
 import { expect, it } from "vitest";
 import { MUTATIONS } from "../../scripts/mutations/index.ts";
+import { mustReachAll } from "./coverage.ts";
 import { historyOf } from "./history.ts";
 import { run } from "./run.ts";
 
@@ -23,6 +24,13 @@ it("breaks no rule in the quick set, which reaches every step and fault", { time
   expect(output.split("\n").filter((line) => /^(broken|Never reached|  npm run)/.test(line))).toEqual([]);
   expect(output).toMatch(/\n\d+ histories, 0 violations\n$/);
   expect(status).toBe(0);
+});
+
+it("expects every step and fault only of the quick set, and of a range too long to miss one by chance", () => {
+  const range = (count: number, hosts = false) => mustReachAll({ seeds: { from: 0, count }, hosts });
+  expect(mustReachAll({ hosts: false })).toBe(true);
+  expect([range(5000), range(50_000), range(100_000)]).toEqual([false, false, true]);
+  expect([range(800, true), range(5000, true)]).toEqual([false, true]);
 });
 
 it("replays a history exactly", async () => {
