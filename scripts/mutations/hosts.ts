@@ -61,6 +61,7 @@ const GUARDS: Mutation[] = [
   { name: "ForceOff our own host", edits: [forceOff("if (ownHost)", "if (false)")] },
   { name: "ForceOff when most hosts are silent", edits: [forceOff("length > limit", "length > Infinity")] },
   { name: "ForceOff a host that came back while its BMC was read", edits: [editOf("src/hosts/sources/redfish/systems.ts")("    guard();\n", "")] },
+  { name: "ForceOff a host that was heard while that was recorded", edits: [act("action.source, outage, grounds", "action.source, outageKey(context, host), grounds")], test: WRITES },
   { name: "stuck: forget the match on the Node", edits: [matches("this.#own.get(name) ?? match", "this.#own.get(name)")] },
   { name: "stuck: leave a fenced host Ready and untainted", edits: [decide('? { do: "freeVms" } : { do: "taint" }', '? { do: "freeVms" } : { do: "freeVms" }')] },
   { name: "lock-out: try a wrong password on every BMC at once", edits: [account("pLimit(1)", "pLimit(99)")], test: LOGINS },

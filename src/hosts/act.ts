@@ -38,6 +38,8 @@ export async function act(
   const { host, heartbeatMark } = observation;
   const restsOnSilence = !["match", "lift", "forgetForceOff"].includes(action.do);
   const guard = restsOnSilence ? guardOf(context, host, grounds) : assertLeading;
+  // R10: taken before the first write, so that a heartbeat during it stops a power-off.
+  const outage = outageKey(context, host);
   const writes = new HostWrites(client, clock, { guard });
   const witness = { heartbeat: heartbeatMark, owner };
   const write =
@@ -53,7 +55,7 @@ export async function act(
   });
   cache.hosts.put(cache.slim(reply));
   if (action.do !== "forceOff") return;
-  await forceOff(context, host, action.source, grounds).catch(async (error: unknown) => {
+  await forceOff(context, host, action.source, outage, grounds).catch(async (error: unknown) => {
     // Nothing can land, so the record would only say what did not happen.
     const now = cache.hosts.get(host.name);
     if (now && !(error instanceof UnansweredError)) {
@@ -68,9 +70,14 @@ export async function act(
 }
 
 /** A BMC can take longer over its own reads than one of ours stays fresh, so the host is read all the while. */
-async function forceOff(context: HostsContext, host: Host, source: string, grounds: Grounds): Promise<void> {
+async function forceOff(
+  context: HostsContext,
+  host: Host,
+  source: string,
+  outage: string,
+  grounds: Grounds,
+): Promise<void> {
   const { cache, clock, sources } = context;
-  const outage = outageKey(context, host);
   let fresh = guardOf(context, host, grounds);
   const reread = async (): Promise<void> => {
     const next = guardOf(context, host, { ...grounds, assertFresh: beginRead(clock) });

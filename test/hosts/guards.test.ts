@@ -89,6 +89,20 @@ describe("a power-off", () => {
     expect(new Set(host.writes)).toEqual(new Set(["patch"]));
   });
 
+  it("waits its time anew if the kubelet is heard while that record is written", async () => {
+    const times = new Map<string, number>();
+    host.afterWrite = async (write) => {
+      if (times.has(write)) return;
+      times.set(write, Date.now());
+      if (write !== "patch") return;
+      Object.assign(host.lease.metadata, { resourceVersion: "2" });
+      host.lease.spec.renewTime = "2026-03-01T10:05:00Z";
+      await host.cache.refresh("host");
+    };
+    await outcomeOf(host.watch("on"));
+    expect(times.get("force off")! - times.get("patch")!).toBeGreaterThanOrEqual(15_000);
+  });
+
   it("is sent though that record and each read take 4 s, and the BMC 20 s", async () => {
     host.readMs = () => 4000;
     host.beforeWrite = (write) => pass(write === "patch" ? 4000 : 20_000);

@@ -39,6 +39,8 @@ export class SilentHost {
   readMs = (_plural: string): number => 2;
   /** What happens while a write waits for its turn in the client. */
   beforeWrite = (_write: string): unknown => undefined;
+  /** What happens between a write's leaving and its answer. */
+  afterWrite = (_write: string): unknown => undefined;
   readonly stop = new AbortController();
 
   readonly client: any = {
@@ -62,15 +64,16 @@ export class SilentHost {
     },
   };
 
+  readonly cache = new HostCache(this.client, () => true, systemClock, 2000);
+
   /** Starts `watch-hosts` with a BMC that reads `power`. */
   async watch(power: "on" | "off") {
-    const { client } = this;
+    const { client, cache } = this;
     const source: any = {
       coverage: () => undefined,
       read: async () => ({ power, by: "bmc", evidence: [] }),
       forceOff: (_, guard) => this.#write("force off", { guard }),
     };
-    const cache = new HostCache(client, () => true, systemClock, 2000);
     await cache.follow(this.stop.signal, silentLog);
     const policy = { ...DEFAULT_HOSTS_POLICY, forceOffAfter: 15_000 };
     const context = { client, cache, sources: new Map([["bmc", source]]), policy, clock: systemClock };
@@ -100,6 +103,7 @@ export class SilentHost {
     await this.beforeWrite(write);
     guard();
     this.writes.push(write);
+    await this.afterWrite(write);
   }
 }
 
