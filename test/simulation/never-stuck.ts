@@ -31,6 +31,9 @@ export class NeverStuck {
     return unmet === undefined ? undefined : ["R11", unmet];
   }
 
+  reportsStuck = (reason: string) =>
+    this.#records().some(({ findings = [] }) => findings.some((each) => each.reason === reason && !each.benign));
+
   #records = () => this.#universe.api.nodevms.all().map(({ metadata, status }) => ({ name: metadata.name, ...status }));
 
   /** The guest of a Ready node whose kubelet is heard. */

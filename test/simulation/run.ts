@@ -110,8 +110,9 @@ async function settle(universe: Universe, history: History) {
     await kernel.runUntil(kernel.now + CHECK_EVERY_MS);
     const silent = neverStuck.unmetGoal();
     const unmet = unmetHostGoal(universe) ?? unmetGoal(universe) ?? silent;
-    // A start or a halt that lacks its permission is tried every two minutes, so no long quiet can follow it.
-    const neededMs = checks.forbiddenAt > kernel.now - quietMs ? QUIET_MS : quietMs;
+    // A forbidden write, or a detach reported as stuck, is tried every two minutes, so no long quiet can follow it.
+    const retrying = checks.forbiddenAt > kernel.now - quietMs || neverStuck.reportsStuck("AwaitingDetach");
+    const neededMs = retrying ? QUIET_MS : quietMs;
     if (unmet) metSince = kernel.now;
     else if (kernel.now - Math.max(metSince, checks.lastWriteAt) >= neededMs) break;
     if (kernel.now - calmAt > settleMs + quietMs)
